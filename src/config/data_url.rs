@@ -1,0 +1,183 @@
+//! `data:` URLs by Ignition's rules, which unlike a browser's never alter the bytes.
+
+use base64::Engine;
+use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+
+/// Go's decoder wants the padding, but does not mind spare bits in the last character.
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
+);
+
+const MEDIA_TYPES: [&str; 9] =
+    ["text", "image", "audio", "video", "application", "message", "multipart", "x-", "X-"];
+
+pub const EMPTY: &str = "data:,";
+
+/// Errors name a character and its offset in the URL, and never quote more of it than that.
+pub fn decode(url: &str) -> Result<Vec<u8>, String> {
+    let rest =
+        url.strip_prefix("data:").ok_or("a data: URL starts with \"data:\" in lower case")?;
+    let (is_base64, payload) = split_header(rest)?;
+    let start = url.len() - payload.len();
+    if is_base64 { decode_base64(url, start) } else { decode_percent(url, start) }
+}
+
+fn split_header(text: &str) -> Result<(bool, &str), String> {
+    const NO_COMMA: &str = "a data: URL needs a comma before its contents, as in \"data:,hello\"";
+    if !text.contains(',') {
+        return Err(NO_COMMA.into());
+    }
+    let mut rest = text;
+    if !rest.starts_with([';', ',']) {
+        let (kind, after) = token(rest);
+        let (subtype, after) = token(after.strip_prefix('/').unwrap_or_default());
+        if subtype.is_empty() || !MEDIA_TYPES.iter().any(|known| kind.starts_with(known)) {
+            return Err(
+                "the data: URL has no valid media type; use \"data:,\" or \"data:text/plain,\""
+                    .into(),
+            );
+        }
+        rest = after;
+    }
+    while let Some(parameter) = rest.strip_prefix(';') {
+        if let Some(payload) = parameter.strip_prefix("base64,") {
+            return Ok((true, payload));
+        }
+        let (name, after) = token(parameter);
+        let value = after.strip_prefix('=').filter(|_| !name.is_empty());
+        rest = value
+            .and_then(skip_value)
+            .ok_or("a parameter of a data: URL is NAME=VALUE, or \"base64\" in last place")?;
+    }
+    Ok((false, rest.strip_prefix(',').ok_or(NO_COMMA)?))
+}
+
+/// Splits off a leading MIME token.
+fn token(text: &str) -> (&str, &str) {
+    let ends = |c: char| !c.is_ascii_graphic() || "()<>@,;:\\\"/[]?=".contains(c);
+    text.split_at(text.find(ends).unwrap_or(text.len()))
+}
+
+fn skip_value(text: &str) -> Option<&str> {
+    let Some(quoted) = text.strip_prefix('"') else {
+        return Some(token(text).1);
+    };
+    let mut chars = quoted.chars();
+    loop {
+        match chars.next()? {
+            '"' => return Some(chars.as_str()),
+            '\\' => _ = chars.next(),
+            _ => {}
+        }
+    }
+}
+
+fn decode_percent(url: &str, start: usize) -> Result<Vec<u8>, String> {
+    let bytes = url.as_bytes();
+    let digit = |at: usize| bytes.get(at).and_then(|&byte| char::from(byte).to_digit(16));
+    let mut decoded = Vec::with_capacity(bytes.len() - start);
+    let mut at = start;
+    while let Some(&byte) = bytes.get(at) {
+        match byte {
+            b'%' => {
+                let (Some(high), Some(low)) = (digit(at + 1), digit(at + 2)) else {
+                    return Err(format!(
+                        "'%' at offset {at} is not followed by two hex digits; write a percent sign as %25"
+                    ));
+                };
+                decoded.push((high * 16 + low) as u8);
+                at += 2;
+            }
+            ..=b' '
+            | 0x7f..
+            | b'`'
+            | b'|'
+            | b'<'
+            | b'>'
+            | b'#'
+            | b'"'
+            | b'{'
+            | b'}'
+            | b'\\'
+            | b'^'
+            | b'['
+            | b']' => {
+                let found = char_at(url, at);
+                let escaped: String =
+                    found.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect();
+                return Err(format!(
+                    "{found:?} at offset {at} is not allowed in a data: URL; write it as {escaped}, or use base64"
+                ));
+            }
+            _ => decoded.push(byte),
+        }
+        at += 1;
+    }
+    Ok(decoded)
+}
+
+fn decode_base64(url: &str, start: usize) -> Result<Vec<u8>, String> {
+    let payload = url.get(start..).unwrap_or_default();
+    let decoded = if payload.contains('\n') {
+        BASE64.decode(payload.replace('\n', ""))
+    } else {
+        BASE64.decode(payload)
+    };
+    decoded.map_err(|_| {
+        match payload.find(|c: char| !c.is_ascii_alphanumeric() && !"+/=\n".contains(c)) {
+            Some(at) => {
+                format!("{:?} at offset {} is not base64", char_at(payload, at), start + at)
+            }
+            None => "the base64 is cut short, or wrongly padded with '='".into(),
+        }
+    })
+}
+
+fn char_at(text: &str, at: usize) -> char {
+    text.get(at..).and_then(|rest| rest.chars().next()).unwrap_or(char::REPLACEMENT_CHARACTER)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::decode;
+
+    #[test]
+    fn accepts_what_ignition_accepts() {
+        for (url, bytes) in [
+            ("data:,", &b""[..]),
+            ("data:,a+b%20c%2f%2F%00", b"a+b c//\0"),
+            ("data:,a,b;base64,=?", b"a,b;base64,=?"),
+            ("data:;base64,aGk=", b"hi"),
+            ("data:;base64,aG\nk=\n", b"hi"),
+            ("data:;base64,aGl=", b"hi"),
+            ("data:text/plain;charset=utf-8;base64,aGk=", b"hi"),
+            ("data:x-thing/y;a=\"1,\\\"2\",hi", b"hi"),
+        ] {
+            assert_eq!(decode(url).as_deref(), Ok(bytes), "{url}");
+        }
+    }
+
+    #[test]
+    fn names_the_character_and_its_offset() {
+        for (url, message) in [
+            ("data:text/plain;charset=utf-8,a b", "' ' at offset 31"),
+            ("data:,[x]", "'[' at offset 6"),
+            ("data:,a#b", "write it as %23"),
+            ("data:,é", "write it as %C3%A9"),
+            ("data:,100%", "'%' at offset 9"),
+            ("data:,%zz", "'%' at offset 6"),
+            ("data:;base64,a-k=", "'-' at offset 14"),
+            ("data:;base64,aGk", "padded"),
+            ("data:hello", "comma"),
+            ("data:font/woff,x", "media type"),
+            ("data:text,x", "media type"),
+            ("data:;BASE64,aGk=", "parameter"),
+            ("data:;base64;a=b,aGk=", "parameter"),
+            ("DATA:,x", "lower case"),
+        ] {
+            let error = decode(url).unwrap_err();
+            assert!(error.contains(message), "{url}: {error}");
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! JSON has its own parser: YAML's is slower, and rejects surrogate pairs.
+
+use super::value::{Budget, Value};
+
+pub fn documents(text: &str) -> serde_json::Result<Vec<Value<'_>>> {
+    let budget = Budget::default();
+    let mut parser = serde_json::Deserializer::from_str(text);
+    // The budget bounds the depth, and says so in our words.
+    parser.disable_recursion_limit();
+    let mut documents = Vec::new();
+    while parser.end().is_err() {
+        budget.next_document(&mut parser, &mut documents)?;
+    }
+    Ok(documents)
+}

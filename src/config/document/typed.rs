@@ -1,0 +1,235 @@
+//! Fills a typed value from a document without stopping at the first fault.
+//!
+//! A value of the wrong type is reported and reads as empty. Unquoted scalars follow YAML 1.1, as
+//! they do in Kubernetes, wherever the field's type calls for it.
+
+use std::cell::RefCell;
+use std::fmt::{self, Display};
+
+use serde::de::value::{Error, MapDeserializer, SeqDeserializer};
+use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
+
+use super::{Report, Value};
+
+/// The name of the one type whose number may also be written as quoted octal.
+const MODE_TYPE: &str = "Mode";
+
+/// Ignoring these would quietly leave a file empty.
+const BUTANE_KEYS: [&str; 3] = ["inline", "local", "contents_local"];
+
+/// Reads `value` as a `T`, all of whose fields must have defaults.
+pub fn read<T: DeserializeOwned + Default>(value: &Value<'_>, report: &mut Report<'_>) -> T {
+    let shared = RefCell::new(&mut *report);
+    let result = T::deserialize(Reader { value, place: Place::Top, report: &shared });
+    result.unwrap_or_else(|error| {
+        report.error("", error);
+        T::default()
+    })
+}
+
+#[derive(Clone, Copy)]
+enum Place<'p> {
+    Top,
+    Key(&'p Place<'p>, &'p str),
+    Index(&'p Place<'p>, usize),
+}
+
+impl Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Top => Ok(()),
+            Self::Key(Self::Top, key) => write!(f, "{key:.80}"),
+            Self::Key(parent, key) => write!(f, "{parent}.{key:.80}"),
+            Self::Index(parent, index) => write!(f, "{parent}[{index}]"),
+        }
+    }
+}
+
+struct Reader<'p, 'r, 'd> {
+    value: &'p Value<'p>,
+    place: Place<'p>,
+    report: &'p RefCell<&'r mut Report<'d>>,
+}
+
+impl Reader<'_, '_, '_> {
+    fn fail(&self, message: impl Display) {
+        self.report.borrow_mut().error(self.place, message);
+    }
+
+    fn mismatch<T: Default>(&self, expected: &str) -> T {
+        if !matches!(self.value, Value::Null) {
+            self.fail(format_args!("expected {expected}, found {}", self.value.describe()));
+        }
+        T::default()
+    }
+
+    fn unquoted(&self) -> Option<&str> {
+        self.value.as_str().filter(|text| self.report.borrow().text.is_unquoted(text))
+    }
+
+    fn boolean(&self) -> bool {
+        match (self.value, self.unquoted().map(str::to_ascii_lowercase).as_deref()) {
+            (Value::Bool(value), _) => *value,
+            (_, Some("y" | "yes" | "on")) => true,
+            (_, Some("n" | "no" | "off")) => false,
+            _ => self.mismatch("true or false"),
+        }
+    }
+
+    fn integer(&self) -> Option<i64> {
+        match self.value {
+            Value::Int(value) => Some(*value),
+            Value::Float(value) if value.fract() == 0.0 => Some(*value as i64),
+            _ => {
+                let digits = self.unquoted()?.replace('_', "");
+                if digits.starts_with('0') { octal(&digits) } else { digits.parse().ok() }
+            }
+        }
+    }
+
+    fn mode(&self) -> u32 {
+        let Some(mode) = self.integer().or_else(|| self.value.as_str().and_then(octal)) else {
+            return self.mismatch("a mode such as 0644 (octal, with the leading zero) or 420");
+        };
+        match u32::try_from(mode) {
+            Ok(mode @ 0..=0o7777) => return mode,
+            _ if octal(&format!("0{mode}")).is_some_and(|meant| meant <= 0o7777) => {
+                self.fail(format_args!(
+                    "mode {mode} is decimal and out of range; did you mean 0{mode}?"
+                ));
+            }
+            _ => self.fail(format_args!("mode {mode} is outside the range 0 to 07777")),
+        }
+        0
+    }
+
+    /// The field that `key` stands for. Like Ignition, this forgives the wrong case.
+    fn field(&self, key: &str, fields: &[&'static str]) -> Option<&'static str> {
+        if let Some(field) = fields.iter().find(|field| **field == key) {
+            return Some(field);
+        }
+        let place = Place::Key(&self.place, key);
+        let mut report = self.report.borrow_mut();
+        let recased = fields.iter().find(|field| field.eq_ignore_ascii_case(key));
+        if let Some(field) = recased.filter(|field| self.first_spelling(field) == Some(key)) {
+            report.warn(place, format_args!("unknown key, read as {field:?}"));
+            return Some(field);
+        }
+        if BUTANE_KEYS.contains(&key) {
+            report.error(place, "this is a Butane key; run the file through butane, or give the contents as a data: URL in \"source\"");
+        } else if let Some(field) = nearest(key, fields) {
+            report.warn(
+                place,
+                format_args!("unknown key, ignored; the nearest known key is {field:?}"),
+            );
+        } else {
+            report.warn(place, "unknown key, ignored");
+        }
+        None
+    }
+
+    /// The right spelling of `field` if the mapping has it, else the first wrong one.
+    fn first_spelling(&self, field: &str) -> Option<&str> {
+        let Value::Map(members) = self.value else { return None };
+        let recased = || members.iter().find(|member| member.key.eq_ignore_ascii_case(field));
+        self.value.member(field).or_else(recased).map(|member| &*member.key)
+    }
+}
+
+fn octal(text: &str) -> Option<i64> {
+    let digits = text.strip_prefix("0o").or_else(|| text.starts_with('0').then_some(text))?;
+    u32::from_str_radix(digits, 8).ok().map(i64::from)
+}
+
+fn nearest(key: &str, fields: &[&'static str]) -> Option<&'static str> {
+    if key.len() > 80 {
+        return None;
+    }
+    let key = key.to_ascii_lowercase();
+    let likeness = |field: &str| strsim::jaro_winkler(&key, &field.to_ascii_lowercase());
+    fields.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+impl<'de> IntoDeserializer<'de> for Reader<'_, '_, '_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+impl<'de> Deserializer<'de> for Reader<'_, '_, '_> {
+    type Error = Error;
+
+    /// Reached only for values that are ignored.
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_unit()
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.value {
+            Value::Null => visitor.visit_none(),
+            _ => visitor.visit_some(self),
+        }
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_bool(self.boolean())
+    }
+
+    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_i64(self.integer().unwrap_or_else(|| self.mismatch("a whole number")))
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_str(self.value.as_str().unwrap_or_else(|| self.mismatch("text")))
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        if name == MODE_TYPE {
+            visitor.visit_newtype_struct(self.mode().into_deserializer())
+        } else {
+            visitor.visit_newtype_struct(self)
+        }
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let items = match self.value {
+            Value::List(items) => items.as_slice(),
+            _ => self.mismatch("a list"),
+        };
+        let readers = items.iter().enumerate().map(|(index, value)| Reader {
+            value,
+            place: Place::Index(&self.place, index),
+            report: self.report,
+        });
+        visitor.visit_seq(SeqDeserializer::new(readers))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        let members = match self.value {
+            Value::Map(members) => members.as_slice(),
+            _ => self.mismatch("a mapping"),
+        };
+        let readers = members.iter().filter_map(|member| {
+            let field = self.field(&member.key, fields)?;
+            let place = Place::Key(&self.place, &member.key);
+            Some((field, Reader { value: &member.value, place, report: self.report }))
+        });
+        visitor.visit_map(MapDeserializer::new(readers))
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 i32 u8 u16 u32 u64 f32 f64 char str bytes byte_buf unit unit_struct tuple
+        tuple_struct map enum identifier ignored_any
+    }
+}

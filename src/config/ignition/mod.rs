@@ -1,0 +1,303 @@
+//! Ignition configs. Every spec version is read into the one set of types here, those of 3.6.
+
+/// Declares a part of a config: every field may be absent, and is left out of JSON when it is.
+macro_rules! section {
+    ($(#[$meta:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        pub struct $name {
+            $($(#[$attribute])*
+            #[serde(skip_serializing_if = "crate::config::ignition::is_absent")]
+            pub $field: $type,)*
+        }
+    };
+}
+
+/// Declares a section that merges field by field and, with `by FIELD`, is a list item with that key.
+macro_rules! merged_section {
+    ($(#[$meta:meta])* $name:ident $(by $key:ident)? { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }) => {
+        section! { $(#[$meta])* $name { $($(#[$attribute])* $field: $type,)* } }
+
+        impl Merge for $name {
+            fn merge(&mut self, child: Self) {
+                $(self.$field.merge(child.$field);)*
+            }
+        }
+
+        $(impl Keyed for $name {
+            fn key(&self) -> String {
+                self.$key.clone()
+            }
+        })?
+    };
+}
+
+mod merge;
+mod mode;
+mod provisioning;
+mod v2;
+mod validate;
+mod version;
+
+use std::sync::Arc;
+
+pub use merge::{Joined, Keyed, Merge};
+pub use mode::Mode;
+pub use provisioning::{Disk, Filesystem, Group, KernelArguments, Luks, Meta, Raid};
+pub use validate::{Scrutiny, check_merged};
+pub use version::Version;
+
+use super::contents::{Allowance, Contents};
+use super::data_url;
+use super::document::{self, Report, Value};
+use crate::error::Source;
+
+pub fn is_absent<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+merged_section! {
+    Config {
+        ignition: Meta,
+        kernel_arguments: KernelArguments,
+        passwd: Passwd,
+        storage: Storage,
+        systemd: Systemd,
+    }
+}
+
+merged_section! {
+    Storage {
+        directories: Vec<Directory>,
+        disks: Vec<Disk>,
+        files: Vec<File>,
+        filesystems: Vec<Filesystem>,
+        links: Vec<Link>,
+        luks: Vec<Luks>,
+        raid: Vec<Raid>,
+    }
+}
+
+merged_section! {
+    File by path {
+        path: String,
+        mode: Option<Mode>,
+        user: Owner,
+        group: Owner,
+        overwrite: Option<bool>,
+        contents: Resource,
+        append: Joined<Resource>,
+        #[serde(skip)]
+        origin: Origin,
+    }
+}
+
+merged_section! {
+    Directory by path {
+        path: String,
+        mode: Option<Mode>,
+        user: Owner,
+        group: Owner,
+        overwrite: Option<bool>,
+        #[serde(skip)]
+        origin: Origin,
+    }
+}
+
+merged_section! {
+    Link by path {
+        path: String,
+        target: String,
+        hard: Option<bool>,
+        user: Owner,
+        group: Owner,
+        overwrite: Option<bool>,
+        #[serde(skip)]
+        origin: Origin,
+    }
+}
+
+section! {
+    Owner {
+        id: Option<i64>,
+        name: Option<String>,
+    }
+}
+
+section! {
+    Resource {
+        source: Option<Arc<str>>,
+        compression: Option<String>,
+        http_headers: Vec<Header>,
+        verification: Verification,
+    }
+}
+
+merged_section! {
+    Header by name {
+        name: String,
+        value: Option<String>,
+    }
+}
+
+merged_section! {
+    Verification {
+        hash: Option<String>,
+    }
+}
+
+merged_section! {
+    Systemd {
+        units: Vec<Unit>,
+    }
+}
+
+merged_section! {
+    Unit by name {
+        name: String,
+        enabled: Option<bool>,
+        mask: Option<bool>,
+        contents: Option<String>,
+        dropins: Vec<Dropin>,
+        #[serde(skip)]
+        origin: Origin,
+    }
+}
+
+merged_section! {
+    Dropin by name {
+        name: String,
+        contents: Option<String>,
+        #[serde(skip)]
+        origin: Origin,
+    }
+}
+
+merged_section! {
+    Passwd {
+        groups: Vec<Group>,
+        users: Vec<User>,
+    }
+}
+
+merged_section! {
+    User by name {
+        name: String,
+        password_hash: Option<String>,
+        ssh_authorized_keys: Vec<String>,
+        uid: Option<i64>,
+        gecos: Option<String>,
+        home_dir: Option<String>,
+        no_create_home: Option<bool>,
+        primary_group: Option<String>,
+        groups: Vec<String>,
+        no_user_group: Option<bool>,
+        no_log_init: Option<bool>,
+        shell: Option<String>,
+        system: Option<bool>,
+        should_exist: Option<bool>,
+        #[serde(skip)]
+        origin: Origin,
+    }
+}
+
+/// The last input that named an entry. It is no part of the entry's meaning, so all are equal.
+#[derive(Clone, Debug, Default)]
+pub struct Origin(pub Source);
+
+impl PartialEq for Origin {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Merge for Origin {
+    fn merge(&mut self, child: Self) {
+        if !child.0.is_unknown() {
+            *self = child;
+        }
+    }
+}
+
+impl Resource {
+    /// The contents, unless they would have to be fetched.
+    pub fn inline(&self) -> Option<Contents> {
+        let url = self.source.clone().unwrap_or_else(|| data_url::EMPTY.into());
+        let gzip = self.source.is_some() && self.compression.as_deref() == Some("gzip");
+        url.starts_with("data:").then_some(Contents::DataUrl { url, gzip })
+    }
+}
+
+impl Unit {
+    /// The text of the unit's own file, if the config gives it one.
+    pub fn text(&self) -> Option<&str> {
+        self.contents.as_deref().filter(|text| !text.is_empty())
+    }
+
+    pub fn path(&self) -> String {
+        format!("{}/{}", crate::paths::UNIT_DIR, self.name)
+    }
+
+    pub fn dropin_path(&self, dropin: &Dropin) -> String {
+        format!("{}.d/{}", self.path(), dropin.name)
+    }
+}
+
+impl Dropin {
+    pub fn text(&self) -> Option<&str> {
+        self.contents.as_deref().filter(|text| !text.is_empty())
+    }
+}
+
+impl Config {
+    /// Reads and checks a config of any spec version.
+    pub fn read(
+        value: &Value<'_>,
+        scrutiny: Scrutiny,
+        allowance: &mut Allowance,
+        report: &mut Report<'_>,
+    ) -> Self {
+        let Some(version) = Version::of(value, report) else {
+            return Self::default();
+        };
+        let mut config =
+            if version.is_v2() { v2::read(value, report) } else { document::read(value, report) };
+        version.drop_later_fields(&mut config, report);
+        validate::check(&config, version, scrutiny, allowance, report);
+        if version.is_v2() {
+            v2::drop_repeats(&mut config);
+        }
+        config.attribute_to(&report.source);
+        config
+    }
+
+    pub fn entry_count(&self) -> usize {
+        let Storage { files, directories, links, .. } = &self.storage;
+        let units: usize = self.systemd.units.iter().map(|unit| 1 + unit.dropins.len()).sum();
+        files.len() + directories.len() + links.len() + units + self.passwd.users.len()
+    }
+
+    fn attribute_to(&mut self, source: &Source) {
+        let Self { storage, systemd, passwd, .. } = self;
+        let units = systemd.units.iter_mut().flat_map(|unit| {
+            unit.dropins.iter_mut().map(|dropin| &mut dropin.origin).chain([&mut unit.origin])
+        });
+        let origins = (storage.files.iter_mut().map(|file| &mut file.origin))
+            .chain(storage.directories.iter_mut().map(|directory| &mut directory.origin))
+            .chain(storage.links.iter_mut().map(|link| &mut link.origin))
+            .chain(storage.disks.iter_mut().map(|disk| &mut disk.origin))
+            .chain(storage.filesystems.iter_mut().map(|filesystem| &mut filesystem.origin))
+            .chain(storage.luks.iter_mut().map(|luks| &mut luks.origin))
+            .chain(storage.raid.iter_mut().map(|raid| &mut raid.origin))
+            .chain(passwd.users.iter_mut().map(|user| &mut user.origin))
+            .chain(passwd.groups.iter_mut().map(|group| &mut group.origin))
+            .chain(units);
+        for origin in origins {
+            origin.0 = source.clone();
+        }
+        if !is_absent(&self.kernel_arguments) {
+            self.kernel_arguments.origin.0 = source.clone();
+        }
+    }
+}

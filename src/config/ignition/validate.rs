@@ -1,0 +1,403 @@
+//! What can be found wrong with an Ignition config without looking at a host.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::{Arguments, Display};
+use std::path::Path;
+
+use super::{Config, File, Keyed, Mode, Owner, Resource, Unit, User, Version, is_absent};
+use crate::config::contents::{Allowance, Fault, Hash};
+use crate::config::document::Report;
+use crate::config::unit_file;
+use crate::error::{Problem, Source};
+use crate::paths;
+
+const NAME_MAX: usize = 255;
+/// `PATH_MAX`, less room for the directory that keeps originals.
+const PATH_MAX: usize = 4000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scrutiny {
+    /// A config that may be applied.
+    Full,
+    /// The record of a config that was applied, perhaps by a less particular daemon. Refusing to
+    /// read it would leave no way to replace it, so only its shape is checked.
+    Record,
+}
+
+pub fn check(
+    config: &Config,
+    version: Version,
+    scrutiny: Scrutiny,
+    allowance: &mut Allowance,
+    report: &mut Report<'_>,
+) {
+    if scrutiny == Scrutiny::Record {
+        return;
+    }
+    let mut checker = Checker { version, allowance, report };
+    let Config { storage, systemd, passwd, .. } = config;
+    for (i, file) in storage.files.iter().enumerate() {
+        checker.file(file, format_args!("storage.files[{i}]"));
+    }
+    for (i, directory) in storage.directories.iter().enumerate() {
+        let place = format_args!("storage.directories[{i}]");
+        checker.path(&directory.path, true, place);
+        checker.attributes(
+            &directory.path,
+            directory.mode,
+            [&directory.user, &directory.group],
+            place,
+        );
+    }
+    for (i, link) in storage.links.iter().enumerate() {
+        let place = format_args!("storage.links[{i}]");
+        checker.path(&link.path, false, place);
+        checker.attributes(&link.path, None, [&link.user, &link.group], place);
+        if link.target.is_empty() || link.target.len() > PATH_MAX || link.target.contains('\0') {
+            checker.report.error(
+                format_args!("{place}.target"),
+                format_args!("{}: the link needs a path as its target", link.path),
+            );
+        }
+    }
+    for (i, unit) in systemd.units.iter().enumerate() {
+        checker.unit(unit, format_args!("systemd.units[{i}]"));
+    }
+    for (i, user) in passwd.users.iter().enumerate() {
+        checker.user(user, format_args!("passwd.users[{i}]"));
+    }
+    checker.unique_in_v3(&storage.files, "storage.files");
+    checker.unique_in_v3(&systemd.units, "systemd.units");
+    checker.unique_in_v3(&passwd.users, "passwd.users");
+    checker.unique(&storage.directories, "storage.directories");
+    checker.unique(&storage.links, "storage.links");
+    checker.provisioning(config);
+    for Clash { place, path, message, .. } in clashes(config) {
+        report.error(place, format_args!("{path}: {message}"));
+    }
+}
+
+/// Finds the faults that arise only when configs that are each valid are merged.
+pub fn check_merged(config: &Config) -> Vec<Problem> {
+    let mut problems: Vec<_> = clashes(config)
+        .into_iter()
+        .map(|clash| Problem::error(clash.source, clash.path, clash.message))
+        .collect();
+    let mut allowance = Allowance::default();
+    for file in &config.storage.files {
+        let hash =
+            file.contents.verification.hash.as_deref().and_then(|hash| Hash::parse(hash).ok());
+        let Some(contents) = file.contents.inline() else { continue };
+        if hash.is_none() && is_absent(&file.contents.compression) {
+            continue;
+        }
+        let message = match contents.check(hash.as_ref(), &mut allowance) {
+            Ok(()) => continue,
+            Err(Fault::Undecodable(message)) => message,
+            Err(Fault::Mismatch(message)) => format!(
+                "{message} (a file inherits the hash of an earlier input unless it gives its own)"
+            ),
+        };
+        problems.push(Problem::error(&file.origin.0, &file.path, message));
+    }
+    problems
+}
+
+struct Checker<'r, 'd> {
+    version: Version,
+    allowance: &'r mut Allowance,
+    report: &'r mut Report<'d>,
+}
+
+impl Checker<'_, '_> {
+    fn path(&mut self, path: &str, is_directory: bool, place: Arguments<'_>) {
+        let mut names = path.split('/').skip(1);
+        let is_reserved =
+            |reserved: &&str| paths::endangers(Path::new(path), is_directory, Path::new(reserved));
+        let fault = if path.is_empty() {
+            return self.report.error(format_args!("{place}.path"), "the path is missing");
+        } else if !path.starts_with('/') {
+            "the path must be absolute"
+        } else if path == "/" {
+            "the root directory cannot be managed"
+        } else if names.clone().any(|name| matches!(name, "" | "." | "..")) {
+            "the path must be in canonical form, with no //, . or .. and no trailing /"
+        } else if path.contains('\0') {
+            "the path holds a NUL"
+        } else if path.len() > PATH_MAX || names.any(|name| name.len() > NAME_MAX) {
+            "the path is too long"
+        } else if paths::RESERVED.iter().any(is_reserved) {
+            "a config may not write the daemon's own files"
+        } else {
+            return;
+        };
+        self.report.error(format_args!("{place}.path"), format_args!("{path:.300}: {fault}"));
+    }
+
+    fn attributes(
+        &mut self,
+        path: &str,
+        mode: Option<Mode>,
+        owners: [&Owner; 2],
+        place: Arguments<'_>,
+    ) {
+        if let Some((mode, meant)) = mode.and_then(|mode| Some((mode, mode.likely_meant()?))) {
+            self.report.warn(
+                format_args!("{place}.mode"),
+                format_args!("{path}: mode {} is decimal, and means {mode} in octal; did you mean {meant} ({})?", mode.0, meant.0),
+            );
+        }
+        for (owner, field) in owners.into_iter().zip(["user", "group"]) {
+            let place = format_args!("{place}.{field}");
+            if owner.id.is_some() && owner.name.as_ref().is_some_and(|name| !name.is_empty()) {
+                self.report.error(place, format_args!("{path}: give an id or a name, not both"));
+            } else if owner.id.is_some_and(|id| !(0..i64::from(u32::MAX)).contains(&id)) {
+                self.report.error(place, format_args!("{path}: the id is out of range"));
+            }
+        }
+    }
+
+    fn file(&mut self, file: &File, place: Arguments<'_>) {
+        let path = &file.path;
+        self.path(path, false, place);
+        self.attributes(path, file.mode, [&file.user, &file.group], place);
+        if file.overwrite == Some(true) && file.contents.source.is_none() {
+            self.report.error(
+                format_args!("{place}.overwrite"),
+                format_args!(
+                    "{path}: overwrite needs contents.source; an empty file is \"data:,\""
+                ),
+            );
+        }
+        if let Err((field, message)) = self.contents(&file.contents) {
+            self.report
+                .error(format_args!("{place}.contents.{field}"), format_args!("{path}: {message}"));
+        }
+        if !file.append.0.is_empty() {
+            self.only_at_provisioning(format_args!("{place}.append"));
+        }
+    }
+
+    fn contents(&mut self, resource: &Resource) -> Result<(), (&'static str, String)> {
+        const HASH: &str = "verification.hash";
+        if !matches!(resource.compression.as_deref(), None | Some("" | "gzip")) {
+            return Err(("compression", "the only compression is gzip".into()));
+        }
+        let hash = resource
+            .verification
+            .hash
+            .as_deref()
+            .map(Hash::parse)
+            .transpose()
+            .map_err(|message| (HASH, message))?;
+        if hash.as_ref().is_some_and(Hash::is_sha256) && self.version < Version::V3_1 {
+            return Err((HASH, "sha256 needs Ignition 3.1.0 or later; use sha512".into()));
+        }
+        if hash.is_some() && resource.source.is_none() {
+            return Err((HASH, "a hash needs contents.source".into()));
+        }
+        let Some(contents) = resource.inline() else {
+            return Err(("source", not_inline(resource.source.as_deref().unwrap_or_default())));
+        };
+        if !resource.http_headers.is_empty() {
+            return Err(("httpHeaders", "httpHeaders needs an http or https source".into()));
+        }
+        contents.check(hash.as_ref(), self.allowance).map_err(|fault| match fault {
+            Fault::Undecodable(message) => ("source", message),
+            Fault::Mismatch(message) => (HASH, message),
+        })
+    }
+
+    fn unit(&mut self, unit: &Unit, place: Arguments<'_>) {
+        self.unit_file(&unit.name, &unit_file::SUFFIXES, unit.text(), place);
+        for (i, dropin) in unit.dropins.iter().enumerate() {
+            self.unit_file(
+                &dropin.name,
+                &[".conf"],
+                dropin.text(),
+                format_args!("{place}.dropins[{i}]"),
+            );
+        }
+        self.unique(&unit.dropins, format_args!("{place}.dropins"));
+        let cannot_install =
+            unit.text().is_some_and(|text| unit_file::install_options(text).is_empty());
+        if unit.enabled == Some(true) && cannot_install && unit.dropins.is_empty() {
+            self.report.warn(
+                format_args!("{place}.enabled"),
+                format_args!("{} has no [Install] section, so enabling it does nothing", unit.name),
+            );
+        }
+    }
+
+    fn unit_file(
+        &mut self,
+        name: &str,
+        suffixes: &[&str],
+        text: Option<&str>,
+        place: Arguments<'_>,
+    ) {
+        let at_name = format_args!("{place}.name");
+        if name.contains('/') || name.contains("..") || name.contains(char::is_control) {
+            self.report.error(
+                at_name,
+                format_args!("{name:.300}: the name may not hold /, .. or control characters"),
+            );
+        } else if name.len() > NAME_MAX - ".d".len() {
+            self.report.error(at_name, format_args!("{name:.300}: the name is too long"));
+        } else if !suffixes
+            .iter()
+            .any(|suffix| name.strip_suffix(suffix).is_some_and(|stem| !stem.is_empty()))
+        {
+            self.report.error(
+                at_name,
+                format_args!("{name:?} must be a name that ends in {}", suffixes.join(" or ")),
+            );
+        }
+        if let Some(Err(message)) = text.map(unit_file::check) {
+            self.report.error(format_args!("{place}.contents"), format_args!("{name}: {message}"));
+        }
+    }
+
+    fn user(&mut self, user: &User, place: Arguments<'_>) {
+        let breaks_a_record = |text: &str| text.contains(|c: char| c == ':' || c.is_control());
+        if user.name.is_empty() || breaks_a_record(&user.name) {
+            self.report.error(format_args!("{place}.name"), "expected the name of an account");
+        }
+        if user.password_hash.as_deref().is_some_and(|hash| breaks_a_record(hash.trim_end())) {
+            self.report.error(
+                format_args!("{place}.passwordHash"),
+                "a password hash may not hold a colon or a line break",
+            );
+        }
+        self.unique_in_v3(&user.ssh_authorized_keys, format_args!("{place}.sshAuthorizedKeys"));
+    }
+
+    fn provisioning(&mut self, config: &Config) {
+        let Config { ignition, kernel_arguments, passwd, storage, .. } = config;
+        self.unique(&storage.disks, "storage.disks");
+        self.unique(&storage.filesystems, "storage.filesystems");
+        self.unique(&storage.luks, "storage.luks");
+        self.unique(&storage.raid, "storage.raid");
+        self.unique(&passwd.groups, "passwd.groups");
+        for (place, absent) in [
+            ("storage.disks", storage.disks.is_empty()),
+            ("storage.filesystems", storage.filesystems.is_empty()),
+            ("storage.luks", storage.luks.is_empty()),
+            ("storage.raid", storage.raid.is_empty()),
+            ("passwd.groups", passwd.groups.is_empty()),
+            ("kernelArguments", is_absent(kernel_arguments)),
+        ] {
+            if !absent {
+                self.only_at_provisioning(place);
+            }
+        }
+        if !is_absent(&ignition.config) {
+            self.report.warn(
+                "ignition.config",
+                "the configs that this refers to are not fetched; give them as inputs",
+            );
+        }
+    }
+
+    fn only_at_provisioning(&mut self, place: impl Display) {
+        self.report.warn(place, "takes effect only at provisioning, and is unreconcilable on a host that was provisioned without it");
+    }
+
+    fn unique_in_v3<T: Keyed>(&mut self, items: &[T], list: impl Display) {
+        if !self.version.is_v2() {
+            self.unique(items, list);
+        }
+    }
+
+    fn unique<T: Keyed>(&mut self, items: &[T], list: impl Display) {
+        let mut first = HashMap::new();
+        for (i, key) in items.iter().map(Keyed::key).enumerate().filter(|(_, key)| !key.is_empty())
+        {
+            if let Some(earlier) = first.get(&key) {
+                self.report.error(
+                    format_args!("{list}[{i}]"),
+                    format_args!("{key:.120}: a duplicate of entry [{earlier}]"),
+                );
+            } else {
+                first.insert(key, i);
+            }
+        }
+    }
+}
+
+fn not_inline(source: &str) -> String {
+    const ADVICE: &str = "put the contents in the config as a data: URL, such as \"data:;base64,\" followed by the output of `base64 -w0 FILE`";
+    let is_scheme =
+        |text: &&str| text.len() < 10 && text.chars().all(|c| c.is_ascii_alphanumeric());
+    match source.split_once(':').map(|(scheme, _)| scheme).filter(is_scheme) {
+        _ if source.is_empty() => "the source is empty; an empty file is \"data:,\"".into(),
+        Some(scheme) if scheme.eq_ignore_ascii_case("data") => {
+            "write \"data:\" in lower case".into()
+        }
+        Some(scheme) => format!("{scheme}: sources are not fetched; {ADVICE}"),
+        None => format!("the source is not a URL; {ADVICE}"),
+    }
+}
+
+struct Clash<'a> {
+    place: String,
+    source: &'a Source,
+    path: &'a str,
+    message: String,
+}
+
+/// Entries that cannot all exist at once.
+fn clashes(config: &Config) -> Vec<Clash<'_>> {
+    let storage = &config.storage;
+    let files =
+        storage.files.iter().enumerate().map(|(i, file)| ("files", i, &file.path, &file.origin));
+    let directories = storage
+        .directories
+        .iter()
+        .enumerate()
+        .map(|(i, dir)| ("directories", i, &dir.path, &dir.origin));
+    let links =
+        storage.links.iter().enumerate().map(|(i, link)| ("links", i, &link.path, &link.origin));
+    let nodes =
+        files.chain(directories).chain(links).filter(|(_, _, path, _)| path.len() <= PATH_MAX);
+    let lists: HashMap<&str, &str> =
+        nodes.clone().map(|(list, _, path, _)| (path.as_str(), list)).collect();
+
+    let mut unit_paths = HashSet::new();
+    for unit in &config.systemd.units {
+        if unit.text().is_some() || unit.mask == Some(true) {
+            unit_paths.insert(unit.path());
+        }
+        let written = unit.dropins.iter().filter(|dropin| dropin.text().is_some());
+        unit_paths.extend(written.map(|dropin| unit.dropin_path(dropin)));
+    }
+
+    let clash = |list: &str, i: usize, path: &str| {
+        let mut parents = path
+            .rmatch_indices('/')
+            .filter_map(|(at, _)| path.get(..at).filter(|parent| !parent.is_empty()));
+        let link = storage.links.get(i).filter(|link| list == "links" && link.hard == Some(true));
+        if let Some(other) = lists.get(path).filter(|other| **other != list) {
+            Some(format!("the path is in storage.{other} too"))
+        } else if unit_paths.contains(path) {
+            Some("a unit or drop-in has the same path".into())
+        } else if link.is_some_and(|link| lists.get(link.target.as_str()) == Some(&"directories")) {
+            Some("a hard link cannot point at a directory".into())
+        } else {
+            parents.find_map(|parent| match lists.get(parent) {
+                Some(&"files") => Some(format!("lies below the file {parent}")),
+                Some(&"links") => Some(format!("lies below the link {parent}")),
+                _ => None,
+            })
+        }
+    };
+    let clashes = nodes.filter_map(|(list, i, path, origin)| {
+        Some(Clash {
+            message: clash(list, i, path)?,
+            place: format!("storage.{list}[{i}]"),
+            source: &origin.0,
+            path,
+        })
+    });
+    clashes.collect()
+}

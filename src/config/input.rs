@@ -1,0 +1,183 @@
+//! Tells what each document of an input is, and gathers the configs.
+
+use super::contents::Allowance;
+use super::document::{self, Report, Text, Value};
+use super::ignition::{self, Scrutiny};
+use super::machine_config::KIND;
+use super::{MachineConfig, Os, render};
+use crate::error::{Error, Problem, Result, Source, refuse_on_error};
+
+/// The bytes of a file, a URL or standard input.
+pub struct Input {
+    /// What messages call it.
+    pub label: String,
+    /// The name of a config in it that has none.
+    pub default_name: String,
+    pub bytes: Vec<u8>,
+}
+
+/// The configs read so far, with every problem found in them.
+#[derive(Default)]
+pub struct Inputs {
+    configs: Vec<(MachineConfig, Source)>,
+    pub problems: Vec<Problem>,
+    allowance: Allowance,
+    bare_ignition: bool,
+}
+
+/// The merged config, which is valid, and the warnings about it.
+pub struct Rendered {
+    pub config: MachineConfig,
+    pub warnings: Vec<Problem>,
+    /// Whether any of it was Ignition with no MachineConfig around it.
+    pub bare_ignition: bool,
+}
+
+impl Inputs {
+    /// Returns whether the input held anything, even if that was wrong.
+    pub fn add(&mut self, input: Input) -> bool {
+        self.read(input, Scrutiny::Full)
+    }
+
+    /// Merges the configs in name order.
+    pub fn render(mut self) -> Result<Rendered> {
+        let mut problems = refuse_on_error(self.problems)?;
+        self.configs.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+        for [(a, first), (b, second)] in self.configs.array_windows() {
+            if a.name == b.name && first.input != second.input {
+                let message = format!(
+                    "{} has a config of the same name; this one is laid over it",
+                    first.input
+                );
+                problems.push(Problem::warning(second, "metadata.name", message));
+            }
+        }
+        let config = render::render(
+            self.configs.into_iter().map(|(config, _)| config).collect(),
+            &mut problems,
+        )?;
+        Ok(Rendered {
+            config,
+            warnings: refuse_on_error(problems)?,
+            bare_ignition: self.bare_ignition,
+        })
+    }
+
+    fn read(&mut self, Input { label, default_name, bytes }: Input, scrutiny: Scrutiny) -> bool {
+        let before = (self.configs.len(), self.problems.len());
+        let source = Source::new(&label);
+        let outcome = document::decode(bytes).and_then(|text| {
+            let text = Text::new(&text);
+            for document in &text.documents()? {
+                self.read_document(
+                    &Reading {
+                        text: &text,
+                        source: &source,
+                        default_name: &default_name,
+                        scrutiny,
+                    },
+                    document,
+                );
+            }
+            Ok(())
+        });
+        if let Err(message) = outcome {
+            self.problems.push(Problem::error(&source, "", message));
+        }
+        before != (self.configs.len(), self.problems.len())
+    }
+
+    fn read_document(&mut self, reading: &Reading<'_>, value: &Value<'_>) {
+        let kind = value.get("kind").and_then(Value::as_str).filter(|kind| !kind.is_empty());
+        let list = match kind {
+            Some("List" | "MachineConfigList") => value.get("items").unwrap_or(&Value::Null),
+            _ => value,
+        };
+        match list {
+            Value::List(items) => {
+                return items.iter().for_each(|item| self.read_document(reading, item));
+            }
+            Value::Null => return,
+            _ => {}
+        }
+
+        let mut report = Report::new(reading.text, value, reading.source.clone());
+        let name = name_of(value, reading.default_name, &mut report);
+        let has = |key| value.member(key).is_some();
+        let config = match kind {
+            None if has("variant") || (has("version") && !has("ignition") && !has("spec")) => {
+                report.error("", "this is a Butane config; translate it first, as in `butane FILE | mcdctl apply -`");
+                None
+            }
+            Some(KIND) | None if kind.is_some() || has("spec") => Some(MachineConfig::read(
+                name,
+                value,
+                reading.scrutiny,
+                &mut self.allowance,
+                &mut report,
+            )),
+            None if ["ignition", "ignitionVersion", "storage", "systemd", "passwd"]
+                .into_iter()
+                .any(has) =>
+            {
+                self.bare_ignition = true;
+                let ignition = ignition::Config::read(
+                    value,
+                    reading.scrutiny,
+                    &mut self.allowance,
+                    &mut report,
+                );
+                Some(MachineConfig { name, ignition, os: Os::default() })
+            }
+            None => {
+                report.error("", "expected a MachineConfig (with kind and spec) or an Ignition config (with ignition.version)");
+                None
+            }
+            Some(other) => {
+                report.error("kind", format_args!("expected {KIND}, found {other:.80}"));
+                None
+            }
+        };
+        self.configs.extend(config.map(|config| (config, report.source.clone())));
+        self.problems.extend(report.finish());
+    }
+}
+
+struct Reading<'a> {
+    text: &'a Text<'a>,
+    source: &'a Source,
+    default_name: &'a str,
+    scrutiny: Scrutiny,
+}
+
+fn name_of(value: &Value<'_>, default: &str, report: &mut Report<'_>) -> String {
+    match value.get("metadata").and_then(|metadata| metadata.get("name")) {
+        Some(Value::Text(name)) if name.len() > 253 => {
+            report.error("metadata.name", "a name has at most 253 characters")
+        }
+        Some(Value::Text(name)) if !name.is_empty() && name != default => {
+            report.source.object = Some(name.as_ref().into());
+            return name.to_string();
+        }
+        None | Some(Value::Text(_)) => {}
+        Some(other) => report.error(
+            "metadata.name",
+            format_args!("expected text, found {}; put it in quotes", other.describe()),
+        ),
+    }
+    default.to_owned()
+}
+
+/// Reads the record of a config that a host was given, such as `currentconfig`.
+pub fn read_record(path: &str, bytes: Vec<u8>) -> Result<MachineConfig> {
+    let mut inputs = Inputs::default();
+    inputs.read(
+        Input { label: path.into(), default_name: "unnamed".into(), bytes },
+        Scrutiny::Record,
+    );
+    refuse_on_error(inputs.problems)?;
+    let (mut config, _) =
+        inputs.configs.pop().ok_or_else(|| Error::new(format!("{path} holds no config")))?;
+    config.ignition.ignition.version = ignition::Version::lowest_for(&config.ignition).to_string();
+    Ok(config)
+}

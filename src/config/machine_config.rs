@@ -1,0 +1,186 @@
+//! The MachineConfig object.
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::contents::Allowance;
+use super::document::{self, Report, Value};
+use super::ignition::{self, Scrutiny};
+use crate::error::{Context, Result};
+
+pub const API_VERSION: &str = "machineconfiguration.openshift.io/v1";
+pub const KIND: &str = "MachineConfig";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MachineConfig {
+    pub name: String,
+    pub ignition: ignition::Config,
+    pub os: Os,
+}
+
+/// What a config says about the operating system. Empty text means "as it is".
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Os {
+    #[serde(rename = "osImageURL")]
+    pub image: String,
+    #[serde(rename = "baseOSExtensionsContainerImage")]
+    pub extensions_image: String,
+    pub kernel_arguments: Vec<String>,
+    pub kernel_type: KernelType,
+    pub extensions: Vec<String>,
+    pub fips: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum KernelType {
+    #[default]
+    Default,
+    Realtime,
+    LargePages,
+}
+
+impl KernelType {
+    const ALL: [Self; 3] = [Self::Default, Self::Realtime, Self::LargePages];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Default => "default",
+            Self::Realtime => "realtime",
+            Self::LargePages => "64k-pages",
+        }
+    }
+}
+
+impl Serialize for KernelType {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl Os {
+    /// The arguments one by one, split where the kernel splits them.
+    pub fn split_kernel_arguments(&self) -> Vec<&str> {
+        let arguments = self.kernel_arguments.iter().flat_map(|entry| {
+            let mut quoted = false;
+            entry.split(move |c| {
+                quoted ^= c == '"';
+                !quoted && matches!(c, ' ' | '\t'..='\r')
+            })
+        });
+        arguments.filter(|argument| !argument.is_empty()).collect()
+    }
+}
+
+/// The object as it is written. The fields that are ignored here are read on their own.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Object {
+    api_version: String,
+    spec: Spec,
+    #[serde(rename = "kind")]
+    _kind: IgnoredAny,
+    #[serde(rename = "metadata")]
+    _metadata: IgnoredAny,
+    #[serde(rename = "status")]
+    _status: IgnoredAny,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    #[serde(rename = "config")]
+    _config: IgnoredAny,
+    #[serde(rename = "osImageURL")]
+    image: String,
+    #[serde(rename = "baseOSExtensionsContainerImage")]
+    extensions_image: String,
+    kernel_arguments: Vec<String>,
+    kernel_type: String,
+    extensions: Vec<String>,
+    fips: bool,
+}
+
+impl MachineConfig {
+    pub(super) fn read(
+        name: String,
+        value: &Value<'_>,
+        scrutiny: Scrutiny,
+        allowance: &mut Allowance,
+        report: &mut Report<'_>,
+    ) -> Self {
+        let Object { api_version, spec, .. } = document::read(value, report);
+        if !api_version.is_empty() && api_version != API_VERSION {
+            report.error("apiVersion", format_args!("expected {API_VERSION}"));
+        }
+        let kernel_type =
+            KernelType::ALL.into_iter().find(|known| known.name() == spec.kernel_type);
+        if kernel_type.is_none() && !spec.kernel_type.is_empty() && scrutiny == Scrutiny::Full {
+            report.error("spec.kernelType", "expected default, realtime or 64k-pages");
+        }
+        report.prefix = "spec.config.";
+        let ignition = match value.get("spec").and_then(|spec| spec.get("config")) {
+            None => ignition::Config::default(),
+            Some(Value::Map(members)) if members.is_empty() => ignition::Config::default(),
+            Some(config @ Value::Map(_)) => {
+                ignition::Config::read(config, scrutiny, allowance, report)
+            }
+            Some(other) => {
+                report.error("", format_args!("expected a mapping, found {}", other.describe()));
+                ignition::Config::default()
+            }
+        };
+        let Spec { image, extensions_image, kernel_arguments, extensions, fips, .. } = spec;
+        let kernel_type = kernel_type.unwrap_or_default();
+        Self {
+            name,
+            ignition,
+            os: Os { image, extensions_image, kernel_arguments, kernel_type, extensions, fips },
+        }
+    }
+
+    pub fn to_json(&self) -> Result<Vec<u8>> {
+        serde_json::to_vec(self).context(|| "encoding the config")
+    }
+}
+
+impl Serialize for MachineConfig {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Object<'a> {
+            api_version: &'a str,
+            kind: &'a str,
+            metadata: Metadata<'a>,
+            spec: Spec<'a>,
+        }
+        #[derive(Serialize)]
+        struct Metadata<'a> {
+            name: &'a str,
+        }
+        #[derive(Serialize)]
+        struct Spec<'a> {
+            config: &'a ignition::Config,
+            #[serde(flatten)]
+            os: &'a Os,
+        }
+        let (metadata, spec) =
+            (Metadata { name: &self.name }, Spec { config: &self.ignition, os: &self.os });
+        Object { api_version: API_VERSION, kind: KIND, metadata, spec }.serialize(serializer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Os;
+
+    #[test]
+    fn splits_kernel_arguments_as_the_kernel_does() {
+        let entries = [" a=1 b=\"x y\"", "c='p q'\td", "a=1", "e=\"open end", ""];
+        let os = Os { kernel_arguments: entries.map(String::from).into(), ..Os::default() };
+        assert_eq!(
+            os.split_kernel_arguments(),
+            ["a=1", "b=\"x y\"", "c='p", "q'", "d", "a=1", "e=\"open end"]
+        );
+    }
+}

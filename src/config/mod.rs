@@ -1,0 +1,16 @@
+//! Reading, checking and merging configs. Nothing here does I/O.
+
+mod contents;
+mod data_url;
+pub mod document;
+pub mod ignition;
+mod input;
+pub mod limits;
+mod machine_config;
+mod render;
+pub mod unit_file;
+
+pub use contents::{Contents, sha256};
+pub use ignition::Mode;
+pub use input::{Input, Inputs, Rendered, read_record};
+pub use machine_config::{KernelType, MachineConfig, Os};

@@ -1,0 +1,116 @@
+//! Several configs become one.
+
+use std::collections::HashSet;
+
+use super::contents::sha256;
+use super::ignition::{self, Keyed, Merge, Version};
+use super::limits::{self, Exceeded};
+use super::{KernelType, MachineConfig, Os};
+use crate::error::{Problem, Result, Source};
+
+/// Folds configs from first to last. A single config keeps its name.
+pub fn render(configs: Vec<MachineConfig>, problems: &mut Vec<Problem>) -> Result<MachineConfig> {
+    let several = configs.len() > 1;
+    let mut rendered = MachineConfig::default();
+    for config in configs {
+        rendered.name = config.name;
+        rendered.ignition.merge_child(config.ignition);
+        rendered.os.merge(config.os);
+        if rendered.ignition.entry_count() > limits::ENTRIES {
+            problems.push(Problem::error(&Source::default(), &rendered.name, Exceeded::Entries));
+            return Ok(rendered);
+        }
+    }
+    for file in &mut rendered.ignition.storage.files {
+        file.contents.compression.take_if(|compression| compression.is_empty());
+        // Ignition rejects `overwrite` on a file that has no source.
+        if file.contents.source.is_some() {
+            file.overwrite.get_or_insert(true);
+        }
+    }
+    rendered.ignition.ignition.version = Version::lowest_for(&rendered.ignition).to_string();
+    if rendered.os.kernel_type != KernelType::Default
+        && rendered.os.extensions.iter().any(|name| name == "kernel-devel")
+    {
+        problems.push(Problem::error(
+            &Source::default(),
+            "spec.extensions",
+            "kernel-devel needs the default kernelType",
+        ));
+    }
+    if several {
+        problems.extend(ignition::check_merged(&rendered.ignition));
+        rendered.name.clear();
+        rendered.name = format!("rendered-local-{:.32}", sha256(&rendered.to_json()?));
+    }
+    Ok(rendered)
+}
+
+impl Merge for Os {
+    fn merge(&mut self, child: Self) {
+        self.image.merge(child.image);
+        self.extensions_image.merge(child.extensions_image);
+        self.kernel_arguments.extend(child.kernel_arguments);
+        self.extensions.extend(child.extensions);
+        self.fips |= child.fips;
+        if child.kernel_type != KernelType::Default {
+            self.kernel_type = child.kernel_type;
+        }
+    }
+}
+
+impl MachineConfig {
+    /// This config, plus all that `earlier` holds and this one does not name.
+    ///
+    /// Unlike in a merge, a file that both name inherits nothing, just as if this config had been
+    /// written over the disk.
+    pub fn added_to(self, earlier: &Self) -> Self {
+        let Self { name, mut ignition, mut os } = self;
+        let mut sum = Self { name, ..earlier.clone() };
+
+        let old = &mut sum.ignition;
+        forget(&mut old.storage.files, &ignition.storage.files);
+        forget(&mut old.storage.directories, &ignition.storage.directories);
+        forget(&mut old.storage.links, &ignition.storage.links);
+        forget(&mut old.storage.filesystems, &ignition.storage.filesystems);
+        forget(&mut old.storage.luks, &ignition.storage.luks);
+        forget(&mut old.storage.raid, &ignition.storage.raid);
+        for user in ignition.passwd.users.iter().filter(|user| !user.ssh_authorized_keys.is_empty())
+        {
+            if let Some(before) =
+                old.passwd.users.iter_mut().find(|before| before.name == user.name)
+            {
+                before.ssh_authorized_keys.clear();
+            }
+        }
+        for unit in &mut ignition.systemd.units {
+            // New contents take the place of a mask, and a drop-in without any is emptied.
+            let before = old.systemd.units.iter_mut().find(|before| before.name == unit.name);
+            if let Some(before) = before.filter(|_| unit.text().is_some()) {
+                before.mask = None;
+            }
+            for dropin in &mut unit.dropins {
+                dropin.contents.get_or_insert_default();
+            }
+        }
+        old.merge_child(ignition);
+        old.ignition.version = Version::lowest_for(old).to_string();
+
+        // Arguments depend on their neighbours, so they count as there only as a whole run.
+        let wanted = os.kernel_arguments.as_slice();
+        if !wanted.is_empty()
+            && sum.os.kernel_arguments.windows(wanted.len()).any(|run| run == wanted)
+        {
+            os.kernel_arguments.clear();
+        }
+        os.extensions.retain(|extension| !sum.os.extensions.contains(extension));
+        sum.os.merge(os);
+        sum
+    }
+}
+
+/// Drops each old item that has a successor.
+fn forget<T: Keyed>(old: &mut Vec<T>, new: &[T]) {
+    let named: HashSet<_> = new.iter().map(Keyed::key).collect();
+    old.retain(|item| !named.contains(&item.key()));
+}

@@ -1,0 +1,128 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use lexopt::prelude::*;
+
+use crate::error::{Error, Result};
+use crate::plan::service_name;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Command {
+    #[default]
+    Help,
+    Version,
+    Validate,
+    Render,
+    Plan,
+    Apply,
+    Verify,
+    Repair,
+    Status,
+    Recover,
+}
+
+const COMMANDS: [(&str, Command); 10] = [
+    ("help", Command::Help),
+    ("version", Command::Version),
+    ("validate", Command::Validate),
+    ("render", Command::Render),
+    ("plan", Command::Plan),
+    ("apply", Command::Apply),
+    ("verify", Command::Verify),
+    ("repair", Command::Repair),
+    ("status", Command::Status),
+    ("recover", Command::Recover),
+];
+
+#[derive(Default)]
+pub struct Args {
+    pub command: Command,
+    pub inputs: Vec<OsString>,
+    pub root: PathBuf,
+    pub json: bool,
+    pub verbose: bool,
+    pub ignition: bool,
+    pub diff: bool,
+    pub show_secrets: bool,
+    pub from: Vec<OsString>,
+    pub policy: Option<PathBuf>,
+    pub restarts: Vec<String>,
+    pub yes: bool,
+    pub reboot: bool,
+    pub allow_lockout: bool,
+}
+
+impl Args {
+    pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
+        let mut args = Self { root: "/".into(), ..Self::default() };
+        let mut parser = lexopt::Parser::from_args(arguments);
+        let mut name = None;
+        while let Some(argument) = parser.next()? {
+            match argument {
+                Short('h') | Long("help") => return Ok(Self::default()),
+                Short('V') | Long("version") => {
+                    return Ok(Self { command: Command::Version, ..Self::default() });
+                }
+                Long("root") => args.root = parser.value()?.into(),
+                Long("json") => args.json = true,
+                Short('v') | Long("verbose") => args.verbose = true,
+                Long("ignition") => args.ignition = true,
+                Long("diff") => args.diff = true,
+                Long("show-secrets") => args.show_secrets = true,
+                Long("from") => args.from.push(parser.value()?),
+                Long("policy") => args.policy = Some(parser.value()?.into()),
+                Long("restart") => args.restarts.push(
+                    parser
+                        .value()?
+                        .parse_with(|name| service_name(name).ok_or("not the name of a unit"))?,
+                ),
+                Short('y') | Long("yes") => args.yes = true,
+                Long("reboot") => args.reboot = true,
+                Long("allow-lockout") => args.allow_lockout = true,
+                Value(word) if name.is_none() => name = Some(word.string()?),
+                Value(input) => args.inputs.push(input),
+                other => return Err(other.unexpected().into()),
+            }
+        }
+        let name = name.ok_or_else(|| Error::Usage("no command was given".into()))?;
+        let known = COMMANDS.iter().find(|(known, _)| *known == name);
+        args.command =
+            known.ok_or_else(|| Error::Usage(format!("there is no command {name:?}")))?.1;
+        args.check().map_err(|fault| Error::Usage(format!("{name} {fault}")))?;
+        Ok(args)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        use Command::*;
+        let restricted: [(&str, bool, &[Command]); 10] = [
+            ("INPUT", !self.inputs.is_empty(), &[Validate, Render, Plan, Apply, Help]),
+            ("--ignition", self.ignition, &[Render]),
+            ("--diff", self.diff, &[Plan, Verify]),
+            ("--show-secrets", self.show_secrets, &[Plan, Verify]),
+            ("--from", !self.from.is_empty(), &[Plan]),
+            ("--policy", self.policy.is_some(), &[Plan, Apply, Repair]),
+            ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair]),
+            ("--yes", self.yes, &[Apply, Repair, Recover]),
+            ("--reboot", self.reboot, &[Apply, Repair]),
+            ("--allow-lockout", self.allow_lockout, &[Apply, Repair]),
+        ];
+        if let Some((what, ..)) = restricted
+            .iter()
+            .find(|(_, given, commands)| *given && !commands.contains(&self.command))
+        {
+            return Err(format!("takes no {what}"));
+        }
+        if self.inputs.is_empty()
+            && (matches!(self.command, Validate | Render) || !self.from.is_empty())
+        {
+            return Err("needs an INPUT".into());
+        }
+        // An unset shell variable must not come to mean this machine.
+        if self.root.as_os_str().is_empty() {
+            return Err("was given an empty --root".into());
+        }
+        Ok(())
+    }
+}

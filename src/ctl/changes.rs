@@ -1,0 +1,190 @@
+//! The commands that change a host: `apply`, `repair` and `recover`.
+
+use std::io::{self, IsTerminal, Write};
+
+use serde::Serialize;
+
+use super::args::{Args, Command};
+use super::page::{Page, Style, count, print_json};
+use super::{PROGRAM, configs, describe};
+use crate::error::{Context, Error, Result};
+use crate::host::Host;
+use crate::host::systemd::Systemd;
+use crate::plan::{Action, Level, Plan, Planner, Subject};
+use crate::program::{Exit, log_problems};
+use crate::sys::signals::DeferredStop;
+use crate::update::{Consent, Outcome, Recovered, Update, Writer};
+
+pub fn apply(args: &Args) -> Result<Exit> {
+    let host = Host::open(&args.root)?;
+    let (config, options) = (configs::load_for(&host, args)?, configs::options(args)?);
+    update(&host, args, |planner| planner.plan(&config, &options))
+}
+
+pub fn repair(args: &Args) -> Result<Exit> {
+    let options = configs::options(args)?;
+    update(&Host::open(&args.root)?, args, |planner| planner.repair(&options))
+}
+
+pub fn recover(args: &Args) -> Result<Exit> {
+    #[derive(Serialize)]
+    struct Report {
+        recovered: Option<Recovered>,
+    }
+    let host = Host::open(&args.root)?;
+    let recovered = Writer::acquire_if_managed(&host, PROGRAM)?.and_then(|writer| writer.recovered);
+    if args.json {
+        print_json(&Report { recovered })?;
+    } else {
+        let mut page = Page::new();
+        match recovered {
+            Some(recovered) => page.line(Style::Bold, format_args!("Recovered: {recovered}.")),
+            None => page.line(Style::Plain, "There is nothing to recover."),
+        }
+        page.print()?;
+    }
+    Ok(Exit::Success)
+}
+
+fn update(
+    host: &Host,
+    args: &Args,
+    make_plan: impl Fn(&Planner<'_>) -> Result<Plan>,
+) -> Result<Exit> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Report<'a> {
+        #[serde(flatten)]
+        plan: &'a Plan,
+        #[serde(flatten)]
+        outcome: &'a Outcome,
+        rebooting: bool,
+        ownership_skipped: bool,
+        recovered: Option<&'a Recovered>,
+    }
+    let mut was_shown = false;
+    let update = Update::prepare(host, PROGRAM, make_plan, |plan| {
+        let consent = approve(host, args, plan)?;
+        was_shown = matches!(consent, Consent::Considered) && io::stdout().is_terminal();
+        Ok(consent)
+    })?;
+    let systemd = Systemd::if_running(host)?;
+
+    let stop = DeferredStop::begin()?;
+    let outcome = update.carry_out(&stop)?;
+    let rebooter = systemd.filter(|_| args.reboot && outcome.reboot_due);
+    let (plan, recovered, rebooting) = (&update.plan, update.recovered(), rebooter.is_some());
+    let printed = if args.json {
+        print_json(&Report {
+            plan,
+            outcome: &outcome,
+            rebooting,
+            ownership_skipped: !host.is_privileged,
+            recovered,
+        })
+    } else {
+        let mut page = Page::new();
+        if let Some(recovered) = recovered {
+            page.line(Style::Plain, format_args!("Recovered: {recovered}."));
+        }
+        if !was_shown {
+            describe::plan(&mut page, plan);
+        }
+        describe_outcome(&mut page, host, plan, &outcome, rebooting);
+        page.print()
+    };
+    // The update stands, so the exit status must not say otherwise.
+    if let Err(error) = printed {
+        log::warn!("{error}");
+    }
+    drop(stop);
+    if let Some(systemd) = rebooter {
+        systemd.reboot().context(|| "the config is applied, but rebooting failed")?;
+    }
+    Ok(Exit::Success)
+}
+
+fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
+    log_problems(&plan.warnings);
+    if host.is_running() && !host.is_privileged {
+        return Err(Error::new(
+            "changing the running host needs root; to try a config out, use --root DIR",
+        ));
+    }
+    if host.is_running() && plan.removes_last_ssh_key && !args.allow_lockout {
+        return Err(Error::new(
+            "this would remove the last SSH key; nothing was changed; pass --allow-lockout if that is meant",
+        ));
+    }
+    if args.yes || plan.changes.is_empty() {
+        return Ok(Consent::Immediate);
+    }
+    if io::stdin().is_terminal() {
+        return if ask(plan).context(|| "asking")? {
+            Ok(Consent::Considered)
+        } else {
+            Err(Error::new("declined; nothing was changed"))
+        };
+    }
+    // A repair lets go of nothing, and keeps what it displaces.
+    let removed = plan.changes.iter().filter(|change| {
+        matches!(change.action, Action::Remove | Action::Restore)
+            && change.subject != Subject::Parent
+    });
+    let removed: Vec<_> = removed.map(|change| change.path.display().to_string()).collect();
+    if host.is_running() && args.command == Command::Apply && !removed.is_empty() {
+        let (number, paths) = (count(removed.len(), "path"), super::page::some_of(&removed));
+        return Err(Error::new(format!(
+            "this would remove {number} ({paths}); nothing was changed; pass --yes if that is meant"
+        )));
+    }
+    Ok(Consent::Immediate)
+}
+
+fn ask(plan: &Plan) -> io::Result<bool> {
+    let mut page = Page::for_stream(&io::stderr());
+    describe::plan(&mut page, plan);
+    page.write(Style::Bold, "Go ahead? [y/N] ");
+    io::stderr().write_all(page.text.as_bytes())?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+fn describe_outcome(page: &mut Page, host: &Host, plan: &Plan, outcome: &Outcome, rebooting: bool) {
+    if !host.is_privileged {
+        page.line(Style::Plain, "Skipped: ownership, as this is not run as root.");
+    }
+    if plan.disruption.needs.level == Level::Drain {
+        page.line(Style::Plain, "Skipped: the drain, which needs a cluster.");
+    }
+    for skipped in &outcome.skipped {
+        page.line(
+            Style::Plain,
+            format_args!("Skipped: {}, as {}.", skipped.command, skipped.reason),
+        );
+    }
+    for command in &outcome.ran {
+        page.line(Style::Plain, format_args!("Done: {command}."));
+    }
+    page.line(
+        Style::Green,
+        format_args!(
+            "{} {}.",
+            if plan.changes.is_empty() { "Nothing to change for" } else { "Applied" },
+            plan.to
+        ),
+    );
+    let since =
+        if plan.disruption.needs.level == Level::Reboot { "" } else { " from an earlier update" };
+    if rebooting {
+        page.line(Style::Yellow, "Rebooting.");
+    } else if outcome.reboot_due && host.is_running() {
+        page.line(
+            Style::Yellow,
+            format_args!("A reboot is due{since}; run `systemctl reboot`, or pass --reboot."),
+        );
+    } else if plan.disruption.needs.level == Level::Reboot {
+        page.line(Style::Yellow, "A reboot is due if a system is running from this root; it is never rebooted from here.");
+    }
+}

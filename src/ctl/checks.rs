@@ -1,0 +1,124 @@
+//! The commands that look at a host and change nothing: `verify` and `status`.
+
+use serde::Serialize;
+
+use super::args::Args;
+use super::describe;
+use super::diffs::{self, Diff};
+use super::page::{Page, Style, count, print_json, some_of};
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::plan::Drift;
+use crate::program::Exit;
+use crate::update::{LastError, Unfinished};
+
+pub fn verify(args: &Args) -> Result<Exit> {
+    #[derive(Serialize)]
+    struct Report<'a> {
+        config: Option<&'a str>,
+        drifted: bool,
+        #[serde(flatten)]
+        drift: &'a Drift,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        diffs: Option<Vec<Diff>>,
+    }
+    let host = Host::open(&args.root)?;
+    if let Some(unfinished) = Unfinished::find(&host)?.filter(Unfinished::is_midway) {
+        return Err(Error::new(format!("cannot verify, as {unfinished}")));
+    }
+    let baseline = host.baseline()?;
+    let drift = host.planner(&baseline)?.drift()?;
+    let diffs = diffs::of(&drift.changes, &host, args)?;
+    let config = baseline.config.as_ref().map(|config| config.name.as_str());
+    let drifted = drift.count() > 0;
+    if args.json {
+        print_json(&Report { config, drifted, drift: &drift, diffs })?;
+    } else {
+        let mut page = Page::new();
+        match config {
+            None => page.line(Style::Plain, "No config has been applied here."),
+            Some(name) if drifted => page.line(
+                Style::Bold,
+                format_args!("Drift from {name}: {}", count(drift.count(), "path")),
+            ),
+            Some(name) => page.line(Style::Green, format_args!("The host matches {name}.")),
+        }
+        describe::drift(&mut page, &drift);
+        diffs::write(&mut page, diffs.as_deref());
+        page.print()?;
+    }
+    Ok(if drifted { Exit::Drift } else { Exit::Success })
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status<'a> {
+    config: Option<&'a str>,
+    reboot_due: bool,
+    reboot_because: &'a [String],
+    /// Unknown while an update is midway.
+    drift: Option<Drift>,
+    unfinished_update: Option<Unfinished>,
+    last_error: Option<LastError>,
+}
+
+pub fn status(args: &Args) -> Result<Exit> {
+    let host = Host::open(&args.root)?;
+    let unfinished_update = Unfinished::find(&host)?;
+    let baseline = host.baseline()?;
+    let is_midway = unfinished_update.as_ref().is_some_and(Unfinished::is_midway);
+    let status = Status {
+        config: baseline.config.as_ref().map(|config| config.name.as_str()),
+        reboot_due: baseline.reboot_due().is_some(),
+        reboot_because: baseline.reboot_due().map_or(&[], |reboot| &reboot.because),
+        drift: if is_midway { None } else { Some(host.planner(&baseline)?.drift()?) },
+        unfinished_update,
+        last_error: LastError::read(&host)?,
+    };
+    if args.json { print_json(&status) } else { status.page().print() }?;
+    Ok(Exit::Success)
+}
+
+impl Status<'_> {
+    fn page(&self) -> Page {
+        let mut page = Page::new();
+        let mut row = |label: &str, quiet: &str, notable: Option<String>| {
+            page.write(Style::Bold, format_args!("{label:<12}"));
+            match notable {
+                Some(text) => page.line(Style::Yellow, text),
+                None => page.line(Style::Plain, quiet),
+            }
+        };
+        row("Config:", self.config.unwrap_or("none"), None);
+        row(
+            "Reboot:",
+            "not due",
+            self.reboot_due.then(|| format!("due, because of {}", some_of(self.reboot_because))),
+        );
+        let drifted = self.drift.as_ref().filter(|drift| drift.count() > 0).map(|drift| {
+            let changed = drift.changes.iter().map(|change| change.path.display().to_string());
+            let paths: Vec<_> =
+                changed.chain(drift.problems.iter().map(|problem| problem.place.clone())).collect();
+            format!("{}; see `mcdctl verify`", some_of(&paths))
+        });
+        row("Drift:", if self.drift.is_some() { "none" } else { "unknown" }, drifted);
+        row("Update:", "idle", self.unfinished_update.as_ref().map(Unfinished::to_string));
+        let failure = |error: &LastError| {
+            format!(
+                "{} ago, applying {}: {}",
+                age(error.age_in_seconds()),
+                error.config,
+                error.message
+            )
+        };
+        row("Last error:", "none", self.last_error.as_ref().map(failure));
+        page
+    }
+}
+
+fn age(seconds: u64) -> String {
+    let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];
+    let (length, unit) =
+        units.into_iter().find(|(length, _)| seconds >= *length).unwrap_or((1, "second"));
+    count((seconds / length) as usize, unit)
+}

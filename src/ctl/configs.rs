@@ -1,0 +1,141 @@
+//! The commands that read configs and change nothing: `validate`, `render` and `plan`.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::args::Args;
+use super::describe;
+use super::diffs::{self, Diff};
+use super::page::{Page, Style, count, print_json};
+use crate::config::{MachineConfig, Rendered};
+use crate::error::{Context, Error, Problem, Result};
+use crate::host::Host;
+use crate::plan::{self, Disk, NoDisk, Options, Plan, Policy};
+use crate::program::{Exit, log_problems};
+use crate::update::Unfinished;
+use crate::{inputs, paths};
+
+pub fn validate(args: &Args) -> Result<Exit> {
+    #[derive(Serialize)]
+    struct Report {
+        valid: bool,
+        problems: Vec<Problem>,
+    }
+    let mut problems = Vec::new();
+    let checked = inputs::load(&args.inputs).and_then(|rendered| {
+        problems = rendered.warnings;
+        Ok(plan::shipped_policy(&rendered.config)?
+            .map(|(_, warnings)| warnings)
+            .unwrap_or_default())
+    });
+    match checked {
+        Ok(more) | Err(Error::Refused(more)) => problems.extend(more),
+        Err(other) => return Err(other),
+    }
+    let errors = problems.iter().filter(|problem| problem.is_error()).count();
+    if args.json {
+        print_json(&Report { valid: errors == 0, problems })?;
+    } else {
+        log_problems(&problems);
+        let mut page = Page::new();
+        let verdict = if errors == 0 { "Valid" } else { "Not valid" };
+        page.line(
+            Style::Bold,
+            format_args!(
+                "{verdict}: {}, {}",
+                count(errors, "error"),
+                count(problems.len() - errors, "warning")
+            ),
+        );
+        page.print()?;
+    }
+    Ok(if errors == 0 { Exit::Success } else { Exit::Failure })
+}
+
+pub fn render(args: &Args) -> Result<Exit> {
+    let config = load(&args.inputs)?;
+    if args.ignition {
+        if config.os != Default::default() {
+            log::warn!(
+                "the image, kernel arguments, kernel type, extensions and FIPS are not part of the Ignition config"
+            );
+        }
+        print_json(&config.ignition)?;
+    } else {
+        print_json(&config)?;
+    }
+    Ok(Exit::Success)
+}
+
+pub fn plan(args: &Args) -> Result<Exit> {
+    let options = options(args)?;
+    if !args.from.is_empty() {
+        return show(
+            &plan::compare(&load(&args.from)?, &load(&args.inputs)?, &options)?,
+            &NoDisk,
+            args,
+        );
+    }
+    let host = Host::open(&args.root)?;
+    let config = load_for(&host, args)?;
+    if let Some(unfinished) = Unfinished::find(&host)? {
+        log::warn!("this plan may not hold, as {unfinished}");
+    }
+    show(&host.planner(&host.baseline()?)?.plan(&config, &options)?, &host, args)
+}
+
+fn show(plan: &Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {
+    #[derive(Serialize)]
+    struct Report<'a> {
+        #[serde(flatten)]
+        plan: &'a Plan,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        diffs: Option<Vec<Diff>>,
+    }
+    log_problems(&plan.warnings);
+    let diffs = diffs::of(&plan.changes, disk, args)?;
+    if args.json {
+        print_json(&Report { plan, diffs })?;
+    } else {
+        let mut page = Page::new();
+        describe::plan(&mut page, plan);
+        diffs::write(&mut page, diffs.as_deref());
+        page.print()?;
+    }
+    Ok(Exit::Success)
+}
+
+fn load(locations: &[OsString]) -> Result<MachineConfig> {
+    inputs::load(locations).map(accept)
+}
+
+/// The config that the command line names, else the one that the host keeps for itself.
+pub fn load_for(host: &Host, args: &Args) -> Result<MachineConfig> {
+    if !args.inputs.is_empty() {
+        return load(&args.inputs);
+    }
+    inputs::load_directory(Path::new(paths::LOCAL_CONFIGS), &|path| {
+        Ok(host.root.outside(&host.follow(path)?))
+    })
+    .map(accept)
+}
+
+fn accept(rendered: Rendered) -> MachineConfig {
+    log_problems(&rendered.warnings);
+    rendered.config
+}
+
+pub fn options(args: &Args) -> Result<Options> {
+    let mut options = Options { restarts: args.restarts.clone(), ..Options::default() };
+    if let Some(path) = &args.policy {
+        let (policy, warnings) = Policy::parse(
+            &path.to_string_lossy(),
+            inputs::read_file(path).context(|| path.display())?,
+        )?;
+        log_problems(&warnings);
+        options.policy = Some(policy);
+    }
+    Ok(options)
+}

@@ -1,0 +1,51 @@
+//! `mcdctl`, the administrator's tool.
+
+mod args;
+mod changes;
+mod checks;
+mod configs;
+mod describe;
+mod diffs;
+mod page;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use log::LevelFilter;
+
+use self::args::{Args, Command};
+use crate::error::Result;
+use crate::program::{self, Exit, VERSION};
+use crate::sys::logging;
+
+const PROGRAM: &str = "mcdctl";
+
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let args = Args::parse(arguments);
+    let level = match &args {
+        Ok(args) if args.verbose => LevelFilter::Debug,
+        // On a terminal, the milestones serve as progress.
+        _ if std::io::stderr().is_terminal() => LevelFilter::Info,
+        _ => LevelFilter::Warn,
+    };
+    logging::start(PROGRAM, level);
+    program::conclude(PROGRAM, args.and_then(|args| run(&args)))
+}
+
+fn run(args: &Args) -> Result<Exit> {
+    match args.command {
+        Command::Help => program::print(include_str!("help.txt")).map(|()| Exit::Success),
+        Command::Version => {
+            program::print(&format!("{PROGRAM} {VERSION}\n")).map(|()| Exit::Success)
+        }
+        Command::Validate => configs::validate(args),
+        Command::Render => configs::render(args),
+        Command::Plan => configs::plan(args),
+        Command::Verify => checks::verify(args),
+        Command::Status => checks::status(args),
+        Command::Apply => changes::apply(args),
+        Command::Repair => changes::repair(args),
+        Command::Recover => changes::recover(args),
+    }
+}

@@ -1,0 +1,152 @@
+//! The crate's one error type, and the problems that a refusal lists.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub enum Error {
+    /// A chain of causes on one line, outermost first.
+    Failed(String),
+    /// The command line is wrong.
+    Usage(String),
+    /// The config cannot be applied, and nothing was changed.
+    Refused(Vec<Problem>),
+}
+
+impl Error {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self::Failed(message.into())
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed(message) | Self::Usage(message) => f.write_str(message),
+            Self::Refused(problems) => {
+                let errors = problems.iter().filter(|problem| problem.is_error());
+                let lines: Vec<_> = errors.map(Problem::to_string).collect();
+                f.write_str(&lines.join("; "))
+            }
+        }
+    }
+}
+
+impl From<lexopt::Error> for Error {
+    fn from(error: lexopt::Error) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+/// Puts what we were doing in front of why it failed.
+pub trait Context<T> {
+    fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|cause| Error::Failed(format!("{}: {cause}", doing())))
+    }
+}
+
+/// The input that something came from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    /// A path, a URL or `<stdin>`.
+    pub input: Arc<str>,
+    /// The object's name, where the input's own name does not tell it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object: Option<Arc<str>>,
+}
+
+impl Source {
+    pub fn new(input: &str) -> Self {
+        Self { input: input.into(), object: None }
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        self.input.is_empty()
+    }
+}
+
+impl Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.object {
+            Some(object) => write!(f, "{} ({object})", self.input),
+            None => f.write_str(&self.input),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Warning,
+    Error,
+}
+
+/// One thing that is wrong with a config, or with what it asks of a host.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Problem {
+    pub severity: Severity,
+    #[serde(skip_serializing_if = "Source::is_unknown")]
+    pub source: Source,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<usize>,
+    /// A field of the config, or a path on the host.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub place: String,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn error(source: &Source, place: impl Display, message: impl Display) -> Self {
+        Self {
+            severity: Severity::Error,
+            source: source.clone(),
+            line: None,
+            place: place.to_string(),
+            message: message.to_string(),
+        }
+    }
+
+    pub fn warning(source: &Source, place: impl Display, message: impl Display) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(source, place, message) }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.source.is_unknown() {
+            f.write_str(&self.source.input)?;
+            if let Some(line) = self.line {
+                write!(f, ":{line}")?;
+            }
+            if let Some(object) = &self.source.object {
+                write!(f, " ({object})")?;
+            }
+            f.write_str(": ")?;
+        }
+        if !self.place.is_empty() {
+            write!(f, "{}: ", self.place)?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+/// Gives back the problems if all of them are warnings.
+pub fn refuse_on_error(problems: Vec<Problem>) -> Result<Vec<Problem>> {
+    if problems.iter().any(Problem::is_error) {
+        Err(Error::Refused(problems))
+    } else {
+        Ok(problems)
+    }
+}

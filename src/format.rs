@@ -1,0 +1,35 @@
+//! Our state files: JSON objects that start with the version of their format.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Error, Result};
+
+pub trait Format: Serialize + DeserializeOwned {
+    const VERSION: u32;
+}
+
+pub fn encode<T: Format>(state: &T) -> Result<Vec<u8>> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        version: u32,
+        #[serde(flatten)]
+        state: &'a T,
+    }
+    serde_json::to_vec(&Versioned { version: T::VERSION, state }).context(|| "encoding state")
+}
+
+pub fn decode<T: Format>(bytes: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u32,
+    }
+    let Header { version } = serde_json::from_slice(bytes).context(|| "damaged state")?;
+    if version != T::VERSION {
+        return Err(Error::new(format!(
+            "it has format version {version}, and this release reads {}; use a newer release",
+            T::VERSION
+        )));
+    }
+    serde_json::from_slice(bytes).context(|| "damaged state")
+}

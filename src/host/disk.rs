@@ -1,0 +1,89 @@
+//! The planner's view of a real root.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::fs::{self, Access, AtFlags, FileType, StatxAttributes};
+
+use super::Host;
+use crate::config::Mode;
+use crate::error::{Context, Result};
+use crate::plan::{Attributes, Disk, Found, Kind, Node, Owner};
+use crate::sys::optional;
+use crate::sys::xattrs::{self, SELINUX_LABEL, Target};
+
+impl Host {
+    fn observe(&self, path: &Path) -> io::Result<Node> {
+        let stat = self.root.stat(path)?;
+        let kind = match FileType::from_raw_mode(stat.stx_mode.into()) {
+            FileType::RegularFile => Kind::File(None),
+            FileType::Directory => Kind::Directory,
+            FileType::Symlink => Kind::Link(self.root.read_link(path)?),
+            _ => Kind::Special,
+        };
+        let attributes = Attributes {
+            mode: Mode(u32::from(stat.stx_mode) & 0o7777),
+            owner: Owner { uid: stat.stx_uid, gid: stat.stx_gid },
+        };
+        let found = Found {
+            path: path.into(),
+            identity: (fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino),
+            size: stat.stx_size,
+            modified: (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec),
+            is_immutable: stat
+                .stx_attributes
+                .intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND),
+            is_mount_point: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+        };
+        Ok(Node { kind, attributes, found: Some(Arc::new(found)) })
+    }
+}
+
+impl Disk for Host {
+    fn node(&self, path: &Path) -> Result<Option<Node>> {
+        optional(self.observe(path)).context(|| format!("examining {}", path.display()))
+    }
+
+    fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        self.root.read(path).context(|| format!("reading {}", path.display()))
+    }
+
+    fn list(&self, directory: &Path) -> Result<Vec<OsString>> {
+        self.root.list(directory).context(|| format!("listing {}", directory.display()))
+    }
+
+    fn same_xattrs(&self, a: &Path, b: &Path) -> Result<bool> {
+        let read = |path: &Path| {
+            let xattrs = xattrs::read(Target::Path(&self.root.outside(path)));
+            let mut xattrs = xattrs
+                .context(|| format!("reading the extended attributes of {}", path.display()))?;
+            xattrs.remove(SELINUX_LABEL);
+            Ok::<_, crate::error::Error>(xattrs)
+        };
+        Ok(read(a)? == read(b)?)
+    }
+
+    fn same_mount(&self, a: &Path, b: &Path) -> Result<bool> {
+        let mount =
+            |path: &Path| self.root.mount(path).context(|| format!("examining {}", path.display()));
+        Ok(mount(a)? == mount(b)?)
+    }
+
+    fn check_writable(&self, directory: &Path) -> Result<()> {
+        let check = || {
+            Ok::<_, io::Error>(fs::accessat(
+                self.root.directory(directory)?,
+                ".",
+                Access::WRITE_OK,
+                AtFlags::empty(),
+            )?)
+        };
+        check().context(|| format!("cannot write in {}", directory.display()))
+    }
+
+    fn trusts(&self, uid: u32) -> bool {
+        self.trusted_uids.contains(&uid)
+    }
+}

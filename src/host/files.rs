@@ -1,0 +1,126 @@
+//! Making a node real.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, FlockOperation, Gid, OFlags, Uid};
+
+use super::Host;
+use crate::plan::{Attributes, Found, Kind, Node, Owner};
+use crate::sys::xattrs::{self, Target, Xattrs};
+use crate::sys::{durable, optional};
+
+/// An open directory, with the resolved path that it was opened at.
+pub struct Directory<'a> {
+    pub file: &'a File,
+    pub path: &'a Path,
+}
+
+/// Creates a file, directory or symbolic link. What it returns is yet to be synced.
+///
+/// A node that was found on the disk brings its extended attributes; any other gets `xattrs`.
+pub fn create(
+    host: &Host,
+    directory: &Directory<'_>,
+    name: &str,
+    node: &Node,
+    xattrs: &Xattrs,
+) -> io::Result<Option<File>> {
+    let (file, source) = match &node.kind {
+        Kind::File(contents) => {
+            let source = node.found.as_deref().map(|found| reopen(host, found)).transpose()?;
+            let mut file = durable::create(directory.file, name)?;
+            match (contents, &source) {
+                (Some(contents), _) => {
+                    file.write_all(&contents.bytes().map_err(io::Error::other)?)?
+                }
+                (None, Some(source)) => {
+                    io::copy(&mut &*source, &mut file)?;
+                    file.set_modified(source.metadata()?.modified()?)?;
+                }
+                (None, None) => {}
+            }
+            (file, source)
+        }
+        Kind::Directory => {
+            fs::mkdirat(directory.file, name, fs::Mode::RWXU)?;
+            let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            (fs::openat(directory.file, name, flags, fs::Mode::empty())?.into(), None)
+        }
+        Kind::Link(target) => {
+            fs::symlinkat(target, directory.file, name)?;
+            if host.is_privileged {
+                let (uid, gid) = ids(node.attributes.owner);
+                fs::chownat(directory.file, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?;
+            }
+            let own = node
+                .found_at()
+                .map(|path| xattrs::read(Target::Path(&host.root.outside(path))))
+                .transpose()?;
+            xattrs::write(
+                Target::Path(&host.root.outside(&directory.path.join(name))),
+                own.as_ref().unwrap_or(xattrs),
+            )?;
+            return Ok(None);
+        }
+        Kind::HardLink(_) | Kind::Special => {
+            return Err(io::Error::other(format!("a {} cannot be copied", node.type_name())));
+        }
+    };
+    // A change of owner clears capabilities and the setuid bit, so it comes before both.
+    set_owner(host, &file, node.attributes.owner)?;
+    let own = source.map(|source| xattrs::read(Target::Open(&source))).transpose()?;
+    xattrs::write(Target::Open(&file), own.as_ref().unwrap_or(xattrs))?;
+    fs::fchmod(&file, node.attributes.mode.0.into())?;
+    Ok(Some(file))
+}
+
+/// Opens the very file that the plan saw. Another could be given the wrong owner, or lose an edit.
+fn reopen(host: &Host, found: &Found) -> io::Result<File> {
+    let file = host.root.open_file(&found.path)?;
+    let now = file.metadata()?;
+    if (now.dev(), now.ino()) != found.identity {
+        return Err(changed_meanwhile(&found.path));
+    }
+    Ok(file)
+}
+
+pub fn changed_meanwhile(path: &Path) -> io::Error {
+    io::Error::other(format!(
+        "{} was changed by something else during the update; try again",
+        path.display()
+    ))
+}
+
+pub fn set_attributes(host: &Host, directory: &File, attributes: Attributes) -> io::Result<()> {
+    set_owner(host, directory, attributes.owner)?;
+    Ok(fs::fchmod(directory, attributes.mode.0.into())?)
+}
+
+fn set_owner(host: &Host, file: &File, owner: Owner) -> io::Result<()> {
+    let (uid, gid) = ids(owner);
+    if host.is_privileged { Ok(fs::fchown(file, uid, gid)?) } else { Ok(()) }
+}
+
+/// The highest number is not an ID: to the kernel it means "leave as it is".
+fn ids(Owner { uid, gid }: Owner) -> (Option<Uid>, Option<Gid>) {
+    ((uid != u32::MAX).then(|| Uid::from_raw(uid)), (gid != u32::MAX).then(|| Gid::from_raw(gid)))
+}
+
+/// Takes the lock of `lckpwdf`, which keeps `passwd` and `useradd` out until the file is closed.
+pub fn lock_account_files(host: &Host) -> io::Result<Option<File>> {
+    let Some(etc) = optional(host.root.directory(Path::new("/etc")))?.filter(|_| host.is_running())
+    else {
+        return Ok(None);
+    };
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = File::from(fs::openat(etc, ".pwd.lock", flags, fs::Mode::RUSR | fs::Mode::WUSR)?);
+    match fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
+        Ok(()) => Ok(Some(file)),
+        Err(error) => Err(io::Error::other(format!(
+            "another program is changing accounts; try again ({error})"
+        ))),
+    }
+}

@@ -1,0 +1,93 @@
+//! Observing and changing one host.
+
+mod disk;
+pub mod files;
+pub mod selinux;
+pub mod systemd;
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Result};
+use crate::paths;
+use crate::plan::{Baseline, Planner, Tree};
+use crate::sys::Root;
+use crate::sys::command::Runner;
+
+pub struct Host {
+    pub root: Root,
+    /// Whether we can give files away.
+    pub is_privileged: bool,
+    /// Present if the root is that of a running system, whose programs we may then run.
+    runner: Option<Runner>,
+    trusted_uids: [u32; 3],
+}
+
+impl Host {
+    /// Any root but our own is treated as a tree of files, in which nothing is ever run.
+    pub fn open(path: &Path) -> Result<Self> {
+        let opened = Root::new(path)
+            .and_then(|root| Ok((root.is_process_root()?, root.stat(Path::new("/"))?, root)));
+        let (is_ours, top, root) =
+            opened.context(|| format!("opening the root {}", path.display()))?;
+        let user = rustix::process::geteuid();
+        Ok(Self {
+            root,
+            is_privileged: user.is_root(),
+            runner: is_ours.then(Runner::default),
+            trusted_uids: [0, user.as_raw(), top.stx_uid],
+        })
+    }
+
+    /// As `open`, but the root may also be that of the running host, seen from a container.
+    pub fn open_mounted(path: &Path) -> Result<Self> {
+        let mut host = Self::open(path)?;
+        if host.runner.is_none() && host.has("/run/systemd/system")? {
+            host.runner = Some(
+                Runner::inside(&host.root.outside(Path::new("/"))).context(|| path.display())?,
+            );
+        }
+        Ok(host)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.runner.is_some()
+    }
+
+    /// Resolves the links in `path`, inside the root.
+    pub fn follow(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        Tree::new(self).follow(path)
+    }
+
+    pub fn state_dir(&self) -> Result<PathBuf> {
+        self.follow(paths::STATE_DIR)
+    }
+
+    pub fn baseline(&self) -> Result<Baseline> {
+        Baseline::read(&Tree::new(self))
+    }
+
+    pub fn boot_id(&self) -> Result<Option<String>> {
+        crate::plan::boot_id(&Tree::new(self))
+    }
+
+    pub fn planner<'a>(&'a self, baseline: &'a Baseline) -> Result<Planner<'a>> {
+        let os_obstacle = if !self.is_running() {
+            Some("the root is not the running host")
+        } else if !self.has("/run/ostree-booted")? {
+            Some("the host is not image-based")
+        } else {
+            None
+        };
+        Ok(Planner { disk: self, baseline, is_privileged: self.is_privileged, os_obstacle })
+    }
+
+    pub fn has(&self, path: &str) -> Result<bool> {
+        let tree = Tree::new(self);
+        Ok(tree.get(&tree.follow(path)?)?.is_some())
+    }
+
+    /// The runner, if the host is running and has `marker`, the sign of some facility being on.
+    fn runner_if(&self, marker: &str) -> Result<Option<&Runner>> {
+        Ok(if self.is_running() && self.has(marker)? { self.runner.as_ref() } else { None })
+    }
+}

@@ -1,0 +1,36 @@
+//! Keeps RHCOS and Fedora CoreOS hosts at a declared MachineConfig.
+//!
+//! The library's whole interface is one entry point for each program. The modules are listed
+//! here from the bottom layer up, and each uses only those of lower layers;
+//! `machine-config-internals(7)` tells how they fit together.
+
+mod error;
+mod format;
+mod paths;
+
+mod config;
+mod sys;
+
+mod inputs;
+mod plan;
+mod program;
+
+mod host;
+
+mod update;
+
+mod ctl;
+mod daemon;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+/// Runs `mcdctl` with `arguments`, which do not include the program's name.
+pub fn mcdctl(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    ctl::main(arguments)
+}
+
+/// Runs `machine-config-daemon` with `arguments`, which do not include the program's name.
+pub fn daemon(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    daemon::main(arguments)
+}

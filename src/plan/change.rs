@@ -1,0 +1,208 @@
+//! One difference between what is and what should be.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::desired::{Subject, Tag};
+use super::disruption::Needs;
+use super::node::{Disk, Kind, Node};
+use crate::config::{Mode, Os};
+use crate::error::{Result, Source};
+
+/// One edit to the disk, at a resolved path.
+#[derive(Clone, Debug)]
+pub struct Operation {
+    pub path: PathBuf,
+    pub before: Option<Node>,
+    pub after: Option<Node>,
+}
+
+/// An edit as the administrator is told of it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub action: Action,
+    /// As the config spells it.
+    pub path: PathBuf,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolved_path: Option<PathBuf>,
+    #[serde(rename = "type")]
+    pub type_name: &'static str,
+    pub differences: Vec<Difference>,
+    pub subject: Subject,
+    #[serde(skip_serializing_if = "Source::is_unknown")]
+    pub source: Source,
+    pub needs: Needs,
+    #[serde(skip)]
+    pub before: Option<Node>,
+    #[serde(skip)]
+    pub after: Option<Node>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Add,
+    Change,
+    Remove,
+    /// The config lets go, and the original comes back.
+    Restore,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(tag = "what", rename_all = "lowercase")]
+pub enum Difference {
+    Type { from: &'static str, to: &'static str },
+    Contents,
+    Mode { from: String, to: String },
+    Owner { from: String, to: String },
+    Target { from: String, to: String },
+    Enabled { from: String, to: String },
+    Xattrs,
+}
+
+impl Change {
+    pub fn new(tag: &Tag, operation: Operation, differences: Vec<Difference>) -> Self {
+        let Operation { path, before, after } = operation;
+        Self {
+            action: match (&before, &after) {
+                (None, Some(_)) => Action::Add,
+                (Some(_), None) => Action::Remove,
+                _ => Action::Change,
+            },
+            path: tag.declared.clone(),
+            resolved_path: Some(path).filter(|path| *path != tag.declared),
+            type_name: after.as_ref().or(before.as_ref()).map_or("unit", Node::type_name),
+            differences,
+            subject: tag.subject.clone(),
+            source: tag.source.clone(),
+            needs: Needs::default(),
+            before,
+            after,
+        }
+    }
+
+    /// Whether nothing on the host behaves differently for it.
+    pub fn is_inert(&self) -> bool {
+        let [from, to] =
+            [&self.before, &self.after].map(|node| node.as_ref()?.link_target()?.file_name());
+        match self.subject {
+            Subject::Parent => true,
+            // systemd reads only the name that such a link points at.
+            Subject::Enablement(_) => {
+                matches!(self.differences[..], [Difference::Target { .. }]) && from == to
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Difference {
+    pub fn mode(from: Mode, to: Mode) -> Option<Self> {
+        (from != to).then(|| Self::Mode { from: from.to_string(), to: to.to_string() })
+    }
+
+    /// How two nodes differ in everything but their owners and extended attributes.
+    pub fn between(before: &Node, after: &Node, disk: &dyn Disk) -> Result<Vec<Self>> {
+        let mode = Self::mode(before.attributes.mode, after.attributes.mode);
+        Ok(match (&before.kind, &after.kind) {
+            (Kind::File(_), Kind::File(None)) if before.found == after.found => {
+                Vec::from_iter(mode)
+            }
+            (Kind::File(_), Kind::File(_)) => (!before.has_bytes_of(after, disk)?)
+                .then_some(Self::Contents)
+                .into_iter()
+                .chain(mode)
+                .collect(),
+            (Kind::Directory, Kind::Directory) => Vec::from_iter(mode),
+            (Kind::Link(from), Kind::Link(to)) | (Kind::HardLink(from), Kind::HardLink(to)) => {
+                let [from, to] = [from, to].map(|target| target.to_string_lossy().into_owned());
+                Vec::from_iter((from != to).then_some(Self::Target { from, to }))
+            }
+            _ => vec![Self::Type { from: before.type_name(), to: after.type_name() }],
+        })
+    }
+
+    /// What differs and, where they can be shown, the values before and after.
+    pub fn parts(&self) -> (&'static str, Option<(&str, &str)>) {
+        match self {
+            Self::Type { from, to } => ("type", Some((from, to))),
+            Self::Contents => ("contents", None),
+            Self::Mode { from, to } => ("mode", Some((from, to))),
+            Self::Owner { from, to } => ("owner", Some((from, to))),
+            Self::Target { from, to } => ("target", Some((from, to))),
+            Self::Enabled { from, to } => ("enabled", Some((from, to))),
+            Self::Xattrs => ("extended attributes", None),
+        }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:<7} {}", self.action.name(), self.path.display())?;
+        match (self.action, &self.after, &self.before) {
+            (Action::Add, Some(Node { kind: Kind::Link(target), .. }), _) => {
+                write!(f, " -> {}", target.display())?
+            }
+            (_, Some(node), _) | (_, None, Some(node)) if node.is_directory() => {
+                f.write_str("/")?
+            }
+            _ => {}
+        }
+        for (i, (what, values)) in self.differences.iter().map(Difference::parts).enumerate() {
+            write!(f, "{} {what}", if i == 0 { ":" } else { "," })?;
+            if let Some((from, to)) = values {
+                write!(f, " {from} -> {to}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Add => "add",
+            Self::Change => "change",
+            Self::Remove => "remove",
+            Self::Restore => "restore",
+        }
+    }
+}
+
+/// A change to the operating system.
+#[derive(Serialize)]
+pub struct OsChange {
+    pub field: &'static str,
+    pub from: String,
+    pub to: String,
+}
+
+impl OsChange {
+    pub fn between(old: &Os, new: &Os) -> Vec<Self> {
+        let extensions = |os: &Os| {
+            let names: std::collections::BTreeSet<_> =
+                os.extensions.iter().map(String::as_str).collect();
+            Vec::from_iter(names).join(" ")
+        };
+        let image = if new.image.is_empty() { &old.image } else { &new.image };
+        let fields = [
+            ("osImageURL", old.image.clone(), image.clone()),
+            (
+                "kernelArguments",
+                old.split_kernel_arguments().join(" "),
+                new.split_kernel_arguments().join(" "),
+            ),
+            ("kernelType", old.kernel_type.name().into(), new.kernel_type.name().into()),
+            ("extensions", extensions(old), extensions(new)),
+            ("fips", old.fips.to_string(), new.fips.to_string()),
+        ];
+        fields
+            .into_iter()
+            .filter(|(_, from, to)| from != to)
+            .map(|(field, from, to)| Self { field, from, to })
+            .collect()
+    }
+}

@@ -1,0 +1,176 @@
+//! Compares two configs with no host, so no link is resolved and no account looked up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::change::{Change, Difference, Operation, OsChange};
+use super::desired::{Desired, Entry, Principal, Subject, Tag, Want};
+use super::disruption::Judge;
+use super::node::{Disk, Kind, Node, Owner};
+use super::{Options, Plan, Policy, reconcile};
+use crate::config::{Contents, MachineConfig, Mode};
+use crate::error::{Error, Problem, Result, refuse_on_error};
+use crate::paths;
+
+pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> Result<Plan> {
+    let mut problems = reconcile::check(&old.ignition, &new.ignition, None);
+    let [before, after] = [old, new].map(|config| Desired::new(&config.ignition));
+    let mut changes = entry_changes(&before, &after)?;
+    changes.extend(enablement_changes(&before, &after));
+
+    let (policy, warnings) = match &options.policy {
+        Some(policy) => (policy.clone(), Vec::new()),
+        None => shipped_policy(new)?.unwrap_or_default(),
+    };
+    problems.extend(warnings);
+    let os = OsChange::between(&old.os, &new.os);
+    let disruption = Judge { policy: &policy, restarts: &options.restarts, disk: &NoDisk }.judge(
+        &mut changes,
+        &os,
+        &mut problems,
+    );
+    Ok(Plan {
+        from: Some(old.name.clone()),
+        to: new.name.clone(),
+        changes,
+        os,
+        disruption,
+        warnings: refuse_on_error(problems)?,
+        ..Plan::default()
+    })
+}
+
+/// The disruption policy that a config holds as one of its files, with the warnings about it.
+pub fn shipped_policy(config: &MachineConfig) -> Result<Option<(Policy, Vec<Problem>)>> {
+    let file = config.ignition.storage.files.iter().find(|file| file.path == paths::POLICY);
+    let Some((file, contents)) = file.and_then(|file| Some((file, file.contents.inline()?))) else {
+        return Ok(None);
+    };
+    let bytes = contents.bytes().map_err(Error::new)?.into_owned();
+    Policy::parse(&format!("{}: {}", file.origin.0, paths::POLICY), bytes).map(Some)
+}
+
+fn entry_changes(old: &Desired, new: &Desired) -> Result<Vec<Change>> {
+    let [before, after] = [old, new].map(entries_by_path);
+    let mut changes = Vec::new();
+    for path in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+        let (old, new) = (before.get(path), after.get(path));
+        let mut differences = Vec::new();
+        if let (Some((old_entry, old_node)), Some((new_entry, new_node))) = (old, new) {
+            differences = Difference::between(old_node, new_node, &NoDisk)?;
+            let [from, to] = [old_entry, new_entry].map(owner_of);
+            differences.extend((from != to).then_some(Difference::Owner { from, to }));
+            if differences.is_empty() {
+                continue;
+            }
+        }
+        let [before, after] = [old, new].map(|side| side.map(|(_, node)| node.clone()));
+        let operation = Operation { path: path.clone(), before, after };
+        changes
+            .extend(new.or(old).map(|(entry, _)| Change::new(&entry.tag, operation, differences)));
+    }
+    Ok(changes)
+}
+
+/// Keys and hashes have no path until there is a host, so they go under their field's name.
+fn entries_by_path(desired: &Desired) -> BTreeMap<PathBuf, (Entry, Node)> {
+    let mut entries = desired.entries.clone();
+    for login in &desired.logins {
+        let secret = |field: &str, subject: fn(String) -> Subject, contents| Entry {
+            tag: Tag {
+                declared: format!("passwd.users[{}].{field}", login.user).into(),
+                subject: subject(login.user.clone()),
+                source: login.source.clone(),
+            },
+            want: Want::File(contents, Mode::PRIVATE_FILE),
+            user: None,
+            group: None,
+        };
+        entries.extend(
+            (!login.keys.is_empty())
+                .then(|| secret("sshAuthorizedKeys", Subject::SshKeys, login.key_file())),
+        );
+        entries.extend(login.password_hash.as_ref().map(|hash| {
+            secret("passwordHash", Subject::Password, Contents::new(format!("{hash}\n")))
+        }));
+    }
+    let nodes = entries.into_iter().filter_map(|entry| {
+        let (kind, mode) = match entry.want.clone() {
+            Want::File(contents, mode) => (Kind::File(Some(contents)), mode),
+            Want::Directory { mode, .. } => (Kind::Directory, mode.unwrap_or(Mode::DIRECTORY)),
+            Want::Link(target) => (Kind::Link(target), Mode::LINK),
+            Want::HardLink(target) => (Kind::HardLink(target), Mode::FILE),
+            Want::Blank | Want::Unmasked => return None,
+        };
+        Some((entry.tag.declared.clone(), (entry, Node::new(kind, mode, Owner::ROOT))))
+    });
+    nodes.collect()
+}
+
+fn owner_of(entry: &Entry) -> String {
+    let [user, group] = [&entry.user, &entry.group].map(|principal| match principal {
+        None | Some(Principal::Id(0)) => "root".to_owned(),
+        Some(other) => other.to_string(),
+    });
+    format!("{user}:{group}")
+}
+
+fn enablement_changes(old: &Desired, new: &Desired) -> Vec<Change> {
+    let mut units = BTreeMap::new();
+    for (side, unit) in
+        old.units.iter().map(|unit| (0, unit)).chain(new.units.iter().map(|unit| (1, unit)))
+    {
+        let (states, source) = units.entry(&unit.name).or_insert(([None; 2], &unit.source));
+        (states[side], *source) = (unit.enabled, &unit.source);
+    }
+    let changed = units.into_iter().filter(|(_, ([from, to], _))| from != to);
+    let changes = changed.map(|(name, (states, source))| {
+        let [from, to] =
+            states.map(|state| state.map_or("unset".into(), |enabled: bool| enabled.to_string()));
+        let tag = Tag {
+            declared: name.into(),
+            subject: Subject::Enablement(name.clone()),
+            source: source.clone(),
+        };
+        Change::new(
+            &tag,
+            Operation { path: name.into(), before: None, after: None },
+            vec![Difference::Enabled { from, to }],
+        )
+    });
+    changes.collect()
+}
+
+/// An empty host, for nodes that all carry their own contents.
+pub struct NoDisk;
+
+impl Disk for NoDisk {
+    fn node(&self, _: &Path) -> Result<Option<Node>> {
+        Ok(None)
+    }
+
+    fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        Err(Error::new(format!("there is no host to read {} from", path.display())))
+    }
+
+    fn list(&self, _: &Path) -> Result<Vec<OsString>> {
+        Ok(Vec::new())
+    }
+
+    fn same_xattrs(&self, _: &Path, _: &Path) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn same_mount(&self, _: &Path, _: &Path) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn check_writable(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn trusts(&self, _: u32) -> bool {
+        true
+    }
+}

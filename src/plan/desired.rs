@@ -1,0 +1,208 @@
+//! A config as a flat list of what it wants, with no spec version and no knowledge of a host.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::ignition::{self, Config};
+use crate::config::{Contents, Mode};
+use crate::error::Source;
+
+pub const MASK_TARGET: &str = "/dev/null";
+
+#[derive(Default)]
+pub struct Desired {
+    /// In an order in which they can be placed: directories first and hard links last.
+    pub entries: Vec<Entry>,
+    pub units: Vec<Unit>,
+    pub logins: Vec<Login>,
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub tag: Tag,
+    pub want: Want,
+    pub user: Option<Principal>,
+    pub group: Option<Principal>,
+}
+
+#[derive(Clone)]
+pub enum Want {
+    File(Contents, Mode),
+    /// Without a mode, an existing directory keeps its own.
+    Directory {
+        mode: Option<Mode>,
+        overwrite: bool,
+    },
+    Link(PathBuf),
+    HardLink(PathBuf),
+    /// No file, or an empty one.
+    Blank,
+    /// Anything but a mask.
+    Unmasked,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Principal {
+    Id(u32),
+    Name(String),
+}
+
+/// Why a path is managed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tag {
+    /// The path as the config spells it, before links are resolved.
+    pub declared: PathBuf,
+    pub subject: Subject,
+    #[serde(default, skip_serializing_if = "Source::is_unknown")]
+    pub source: Source,
+}
+
+/// The part of a config that a path belongs to, which decides what changing it costs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "type", content = "name", rename_all = "camelCase")]
+pub enum Subject {
+    /// A file, directory or link under `storage`.
+    Storage,
+    /// A directory that exists only to hold something else.
+    Parent,
+    /// A unit's file, mask or drop-in.
+    Unit(String),
+    Enablement(String),
+    SshKeys(String),
+    Password(String),
+}
+
+pub struct Unit {
+    pub name: String,
+    pub enabled: Option<bool>,
+    pub source: Source,
+}
+
+pub struct Login {
+    pub user: String,
+    pub keys: Vec<String>,
+    pub password_hash: Option<String>,
+    pub source: Source,
+}
+
+impl Desired {
+    /// Leaves out files that are appended to or fetched: only provisioning can write those.
+    pub fn new(config: &Config) -> Self {
+        let Config { storage, systemd, passwd, .. } = config;
+        let stored = |path: &str, want, user, group, origin: &ignition::Origin| Entry {
+            tag: Tag { declared: path.into(), subject: Subject::Storage, source: origin.0.clone() },
+            want,
+            user: Principal::of(user),
+            group: Principal::of(group),
+        };
+        let mut entries = Vec::new();
+        for ignition::Directory { path, mode, user, group, overwrite, origin } in
+            &storage.directories
+        {
+            let want = Want::Directory { mode: *mode, overwrite: *overwrite == Some(true) };
+            entries.push(stored(path, want, user, group, origin));
+        }
+        entries.sort_by(|a, b| a.tag.declared.cmp(&b.tag.declared));
+        for ignition::Link { path, target, hard, user, group, origin, .. } in &storage.links {
+            let want = if *hard == Some(true) { Want::HardLink } else { Want::Link };
+            entries.push(stored(path, want(target.into()), user, group, origin));
+        }
+        for file in storage.files.iter().filter(|file| file.append.0.is_empty()) {
+            if let Some(contents) = file.contents.inline() {
+                let want = Want::File(contents, file.mode.unwrap_or(Mode::FILE));
+                entries.push(stored(&file.path, want, &file.user, &file.group, &file.origin));
+            }
+        }
+        entries.extend(systemd.units.iter().flat_map(unit_entries));
+        entries.sort_by_key(|entry| matches!(entry.want, Want::HardLink(_)));
+
+        let units = systemd.units.iter().map(|unit| Unit {
+            name: unit.name.clone(),
+            enabled: unit.enabled,
+            source: unit.origin.0.clone(),
+        });
+        let logins =
+            passwd.users.iter().filter(|user| user.should_exist != Some(false)).map(|user| Login {
+                user: user.name.clone(),
+                keys: user
+                    .ssh_authorized_keys
+                    .iter()
+                    .map(|key| key.trim().to_owned())
+                    .filter(|key| !key.is_empty())
+                    .collect(),
+                password_hash: user.password_hash.as_ref().map(|hash| hash.trim_end().to_owned()),
+                source: user.origin.0.clone(),
+            });
+        Self { entries, units: units.collect(), logins: logins.collect() }
+    }
+
+    /// `currentconfig` does not say which input each part came from, but the ledger's tags do.
+    pub fn recall_sources<'a>(&mut self, tags: impl Iterator<Item = &'a Tag> + Clone) {
+        let by_path: HashMap<_, _> = tags.clone().map(|tag| (&tag.declared, &tag.source)).collect();
+        let by_subject: HashMap<_, _> = tags.map(|tag| (&tag.subject, &tag.source)).collect();
+        let recall = |source: &mut Source, known: Option<&&Source>| {
+            if let Some(known) = known {
+                source.clone_from(known);
+            }
+        };
+        for Entry { tag, .. } in &mut self.entries {
+            recall(&mut tag.source, by_path.get(&tag.declared));
+        }
+        for unit in &mut self.units {
+            recall(&mut unit.source, by_subject.get(&Subject::Enablement(unit.name.clone())));
+        }
+        for login in &mut self.logins {
+            recall(&mut login.source, by_subject.get(&Subject::SshKeys(login.user.clone())));
+        }
+    }
+}
+
+fn unit_entries(unit: &ignition::Unit) -> impl Iterator<Item = Entry> {
+    let entry = |path: String, want, origin: &ignition::Origin| Entry {
+        tag: Tag {
+            declared: path.into(),
+            subject: Subject::Unit(unit.name.clone()),
+            source: origin.0.clone(),
+        },
+        want,
+        user: None,
+        group: None,
+    };
+    let file = |text: &str| Want::File(Contents::new(text), Mode::FILE);
+    let own = match (unit.mask, unit.text()) {
+        (Some(true), _) => Some(Want::Link(MASK_TARGET.into())),
+        (_, Some(text)) => Some(file(text)),
+        (Some(false), None) => Some(Want::Unmasked),
+        (None, None) => None,
+    };
+    let own = own.map(|want| entry(unit.path(), want, &unit.origin));
+    let dropins = unit.dropins.iter().map(move |dropin| {
+        entry(unit.dropin_path(dropin), dropin.text().map_or(Want::Blank, file), &dropin.origin)
+    });
+    own.into_iter().chain(dropins)
+}
+
+impl Login {
+    pub fn key_file(&self) -> Contents {
+        Contents::new(self.keys.iter().flat_map(|key| [key, "\n"]).collect::<String>())
+    }
+}
+
+impl Principal {
+    fn of(owner: &ignition::Owner) -> Option<Self> {
+        let name = owner.name.clone().filter(|name| !name.is_empty()).map(Self::Name);
+        owner.id.and_then(|id| id.try_into().ok()).map(Self::Id).or(name)
+    }
+}
+
+impl fmt::Display for Principal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) => id.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Compares the finished draft with the disk.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use super::change::{Action, Change, Difference, Operation};
+use super::desired::{Subject, Tag};
+use super::draft::Draft;
+use super::node::{Kind, Node};
+use super::tree::Tree;
+use crate::error::{Error, Problem, Result};
+
+/// Without privilege nothing can be given away, so owners are not compared.
+pub struct Differ<'a, 'd> {
+    pub draft: &'a Draft<'d>,
+    pub compare_owners: bool,
+}
+
+impl Differ<'_, '_> {
+    /// The edits that the administrator is told of, and the operation behind each.
+    pub fn changes(&self, problems: &mut Vec<Problem>) -> (Vec<Change>, Vec<Operation>) {
+        let mut changes = Vec::new();
+        let mut operations = Vec::new();
+        for (path, after) in self.draft.tree.edits() {
+            let Some(tag) = self.draft.tag(path) else { continue };
+            match self.compare(path, after) {
+                Ok(None) => {}
+                Ok(Some((operation, differences))) => {
+                    changes.push(self.describe(tag, operation.clone(), differences));
+                    operations.push(operation);
+                }
+                Err(error) => {
+                    problems.push(Problem::error(&tag.source, tag.declared.display(), error))
+                }
+            }
+        }
+        (changes, operations)
+    }
+
+    /// The edits to our own records.
+    pub fn bookkeeping(&self) -> Result<Vec<Operation>> {
+        let untagged = self.draft.tree.edits().filter(|(path, _)| self.draft.tag(path).is_none());
+        untagged
+            .filter_map(|(path, after)| self.compare(path, after).transpose())
+            .map(|found| Ok(found?.0))
+            .collect()
+    }
+
+    fn describe(&self, tag: &Tag, operation: Operation, differences: Vec<Difference>) -> Change {
+        let is_let_go = self.draft.released.contains_key(&operation.path)
+            && !self.draft.claims.contains_key(&operation.path);
+        let mut change = Change::new(tag, operation, differences);
+        if is_let_go && change.after.is_some() {
+            change.action = Action::Restore;
+        }
+        change
+    }
+
+    fn compare(
+        &self,
+        path: &Path,
+        after: Option<&Node>,
+    ) -> Result<Option<(Operation, Vec<Difference>)>> {
+        let before = self.draft.tree.on_disk(path)?;
+        let differences = match (&before, after) {
+            (Some(before), Some(after)) => self.differences(before, after)?,
+            _ => Vec::new(),
+        };
+        let is_right = before.is_some() == after.is_some() && differences.is_empty();
+        Ok((!is_right)
+            .then(|| (Operation { path: path.into(), before, after: after.cloned() }, differences)))
+    }
+
+    fn differences(&self, before: &Node, after: &Node) -> Result<Vec<Difference>> {
+        let tree = &self.draft.tree;
+        if let Kind::HardLink(target) = &after.kind
+            && tree.on_disk(target)?.is_some_and(|node| node.is_same_inode(before))
+        {
+            // It is right for as long as its target is not replaced.
+            let replacement = self.compare(target, tree.get(target)?.as_ref())?;
+            return Ok(replacement.map(|(_, differences)| differences).unwrap_or_default());
+        }
+        let mut differences = Difference::between(before, after, tree.disk)?;
+        if matches!(differences[..], [Difference::Type { .. }]) {
+            return Ok(differences);
+        }
+        let [from, to] = [before, after].map(|node| node.attributes.owner);
+        if self.compare_owners && from != to {
+            differences.push(Difference::Owner { from: from.to_string(), to: to.to_string() });
+        }
+        if let (Some(here), Some(there)) = (before.found_at(), after.found_at())
+            && differences.is_empty()
+            && here != there
+            && !tree.disk.same_xattrs(here, there)?
+        {
+            differences.push(Difference::Xattrs);
+        }
+        Ok(differences)
+    }
+
+    /// Finds the operations that the filesystem would not allow.
+    pub fn obstacles(&self, operations: &[Operation]) -> Vec<Problem> {
+        let mut verdicts = HashMap::new();
+        let mut reported = HashSet::new();
+        let mut problems = Vec::new();
+        // Last first, so that an entry is blamed before the parents that are made for it.
+        for operation in operations.iter().rev() {
+            let Err(error) = check_allowed(&self.draft.tree, operation, &mut verdicts) else {
+                continue;
+            };
+            let tag = self.draft.tag(&operation.path);
+            let is_new = reported.insert(error.to_string());
+            if is_new || tag.is_some_and(|tag| tag.subject != Subject::Parent) {
+                let source = tag.map(|tag| tag.source.clone()).unwrap_or_default();
+                problems.push(Problem::error(
+                    &source,
+                    tag.map_or(&operation.path, |tag| &tag.declared).display(),
+                    error,
+                ));
+            }
+        }
+        problems.reverse();
+        problems
+    }
+}
+
+fn check_allowed<'o>(
+    tree: &Tree<'_>,
+    operation: &'o Operation,
+    verdicts: &mut HashMap<&'o Path, Option<String>>,
+) -> Result<()> {
+    let Operation { path, before, after } = operation;
+    let keeps_directory =
+        [before, after].iter().all(|node| node.as_ref().is_some_and(Node::is_directory));
+    let found = before.as_ref().and_then(|node| node.found.as_deref());
+    let is_mount_point = found.is_some_and(|found| found.is_mount_point);
+    if found.is_some_and(|found| found.is_immutable) {
+        return Err(Error::new("is immutable or append-only; see lsattr(1)"));
+    }
+    if is_mount_point && !keeps_directory {
+        return Err(Error::new("is a mount point"));
+    }
+    for directory in path.ancestors().skip(usize::from(!is_mount_point)) {
+        if tree.on_disk(directory)?.is_some_and(|node| node.is_directory()) {
+            let verdict = verdicts.entry(directory).or_insert_with(|| {
+                tree.disk.check_writable(directory).err().map(|error| error.to_string())
+            });
+            return verdict.clone().map_or(Ok(()), |message| Err(Error::new(message)));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,237 @@
+//! What a set of changes costs: nothing, a reload, a drain or a reboot.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::change::{Change, OsChange};
+use super::desired::Subject;
+use super::node::{Disk, Node};
+use super::policy::{CRIO, Policy, Rule, Step};
+use super::registries::Registries;
+use crate::error::{Error, Problem, Result};
+use crate::paths;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    #[default]
+    None,
+    /// Reloads or restarts.
+    Reload,
+    Drain,
+    Reboot,
+}
+
+impl Level {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Reload => "reload",
+            Self::Drain => "drain",
+            Self::Reboot => "reboot",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Needs {
+    pub level: Level,
+    pub actions: Vec<ServiceAction>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Disruption {
+    #[serde(flatten)]
+    pub needs: Needs,
+    /// The paths and OS fields that call for this level.
+    pub because: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceAction {
+    #[serde(flatten)]
+    pub command: ServiceCommand,
+    /// Skipped where the unit is absent or inactive.
+    pub only_if_active: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "verb", content = "unit", rename_all = "kebab-case")]
+pub enum ServiceCommand {
+    DaemonReload,
+    Reload(String),
+    Restart(String),
+}
+
+impl fmt::Display for ServiceCommand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DaemonReload => f.write_str("reload systemd"),
+            Self::Reload(unit) => write!(f, "reload {unit}"),
+            Self::Restart(unit) => write!(f, "restart {unit}"),
+        }
+    }
+}
+
+pub struct Judge<'a> {
+    pub policy: &'a Policy,
+    /// Units whose restart stands in for a reboot that only files ask for.
+    pub restarts: &'a [String],
+    pub disk: &'a dyn Disk,
+}
+
+impl Judge<'_> {
+    /// Fills in what each change needs, and returns what they need together.
+    pub fn judge(
+        &self,
+        changes: &mut [Change],
+        os: &[OsChange],
+        problems: &mut Vec<Problem>,
+    ) -> Disruption {
+        for change in changes.iter_mut().filter(|change| !change.is_inert()) {
+            match self.rule_for(change).map(|rule| self.needs(rule, change)) {
+                None => change.needs.level = Level::Reboot,
+                Some(Ok(needs)) => change.needs = needs,
+                Some(Err(error)) => {
+                    problems.push(Problem::error(&change.source, change.path.display(), error))
+                }
+            }
+        }
+        if !self.restarts.is_empty() {
+            problems.extend(
+                self.stand_in(changes, os)
+                    .err()
+                    .map(|why| Problem::warning(&Default::default(), "--restart", why)),
+            );
+        }
+
+        let highest = changes.iter().map(|change| change.needs.level).max().unwrap_or_default();
+        let level = if os.is_empty() { highest } else { Level::Reboot };
+        let costliest =
+            changes.iter().filter(|change| level != Level::None && change.needs.level == level);
+        let because = os
+            .iter()
+            .map(|change| change.field.to_owned())
+            .chain(costliest.map(|change| change.path.display().to_string()));
+        let actions = if level == Level::Reboot { Vec::new() } else { gather(changes) };
+        Disruption { needs: Needs { level, actions }, because: because.collect() }
+    }
+
+    fn rule_for(&self, change: &Change) -> Option<&Rule> {
+        let spellings = [Some(&change.path), change.resolved_path.as_ref()].into_iter().flatten();
+        match &change.subject {
+            Subject::Storage | Subject::Parent => {
+                let closest = spellings.filter_map(|path| {
+                    let (matched, rule) = self.policy.for_file(path)?;
+                    Some((path.as_os_str().len().saturating_sub(matched), rule))
+                });
+                closest.min_by_key(|(unmatched, _)| *unmatched).map(|(_, rule)| rule)
+            }
+            Subject::Unit(name) | Subject::Enablement(name) => self.policy.for_unit(name),
+            Subject::SshKeys(_) | Subject::Password(_) => Some(&self.policy.logins),
+        }
+    }
+
+    fn needs(&self, rule: &Rule, change: &Change) -> Result<Needs> {
+        let mut needs = Needs::default();
+        for step in &rule.steps {
+            let (level, command) = match step {
+                Step::Reboot => (Level::Reboot, None),
+                Step::Drain => (Level::Drain, None),
+                Step::DaemonReload => (Level::Reload, Some(ServiceCommand::DaemonReload)),
+                Step::Reload(unit) => (Level::Reload, Some(ServiceCommand::Reload(unit.clone()))),
+                Step::Restart(unit) => (Level::Reload, Some(ServiceCommand::Restart(unit.clone()))),
+                Step::Registries => {
+                    (self.registries_level(change)?, Some(ServiceCommand::Reload(CRIO.into())))
+                }
+            };
+            needs.level = needs.level.max(level);
+            needs.actions.extend(
+                command.map(|command| ServiceAction { command, only_if_active: rule.is_default }),
+            );
+        }
+        Ok(needs)
+    }
+
+    fn registries_level(&self, change: &Change) -> Result<Level> {
+        let parse = |node: &Option<Node>| match node {
+            Some(node) if !node.is_file() => Ok(None),
+            Some(node) => Registries::parse(&node.bytes(self.disk)?).map(Some).map_err(Error::new),
+            None => Ok(Some(Registries::default())),
+        };
+        // Only the config's own text is refused: what the host has, or gets back, may be anything.
+        let after = match parse(&change.after) {
+            Err(error) if change.after.as_ref().is_some_and(|node| node.found.is_none()) => {
+                return Err(error);
+            }
+            other => other.ok().flatten(),
+        };
+        let is_safe = matches!((parse(&change.before), after), (Ok(Some(old)), Some(new)) if old.can_become(&new));
+        Ok(if is_safe { Level::Reload } else { Level::Drain })
+    }
+
+    fn stand_in(&self, changes: &mut [Change], os: &[OsChange]) -> Result<(), String> {
+        let mut rebooting: Vec<_> =
+            changes.iter_mut().filter(|change| change.needs.level == Level::Reboot).collect();
+        let other = rebooting
+            .iter()
+            .find(|change| change.subject != Subject::Storage)
+            .map(|change| change.path.display().to_string());
+        if let Some(cause) = os.first().map(|change| change.field.to_owned()).or(other) {
+            return Err(format!(
+                "not used, as the reboot is also for {cause}, which is not among the config's files"
+            ));
+        }
+        if rebooting.is_empty() {
+            return Err("not used, as no file asks for a reboot".into());
+        }
+        for change in &mut rebooting {
+            let reload = change
+                .path
+                .starts_with(Path::new(paths::UNIT_DIR))
+                .then_some(ServiceCommand::DaemonReload);
+            let commands = reload
+                .into_iter()
+                .chain(self.restarts.iter().cloned().map(ServiceCommand::Restart));
+            let actions =
+                commands.map(|command| ServiceAction { command, only_if_active: false }).collect();
+            change.needs = Needs { level: Level::Reload, actions };
+        }
+        Ok(())
+    }
+}
+
+/// Files first, then units, then logins. Every file is in place before the first action, so a
+/// rule's actions are dropped if another rule runs all of them in the same order.
+fn gather(changes: &[Change]) -> Vec<ServiceAction> {
+    let mut ordered: Vec<_> =
+        changes.iter().filter(|change| !change.needs.actions.is_empty()).collect();
+    ordered.sort_by_key(|change| match change.subject {
+        Subject::Storage | Subject::Parent => 0,
+        Subject::Unit(_) | Subject::Enablement(_) => 1,
+        Subject::SshKeys(_) | Subject::Password(_) => 2,
+    });
+    let covers = |longer: &[ServiceAction], shorter: &[ServiceAction]| {
+        let mut rest = longer.iter();
+        shorter.iter().all(|wanted| {
+            rest.any(|action| {
+                action.command == wanted.command && action.only_if_active <= wanted.only_if_active
+            })
+        })
+    };
+    let mut runs: Vec<&[ServiceAction]> = Vec::new();
+    for run in ordered.iter().map(|change| change.needs.actions.as_slice()) {
+        if !runs.iter().any(|other| covers(other, run)) {
+            runs.retain(|other| !covers(run, other));
+            runs.push(run);
+        }
+    }
+    let mut reloaded = false;
+    let is_repeat = |action: &ServiceAction, reloaded: &mut bool| {
+        action.command == ServiceCommand::DaemonReload && std::mem::replace(reloaded, true)
+    };
+    runs.concat().into_iter().filter(|action| !is_repeat(action, &mut reloaded)).collect()
+}

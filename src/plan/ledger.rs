@@ -1,0 +1,94 @@
+//! What we must remember about a host beyond `currentconfig` and the originals.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::desired::Tag;
+use super::node::Attributes;
+use super::tree::Tree;
+use crate::config::{self, MachineConfig};
+use crate::error::{Context, Result};
+use crate::format::{self, Format};
+use crate::paths;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ledger {
+    /// The SHA-256 of the `currentconfig` that was written with this ledger.
+    pub config_digest: String,
+    /// By resolved path.
+    pub entries: BTreeMap<PathBuf, Held>,
+    /// The directories that we made.
+    pub directories: BTreeSet<PathBuf>,
+    /// By user, the password hash from before we set one.
+    pub passwords: BTreeMap<String, String>,
+    pub reboot: Option<Reboot>,
+}
+
+impl Format for Ledger {
+    const VERSION: u32 = 1;
+}
+
+/// A managed path.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Held {
+    #[serde(flatten)]
+    pub tag: Tag,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_directory: bool,
+    /// The mode and owner of a directory that was there before us.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<Attributes>,
+    /// Of a file that we added outside `/etc`. It outlives a boot into an older deployment, whose
+    /// `/etc` knows nothing of it, and then this shows that it is still ours.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reboot {
+    /// The reboot is due for as long as this is the boot ID. A root that is not running has none.
+    pub boot_id: Option<String>,
+    pub because: Vec<String>,
+}
+
+/// Where a host stands.
+#[derive(Default)]
+pub struct Baseline {
+    pub config: Option<MachineConfig>,
+    pub ledger: Ledger,
+    /// False after the Go daemon or another deployment has supplied the current config.
+    pub in_step: bool,
+    pub boot_id: Option<String>,
+}
+
+impl Baseline {
+    pub fn read(tree: &Tree<'_>) -> Result<Self> {
+        let ledger_path = format!("{}/{}", paths::STATE_DIR, paths::LEDGER);
+        let ledger = tree.read(&ledger_path)?.map(|bytes| format::decode(&bytes)).transpose();
+        let ledger: Ledger =
+            ledger.context(|| format!("reading {ledger_path}"))?.unwrap_or_default();
+        let boot_id = boot_id(tree)?;
+        for path in [paths::CURRENT_CONFIG, paths::SERVED_CONFIG] {
+            if let Some(bytes) = tree.read(path)? {
+                let in_step = ledger.config_digest == config::sha256(&bytes);
+                let config = config::read_record(path, bytes)
+                    .context(|| "the host's config is unreadable (if it is beyond repair, remove the file and apply again)")?;
+                return Ok(Self { config: Some(config), ledger, in_step, boot_id });
+            }
+        }
+        Ok(Self { config: None, ledger, in_step: false, boot_id })
+    }
+
+    pub fn reboot_due(&self) -> Option<&Reboot> {
+        self.ledger.reboot.as_ref().filter(|reboot| reboot.boot_id == self.boot_id)
+    }
+}
+
+pub fn boot_id(tree: &Tree<'_>) -> Result<Option<String>> {
+    Ok(tree.read_text("/proc/sys/kernel/random/boot_id")?.map(|id| id.trim().to_owned()))
+}

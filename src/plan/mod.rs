@@ -1,0 +1,305 @@
+//! The planner: what must change for a host to be at a config, and what that costs.
+//!
+//! It works on a [`Tree`], a copy-on-write view of the disk. It takes the old config off that
+//! view, lays the new one on it, and compares the result with the disk. Previews, updates, drift
+//! checks and repairs all go this one way. It does no I/O of its own: it asks a [`Disk`].
+
+mod accounts;
+mod change;
+mod compare;
+mod desired;
+mod diff;
+mod displaced;
+mod disruption;
+mod draft;
+mod keys;
+mod ledger;
+mod node;
+mod originals;
+mod os_release;
+mod passwords;
+mod policy;
+mod reconcile;
+mod registries;
+mod release;
+mod tree;
+mod units;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+
+pub use self::change::{Action, Change, Difference, Operation, OsChange};
+pub use self::compare::{NoDisk, compare, shipped_policy};
+pub use self::desired::Subject;
+pub use self::disruption::{Level, Needs, ServiceAction, ServiceCommand};
+pub use self::ledger::{Baseline, boot_id};
+pub use self::node::{Attributes, Disk, Found, Kind, Node, Owner};
+pub use self::policy::{Policy, UPDATE_CA_TRUST, service_name};
+pub use self::tree::Tree;
+
+use self::desired::Desired;
+use self::diff::Differ;
+use self::displaced::Displaced;
+use self::disruption::{Disruption, Judge};
+use self::draft::Draft;
+use self::ledger::{Held, Ledger, Reboot};
+use crate::config::{MachineConfig, Os, sha256};
+use crate::error::{Error, Problem, Result, Source, refuse_on_error};
+use crate::{format, paths};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub from: Option<String>,
+    pub to: String,
+    pub changes: Vec<Change>,
+    pub os: Vec<OsChange>,
+    /// Why the config's OS settings are not applied, if it has any.
+    pub os_not_applied: Option<&'static str>,
+    pub disruption: Disruption,
+    pub displaced: Vec<Displaced>,
+    pub removes_last_ssh_key: bool,
+    pub warnings: Vec<Problem>,
+    /// The operations behind `changes`, and those on our own records, parents before children.
+    #[serde(skip)]
+    pub operations: Vec<Operation>,
+}
+
+#[derive(Default)]
+pub struct Options {
+    /// Takes the place of the host's policy file.
+    pub policy: Option<Policy>,
+    /// Units whose restart stands in for a reboot that only files ask for.
+    pub restarts: Vec<String>,
+    /// Removes the file that marks first boot as unfinished.
+    pub ends_first_boot: bool,
+}
+
+/// A host, as the planner sees it.
+pub struct Planner<'a> {
+    pub disk: &'a dyn Disk,
+    pub baseline: &'a Baseline,
+    /// Whether we can give files away. If not, owners are neither set nor compared.
+    pub is_privileged: bool,
+    /// Why the OS cannot be changed here, unless this is a running, image-based host.
+    pub os_obstacle: Option<&'static str>,
+}
+
+/// How a host differs from its current config.
+#[derive(Default, Serialize)]
+pub struct Drift {
+    /// What `repair` would do.
+    pub changes: Vec<Change>,
+    /// What keeps an entry from being checked or put right.
+    pub problems: Vec<Problem>,
+}
+
+impl Drift {
+    pub fn count(&self) -> usize {
+        self.changes.len() + self.problems.len()
+    }
+}
+
+/// A finished draft, and how it differs from the disk.
+struct Outline<'d> {
+    draft: Draft<'d>,
+    old: Desired,
+    passwords: BTreeMap<String, String>,
+    changes: Vec<Change>,
+    operations: Vec<Operation>,
+    problems: Vec<Problem>,
+}
+
+impl Planner<'_> {
+    pub fn plan(&self, config: &MachineConfig, options: &Options) -> Result<Plan> {
+        self.complete(self.outline(config, false)?, config, options)
+    }
+
+    /// The plan that puts the host back at its current config.
+    pub fn repair(&self, options: &Options) -> Result<Plan> {
+        let config = self.baseline.config.as_ref().ok_or_else(|| {
+            Error::new("no config has been applied here, so there is nothing to repair")
+        })?;
+        self.complete(self.outline(config, true)?, config, options)
+    }
+
+    pub fn drift(&self) -> Result<Drift> {
+        let Some(config) = &self.baseline.config else { return Ok(Drift::default()) };
+        let Outline { mut changes, mut problems, .. } = self.outline(config, true)?;
+        changes.retain(|change| !change.is_inert());
+        problems.retain(Problem::is_error);
+        Ok(Drift { changes, problems })
+    }
+
+    fn outline(&self, config: &MachineConfig, is_repair: bool) -> Result<Outline<'_>> {
+        let Baseline { config: current, ledger, in_step, .. } = self.baseline;
+        let no_config = Default::default();
+        let current = current.as_ref().map_or(&no_config, |current| &current.ignition);
+        let (old, mut new) = (Desired::new(current), Desired::new(&config.ignition));
+        let mut draft = Draft::new(Tree::new(self.disk))?;
+        draft.problems = reconcile::check(current, &config.ignition, Some(&draft.accounts));
+        for entry in old.entries.iter().chain(&new.entries) {
+            draft.originals.note_managed(&entry.tag.declared);
+        }
+        if is_repair {
+            new.recall_sources(ledger.entries.values().map(|held| &held.tag));
+        }
+
+        release::release(&mut draft, self.baseline, &old, is_repair)?;
+        units::release_unlisted(&mut draft, &old, *in_step)?;
+        let unknown_units = units::unknown_to_host(&draft, &new);
+        for entry in &new.entries {
+            draft.place(entry);
+        }
+        keys::place(&mut draft, &new)?;
+        units::place(&mut draft, &old, &new, &unknown_units)?;
+        let passwords = passwords::place(&mut draft, &old, &new, &ledger.passwords)?;
+
+        let mut problems = std::mem::take(&mut draft.problems);
+        let (changes, operations) = self.differ(&draft).changes(&mut problems);
+        Ok(Outline { draft, old, passwords, changes, operations, problems })
+    }
+
+    fn complete(
+        &self,
+        outline: Outline<'_>,
+        config: &MachineConfig,
+        options: &Options,
+    ) -> Result<Plan> {
+        let Outline { mut draft, old, passwords, mut changes, mut operations, mut problems } =
+            outline;
+        let current = self.baseline.config.as_ref();
+        let os =
+            OsChange::between(current.map_or(&Os::default(), |current| &current.os), &config.os);
+        if self.os_obstacle.is_none() {
+            let message = "this release does not update the operating system, and half a config is never applied";
+            problems.extend(os.iter().map(|change| {
+                Problem::error(&Source::default(), format_args!("spec.{}", change.field), message)
+            }));
+        }
+        let has_os_settings =
+            !os.is_empty() || !OsChange::between(&Os::default(), &config.os).is_empty();
+
+        let policy = match &options.policy {
+            Some(policy) => policy.clone(),
+            None => incoming_policy(&draft, &mut problems)?,
+        };
+        let disruption = Judge { policy: &policy, restarts: &options.restarts, disk: self.disk }
+            .judge(&mut changes, &[], &mut problems);
+        let removes_last_ssh_key = changes.iter().any(|change| change.before.is_some())
+            && !keys::any_key(&draft.tree, &draft.accounts.users)
+            && keys::any_key(&Tree::new(self.disk), &draft.accounts.users);
+
+        let displaced = displaced::keep(&mut draft, &old, &operations)?;
+        self.keep_books(&mut draft, config, passwords, &disruption)?;
+        if options.ends_first_boot {
+            let marker = draft.tree.resolve(paths::ENCAPSULATED_CONFIG)?;
+            if draft.tag(&marker).is_none() {
+                draft.tree.set(&marker, None);
+            }
+        }
+        problems.append(&mut draft.problems);
+        operations.extend(self.differ(&draft).bookkeeping()?);
+        operations.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        problems.extend(self.differ(&draft).obstacles(&operations));
+
+        Ok(Plan {
+            from: current.map(|current| current.name.clone()),
+            to: config.name.clone(),
+            changes,
+            os,
+            os_not_applied: self.os_obstacle.filter(|_| has_os_settings),
+            disruption,
+            displaced,
+            removes_last_ssh_key,
+            warnings: refuse_on_error(problems)?,
+            operations,
+        })
+    }
+
+    fn differ<'a, 'd>(&self, draft: &'a Draft<'d>) -> Differ<'a, 'd> {
+        Differ { draft, compare_owners: self.is_privileged }
+    }
+
+    /// Adds the originals, `currentconfig` and the ledger to the draft, so they change with the rest.
+    fn keep_books(
+        &self,
+        draft: &mut Draft<'_>,
+        config: &MachineConfig,
+        passwords: BTreeMap<String, String>,
+        disruption: &Disruption,
+    ) -> Result<()> {
+        let mut entries = BTreeMap::new();
+        for (path, claim) in &draft.claims {
+            let node = draft.tree.get(path)?;
+            let is_directory = node.as_ref().is_some_and(Node::is_directory);
+            let original = claim.original.as_ref();
+            if original.map_or(!is_directory, |original| !original.is_directory())
+                && let Err(error) =
+                    draft.originals.record(&mut draft.tree, &claim.tag.declared, original)
+            {
+                draft.problems.push(Problem::error(
+                    &claim.tag.source,
+                    claim.tag.declared.display(),
+                    error,
+                ));
+            }
+            let added_outside_etc = node
+                .filter(|node| node.is_file() && original.is_none() && !path.starts_with("/etc"));
+            let held = Held {
+                tag: claim.tag.clone(),
+                is_directory,
+                original: original
+                    .filter(|original| original.is_directory())
+                    .map(|original| original.attributes),
+                sha256: added_outside_etc
+                    .and_then(|file| Some(sha256(&file.bytes(self.disk).ok()?))),
+            };
+            entries.insert(path.clone(), held);
+        }
+        draft.originals.tidy(&mut draft.tree)?;
+
+        let mut reboot = self.baseline.ledger.reboot.clone();
+        if disruption.needs.level == Level::Reboot {
+            let earlier =
+                self.baseline.reboot_due().map(|due| due.because.as_slice()).unwrap_or_default();
+            let because: std::collections::BTreeSet<_> =
+                earlier.iter().chain(&disruption.because).cloned().collect();
+            reboot = Some(Reboot {
+                boot_id: self.baseline.boot_id.clone(),
+                because: because.into_iter().collect(),
+            });
+        }
+        let current = config.to_json()?;
+        let ledger = Ledger {
+            config_digest: sha256(&current),
+            entries,
+            directories: draft.made.clone(),
+            passwords,
+            reboot,
+        };
+        let current_path = draft.tree.resolve(paths::CURRENT_CONFIG)?;
+        draft.tree.set(&current_path, Some(Node::private_file(current)));
+        draft.tree.set(
+            &draft.state_dir.join(paths::LEDGER),
+            Some(Node::private_file(format::encode(&ledger)?)),
+        );
+        Ok(())
+    }
+}
+
+/// The policy file as it will be after the update.
+fn incoming_policy(draft: &Draft<'_>, problems: &mut Vec<Problem>) -> Result<Policy> {
+    let Some(bytes) = draft.tree.read(paths::POLICY)? else { return Ok(Policy::default()) };
+    let claim = draft.claims.get(&draft.tree.resolve(Path::new(paths::POLICY))?);
+    let label = claim
+        .map_or(paths::POLICY.into(), |claim| format!("{}: {}", claim.tag.source, paths::POLICY));
+    let (policy, found) = match Policy::parse(&label, bytes) {
+        Err(Error::Refused(found)) => (Policy::default(), found),
+        other => other?,
+    };
+    problems.extend(found);
+    Ok(policy)
+}

@@ -1,0 +1,146 @@
+//! What stands, or is to stand, at a path.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Contents, Mode};
+use crate::error::Result;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub kind: Kind,
+    pub attributes: Attributes,
+    /// Where on the disk it was seen. A copy takes its extended attributes from there.
+    pub found: Option<Arc<Found>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    /// With no contents of its own, a file has those of the place where it was found.
+    File(Option<Contents>),
+    Directory,
+    Link(PathBuf),
+    /// A second name for whatever is to stand at this resolved path.
+    HardLink(PathBuf),
+    /// A device, socket or pipe.
+    Special,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attributes {
+    pub mode: Mode,
+    pub owner: Owner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Found {
+    pub path: PathBuf,
+    /// The device and inode numbers.
+    pub identity: (u64, u64),
+    pub size: u64,
+    /// Seconds and nanoseconds.
+    pub modified: (i64, u32),
+    pub is_immutable: bool,
+    pub is_mount_point: bool,
+}
+
+/// Read-only access to a host's files: all that the planner knows of it.
+///
+/// Every path is absolute and has no link among its parents.
+pub trait Disk {
+    fn node(&self, path: &Path) -> Result<Option<Node>>;
+    fn read(&self, path: &Path) -> Result<Vec<u8>>;
+    fn list(&self, directory: &Path) -> Result<Vec<OsString>>;
+    /// Whether two nodes have the same extended attributes, SELinux labels aside.
+    fn same_xattrs(&self, a: &Path, b: &Path) -> Result<bool>;
+    fn same_mount(&self, a: &Path, b: &Path) -> Result<bool>;
+    /// Fails if no entry can be added to `directory`.
+    fn check_writable(&self, directory: &Path) -> Result<()>;
+    /// Whether this user could change anything in the root anyway.
+    fn trusts(&self, uid: u32) -> bool;
+}
+
+impl Owner {
+    pub const ROOT: Self = Self { uid: 0, gid: 0 };
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.uid, self.gid)
+    }
+}
+
+impl Node {
+    pub fn new(kind: Kind, mode: Mode, owner: Owner) -> Self {
+        Self { kind, attributes: Attributes { mode, owner }, found: None }
+    }
+
+    pub fn private_file(bytes: Vec<u8>) -> Self {
+        Self::new(Kind::File(Some(Contents::new(bytes))), Mode::PRIVATE_FILE, Owner::ROOT)
+    }
+
+    pub fn is_directory(&self) -> bool {
+        matches!(self.kind, Kind::Directory)
+    }
+
+    pub fn is_file(&self) -> bool {
+        matches!(self.kind, Kind::File(_))
+    }
+
+    pub fn link_target(&self) -> Option<&Path> {
+        match &self.kind {
+            Kind::Link(target) => Some(target),
+            _ => None,
+        }
+    }
+
+    pub fn is_empty_file(&self) -> bool {
+        matches!(self.kind, Kind::File(None))
+            && self.found.as_ref().is_some_and(|found| found.size == 0)
+    }
+
+    pub fn found_at(&self) -> Option<&Path> {
+        self.found.as_ref().map(|found| found.path.as_path())
+    }
+
+    pub fn is_same_inode(&self, other: &Self) -> bool {
+        matches!((&self.found, &other.found), (Some(a), Some(b)) if a.identity == b.identity)
+    }
+
+    pub fn type_name(&self) -> &'static str {
+        match self.kind {
+            Kind::File(_) => "file",
+            Kind::Directory => "directory",
+            Kind::Link(_) => "link",
+            Kind::HardLink(_) => "hard link",
+            Kind::Special => "special file",
+        }
+    }
+
+    /// The bytes of a file; nothing for any other kind.
+    pub fn bytes(&self, disk: &dyn Disk) -> Result<std::borrow::Cow<'_, [u8]>> {
+        match (&self.kind, self.found_at()) {
+            (Kind::File(Some(contents)), _) => contents.bytes().map_err(crate::error::Error::new),
+            (Kind::File(None), Some(path)) => disk.read(path).map(Into::into),
+            _ => Ok(Default::default()),
+        }
+    }
+
+    /// Compares two files, of which `self` is on the disk and is read only if its size is right.
+    pub fn has_bytes_of(&self, other: &Self, disk: &dyn Disk) -> Result<bool> {
+        let wanted = other.bytes(disk)?;
+        let is_other_size =
+            self.found.as_ref().is_some_and(|found| found.size != wanted.len() as u64);
+        Ok(!is_other_size && (wanted.is_empty() || self.bytes(disk)? == wanted))
+    }
+}

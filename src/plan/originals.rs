@@ -1,0 +1,191 @@
+//! The records of what stood at each path before we managed it, in the Go daemon's format.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::draft::{ensure_directory, ensure_private};
+use super::node::Node;
+use super::tree::Tree;
+use crate::config::Mode;
+use crate::error::{Error, Result};
+use crate::paths;
+
+const COPY_SUFFIX: &str = ".mcdorig";
+const MARKER_SUFFIX: &str = ".mcdnoorig";
+const NAME_MAX: usize = 255;
+
+pub struct Originals {
+    pub shared_dir: PathBuf,
+    copies: PathBuf,
+    markers: PathBuf,
+    /// Files that only look like backups, because a config names them.
+    managed_lookalikes: HashSet<PathBuf>,
+    /// Directories that records were taken out of.
+    thinned: BTreeSet<PathBuf>,
+}
+
+impl Originals {
+    pub fn locate(tree: &Tree<'_>) -> Result<Self> {
+        Ok(Self {
+            shared_dir: tree.follow(paths::SHARED_DIR)?,
+            copies: tree.follow(paths::ORIGINALS)?,
+            markers: tree.follow(paths::NO_ORIGINALS)?,
+            managed_lookalikes: HashSet::new(),
+            thinned: BTreeSet::new(),
+        })
+    }
+
+    /// Notes a path that a config names, so that it is never mistaken for a backup.
+    pub fn note_managed(&mut self, declared: &Path) {
+        if declared.as_os_str().as_encoded_bytes().ends_with(COPY_SUFFIX.as_bytes()) {
+            self.managed_lookalikes.insert(declared.into());
+        }
+    }
+
+    fn copy_of(&self, declared: &Path) -> Option<PathBuf> {
+        with_suffix(&self.copies.join(declared.strip_prefix("/").ok()?), COPY_SUFFIX)
+    }
+
+    fn marker_of(&self, declared: &Path) -> Option<PathBuf> {
+        with_suffix(&self.markers.join(declared.strip_prefix("/").ok()?), MARKER_SUFFIX)
+    }
+
+    pub fn has_record(&self, tree: &Tree<'_>, declared: &Path) -> Result<bool> {
+        for record in [self.copy_of(declared), self.marker_of(declared)].into_iter().flatten() {
+            if tree.on_disk(&record)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Takes out the records of a managed path, and returns its original.
+    pub fn take(
+        &mut self,
+        tree: &mut Tree<'_>,
+        path: &Path,
+        declared: &Path,
+    ) -> Result<Option<Node>> {
+        let (copy, marker) = self.take_records(tree, declared)?;
+        if copy.is_some() || marker.is_some() {
+            return Ok(copy);
+        }
+        if let Some(backup) = self.take_sibling(tree, path, declared)? {
+            return Ok(Some(backup));
+        }
+        // With no record at all, Ignition wrote it.
+        let Ok(below_etc) = path.strip_prefix("/etc") else { return Ok(None) };
+        let default = tree.on_disk(&tree.resolve(Path::new("/usr/etc").join(below_etc))?)?;
+        Ok(default.filter(is_keepable))
+    }
+
+    /// The backup that an earlier daemon left of a path that no config manages now. A marker is
+    /// not believed here, as the administrator may have put a file there since.
+    pub fn take_unheld(
+        &mut self,
+        tree: &mut Tree<'_>,
+        path: &Path,
+        declared: &Path,
+    ) -> Result<Option<Node>> {
+        match self.take_records(tree, declared)? {
+            (None, _) => self.take_sibling(tree, path, declared),
+            (copy, _) => Ok(copy),
+        }
+    }
+
+    /// Takes out the copy and the marker, with no fallback if there are none.
+    pub fn take_records(
+        &mut self,
+        tree: &mut Tree<'_>,
+        declared: &Path,
+    ) -> Result<(Option<Node>, Option<Node>)> {
+        let [copy, marker] = [self.copy_of(declared), self.marker_of(declared)].map(|record| {
+            let node = take_node(tree, record.as_deref())?;
+            self.thinned.extend(
+                record.filter(|_| node.is_some()).and_then(|record| Some(record.parent()?.into())),
+            );
+            Ok::<_, Error>(node)
+        });
+        Ok((copy?, marker?))
+    }
+
+    /// The oldest Go daemons kept a backup beside the file.
+    fn take_sibling(
+        &self,
+        tree: &mut Tree<'_>,
+        path: &Path,
+        declared: &Path,
+    ) -> Result<Option<Node>> {
+        let is_managed = with_suffix(declared, COPY_SUFFIX)
+            .is_some_and(|name| self.managed_lookalikes.contains(&name));
+        take_node(tree, with_suffix(path, COPY_SUFFIX).filter(|_| !is_managed).as_deref())
+    }
+
+    /// Puts in the record of a managed path.
+    pub fn record(
+        &self,
+        tree: &mut Tree<'_>,
+        declared: &Path,
+        original: Option<&Node>,
+    ) -> Result<()> {
+        let (path, node) = match (original, self.marker_of(declared)) {
+            (Some(original), _) => {
+                let copy = self.copy_of(declared).ok_or_else(|| {
+                    Error::new("the name is too long for its original to be kept")
+                })?;
+                (copy, original.clone())
+            }
+            (None, Some(marker)) => {
+                let existing = tree.on_disk(&marker)?.filter(Node::is_file);
+                (marker, existing.unwrap_or_else(|| Node::private_file(Vec::new())))
+            }
+            (None, None) => return Ok(()),
+        };
+        ensure_directory(tree, path.parent().unwrap_or(&path), Mode::PRIVATE_DIRECTORY)?;
+        if tree.is_directory(&path)? {
+            return Err(Error::new(format!(
+                "its record cannot be kept, as {} is a directory",
+                path.display()
+            )));
+        }
+        tree.set(&path, Some(node));
+        Ok(())
+    }
+
+    /// Drops the directories that no record is left in, and closes the rest to other users.
+    pub fn tidy(&mut self, tree: &mut Tree<'_>) -> Result<()> {
+        while let Some(directory) = self.thinned.pop_last() {
+            let is_ours =
+                directory.starts_with(&self.copies) || directory.starts_with(&self.markers);
+            if is_ours && tree.children(&directory)?.is_empty() {
+                tree.set(&directory, None);
+                self.thinned.extend(directory.parent().map(PathBuf::from));
+            }
+        }
+        for top in [&self.copies, &self.markers] {
+            if tree.is_directory(top)? {
+                ensure_private(tree, top)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn is_keepable(node: &Node) -> bool {
+    node.is_file() || node.link_target().is_some()
+}
+
+fn take_node(tree: &mut Tree<'_>, path: Option<&Path>) -> Result<Option<Node>> {
+    let Some(path) = path else { return Ok(None) };
+    let node = tree.get(path)?.filter(is_keepable);
+    if node.is_some() {
+        tree.set(path, None);
+    }
+    Ok(node)
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> Option<PathBuf> {
+    let mut name = path.file_name()?.to_owned();
+    name.push(suffix);
+    (name.len() <= NAME_MAX).then(|| path.with_file_name(name))
+}

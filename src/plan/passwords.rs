@@ -1,0 +1,115 @@
+//! Password hashes, as edits to `/etc/shadow`.
+
+use std::collections::BTreeMap;
+
+use super::desired::{Desired, Login, Subject, Tag};
+use super::draft::Draft;
+use super::node::{Kind, Node};
+use crate::config::Contents;
+use crate::error::Result;
+use crate::paths;
+
+/// An empty field would let anyone in, so this stands in for it.
+const LOCKED: &str = "*";
+
+/// Sets the hashes that `new` has and gives back those that only `old` had.
+/// Returns, for each user whose hash is now ours, the one that they had before.
+pub fn place(
+    draft: &mut Draft<'_>,
+    old: &Desired,
+    new: &Desired,
+    remembered: &BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>> {
+    let has_hash = |login: &&Login| {
+        login.password_hash.is_some() && draft.accounts.user(&login.user).is_some()
+    };
+    let earlier = |login: &Login| remembered.get(&login.user).map_or(LOCKED, String::as_str);
+    let given_back: BTreeMap<_, _> = old
+        .logins
+        .iter()
+        .filter(has_hash)
+        .map(|login| (&login.user, (earlier(login), login)))
+        .collect();
+    let set: Vec<_> = new.logins.iter().filter(has_hash).collect();
+    if given_back.is_empty() && set.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+
+    let path = draft.tree.follow(paths::SHADOW)?;
+    let file = draft
+        .tree
+        .get(&path)?
+        .filter(Node::is_file)
+        .unwrap_or_else(|| Node::private_file(Vec::new()));
+    let mut shadow = Shadow::parse(&file.bytes(draft.tree.disk)?);
+    let mut originals = BTreeMap::new();
+    let mut wanted = given_back.clone();
+    for login in set {
+        let original = given_back
+            .get(&login.user)
+            .map(|(hash, _)| hash.to_string())
+            .or_else(|| shadow.hash(&login.user));
+        originals.insert(login.user.clone(), original.unwrap_or_else(|| LOCKED.into()));
+        wanted.insert(&login.user, (login.password_hash.as_deref().unwrap_or_default(), login));
+    }
+    wanted.retain(|user, (hash, _)| shadow.set(user, if hash.is_empty() { LOCKED } else { hash }));
+
+    if let Some((_, login)) = wanted.values().next() {
+        let users: Vec<_> = wanted.keys().map(|user| user.as_str()).collect();
+        let tag = Tag {
+            declared: paths::SHADOW.into(),
+            subject: Subject::Password(users.join(", ")),
+            source: login.source.clone(),
+        };
+        if draft.claims.contains_key(&path) {
+            draft.refuse(&tag, "the config has both a passwordHash and this file");
+        }
+        draft.tree.set(
+            &path,
+            Some(Node { kind: Kind::File(Some(Contents::new(shadow.into_bytes()))), ..file }),
+        );
+        draft.incidental.insert(path, tag);
+    }
+    Ok(originals)
+}
+
+/// Lines of fields, as bytes so that whatever we do not edit survives.
+struct Shadow(Vec<Vec<Vec<u8>>>);
+
+impl Shadow {
+    fn parse(bytes: &[u8]) -> Self {
+        let fields = |line: &[u8]| line.split(|&byte| byte == b':').map(Vec::from).collect();
+        let body = bytes.strip_suffix(b"\n").unwrap_or(bytes);
+        Self(if body.is_empty() {
+            Vec::new()
+        } else {
+            body.split(|&byte| byte == b'\n').map(fields).collect()
+        })
+    }
+
+    fn field(&mut self, user: &str) -> Option<&mut Vec<u8>> {
+        self.0.iter_mut().find_map(|fields| match fields.as_mut_slice() {
+            [name, hash, ..] if name == user.as_bytes() => Some(hash),
+            _ => None,
+        })
+    }
+
+    fn hash(&mut self, user: &str) -> Option<String> {
+        self.field(user).map(|hash| String::from_utf8_lossy(hash).into_owned())
+    }
+
+    /// Returns whether that changed anything.
+    fn set(&mut self, user: &str, hash: &str) -> bool {
+        match self.field(user) {
+            Some(field) => std::mem::replace(field, hash.into()) != hash.as_bytes(),
+            None => {
+                self.0.push([user, hash, "", "", "", "", "", "", ""].map(Vec::from).into());
+                true
+            }
+        }
+    }
+
+    fn into_bytes(self) -> Vec<u8> {
+        self.0.iter().flat_map(|fields| fields.join(&b':').into_iter().chain([b'\n'])).collect()
+    }
+}

@@ -1,0 +1,145 @@
+//! Takes the old config off the tree, leaving the host as if it had never been managed.
+//!
+//! The new config is then laid on that, which is why the result depends on it alone.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use super::desired::{Desired, Subject, Tag, Want};
+use super::draft::Draft;
+use super::keys;
+use super::ledger::{Baseline, Held};
+use super::node::{Kind, Node};
+use crate::config::sha256;
+use crate::error::{Problem, Result};
+
+/// With `clear_obstacles`, a directory that has taken the place of a managed file is emptied too.
+pub fn release(
+    draft: &mut Draft<'_>,
+    baseline: &Baseline,
+    old: &Desired,
+    clear_obstacles: bool,
+) -> Result<()> {
+    let held = if baseline.in_step {
+        baseline.ledger.entries.clone()
+    } else {
+        held_after_handover(draft, baseline, old)?
+    };
+    draft.made = baseline.ledger.directories.clone();
+
+    let mut originals = BTreeMap::new();
+    for (path, held) in held {
+        let original = if !held.is_directory {
+            draft.originals.take(&mut draft.tree, &path, &held.tag.declared)?
+        } else if let Some(attributes) = held.original {
+            Some(Node { kind: Kind::Directory, attributes, found: None })
+        } else {
+            draft.originals.take_records(&mut draft.tree, &held.tag.declared)?.0
+        };
+        let is_obstacle = !held.is_directory && draft.tree.is_directory(&path)?;
+        if is_obstacle && (clear_obstacles || draft.tree.children(&path)?.is_empty()) {
+            remove_all(draft, &path, &held.tag)?;
+        } else if !draft.tree.is_directory(&path)? {
+            draft.tree.set(&path, None);
+        }
+        originals.extend(
+            original.filter(|_| path != draft.pull_secret).map(|node| (path.clone(), node)),
+        );
+        draft.released.insert(path, held.tag);
+    }
+    remove_empty_directories(draft)?;
+    for (path, original) in originals {
+        put_back(draft, path, original)?;
+    }
+    Ok(())
+}
+
+/// What is ours when the ledger does not belong to the current config, so the disk must be trusted.
+fn held_after_handover(
+    draft: &mut Draft<'_>,
+    baseline: &Baseline,
+    old: &Desired,
+) -> Result<BTreeMap<PathBuf, Held>> {
+    let mut tags = keys::inherited_files(draft, old)?;
+    for entry in &old.entries {
+        let is_plain = entry.tag.declared.is_absolute()
+            && !entry.tag.declared.components().any(|part| part == Component::ParentDir);
+        let was_written = match entry.want {
+            Want::Directory { .. } => false,
+            Want::Blank | Want::Unmasked => {
+                draft.originals.has_record(&draft.tree, &entry.tag.declared)?
+            }
+            _ => true,
+        };
+        if is_plain && was_written {
+            tags.push(entry.tag.clone());
+        }
+    }
+    let mut held = BTreeMap::new();
+    for tag in tags {
+        // A path that no longer resolves has nothing of ours at its end.
+        if let Some(path) =
+            draft.tree.resolve(&tag.declared).ok().filter(|path| !draft.is_reserved(path, false))
+        {
+            held.insert(path, Held { tag, is_directory: false, original: None, sha256: None });
+        }
+    }
+    for (path, entry) in &baseline.ledger.entries {
+        let node = draft.tree.on_disk(path)?;
+        let is_ours = match (&node, &entry.sha256) {
+            _ if held.contains_key(path) => continue,
+            _ if draft.originals.has_record(&draft.tree, &entry.tag.declared)? => true,
+            (Some(node), _) if entry.is_directory => node.is_directory(),
+            (Some(node), Some(digest)) => {
+                node.is_file() && sha256(&node.bytes(draft.tree.disk)?) == *digest
+            }
+            _ => false,
+        };
+        if is_ours {
+            held.insert(path.clone(), entry.clone());
+        } else if node.is_some() && !path.starts_with("/etc") {
+            let message = "was managed under another deployment or daemon, and is left as it is";
+            draft.problems.push(Problem::warning(&entry.tag.source, path.display(), message));
+        }
+    }
+    Ok(held)
+}
+
+fn remove_all(draft: &mut Draft<'_>, top: &Path, tag: &Tag) -> Result<()> {
+    let mut pending = vec![top.to_owned()];
+    while let Some(path) = pending.pop() {
+        pending.extend(draft.tree.children(&path)?);
+        draft.tree.set(&path, None);
+        draft.incidental.insert(path.clone(), Tag { declared: path, ..tag.clone() });
+    }
+    Ok(())
+}
+
+fn remove_empty_directories(draft: &mut Draft<'_>) -> Result<()> {
+    for path in std::mem::take(&mut draft.made).into_iter().rev() {
+        let Some(directory) = draft.tree.get(&path)?.filter(Node::is_directory) else { continue };
+        let is_pinned =
+            directory.found.is_some_and(|found| found.is_mount_point || found.is_immutable);
+        if is_pinned || !draft.tree.children(&path)?.is_empty() {
+            draft.made.insert(path);
+        } else {
+            draft.tree.set(&path, None);
+            draft.incidental.insert(
+                path.clone(),
+                Tag { declared: path, subject: Subject::Parent, source: Default::default() },
+            );
+        }
+    }
+    Ok(())
+}
+
+fn put_back(draft: &mut Draft<'_>, path: PathBuf, original: Node) -> Result<()> {
+    let is_blocked = !original.is_directory() && draft.tree.is_directory(&path)?;
+    let tag = draft.released.get(&path).cloned();
+    if !is_blocked && tag.is_some_and(|tag| draft.make_parents(&path, &tag).is_ok()) {
+        draft.tree.set(&path, Some(original));
+    } else if !original.is_directory() {
+        draft.stranded.insert(path, original);
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! The host's files as they would be after some edits, none of which touches the disk.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::ops::Bound;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use super::node::{Disk, Kind, Node};
+use crate::error::{Error, Result};
+
+/// The kernel's bound on links in one path.
+const MOST_LINKS: usize = 40;
+
+/// Paths are keyed by their bytes, which compare much faster than their components.
+pub struct Tree<'d> {
+    pub disk: &'d dyn Disk,
+    seen: RefCell<HashMap<OsString, Option<Node>>>,
+    edits: BTreeMap<OsString, Option<Node>>,
+    /// Below these, any link may have been placed by a user.
+    pub homes: Vec<PathBuf>,
+}
+
+impl<'d> Tree<'d> {
+    pub fn new(disk: &'d dyn Disk) -> Self {
+        Self { disk, seen: RefCell::default(), edits: BTreeMap::new(), homes: Vec::new() }
+    }
+
+    /// What is at a resolved path now, whatever the edits say. Each path is looked at once.
+    pub fn on_disk(&self, path: &Path) -> Result<Option<Node>> {
+        if let Some(node) = self.seen.borrow().get(path.as_os_str()) {
+            return Ok(node.clone());
+        }
+        let is_reachable = match path.parent() {
+            Some(parent) => self.on_disk(parent)?.is_some_and(|node| node.is_directory()),
+            None => true,
+        };
+        if !is_reachable {
+            return Ok(None);
+        }
+        let node = self.disk.node(path)?;
+        self.seen.borrow_mut().insert(path.into(), node.clone());
+        Ok(node)
+    }
+
+    pub fn get(&self, path: &Path) -> Result<Option<Node>> {
+        match self.edits.get(path.as_os_str()) {
+            Some(node) => Ok(node.clone()),
+            None => self.on_disk(path),
+        }
+    }
+
+    pub fn is_directory(&self, path: &Path) -> Result<bool> {
+        Ok(self.get(path)?.is_some_and(|node| node.is_directory()))
+    }
+
+    pub fn set(&mut self, path: &Path, node: Option<Node>) {
+        self.edits.insert(path.into(), node);
+    }
+
+    /// Every edit, parents before their children.
+    pub fn edits(&self) -> impl Iterator<Item = (&Path, Option<&Node>)> {
+        self.edits.iter().map(|(path, node)| (Path::new(path), node.as_ref()))
+    }
+
+    pub fn children(&self, directory: &Path) -> Result<Vec<PathBuf>> {
+        let mut names = BTreeSet::new();
+        if self.on_disk(directory)?.is_some_and(|node| node.is_directory()) {
+            names.extend(self.disk.list(directory)?);
+        }
+        let prefix = directory.join("").into_os_string();
+        for (path, node) in
+            self.edits.range::<OsStr, _>((Bound::Excluded(&*prefix), Bound::Unbounded))
+        {
+            match path.as_bytes().strip_prefix(prefix.as_bytes()) {
+                None => break,
+                Some(name) if name.contains(&b'/') => {}
+                Some(name) if node.is_some() => _ = names.insert(OsStr::from_bytes(name).into()),
+                Some(name) => _ = names.remove(OsStr::from_bytes(name)),
+            }
+        }
+        Ok(names.into_iter().map(|name| directory.join(name)).collect())
+    }
+
+    /// Follows the links among the parents of `path`, inside the root. Nothing need exist.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        let path = path.as_ref();
+        match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) => Ok(self.follow(parent)?.join(name)),
+            _ => self.follow(path),
+        }
+    }
+
+    /// As `resolve`, and follows the last component too.
+    pub fn follow(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        let mut resolved = PathBuf::from("/");
+        self.walk(&mut resolved, path.as_ref(), &mut 0)?;
+        Ok(resolved)
+    }
+
+    fn walk(&self, resolved: &mut PathBuf, path: &Path, links: &mut usize) -> Result<()> {
+        for component in path.components() {
+            match component {
+                Component::RootDir => resolved.push("/"),
+                Component::ParentDir => _ = resolved.pop(),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::Normal(name) => {
+                    resolved.push(name);
+                    let Some(node) = self.get(resolved)? else { continue };
+                    let Some(target) = node.link_target() else { continue };
+                    *links += 1;
+                    if *links > MOST_LINKS {
+                        return Err(Error::new(format!(
+                            "too many levels of links at {}",
+                            resolved.display()
+                        )));
+                    }
+                    self.check_trust(resolved, &node)?;
+                    resolved.pop();
+                    self.walk(resolved, target, links)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_trust(&self, path: &Path, link: &Node) -> Result<()> {
+        let parent = path.parent().unwrap_or(path);
+        let is_users = |node: &Node| !self.disk.trusts(node.attributes.owner.uid);
+        let is_planted = link.found.is_some()
+            && (is_users(link)
+                || self.on_disk(parent)?.as_ref().is_some_and(is_users)
+                || self.homes.iter().any(|home| parent.starts_with(home)));
+        if is_planted {
+            return Err(Error::new(format!(
+                "{} is a link that a user controls, so it is not followed",
+                path.display()
+            )));
+        }
+        Ok(())
+    }
+
+    /// The bytes of the file that `path` leads to, if it leads to one.
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+        let node = match self.get(&self.follow(path)?)? {
+            Some(Node { kind: Kind::HardLink(target), .. }) => self.get(&target)?,
+            other => other,
+        };
+        node.filter(Node::is_file).map(|file| Ok(file.bytes(self.disk)?.into_owned())).transpose()
+    }
+
+    /// As `read`, for formats where a stray byte in a comment must not matter.
+    pub fn read_text(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
+        Ok(self.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+}

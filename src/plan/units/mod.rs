@@ -1,0 +1,270 @@
+//! Unit enablement. Its links are managed entries like any other, with originals of their own.
+
+mod install;
+mod name;
+mod preset;
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use self::install::{ExistingLinks, Link, Lookup, look_up};
+use self::preset::Presets;
+use super::desired::{Desired, Subject, Tag, Unit};
+use super::draft::Draft;
+use super::node::{Kind, Node, Owner};
+use super::tree::Tree;
+use crate::config::Mode;
+use crate::error::{Error, Problem, Result};
+
+pub fn is_unit_name(name: &str) -> bool {
+    name::Name::parse(name).is_some()
+}
+
+fn tag(unit: &Unit, link: &Path) -> Tag {
+    Tag {
+        declared: link.into(),
+        subject: Subject::Enablement(unit.name.clone()),
+        source: unit.source.clone(),
+    }
+}
+
+fn link_node(target: PathBuf) -> Node {
+    Node::new(Kind::Link(target), Mode::LINK, Owner::ROOT)
+}
+
+fn is_missing(tree: &Tree<'_>, unit: &Unit) -> bool {
+    matches!(look_up(tree, &unit.name), Ok(Lookup::Missing))
+}
+
+/// The links that enable `name` and its companions; none if it is missing or masked.
+fn links_of(tree: &Tree<'_>, name: &str, skip: impl Fn(&str) -> bool) -> Result<Vec<Link>> {
+    let Lookup::Found(file) = look_up(tree, name)? else { return Ok(Vec::new()) };
+    let mut links = Vec::new();
+    for unit in file.with_companions(tree, skip)? {
+        links.extend(unit.links(tree)?);
+    }
+    Ok(links)
+}
+
+/// Takes off the tree the links of old units that no ledger lists, which `release` left.
+pub fn release_unlisted(draft: &mut Draft<'_>, old: &Desired, in_step: bool) -> Result<()> {
+    if old.units.is_empty() {
+        return Ok(());
+    }
+    let disk = Tree::new(draft.tree.disk);
+    if in_step {
+        // We removed every link of a disabled unit, so any that it has now is drift.
+        let existing = ExistingLinks::scan(&draft.tree)?;
+        for unit in old.units.iter().filter(|unit| unit.enabled == Some(false)) {
+            if matches!(look_up(&disk, &unit.name), Ok(Lookup::Found(_))) {
+                existing
+                    .of(&unit.name)
+                    .iter()
+                    .try_for_each(|link| set_unheld(draft, unit, link, None))?;
+            }
+        }
+        return Ok(());
+    }
+    // Nobody recorded what these units had before Ignition or the Go daemon: assume their presets.
+    let presets = Presets::read(&draft.tree)?;
+    let recorded: HashSet<_> = draft
+        .released
+        .values()
+        .filter_map(|tag| match &tag.subject {
+            Subject::Enablement(name) => Some(name.clone()),
+            _ => None,
+        })
+        .collect();
+    for unit in old.units.iter().filter(|unit| !recorded.contains(&unit.name)) {
+        let was_preset =
+            is_missing(&draft.tree, unit) && !presets.enabled_for(&unit.name).is_empty();
+        if unit.enabled.is_none() && !was_preset {
+            continue;
+        }
+        // A unit whose links cannot be worked out has none that were made for it.
+        for link in links_of(&disk, &unit.name, |_| true).unwrap_or_default() {
+            if disk.get(&disk.resolve(&link.path)?)?.is_some_and(|node| {
+                node.link_target().is_some_and(|target| {
+                    install::are_equivalent(&disk, &link.path, target, &link.target)
+                })
+            }) {
+                set_unheld(draft, unit, &link.path, None)?;
+            }
+        }
+        for name in presets.enabled_for(&unit.name) {
+            for link in links_of(&draft.tree, &name, |_| true).unwrap_or_default() {
+                if draft.tree.get(&draft.tree.resolve(&link.path)?)?.is_none() {
+                    set_unheld(draft, unit, &link.path, Some(link_node(link.target)))?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Edits a link without managing it, unless either config does.
+fn set_unheld(draft: &mut Draft<'_>, unit: &Unit, link: &Path, node: Option<Node>) -> Result<()> {
+    let path = draft.tree.resolve(link)?;
+    let tag = tag(unit, link);
+    if draft.released.contains_key(&path) || draft.claims.contains_key(&path) {
+        return Ok(());
+    }
+    if node.is_some() {
+        draft.make_parents(&path, &tag)?;
+    }
+    draft.tree.set(&path, node);
+    draft.incidental.insert(path, tag);
+    Ok(())
+}
+
+/// The units that the host has no file for. Ask before the config's files are placed.
+pub fn unknown_to_host<'a>(draft: &Draft<'_>, new: &'a Desired) -> HashSet<&'a str> {
+    new.units
+        .iter()
+        .filter(|unit| is_missing(&draft.tree, unit))
+        .map(|unit| unit.name.as_str())
+        .collect()
+}
+
+/// Applies presets, then enables, then disables, as the Go daemon's calls of systemctl do.
+pub fn place(
+    draft: &mut Draft<'_>,
+    old: &Desired,
+    new: &Desired,
+    unknown: &HashSet<&str>,
+) -> Result<()> {
+    if old.units.is_empty() && new.units.is_empty() {
+        return Ok(());
+    }
+    // What a config says of a unit outranks another unit's `Also=`.
+    let declared: HashMap<_, _> =
+        new.units.iter().filter_map(|unit| Some((unit.name.as_str(), unit.enabled?))).collect();
+    let is_declared = |name: &str| declared.contains_key(name);
+    let problem = |unit: &Unit, error: Error| Problem::error(&unit.source, &unit.name, error);
+
+    let arriving: Vec<_> =
+        new.units.iter().filter(|unit| unknown.contains(unit.name.as_str())).collect();
+    keep_earlier_links(draft, old, &arriving)?;
+    let presets = Presets::read(&draft.tree)?;
+    for unit in arriving.into_iter().filter(|unit| unit.enabled.is_none()) {
+        for name in presets.enabled_for(&unit.name) {
+            // Nobody asked for this, so a unit that cannot be enabled is simply not.
+            if let Err(error) = enable(draft, unit, &name, is_declared) {
+                log::debug!("not applying the preset of {name}: {error}");
+            }
+        }
+    }
+    for unit in new.units.iter().filter(|unit| unit.enabled == Some(true)) {
+        let state = match look_up(&draft.tree, &unit.name) {
+            Ok(Lookup::Missing) => "the host has no such unit",
+            Ok(Lookup::Masked) => "it is masked",
+            _ => {
+                let outcome = enable(draft, unit, &unit.name, is_declared);
+                draft.problems.extend(outcome.err().map(|error| problem(unit, error)));
+                continue;
+            }
+        };
+        draft.problems.push(Problem::warning(
+            &unit.source,
+            &unit.name,
+            format_args!("not enabled, as {state}"),
+        ));
+    }
+    let existing = ExistingLinks::scan(&draft.tree)?;
+    for unit in new.units.iter().filter(|unit| unit.enabled == Some(false)) {
+        let outcome = disable(draft, unit, &existing, is_declared);
+        draft.problems.extend(outcome.err().map(|error| problem(unit, error)));
+    }
+    // Links that somebody else made to a unit that is leaving would be left dangling.
+    let disk = Tree::new(draft.tree.disk);
+    for unit in &old.units {
+        if is_missing(&draft.tree, unit) && !is_missing(&disk, unit) {
+            existing
+                .of(&unit.name)
+                .iter()
+                .try_for_each(|link| set_unheld(draft, unit, link, None))?;
+        }
+    }
+    Ok(())
+}
+
+/// Holds on to links that were there before their unit's file, so that they outlive it too.
+fn keep_earlier_links(draft: &mut Draft<'_>, old: &Desired, arriving: &[&Unit]) -> Result<()> {
+    let existing = ExistingLinks::scan(&draft.tree)?;
+    let disk = Tree::new(draft.tree.disk);
+    for unit in arriving.iter().filter(|unit| !existing.of(&unit.name).is_empty()) {
+        let was_supplied =
+            old.units.iter().any(|other| other.name == unit.name) && !is_missing(&disk, unit);
+        for link in existing.of(&unit.name) {
+            let path = draft.tree.resolve(link)?;
+            let is_earlier = !was_supplied || draft.released.contains_key(&path);
+            if is_earlier && !draft.claims.contains_key(&path) && !is_missing(&draft.tree, unit) {
+                draft.claim(&path, tag(unit, link), draft.tree.get(&path)?)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A path that the config names outright is not systemctl's to change.
+fn is_spoken_for(draft: &Draft<'_>, path: &Path) -> bool {
+    draft.claims.get(path).is_some_and(|claim| !matches!(claim.tag.subject, Subject::Enablement(_)))
+}
+
+fn enable(
+    draft: &mut Draft<'_>,
+    unit: &Unit,
+    name: &str,
+    skip: impl Fn(&str) -> bool,
+) -> Result<()> {
+    for link in links_of(&draft.tree, name, skip)? {
+        let path = draft.tree.resolve(&link.path)?;
+        if is_spoken_for(draft, &path) {
+            continue;
+        }
+        let tree = &draft.tree;
+        let node = match tree.get(&path)? {
+            Some(node)
+                if node.link_target().is_some_and(|target| {
+                    install::are_equivalent(tree, &path, target, &link.target)
+                }) =>
+            {
+                node
+            }
+            Some(node)
+                if node.link_target().is_none()
+                    || (link.is_alias && tree.get(&tree.follow(&path)?)?.is_some()) =>
+            {
+                return Err(Error::new(format!(
+                    "cannot be enabled, as {} exists and is something else",
+                    link.path.display()
+                )));
+            }
+            _ => link_node(link.target),
+        };
+        draft.claim(&path, tag(unit, &link.path), Some(node))?;
+    }
+    Ok(())
+}
+
+fn disable(
+    draft: &mut Draft<'_>,
+    unit: &Unit,
+    existing: &ExistingLinks,
+    skip: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let names = match look_up(&draft.tree, &unit.name)? {
+        Lookup::Masked => Vec::new(),
+        Lookup::Missing => vec![unit.name.clone()],
+        Lookup::Found(file) => {
+            file.with_companions(&draft.tree, skip)?.into_iter().map(|file| file.name).collect()
+        }
+    };
+    for link in names.iter().flat_map(|name| existing.of(name)) {
+        let path = draft.tree.resolve(link)?;
+        if !is_spoken_for(draft, &path) {
+            draft.claim(&path, tag(unit, link), None)?;
+        }
+    }
+    Ok(())
+}

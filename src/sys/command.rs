@@ -1,0 +1,127 @@
+//! The one place where other programs are run.
+
+use std::ffi::{CString, NulError};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use nix::sys::signal::SigSet;
+use rustix::process::{Pid, Signal};
+
+use crate::error::{Context, Error, Result};
+
+/// Far beyond systemd's own time-outs, so it ends only what is truly stuck.
+const DEADLINE: Duration = Duration::from_secs(15 * 60);
+const STDERR_LINES_KEPT: usize = 3;
+
+#[derive(Default)]
+pub struct Runner {
+    chroot: Option<CString>,
+}
+
+impl Runner {
+    /// Runs the programs of another root, inside it.
+    pub fn inside(root: &Path) -> Result<Self, NulError> {
+        Ok(Self { chroot: Some(CString::new(root.as_os_str().as_bytes())?) })
+    }
+
+    /// Returns what the program printed, or an error with the end of what it complained of.
+    pub fn run(&self, program: &str, arguments: &[&str], input: &[u8]) -> Result<String> {
+        let line = || [&[program], arguments].concat().join(" ");
+        log::debug!("running {}", line());
+        let output = self.wait_for(program, arguments, input, DEADLINE).context(line)?;
+        if output.status.success() {
+            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+        }
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let lines: Vec<_> = stderr.lines().collect();
+        let tail = lines[lines.len().saturating_sub(STDERR_LINES_KEPT)..].join(" ");
+        Err(Error::new(format!("{}: {}: {tail}", line(), output.status)))
+    }
+
+    fn wait_for(
+        &self,
+        program: &str,
+        arguments: &[&str],
+        input: &[u8],
+        deadline: Duration,
+    ) -> std::io::Result<Output> {
+        let mut child = self.command(program).args(arguments).spawn()?;
+        let group = Pid::from_child(&child);
+        let stdin = child.stdin.take();
+        let (sender, receiver) = mpsc::channel();
+        thread::scope(|scope| {
+            if let Some(mut stdin) = stdin.filter(|_| !input.is_empty()) {
+                // If the program stops reading, its exit status says why.
+                thread::Builder::new().spawn_scoped(scope, move || stdin.write_all(input))?;
+            }
+            thread::Builder::new()
+                .spawn_scoped(scope, move || sender.send(child.wait_with_output()))?;
+            receiver.recv_timeout(deadline).or_else(|_| {
+                rustix::process::kill_process_group(group, Signal::KILL)?;
+                Err(std::io::Error::other(format!("killed after {} s", deadline.as_secs())))
+            })?
+        })
+    }
+
+    #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        // In a group of its own, it does not get the Ctrl-C that we are holding off.
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
+        let chroot = self.chroot.clone();
+        let prepare = move || {
+            SigSet::empty().thread_set_mask()?;
+            if let Some(root) = &chroot {
+                rustix::process::chroot(root.as_c_str())?;
+                rustix::process::chdir(c"/")?;
+            }
+            Ok(())
+        };
+        // SAFETY: The closure makes only async-signal-safe system calls and does not allocate.
+        unsafe { command.pre_exec(prepare) };
+        command
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::signals::DeferredStop;
+
+    #[test]
+    fn a_child_does_not_inherit_blocked_signals() {
+        let _deferred = DeferredStop::begin().unwrap();
+        let blocked = Runner::default().run("grep", &["SigBlk", "/proc/self/status"], b"").unwrap();
+        assert_eq!(blocked, "SigBlk:\t0000000000000000\n");
+    }
+
+    #[test]
+    fn input_larger_than_a_pipe_does_not_deadlock() {
+        let input = "x".repeat(1 << 20);
+        assert!(Runner::default().run("cat", &[], input.as_bytes()).unwrap() == input);
+    }
+
+    #[test]
+    fn a_failure_carries_the_command_and_its_complaint() {
+        let error = Runner::default().run("cat", &["/no/such/file"], b"").unwrap_err().to_string();
+        assert!(error.starts_with("cat /no/such/file: exit status: 1: cat: "), "{error}");
+    }
+
+    #[test]
+    fn a_stuck_program_is_killed() {
+        let error = Runner::default()
+            .wait_for("tail", &["-f", "/dev/null"], b"", Duration::ZERO)
+            .unwrap_err();
+        assert_eq!(error.to_string(), "killed after 0 s");
+    }
+}

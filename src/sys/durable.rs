@@ -1,0 +1,97 @@
+//! Writes that survive a power cut.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use rustix::fs::{self, Advice, AtFlags, Mode, OFlags};
+
+use super::{Root, optional};
+
+/// Up to this many files are synced one by one, which does not wait for other programs' dirty
+/// pages. For more, one flush of the filesystem is far cheaper than a disk flush for each.
+const MOST_SINGLE_SYNCS: usize = 256;
+
+/// The name under which `replace` prepares a file.
+pub const TEMPORARY: &str = ".incomplete";
+
+/// Creates a file that only its owner can read.
+pub fn create(directory: impl AsFd, name: impl AsRef<OsStr>) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(fs::openat(directory, name.as_ref(), flags, Mode::RUSR | Mode::WUSR)?.into())
+}
+
+/// Atomically replaces a file in a directory that has no other writer.
+pub fn replace(directory: &File, name: &str, bytes: &[u8]) -> io::Result<()> {
+    remove(directory, TEMPORARY)?;
+    let mut file = create(directory, TEMPORARY)?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::renameat(directory, TEMPORARY, directory, name)?;
+    directory.sync_all()
+}
+
+/// Removes a file if it is there. The caller syncs the directory where that matters.
+pub fn remove(directory: &File, name: &str) -> io::Result<()> {
+    if optional(fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW))?.is_some() {
+        fs::unlinkat(directory, name, AtFlags::empty())?;
+    }
+    Ok(())
+}
+
+/// Opens a directory for its owner alone, first making it and its parents if need be.
+pub fn private_directory(root: &Root, path: &Path) -> io::Result<File> {
+    let missing: Vec<_> =
+        path.ancestors().take_while(|ancestor| root.directory(ancestor).is_err()).collect();
+    for directory in missing.into_iter().rev() {
+        let mode = Mode::from(if directory == path { 0o700 } else { 0o755 });
+        let (parent, name) = root.parent(directory)?;
+        // The mask would change the mode between two calls, where a kill could leave it so.
+        let mask = rustix::process::umask(Mode::empty());
+        let made = fs::mkdirat(parent, name, mode);
+        rustix::process::umask(mask);
+        if made != Err(rustix::io::Errno::EXIST) {
+            made?;
+        }
+        root.open_directory(directory)?.sync_all()?;
+        root.open_directory(directory.parent().unwrap_or(directory))?.sync_all()?;
+    }
+    root.open_directory(path)
+}
+
+/// Files and directories that must all be on the disk before the next step.
+pub enum Batch {
+    Each(Vec<File>),
+    WholeFilesystems,
+}
+
+impl Batch {
+    pub fn of_about(count: usize) -> Self {
+        if count <= MOST_SINGLE_SYNCS { Self::Each(Vec::new()) } else { Self::WholeFilesystems }
+    }
+
+    pub fn extend(&mut self, file: Option<File>) {
+        if let (Self::Each(files), Some(file)) = (self, file) {
+            // This starts writing it out, so that the first sync commits the whole batch.
+            if let Err(error) = fs::fadvise(&file, 0, None, Advice::DontNeed) {
+                log::debug!("starting writeback: {error}");
+            }
+            files.push(file);
+        }
+    }
+
+    /// `directories` are synced too, and must include one on each filesystem of the batch.
+    pub fn sync<'a>(self, mut directories: impl Iterator<Item = &'a File>) -> io::Result<()> {
+        match self {
+            Self::Each(files) => {
+                files.iter().try_for_each(File::sync_all)?;
+                directories.try_for_each(File::sync_all)
+            }
+            Self::WholeFilesystems => {
+                directories.try_for_each(|directory| Ok(fs::syncfs(directory)?))
+            }
+        }
+    }
+}

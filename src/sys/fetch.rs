@@ -1,0 +1,52 @@
+//! One GET of an http or https URL.
+
+use std::io::Read;
+use std::time::Duration;
+
+use ureq::http::Uri;
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Proxy};
+
+use super::proxy;
+use crate::error::{Context, Error, Result};
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const TOTAL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+
+pub fn is_url(text: &str) -> bool {
+    text.starts_with("http://") || text.starts_with("https://")
+}
+
+/// The URL without the parts that may be secret: its user, password and query.
+pub fn redact(url: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap_or_default();
+    let rest = rest.split(['?', '#']).next().unwrap_or_default();
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
+}
+
+/// Trusts the host's certificate authorities, and never goes from https to http.
+pub fn get(url: &str, accept: &str) -> Result<impl Read + use<>> {
+    let uri: Uri = url.parse().context(|| "not a valid URL")?;
+    let proxy =
+        proxy::for_uri(&uri, |name| std::env::var(name).ok()).map(|address| Proxy::new(&address));
+    let config = Agent::config_builder()
+        .proxy(proxy.transpose().context(|| "the proxy setting")?)
+        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .https_only(uri.scheme_str() == Some("https"))
+        .http_status_as_error(false)
+        .timeout_connect(Some(IDLE_TIMEOUT))
+        .timeout_per_read(Some(IDLE_TIMEOUT))
+        .timeout_global(Some(TOTAL_TIMEOUT))
+        .user_agent(concat!("machine-config/", env!("CARGO_PKG_VERSION")))
+        .build();
+    let response = Agent::new_with_config(config)
+        .get(uri)
+        .header("Accept", accept)
+        .call()
+        .context(|| "fetching")?;
+    if response.status() != 200 {
+        return Err(Error::new(format!("the server answered {}", response.status())));
+    }
+    Ok(response.into_body().into_reader())
+}

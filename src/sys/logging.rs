@@ -1,0 +1,66 @@
+//! Logs go to the journal, with their fields, under systemd, and to standard error elsewhere.
+
+use std::io::Write;
+
+use log::{Level, LevelFilter, Log, Metadata, Record};
+use systemd_journal_logger::{JournalLog, connected_to_journal};
+
+struct Logger {
+    journal: Option<JournalLog>,
+}
+
+/// The journal gets at least the milestones, whatever `level` says.
+pub fn start(program: &str, level: LevelFilter) {
+    let journal = connected_to_journal().then(JournalLog::new).and_then(Result::ok);
+    let level = if journal.is_some() { level.max(LevelFilter::Info) } else { level };
+    let journal = journal.map(|journal| journal.with_syslog_identifier(program.into()));
+    // This fails only if a program that embeds us has its own logger, which then serves.
+    if log::set_boxed_logger(Box::new(Logger { journal })).is_ok() {
+        log::set_max_level(level);
+    }
+}
+
+impl Log for Logger {
+    /// Our dependencies log URLs and headers, which can hold secrets.
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+    }
+
+    fn log(&self, record: &Record<'_>) {
+        if !self.enabled(record.metadata()) {
+            return;
+        }
+        let message = printable(&record.args().to_string());
+        let send = |journal: &JournalLog| {
+            journal
+                .journal_send(&record.to_builder().args(format_args!("{message}")).build())
+                .is_ok()
+        };
+        if self.journal.as_ref().is_some_and(send) {
+            return;
+        }
+        let prefix = match record.level() {
+            Level::Error => "error: ",
+            Level::Warn => "warning: ",
+            Level::Info => "",
+            Level::Debug | Level::Trace => "debug: ",
+        };
+        // There is nowhere left to report a failure to log.
+        _ = std::io::stderr().write_all(format!("{prefix}{message}\n").as_bytes());
+    }
+
+    fn flush(&self) {}
+}
+
+/// Escapes what would let a config's text forge a line or drive the terminal.
+pub fn printable(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && c != '\t' {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}

@@ -1,0 +1,164 @@
+//! The record of an update in progress. Its file's name is the phase that the update has reached,
+//! so moving on is one rename, which needs no free space.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::Format;
+use crate::host::systemd::Job;
+use crate::plan::{Attributes, Node, Operation};
+use crate::sys::{Mount, Root};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    /// The host is wholly old. Staging directories may exist.
+    Staging,
+    /// Any number of steps may have been taken.
+    Switching,
+    /// The files are wholly new, and services may not have seen them yet.
+    Activating,
+    /// A service rejected the new files. Any number of steps may have been taken back.
+    Reverting,
+    /// The host is wholly new. Staging directories may exist.
+    Committed,
+}
+
+impl Phase {
+    pub const ALL: [Self; 5] =
+        [Self::Staging, Self::Switching, Self::Activating, Self::Reverting, Self::Committed];
+
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Staging => "update.staging",
+            Self::Switching => "update.switching",
+            Self::Activating => "update.activating",
+            Self::Reverting => "update.reverting",
+            Self::Committed => "update.committed",
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    /// The name of the config that is being applied.
+    pub config: String,
+    pub boot_id: Option<String>,
+    /// One hidden directory at the top of each mount, where no service looks for its files.
+    pub stages: Vec<PathBuf>,
+    pub steps: Vec<Step>,
+    pub jobs: Vec<Job>,
+}
+
+impl Format for Journal {
+    const VERSION: u32 = 1;
+}
+
+/// One rename, or one change to a directory. Step N keeps `N.new` and `N.old` in its stage, and
+/// which of them exist shows whether it has been taken.
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub path: PathBuf,
+    /// An index into `stages`.
+    pub stage: usize,
+    pub action: Move,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Move {
+    /// From `N.new` to the path.
+    Add,
+    /// From `N.new` over the path, of which `N.old` is a second name.
+    Replace,
+    /// From the path to `N.old`.
+    Remove,
+    Attributes {
+        from: Attributes,
+        to: Attributes,
+    },
+}
+
+pub fn new_name(step: usize) -> String {
+    format!("{step}.new")
+}
+
+pub fn old_name(step: usize) -> String {
+    format!("{step}.old")
+}
+
+/// Breaks operations, given parents first, into moves in a safe order: whatever must make way,
+/// then everything new, then the other removals, and last the moves that `is_last` picks.
+pub fn order(operations: &[Operation], is_last: impl Fn(&Path) -> bool) -> Vec<(Move, &Operation)> {
+    let (mut clearing, mut placing, mut removing) = (Vec::new(), Vec::new(), Vec::new());
+    let mut retyped: Vec<&Path> = Vec::new();
+    for operation in operations {
+        match (&operation.before, &operation.after) {
+            (Some(before), Some(after)) if before.is_directory() != after.is_directory() => {
+                retyped.push(&operation.path);
+                clearing.push((Move::Remove, operation));
+                placing.push((Move::Add, operation));
+            }
+            (Some(before), Some(Node { attributes, .. })) if before.is_directory() => {
+                placing.push((
+                    Move::Attributes { from: before.attributes, to: *attributes },
+                    operation,
+                ));
+            }
+            (Some(_), Some(_)) => placing.push((Move::Replace, operation)),
+            (None, _) => placing.push((Move::Add, operation)),
+            (Some(_), None) if retyped.iter().any(|top| operation.path.starts_with(top)) => {
+                clearing.push((Move::Remove, operation))
+            }
+            (Some(_), None) => removing.push((Move::Remove, operation)),
+        }
+    }
+    let mut moves: Vec<_> =
+        clearing.into_iter().rev().chain(placing).chain(removing.into_iter().rev()).collect();
+    moves.sort_by_key(|(action, operation)| *action != Move::Remove && is_last(&operation.path));
+    moves
+}
+
+/// Gives each move a stage on its own mount, since a rename cannot leave one.
+pub fn assign_stages(
+    root: &Root,
+    moves: &[(Move, &Operation)],
+) -> io::Result<(Vec<PathBuf>, Vec<Step>)> {
+    // The top of a mount may be writable by others, so the name is one that they cannot guess.
+    let name = format!(".machine-config-{:016x}", RandomState::new().hash_one(std::process::id()));
+    let mut mounts: HashMap<&Path, Mount> = HashMap::new();
+    let mut mount = |directory| match mounts.get(directory) {
+        Some(known) => Ok(*known),
+        None => root.mount(directory).inspect(|found| _ = mounts.insert(directory, *found)),
+    };
+    let mut by_parent = HashMap::new();
+    let mut stages = Vec::new();
+    let mut steps = Vec::new();
+    for (action, Operation { path, .. }) in moves {
+        let parent = path.parent().unwrap_or(path);
+        let stage = match by_parent.get(parent) {
+            Some(stage) => *stage,
+            None => {
+                let mut top = parent;
+                while let Some(above) = top.parent()
+                    && mount(above)? == mount(top)?
+                {
+                    top = above;
+                }
+                let directory = top.join(&name);
+                if !stages.contains(&directory) {
+                    stages.push(directory.clone());
+                }
+                stages.iter().take_while(|stage| **stage != directory).count()
+            }
+        };
+        by_parent.insert(parent, stage);
+        steps.push(Step { path: path.clone(), stage, action: *action });
+    }
+    Ok((stages, steps))
+}

@@ -1,0 +1,190 @@
+//! Changing a host: one writer at a time, recovery first, and each plan as one transaction.
+
+mod journal;
+mod stage;
+mod status;
+mod switch;
+mod transaction;
+
+use std::fs::File;
+
+use serde::Serialize;
+
+pub use self::status::{LastError, Unfinished};
+pub use self::transaction::Ending;
+
+use self::transaction::Transaction;
+use crate::error::{Context, Error, Result};
+use crate::host::Host;
+use crate::host::systemd::Systemd;
+use crate::paths;
+use crate::plan::{Baseline, Level, Plan, Planner, ServiceCommand};
+use crate::sys::durable;
+use crate::sys::lock::Lock;
+use crate::sys::signals::DeferredStop;
+
+/// Journal message IDs, so that `journalctl MESSAGE_ID=...` finds every event of a kind.
+const APPLIED: &str = "5b0a1f7e3c9d4e62a8f4d17c6e2b9035";
+const FAILED: &str = "c47e92d0b6a84f1d9e35a07b8d61f2ac";
+const RECOVERED: &str = "91d3e6a54f0b4c7fb2c8e9a3705d4b1e";
+
+/// The right to change a host, on which no update is left unfinished.
+pub struct Writer<'h> {
+    host: &'h Host,
+    state: File,
+    _lock: Lock,
+    pub recovered: Option<Recovered>,
+}
+
+#[derive(Serialize)]
+pub struct Recovered {
+    pub config: String,
+    #[serde(flatten)]
+    pub ending: Ending,
+}
+
+/// A plan that is ready to be carried out, under the lock that keeps it true.
+pub struct Update<'h> {
+    writer: Writer<'h>,
+    pub plan: Plan,
+    was_reboot_due: bool,
+}
+
+/// What became of a plan's disruption.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub ran: Vec<ServiceCommand>,
+    pub skipped: Vec<Skipped>,
+    /// For this update, or still for an earlier one.
+    pub reboot_due: bool,
+}
+
+#[derive(Serialize)]
+pub struct Skipped {
+    #[serde(flatten)]
+    pub command: ServiceCommand,
+    pub reason: &'static str,
+}
+
+impl<'h> Writer<'h> {
+    /// Takes the lock, and finishes or undoes any update that was interrupted.
+    pub fn acquire(host: &'h Host, program: &str) -> Result<Self> {
+        let state = durable::private_directory(&host.root, &host.state_dir()?)
+            .context(|| format!("opening {}", paths::STATE_DIR))?;
+        let lock = Lock::take(&state, paths::LOCK, program)?;
+        let _stop = DeferredStop::begin()?;
+        durable::remove(&state, durable::TEMPORARY)
+            .context(|| format!("clearing up in {}", paths::STATE_DIR))?;
+        let mut recovered = None;
+        if let Some((phase, journal)) = transaction::find(host)? {
+            let config = journal.config.clone();
+            let ending = Transaction::resume(host, &state, phase, journal)
+                .settle()
+                .context(|| format!("recovering the update to {config}"))?;
+            if transaction::find(host)?.is_some() {
+                return Err(Error::new(format!("the update to {config} could not be cleared up")));
+            }
+            let done = recovered.insert(Recovered { config, ending });
+            log::info!(message_id = RECOVERED, config = done.config.as_str(); "{done}");
+            if done.ending != Ending::Finished {
+                LastError::record(&state, &done.config, done.to_string());
+            }
+        }
+        Ok(Self { host, state, _lock: lock, recovered })
+    }
+
+    /// As `acquire`, unless nothing was ever applied here, in which case nothing is created.
+    pub fn acquire_if_managed(host: &'h Host, program: &str) -> Result<Option<Self>> {
+        host.has(paths::STATE_DIR)?.then(|| Self::acquire(host, program)).transpose()
+    }
+}
+
+impl std::fmt::Display for Recovered {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the interrupted update to {} was ", self.config)?;
+        match &self.ending {
+            Ending::Finished => f.write_str("finished"),
+            Ending::Undone { cause: None } => f.write_str("undone"),
+            Ending::Undone { cause: Some(cause) } => write!(f, "undone: {cause}"),
+        }
+    }
+}
+
+/// Whether a plan may go ahead.
+pub enum Consent {
+    Immediate,
+    /// Given after a wait, in which the host may have changed.
+    Considered,
+}
+
+impl<'h> Update<'h> {
+    /// Plans, and has `approve` look at the plan. A host that is refused is left untouched.
+    pub fn prepare(
+        host: &'h Host,
+        program: &str,
+        make_plan: impl Fn(&Planner<'_>) -> Result<Plan>,
+        approve: impl FnOnce(&Plan) -> Result<Consent>,
+    ) -> Result<Self> {
+        let planned = || {
+            let baseline: Baseline = host.baseline()?;
+            Ok::<_, Error>((make_plan(&host.planner(&baseline)?)?, baseline.reboot_due().is_some()))
+        };
+        let writer = Writer::acquire_if_managed(host, program)?;
+        let (plan, was_reboot_due) = planned()?;
+        let writer = match (writer, approve(&plan)?) {
+            (Some(writer), Consent::Immediate) => return Ok(Self { writer, plan, was_reboot_due }),
+            (Some(writer), Consent::Considered) => writer,
+            (None, _) => Writer::acquire(host, program)?,
+        };
+        let summary = |plan: &Plan| serde_json::to_vec(plan).context(|| "encoding the plan");
+        let approved = summary(&plan)?;
+        drop(plan);
+        let (plan, was_reboot_due) = planned()?;
+        if summary(&plan)? != approved {
+            return Err(Error::new(
+                "the host has changed since the plan was made; nothing was done",
+            ));
+        }
+        Ok(Self { writer, plan, was_reboot_due })
+    }
+
+    pub fn recovered(&self) -> Option<&Recovered> {
+        self.writer.recovered.as_ref()
+    }
+
+    /// The caller holds off requests to stop for as long as it takes to report the outcome too.
+    pub fn carry_out(&self, _stop: &DeferredStop) -> Result<Outcome> {
+        let Self { writer: Writer { host, state, .. }, plan, was_reboot_due } = self;
+        let systemd = Systemd::if_running(host)?;
+        let (mut jobs, mut skipped) = (Vec::new(), Vec::new());
+        for action in &plan.disruption.needs.actions {
+            let reason =
+                match systemd.as_ref().map(|systemd| systemd.job_for(action)).transpose()? {
+                    Some(Some(job)) => {
+                        jobs.push(job);
+                        continue;
+                    }
+                    Some(None) => "the unit is absent or inactive",
+                    None if host.is_running() => "systemd is not running",
+                    None => "the root is not the running host",
+                };
+            skipped.push(Skipped { command: action.command.clone(), reason });
+        }
+        let ran = jobs.iter().map(|job| job.command.clone()).collect();
+
+        let config = plan.to.as_str();
+        if !plan.operations.is_empty() {
+            log::info!(config; "applying {config}");
+            if let Err(error) = Transaction::run(host, state, plan, jobs) {
+                log::info!(message_id = FAILED, config; "the update to {config} failed");
+                LastError::record(state, config, error.to_string());
+                return Err(error);
+            }
+        }
+        LastError::clear(state);
+        let level = plan.disruption.needs.level;
+        log::info!(message_id = APPLIED, config, changes = plan.changes.len(), disruption = level.name(); "the host is at {config}");
+        Ok(Outcome { ran, skipped, reboot_due: *was_reboot_due || level == Level::Reboot })
+    }
+}

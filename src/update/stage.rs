@@ -1,0 +1,190 @@
+//! The staging directories, where everything is written before anything is switched.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, Mode};
+use rustix::io::Errno;
+
+use super::journal::{Journal, Move, Step, new_name, old_name};
+use crate::error::{Context, Error, Result};
+use crate::host::Host;
+use crate::host::files::{self, Directory};
+use crate::host::selinux::Selinux;
+use crate::plan::{Kind, Node, Operation};
+use crate::sys::durable::Batch;
+use crate::sys::optional;
+use crate::sys::xattrs::Xattrs;
+
+/// The stages of a journal, open. One is missing if it was on a tmpfs before a reboot, or in the
+/// `/etc` of another deployment; then so is everything that its steps did.
+pub struct Stages<'a> {
+    host: &'a Host,
+    journal: &'a Journal,
+    directories: Vec<Option<File>>,
+}
+
+impl<'a> Stages<'a> {
+    pub fn open(host: &'a Host, journal: &'a Journal) -> Result<Self> {
+        let open = |path: &Path| match optional(host.root.open_directory(path))? {
+            Some(stage) if host.is_privileged && stage.metadata()?.uid() != 0 => {
+                Err(io::Error::other("it is not the directory that we made"))
+            }
+            stage => Ok(stage),
+        };
+        let directories = journal
+            .stages
+            .iter()
+            .map(|path| open(path).context(|| format!("opening {}", path.display())));
+        Ok(Self { host, journal, directories: directories.collect::<Result<_>>()? })
+    }
+
+    pub fn create(host: &'a Host, journal: &'a Journal) -> Result<Self> {
+        for path in &journal.stages {
+            let made = host
+                .root
+                .parent(path)
+                .and_then(|(parent, name)| Ok(fs::mkdirat(parent, name, Mode::RWXU)?));
+            made.context(|| format!("making {}", path.display()))?;
+        }
+        Self::open(host, journal)
+    }
+
+    pub fn of(&self, step: &Step) -> Option<Directory<'_>> {
+        let file = self.directories.get(step.stage)?.as_ref()?;
+        Some(Directory { file, path: self.journal.stages.get(step.stage)? })
+    }
+
+    pub fn sync_with(&self, batch: Batch) -> Result<()> {
+        batch.sync(self.directories.iter().flatten()).context(|| "syncing to the disk")
+    }
+
+    /// Durably writes what each step needs. `moves` are what the journal's steps were made from.
+    pub fn fill(&self, moves: &[(Move, &Operation)], selinux: Option<&Selinux<'_>>) -> Result<()> {
+        let steps = || {
+            self.journal
+                .steps
+                .iter()
+                .zip(moves)
+                .enumerate()
+                .filter(|(_, (step, _))| matches!(step.action, Move::Add | Move::Replace))
+        };
+        let mut batch = Batch::of_about(steps().count());
+        let mut staged = HashMap::new();
+        let is_hard_link = |operation: &Operation| {
+            matches!(operation.after, Some(Node { kind: Kind::HardLink(_), .. }))
+        };
+        // A hard link may be to a file that is itself being staged.
+        let (hard_links, others): (Vec<_>, Vec<_>) =
+            steps().partition(|(_, (_, (_, operation)))| is_hard_link(operation));
+        for (number, (step, (_, Operation { path, before, after }))) in
+            others.into_iter().chain(hard_links)
+        {
+            let stage =
+                self.of(step).ok_or_else(|| Error::new("a staging directory has vanished"))?;
+            let mut write = || -> io::Result<()> {
+                if let (Move::Replace, Some(before)) = (step.action, before) {
+                    batch.extend(self.keep_old(&stage, number, path, before)?);
+                }
+                match after {
+                    Some(Node { kind: Kind::HardLink(target), .. }) => {
+                        match staged.get(target.as_path()) {
+                            Some(&source) => fs::linkat(
+                                stage.file,
+                                new_name(source),
+                                stage.file,
+                                new_name(number),
+                                AtFlags::empty(),
+                            )?,
+                            None => self.link(target, &stage, &new_name(number))?,
+                        }
+                    }
+                    Some(node) => {
+                        let label = selinux
+                            .map(|selinux| selinux.provisional_label(path))
+                            .transpose()?
+                            .unwrap_or_default();
+                        batch.extend(files::create(
+                            self.host,
+                            &stage,
+                            &new_name(number),
+                            node,
+                            &label,
+                        )?);
+                    }
+                    None => {}
+                }
+                Ok(())
+            };
+            write().context(|| format!("writing {}", path.display()))?;
+            staged.insert(path.as_path(), number);
+        }
+        self.sync_with(batch)?;
+        self.sync_parents()
+    }
+
+    fn keep_old(
+        &self,
+        stage: &Directory<'_>,
+        number: usize,
+        path: &Path,
+        before: &Node,
+    ) -> io::Result<Option<File>> {
+        match self.link(path, stage, &old_name(number)) {
+            // FAT, on the EFI partition, has no hard links.
+            Err(error)
+                if matches!(
+                    Errno::from_io_error(&error),
+                    Some(Errno::PERM | Errno::NOTSUP | Errno::MLINK)
+                ) =>
+            {
+                files::create(self.host, stage, &old_name(number), before, &Xattrs::new())
+            }
+            other => other.map(|()| None),
+        }
+    }
+
+    fn link(&self, path: &Path, stage: &Directory<'_>, name: &str) -> io::Result<()> {
+        let (parent, existing) = self.host.root.parent(path)?;
+        Ok(fs::linkat(parent, existing, stage.file, name, AtFlags::empty())?)
+    }
+
+    /// Durably removes the stages.
+    pub fn sweep(self) -> Result<()> {
+        for (path, stage) in self.journal.stages.iter().zip(&self.directories) {
+            let Some(stage) = stage else { continue };
+            let remove = || -> io::Result<()> {
+                for name in self.host.root.list(path)? {
+                    match fs::unlinkat(stage, &name, AtFlags::empty()) {
+                        Err(Errno::ISDIR) => fs::unlinkat(stage, &name, AtFlags::REMOVEDIR)?,
+                        other => other?,
+                    }
+                }
+                let (parent, name) = self.host.root.parent(path)?;
+                Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
+            };
+            match remove() {
+                // Somebody wrote into a directory in the instant that it was moved here.
+                Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+                    log::warn!(
+                        "{} holds files that are not ours, and is left as it is",
+                        path.display()
+                    );
+                }
+                other => other.context(|| format!("removing {}", path.display()))?,
+            }
+        }
+        self.sync_parents()
+    }
+
+    fn sync_parents(&self) -> Result<()> {
+        for parent in self.journal.stages.iter().filter_map(|path| path.parent()) {
+            optional(self.host.root.open_directory(parent).and_then(|parent| parent.sync_all()))
+                .context(|| format!("syncing {}", parent.display()))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,217 @@
+//! Carries out a plan so that, whatever happens, the host ends wholly old or wholly new.
+
+use std::fs::File;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::journal::{self, Journal, Move, Phase};
+use super::stage::Stages;
+use super::switch::Switch;
+use crate::error::{Context, Error, Result};
+use crate::host::selinux::Selinux;
+use crate::host::systemd::{Job, Systemd};
+use crate::host::{Host, files};
+use crate::plan::{Disk, Kind, Node, Operation, Plan};
+use crate::sys::{durable, optional};
+use crate::{format, paths};
+
+pub struct Transaction<'a> {
+    host: &'a Host,
+    state: &'a File,
+    journal: Journal,
+    phase: Phase,
+}
+
+/// Where a transaction ended.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "outcome", rename_all = "lowercase")]
+pub enum Ending {
+    Finished,
+    Undone {
+        /// The failure of a service that made it so, if there was one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cause: Option<String>,
+    },
+}
+
+/// The journal that is in the state directory, if an update has begun and not ended.
+pub fn find(host: &Host) -> Result<Option<(Phase, Journal)>> {
+    let state_dir = host.state_dir()?;
+    for phase in Phase::ALL {
+        let path = state_dir.join(phase.file_name());
+        let reading = || format!("reading {}", path.display());
+        if let Some(bytes) = optional(host.root.read(&path)).context(reading)? {
+            return Ok(Some((phase, format::decode(&bytes).context(reading)?)));
+        }
+    }
+    Ok(None)
+}
+
+impl<'a> Transaction<'a> {
+    pub fn resume(host: &'a Host, state: &'a File, phase: Phase, journal: Journal) -> Self {
+        Self { host, state, journal, phase }
+    }
+
+    /// On an error the host is as it was, unless the error says that recovery is needed.
+    pub fn run(host: &'a Host, state: &'a File, plan: &Plan, jobs: Vec<Job>) -> Result<()> {
+        let records = [host.follow(paths::CURRENT_CONFIG)?, host.state_dir()?.join(paths::LEDGER)];
+        let moves =
+            journal::order(&plan.operations, |path| records.iter().any(|record| record == path));
+        let (stages, steps) =
+            journal::assign_stages(&host.root, &moves).context(|| "finding the mounts")?;
+        let journal =
+            Journal { config: plan.to.clone(), boot_id: host.boot_id()?, stages, steps, jobs };
+        let phase = Phase::Staging;
+        let written = durable::replace(state, phase.file_name(), &format::encode(&journal)?);
+        let mut transaction = Self { host, state, journal, phase };
+
+        // Whatever went wrong, and however far it got, the way out is the one that recovery takes.
+        let switched = written
+            .context(|| format!("writing the journal in {}", paths::STATE_DIR))
+            .and_then(|()| transaction.switch(&moves));
+        let ending = transaction.settle();
+        match (switched, ending) {
+            (_, Ok(Ending::Finished)) => Ok(()),
+            (Err(error), Ok(Ending::Undone { .. })) => {
+                Err(Error::new(format!("{error}; the update was undone")))
+            }
+            (Ok(()), Ok(Ending::Undone { cause })) => {
+                Err(Error::new(format!("{}; the update was undone", cause.unwrap_or_default())))
+            }
+            (Err(first), Err(second)) => {
+                Err(Error::new(format!("{first}; then {second}; run `mcdctl recover`")))
+            }
+            (Ok(()), Err(error)) => Err(Error::new(format!("{error}; run `mcdctl recover`"))),
+        }
+    }
+
+    fn switch(&mut self, moves: &[(Move, &Operation)]) -> Result<()> {
+        let Self { host, state, journal, phase } = self;
+        let selinux = Selinux::if_enabled(host)?;
+        let stages = Stages::create(host, journal)?;
+        stages.fill(moves, selinux.as_ref())?;
+        let _accounts = guard_edits(host, moves)?;
+
+        advance(state, phase, Phase::Switching)?;
+        let switch = Switch { host, journal, stages: &stages };
+        switch.forward()?;
+        if let Some(selinux) = selinux {
+            // A copy keeps the label of what it was copied from.
+            let is_fresh =
+                |node: &Node| node.found.is_none() && !matches!(node.kind, Kind::HardLink(_));
+            let placed = moves.iter().filter(|(action, operation)| {
+                matches!(action, Move::Add | Move::Replace)
+                    && operation.after.as_ref().is_some_and(is_fresh)
+            });
+            selinux.relabel(placed.map(|(_, operation)| operation.path.as_path()))?;
+        }
+        switch.sync()?;
+        advance(
+            state,
+            phase,
+            if journal.jobs.is_empty() { Phase::Committed } else { Phase::Activating },
+        )
+    }
+
+    /// Goes from any phase to an end, and clears up.
+    pub fn settle(mut self) -> Result<Ending> {
+        let mut cause = None;
+        let mut attempted = self.journal.jobs.len();
+        // The phase must be on the disk before it is acted on, and its writer may have died first.
+        self.state.sync_all().context(|| format!("syncing {}", paths::STATE_DIR))?;
+        let ending = loop {
+            let next = match self.phase {
+                Phase::Staging => break Ending::Undone { cause },
+                Phase::Committed => break Ending::Finished,
+                Phase::Switching => self.switch_back().map(|()| Phase::Staging)?,
+                Phase::Activating => match self.activate()? {
+                    None => Phase::Committed,
+                    Some((failed, error)) => {
+                        (attempted, cause) = (failed + 1, Some(error.to_string()));
+                        Phase::Reverting
+                    }
+                },
+                Phase::Reverting => {
+                    self.switch_back()?;
+                    self.revert_jobs(attempted)?;
+                    Phase::Staging
+                }
+            };
+            advance(self.state, &mut self.phase, next)?;
+        };
+        if let Err(error) = self.clear_up() {
+            log::warn!("{error}; `mcdctl recover` or the next update will clear up");
+        }
+        Ok(ending)
+    }
+
+    fn switch_back(&self) -> Result<()> {
+        let stages = Stages::open(self.host, &self.journal)?;
+        let switch = Switch { host: self.host, journal: &self.journal, stages: &stages };
+        switch.backward()?;
+        switch.sync()
+    }
+
+    /// After a reboot there is nothing to tell services: they started with the files as they are.
+    fn systemd(&self) -> Result<Option<Systemd<'a>>> {
+        if self.host.boot_id()? == self.journal.boot_id {
+            Systemd::if_running(self.host)
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Returns the position and the error of the first job that fails.
+    fn activate(&self) -> Result<Option<(usize, Error)>> {
+        let Some(systemd) = self.systemd()? else { return Ok(None) };
+        Ok(self.journal.jobs.iter().enumerate().find_map(|(position, job)| {
+            log::info!(action:% = job.command; "going to {}", job.command);
+            Some((position, systemd.run(job).err()?))
+        }))
+    }
+
+    fn revert_jobs(&self, attempted: usize) -> Result<()> {
+        let Some(systemd) = self.systemd()? else { return Ok(()) };
+        for job in self.journal.jobs.iter().take(attempted) {
+            if let Err(error) = systemd.revert(job) {
+                log::warn!("with the old files back: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    fn clear_up(&self) -> Result<()> {
+        Stages::open(self.host, &self.journal)?.sweep()?;
+        let removed = durable::remove(self.state, self.phase.file_name())
+            .and_then(|()| self.state.sync_all());
+        removed.context(|| "removing the journal")
+    }
+}
+
+fn advance(state: &File, phase: &mut Phase, next: Phase) -> Result<()> {
+    let recording = || format!("recording progress in {}/{}", paths::STATE_DIR, next.file_name());
+    rustix::fs::renameat(state, phase.file_name(), state, next.file_name()).context(recording)?;
+    *phase = next;
+    state.sync_all().context(recording)
+}
+
+/// `/etc/shadow` is edited rather than replaced, so nobody else may change it between the plan's
+/// reading it and our writing it.
+fn guard_edits(host: &Host, moves: &[(Move, &Operation)]) -> Result<Option<File>> {
+    let is_edit = |node: &Node, path: &Path| {
+        matches!(node.kind, Kind::File(Some(_))) && node.found_at() == Some(path)
+    };
+    let mut lock = None;
+    for (_, Operation { path, after, .. }) in moves {
+        let Some(edited) = after.as_ref().filter(|node| is_edit(node, path)) else { continue };
+        let writing = || format!("writing {}", path.display());
+        if lock.is_none() {
+            lock = files::lock_account_files(host).context(writing)?;
+        }
+        if host.node(path)?.and_then(|now| now.found) != edited.found {
+            return Err(files::changed_meanwhile(path)).context(writing);
+        }
+    }
+    Ok(lock)
+}
