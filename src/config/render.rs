@@ -65,7 +65,7 @@ impl MachineConfig {
     /// Unlike in a merge, a file that both name inherits nothing, just as if this config had been
     /// written over the disk.
     pub fn added_to(self, earlier: &Self) -> Self {
-        let Self { name, mut ignition, mut os } = self;
+        let Self { name, ignition, mut os } = self;
         let mut sum = Self { name, ..earlier.clone() };
 
         let old = &mut sum.ignition;
@@ -83,14 +83,14 @@ impl MachineConfig {
                 before.ssh_authorized_keys.clear();
             }
         }
-        for unit in &mut ignition.systemd.units {
-            // New contents take the place of a mask, and a drop-in without any is emptied.
-            let before = old.systemd.units.iter_mut().find(|before| before.name == unit.name);
-            if let Some(before) = before.filter(|_| unit.text().is_some()) {
-                before.mask = None;
-            }
-            for dropin in &mut unit.dropins {
-                dropin.contents.get_or_insert_default();
+        for unit in &ignition.systemd.units {
+            let Some(before) = old.systemd.units.iter_mut().find(|before| before.name == unit.name)
+            else {
+                continue;
+            };
+            forget(&mut before.dropins, &unit.dropins);
+            if unit.text().is_some() {
+                before.mask = unit.mask;
             }
         }
         old.merge_child(ignition);

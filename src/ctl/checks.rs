@@ -14,9 +14,11 @@ use crate::update::{LastError, Unfinished};
 
 pub fn verify(args: &Args) -> Result<Exit> {
     #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
     struct Report<'a> {
         config: Option<&'a str>,
         drifted: bool,
+        ownership_skipped: bool,
         #[serde(flatten)]
         drift: &'a Drift,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,7 +34,13 @@ pub fn verify(args: &Args) -> Result<Exit> {
     let config = baseline.config.as_ref().map(|config| config.name.as_str());
     let drifted = drift.count() > 0;
     if args.json {
-        print_json(&Report { config, drifted, drift: &drift, diffs })?;
+        print_json(&Report {
+            config,
+            drifted,
+            ownership_skipped: !host.is_privileged,
+            drift: &drift,
+            diffs,
+        })?;
     } else {
         let mut page = Page::new();
         match config {
@@ -45,6 +53,9 @@ pub fn verify(args: &Args) -> Result<Exit> {
         }
         describe::drift(&mut page, &drift);
         diffs::write(&mut page, diffs.as_deref());
+        if config.is_some() && !host.is_privileged {
+            page.line(Style::Plain, "Owners were not checked, as this is not run as root.");
+        }
         page.print()?;
     }
     Ok(if drifted { Exit::Drift } else { Exit::Success })

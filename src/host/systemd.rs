@@ -55,6 +55,12 @@ impl<'a> Systemd<'a> {
         .map(drop)
     }
 
+    pub fn run_if_active(&self, command: &ServiceCommand) -> Result<()> {
+        let job =
+            self.job_for(&ServiceAction { command: command.clone(), only_if_active: true })?;
+        job.map_or(Ok(()), |job| self.run(&job))
+    }
+
     /// With the old files back, returns the job's unit to the state that it was in.
     pub fn revert(&self, job: &Job) -> Result<()> {
         let (ServiceCommand::Reload(unit) | ServiceCommand::Restart(unit)) = &job.command else {

@@ -72,7 +72,11 @@ impl<'a> Transaction<'a> {
             .and_then(|()| transaction.switch(&moves));
         let ending = transaction.settle();
         match (switched, ending) {
-            (_, Ok(Ending::Finished)) => Ok(()),
+            (Ok(()), Ok(Ending::Finished)) => Ok(()),
+            (Err(error), Ok(Ending::Finished)) => {
+                log::warn!("{error}; the update was finished all the same");
+                Ok(())
+            }
             (Err(error), Ok(Ending::Undone { .. })) => {
                 Err(Error::new(format!("{error}; the update was undone")))
             }
@@ -124,7 +128,7 @@ impl<'a> Transaction<'a> {
             let next = match self.phase {
                 Phase::Staging => break Ending::Undone { cause },
                 Phase::Committed => break Ending::Finished,
-                Phase::Switching => self.switch_back().map(|()| Phase::Staging)?,
+                Phase::Switching => self.undo(0).map(|()| Phase::Staging)?,
                 Phase::Activating => match self.activate()? {
                     None => Phase::Committed,
                     Some((failed, error)) => {
@@ -132,11 +136,7 @@ impl<'a> Transaction<'a> {
                         Phase::Reverting
                     }
                 },
-                Phase::Reverting => {
-                    self.switch_back()?;
-                    self.revert_jobs(attempted)?;
-                    Phase::Staging
-                }
+                Phase::Reverting => self.undo(attempted).map(|()| Phase::Staging)?,
             };
             advance(self.state, &mut self.phase, next)?;
         };
@@ -146,39 +146,43 @@ impl<'a> Transaction<'a> {
         Ok(ending)
     }
 
-    fn switch_back(&self) -> Result<()> {
+    /// Takes back the steps, and the first `attempted` jobs.
+    fn undo(&self, attempted: usize) -> Result<()> {
         let stages = Stages::open(self.host, &self.journal)?;
         let switch = Switch { host: self.host, journal: &self.journal, stages: &stages };
         switch.backward()?;
-        switch.sync()
-    }
+        switch.sync()?;
 
-    /// After a reboot there is nothing to tell services: they started with the files as they are.
-    fn systemd(&self) -> Result<Option<Systemd<'a>>> {
-        if self.host.boot_id()? == self.journal.boot_id {
-            Systemd::if_running(self.host)
-        } else {
-            Ok(None)
-        }
-    }
-
-    /// Returns the position and the error of the first job that fails.
-    fn activate(&self) -> Result<Option<(usize, Error)>> {
-        let Some(systemd) = self.systemd()? else { return Ok(None) };
-        Ok(self.journal.jobs.iter().enumerate().find_map(|(position, job)| {
-            log::info!(action:% = job.command; "going to {}", job.command);
-            Some((position, systemd.run(job).err()?))
-        }))
-    }
-
-    fn revert_jobs(&self, attempted: usize) -> Result<()> {
-        let Some(systemd) = self.systemd()? else { return Ok(()) };
-        for job in self.journal.jobs.iter().take(attempted) {
-            if let Err(error) = systemd.revert(job) {
+        let Some(systemd) = Systemd::if_running(self.host)? else { return Ok(()) };
+        let has_rebooted = self.has_rebooted()?;
+        for (position, job) in self.journal.jobs.iter().enumerate() {
+            let outcome = match position < attempted {
+                // Whatever has started since may have read files that have only now gone back.
+                _ if has_rebooted => systemd.run_if_active(&job.command),
+                true => systemd.revert(job),
+                false => break,
+            };
+            if let Err(error) = outcome {
                 log::warn!("with the old files back: {error}");
             }
         }
         Ok(())
+    }
+
+    fn has_rebooted(&self) -> Result<bool> {
+        Ok(self.host.boot_id()? != self.journal.boot_id)
+    }
+
+    /// Returns the position and the error of the first job that fails.
+    fn activate(&self) -> Result<Option<(usize, Error)>> {
+        // After a reboot there is nothing to tell services: they started with the new files.
+        let (Some(systemd), false) = (Systemd::if_running(self.host)?, self.has_rebooted()?) else {
+            return Ok(None);
+        };
+        Ok(self.journal.jobs.iter().enumerate().find_map(|(position, job)| {
+            log::info!(action:% = job.command; "going to {}", job.command);
+            Some((position, systemd.run(job).err()?))
+        }))
     }
 
     fn clear_up(&self) -> Result<()> {

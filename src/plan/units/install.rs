@@ -194,6 +194,12 @@ impl UnitFile {
         Ok(units)
     }
 
+    /// Whether this is a template that names no default instance.
+    pub fn lacks_instance(&self) -> bool {
+        Name::parse(&self.name).is_some_and(Name::is_template)
+            && self.install.get("DefaultInstance").is_none_or(Vec::is_empty)
+    }
+
     /// The links that enable this unit.
     pub fn links(&self, tree: &Tree<'_>) -> Result<Vec<Link>> {
         let Some(name) = Name::parse(&self.name) else { return Ok(Vec::new()) };
@@ -233,23 +239,18 @@ impl UnitFile {
         }
 
         let own = name.instantiate(self.words("DefaultInstance")?.last().map(String::as_str));
-        let lacks_instance =
-            Name::parse(&own).ok_or_else(|| unfit("DefaultInstance", &own))?.is_template();
+        Name::parse(&own).ok_or_else(|| unfit("DefaultInstance", &own))?;
         for (option, suffix) in
             [("WantedBy", "wants"), ("RequiredBy", "requires"), ("UpheldBy", "upholds")]
         {
             for word in
                 self.words(option)?.iter().filter(|_| option != "UpheldBy" || knows_upheld_by(tree))
             {
-                if Name::parse(word).ok_or_else(|| unfit(option, word))?.instance.is_none()
-                    && lacks_instance
-                {
-                    let example = name.with_instance("NAME");
-                    return Err(Error::new(format!(
-                        "a template with no DefaultInstance cannot be enabled; enable {example}"
-                    )));
+                // Only a unit that has instances itself can give a template its instance.
+                let dependent = Name::parse(word).ok_or_else(|| unfit(option, word))?;
+                if dependent.instance.is_some() || !self.lacks_instance() {
+                    links.push(link(format!("{word}.{suffix}/{own}"), false));
                 }
-                links.push(link(format!("{word}.{suffix}/{own}"), false));
             }
         }
         Ok(links)

@@ -155,20 +155,19 @@ pub fn place(
         }
     }
     for unit in new.units.iter().filter(|unit| unit.enabled == Some(true)) {
-        let state = match look_up(&draft.tree, &unit.name) {
-            Ok(Lookup::Missing) => "the host has no such unit",
-            Ok(Lookup::Masked) => "it is masked",
-            _ => {
-                let outcome = enable(draft, unit, &unit.name, is_declared);
-                draft.problems.extend(outcome.err().map(|error| problem(unit, error)));
-                continue;
-            }
+        let caveat = match look_up(&draft.tree, &unit.name) {
+            Ok(Lookup::Missing) => Some("not enabled, as the host has no such unit"),
+            Ok(Lookup::Masked) => Some("not enabled, as it is masked"),
+            Ok(Lookup::Found(file)) if file.lacks_instance() => Some(
+                "a template with no DefaultInstance starts nothing by itself; enable an instance",
+            ),
+            _ => None,
         };
-        draft.problems.push(Problem::warning(
-            &unit.source,
-            &unit.name,
-            format_args!("not enabled, as {state}"),
-        ));
+        draft
+            .problems
+            .extend(caveat.map(|message| Problem::warning(&unit.source, &unit.name, message)));
+        let outcome = enable(draft, unit, &unit.name, is_declared);
+        draft.problems.extend(outcome.err().map(|error| problem(unit, error)));
     }
     let existing = ExistingLinks::scan(&draft.tree)?;
     for unit in new.units.iter().filter(|unit| unit.enabled == Some(false)) {

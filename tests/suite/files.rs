@@ -1,0 +1,182 @@
+//! Files, directories and links.
+
+use std::os::unix::fs::MetadataExt;
+
+use sha2::{Digest, Sha512};
+
+use crate::support::*;
+
+#[test]
+fn all_twelve_mode_bits_are_applied_whatever_the_umask() {
+    let host = Scratch::coreos();
+    let modes = [0o400, 0o666, 0o1777, 0o4755, 0o2750, 0o7777];
+    let entries =
+        modes.map(|mode| with(file(&format!("/etc/new/{mode:o}"), "x"), json!({"mode": mode})));
+    let config = storage(
+        json!({"files": entries, "directories": [{"path": "/etc/sticky", "mode": 0o1777}]}),
+    );
+    host.input("config.json", config.to_string());
+    let mut shell = std::process::Command::new("sh");
+    shell.current_dir(host.directory.path()).args([
+        "-c",
+        "umask 077; exec \"$0\" apply --root root config.json",
+        MCDCTL,
+    ]);
+    run(&mut shell).ok();
+    assert_eq!(modes.map(|mode| host.mode(&format!("/etc/new/{mode:o}"))), modes);
+    assert_eq!([host.mode("/etc/sticky"), host.mode("/etc/new")], [0o1777, 0o755]);
+    host.mcdctl(&["verify"]).ok();
+}
+
+#[test]
+fn the_same_bytes_in_another_encoding_are_no_change() {
+    let host = Scratch::coreos();
+    let hash = format!("sha512-{:x}", Sha512::digest("a b\n"));
+    let two_members = [gzip("a "), gzip("b\n")].concat();
+    host.apply(&files([json!({"path": "/etc/a", "contents": {"source": data_url(two_members), "compression": "gzip", "verification": {"hash": hash}}})]));
+    assert_eq!((host.read("/etc/a").as_str(), host.mode("/etc/a")), ("a b\n", 0o644));
+
+    let stamp = host.stamps()["/etc/a"];
+    let old_spec = json!({"ignition": {"version": "2.2.0"}, "storage": {"files": [{"filesystem": "root", "path": "/etc/a", "mode": 420, "contents": {"source": "data:,a%20b%0A"}}]}});
+    for config in [files([file("/etc/a", "a b\n")]), old_spec] {
+        let report = host.apply(&config);
+        assert_eq!(
+            (changed_paths(&report).len(), &report["disruption"]["level"]),
+            (0, &json!("none"))
+        );
+        assert_eq!(host.stamps()["/etc/a"], stamp);
+    }
+}
+
+#[test]
+fn applying_again_writes_nothing() {
+    let scenario = crash::Scenario::of_everything();
+    let host = &scenario.start;
+    host.mcdctl(&scenario.update(host)).ok();
+    let before = host.stamps();
+    host.mcdctl(&scenario.update(host)).ok().says("Needs: nothing");
+    assert_eq!(host.stamps(), before);
+}
+
+#[test]
+fn links_among_the_parents_are_followed_inside_the_root() {
+    let host = Scratch::coreos();
+    let outside = host.directory.path().join("outside");
+    std::fs::create_dir(&outside).unwrap();
+    host.link("/etc/absolute", outside.to_str().unwrap()).link("/etc/climbing", "../../outside");
+    host.apply(&files([
+        file("/opt/a", "1"),
+        file("/usr/local/bin/b", "2"),
+        file("/etc/absolute/c", "3"),
+        file("/etc/climbing/d", "4"),
+    ]));
+    let found =
+        ["/var/opt/a", "/var/usrlocal/bin/b", &format!("{}/c", outside.display()), "/outside/d"]
+            .map(|path| host.read(path));
+    assert_eq!(found, ["1", "2", "3", "4"]);
+    assert_eq!(outside.read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_link_at_the_path_itself_is_replaced() {
+    let host = Scratch::coreos();
+    host.write("/etc/real", "theirs").link("/etc/a", "real");
+    host.apply(&files([file("/etc/a", "ours")]));
+    assert_eq!((host.target("/etc/a"), host.read("/etc/real")), (None, "theirs".into()));
+}
+
+#[test]
+fn a_hard_link_follows_its_target_through_changes() {
+    let host = Scratch::coreos();
+    for contents in ["one", "two"] {
+        host.apply(&storage(json!({"files": [file("/etc/z", contents)], "links": [{"path": "/etc/a", "target": "/etc/z", "hard": true}]})));
+        assert_eq!(
+            (host.read("/etc/a").as_str(), host.metadata("/etc/a").ino()),
+            (contents, host.metadata("/etc/z").ino())
+        );
+    }
+    host.remove("/etc/a").write("/etc/a", "two");
+    host.mcdctl(&["verify"]).exits(3).says("/etc/a: type is file, not hard link");
+}
+
+#[test]
+fn a_path_can_change_its_type() {
+    let host = Scratch::coreos();
+    let original = host.tree();
+    let forms = [
+        files([file("/etc/x", "")]),
+        files([file("/etc/x/y/z", "")]),
+        storage(json!({"links": [{"path": "/etc/x", "target": "."}]})),
+    ];
+    for (from, to) in [(0, 1), (1, 0), (1, 2), (2, 1), (0, 2), (2, 0)] {
+        host.apply(&forms[from]);
+        host.apply(&forms[to]);
+        let metadata = host.metadata("/etc/x");
+        assert!([metadata.is_file(), metadata.is_dir(), metadata.is_symlink()][to]);
+    }
+    host.apply(&empty());
+    host.tree().assert_same(&original, "after letting go");
+}
+
+#[test]
+fn a_directory_that_we_made_goes_only_when_it_is_empty() {
+    let host = Scratch::coreos();
+    host.apply(&storage(
+        json!({"files": [file("/etc/a/b/ours", "")], "directories": [{"path": "/etc/declared"}]}),
+    ));
+    host.write("/etc/a/theirs", "").write("/etc/declared/theirs", "");
+    host.apply(&empty());
+    assert_eq!(
+        ["/etc/a/b", "/etc/a/theirs", "/etc/declared/theirs"].map(|path| host.exists(path)),
+        [false, true, true]
+    );
+    host.remove("/etc/a/theirs");
+    host.apply(&empty());
+    assert!(!host.exists("/etc/a"));
+}
+
+#[test]
+fn an_existing_directory_keeps_what_the_config_does_not_set_and_gets_the_rest_back() {
+    let host = Scratch::coreos();
+    host.write("/etc/d/theirs", "").chmod("/etc/d", 0o750);
+    for (entry, mode) in [
+        (json!([{"path": "/etc/d"}]), 0o750),
+        (json!([{"path": "/etc/d", "mode": 0o700}]), 0o700),
+        (json!([]), 0o750),
+    ] {
+        host.apply(&storage(json!({"directories": entry})));
+        assert_eq!(host.mode("/etc/d"), mode);
+    }
+}
+
+#[test]
+fn awkward_names_work_and_are_escaped() {
+    let host = Scratch::coreos();
+    let original = host.tree();
+    let names = [
+        "/etc/a b",
+        "/etc/-rf",
+        "/etc/new\nline",
+        "/etc/\u{1b}[31m",
+        "/etc/ü",
+        &format!("/etc/{}", "n".repeat(255)),
+    ]
+    .map(String::from);
+    host.on(&["apply"], &files(names.iter().map(|name| file(name, "x"))))
+        .ok()
+        .says("/etc/new\\nline")
+        .omits("\u{1b}");
+    assert!(names.iter().all(|name| host.read(name) == "x"));
+    host.apply(&empty());
+    host.tree().assert_same(&original, "after letting go");
+}
+
+#[test]
+fn state_is_private() {
+    let host = Scratch::coreos();
+    host.write("/etc/a", "theirs").write(&format!("{SHARED}/orig/left-by-go"), "");
+    host.apply(&files([file("/etc/a", "ours")]));
+    let modes = [CURRENT_CONFIG, &format!("{SHARED}/orig"), STATE, &format!("{STATE}/ledger.json")]
+        .map(|path| host.mode(path));
+    assert_eq!(modes, [0o600, 0o700, 0o700, 0o600]);
+}

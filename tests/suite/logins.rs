@@ -1,0 +1,131 @@
+//! SSH keys and password hashes.
+
+use crate::support::*;
+
+const CLASSIC_KEYS: &str = "/var/home/core/.ssh/authorized_keys";
+
+fn core(fields: Value) -> Value {
+    users(json!([with(json!({"name": "core"}), fields)]))
+}
+
+#[test]
+fn keys_are_private_and_change_without_a_reboot() {
+    let host = Scratch::coreos();
+    for (keys, text) in [(json!(["one", "two\n"]), "one\ntwo\n"), (json!(["three"]), "three\n")] {
+        assert_eq!(
+            host.apply(&core(json!({"sshAuthorizedKeys": keys})))["disruption"]["level"],
+            "none"
+        );
+        assert_eq!(host.read(CORE_KEYS), text);
+        let modes = ["/var/home/core/.ssh", "/var/home/core/.ssh/authorized_keys.d", CORE_KEYS]
+            .map(|path| host.mode(path));
+        assert_eq!(modes, [0o700, 0o700, 0o600]);
+    }
+}
+
+#[test]
+fn dropping_the_users_revokes_everything_and_nothing_else() {
+    let host = Scratch::coreos();
+    host.write(CLASSIC_KEYS, "theirs\n")
+        .write("/var/home/core/.ssh/authorized_keys.d/afterburn", "cloud\n");
+    let original = host.tree();
+    host.apply(&core(json!({"sshAuthorizedKeys": ["k"], "passwordHash": "$6$ours"})));
+    assert_eq!(
+        (host.read("/etc/shadow"), host.mode("/etc/shadow")),
+        (SHADOW.replace("$6$before", "$6$ours"), 0o600)
+    );
+    assert_eq!(host.read(CLASSIC_KEYS), "theirs\n");
+    host.apply(&core(json!({"passwordHash": "$6$second"})));
+    assert_eq!(host.apply(&empty())["disruption"]["level"], "none");
+    host.tree().assert_same(&original, "after letting go");
+}
+
+#[test]
+fn a_password_field_is_never_left_empty() {
+    let host = Scratch::coreos();
+    host.apply(&users(json!([{"name": "ops", "passwordHash": "$6$ours"}, {"name": "core", "passwordHash": ""}, {"name": "chrony", "passwordHash": "$6$c"}])));
+    assert_eq!(
+        host.read("/etc/shadow"),
+        "root:!:19000::::::\ncore:*:19000:0:99999:7:::\nops:$6$ours:19000::::::\nchrony:$6$c:::::::\n"
+    );
+    host.apply(&empty());
+    assert_eq!(host.read("/etc/shadow"), SHADOW.replace("ops::", "ops:*:") + "chrony:*:::::::\n");
+}
+
+#[test]
+fn other_accounts_changes_to_the_shadow_file_are_kept() {
+    let host = Scratch::coreos();
+    host.apply(&core(json!({"passwordHash": "$6$ours"})));
+    host.write("/etc/shadow", host.read("/etc/shadow") + "newcomer:$6$n:::::::\n");
+    host.mcdctl(&["verify"]).ok();
+    host.apply(&empty());
+    assert_eq!(host.read("/etc/shadow"), format!("{SHADOW}newcomer:$6$n:::::::\n"));
+}
+
+#[test]
+fn any_existing_account_can_have_keys() {
+    let host = Scratch::coreos();
+    let original = host.tree();
+    host.apply(&users(json!([{"name": "ops", "sshAuthorizedKeys": ["o"]}, {"name": "chrony", "sshAuthorizedKeys": ["c"]}])));
+    let keys = ["/var/home/ops", "/var/lib/chrony"]
+        .map(|home| host.read(&format!("{home}/.ssh/authorized_keys.d/ignition")));
+    assert_eq!((keys, host.mode("/var/lib/chrony")), (["o\n", "c\n"].map(String::from), 0o700));
+    host.apply(&empty());
+    host.tree().assert_same(&original, "after letting go");
+}
+
+#[test]
+fn keys_move_when_the_host_goes_from_version_8_to_9() {
+    let host = Scratch::coreos();
+    let config = core(json!({"sshAuthorizedKeys": ["k"]}));
+    host.write("/etc/os-release", "ID=\"rhcos\"\nRHEL_VERSION=\"8.6\"\n");
+    host.apply(&config);
+    assert_eq!((host.read(CLASSIC_KEYS).as_str(), host.exists(CORE_KEYS)), ("k\n", false));
+    host.remove("/etc/os-release");
+    assert_eq!(host.apply(&config)["displaced"], json!([]));
+    assert_eq!((host.read(CORE_KEYS).as_str(), host.exists(CLASSIC_KEYS)), ("k\n", false));
+}
+
+#[test]
+fn a_users_links_are_not_followed() {
+    let config = core(json!({"sshAuthorizedKeys": ["k"]}));
+    for link in ["/var/home/core/.ssh", "/var/home/core/.ssh/authorized_keys.d"] {
+        let host = Scratch::coreos();
+        host.write("/etc/precious/file", "").link(link, "/etc/precious");
+        host.refuses(&config, &["a link that a user controls"]);
+    }
+    let host = Scratch::coreos();
+    host.link("/var/home/core/.config", "/etc");
+    host.refuses(&files([file("/home/core/.config/passwd", "")]), &["a link that a user controls"]);
+
+    host.link(CORE_KEYS, "/etc/shadow");
+    host.apply(&config);
+    assert_eq!((host.read("/etc/shadow").as_str(), host.target(CORE_KEYS)), (SHADOW, None));
+}
+
+#[test]
+fn a_link_planted_later_is_drift_and_is_replaced() {
+    let host = Scratch::coreos();
+    host.write("/etc/precious/authorized_keys.d/ignition", "precious");
+    host.apply(&core(json!({"sshAuthorizedKeys": ["k"]})));
+    let applied = host.tree();
+    host.remove("/var/home/core/.ssh").link("/var/home/core/.ssh", "/etc/precious");
+    host.mcdctl(&["verify"]).exits(3).says(".ssh: type is link, not directory");
+    host.mcdctl(&["repair"]).ok();
+    host.tree().assert_same(&applied, "after the repair");
+}
+
+#[test]
+fn a_host_whose_sshd_would_not_read_the_keys_is_told() {
+    let host = Scratch::coreos();
+    let config = core(json!({"sshAuthorizedKeys": ["k"]}));
+    host.write("/etc/os-release", "ID=debian\n").write("/etc/ssh/sshd_config", "");
+    host.on(&["plan"], &config)
+        .ok()
+        .says("add .ssh/authorized_keys.d/ignition to its AuthorizedKeysFile");
+    host.write(
+        "/etc/ssh/sshd_config.d/keys.conf",
+        "AuthorizedKeysFile .ssh/authorized_keys.d/ignition\n",
+    );
+    host.on(&["plan"], &config).ok().omits("warning");
+}

@@ -1,0 +1,27 @@
+//! Tests of the real programs, always on a scratch root or a throwaway host.
+//!
+//! Plain `cargo test` runs those that need nothing. The modules named `needs_*` are ignored by
+//! default, and `tests/run` adds each one whose needs it can meet.
+
+mod support;
+
+mod command_line;
+mod disruption;
+mod drift;
+mod files;
+mod formats;
+mod handover;
+mod inputs;
+mod logins;
+mod once_from;
+mod originals;
+mod property;
+mod reconcile;
+mod refusals;
+mod render;
+mod units;
+
+mod needs_corpus;
+mod needs_lab;
+mod needs_root;
+mod needs_tools;

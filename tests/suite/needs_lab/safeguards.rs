@@ -1,0 +1,77 @@
+//! What holds only on the running host.
+
+use super::host::LabHost;
+use crate::support::*;
+
+#[test]
+#[ignore = "needs the lab"]
+fn removing_needs_a_yes_and_the_last_key_needs_more() {
+    let host = LabHost::boot();
+    let keyed = users(json!([{"name": "core", "sshAuthorizedKeys": ["k"]}]));
+    host.apply(&[], &with(keyed.clone(), files([file("/etc/a", "")]))).ok();
+    host.apply(&[], &keyed).exits(1).says("would remove 1 path (/etc/a)").says("--yes");
+    assert!(host.files.exists("/etc/a"));
+    host.apply(&["--yes"], &keyed).ok();
+
+    host.apply(&["--yes"], &empty()).exits(1).says("--allow-lockout");
+    assert!(host.files.exists("/home/core/.ssh/authorized_keys.d/ignition"));
+    host.apply(&["--yes", "--allow-lockout"], &empty()).ok();
+    assert!(!host.files.exists("/home/core"));
+
+    host.apply(&[], &keyed).ok();
+    host.files.write("/root/.ssh/authorized_keys", "another\n");
+    host.apply(&["--yes"], &empty()).ok();
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn os_settings_are_passed_over_unless_the_host_is_image_based() {
+    let host = LabHost::boot();
+    let config = |argument: &str| {
+        machine_config(
+            "os",
+            json!({"config": files([file("/etc/a", argument)]), "kernelArguments": [argument]}),
+        )
+    };
+    host.apply(&[], &config("a")).ok().says("not applied: the host is not image-based");
+    host.run(&["touch", "/run/ostree-booted"]).ok();
+    host.apply(&[], &config("b"))
+        .exits(1)
+        .says("spec.kernelArguments: this release does not update the operating system");
+    assert_eq!(host.files.read("/etc/a"), "a");
+}
+
+/// SELinux cannot be enabled in the lab, so this shows only how we call restorecon.
+#[test]
+#[ignore = "needs the lab"]
+fn with_selinux_on_new_files_are_relabelled_in_one_call() {
+    let host = LabHost::boot();
+    let stand_in =
+        "#!/bin/sh\necho \"$*\" >>/srv/log\ntr '\\0' '\\n' >>/srv/log\n! [ -e /srv/fail ]\n";
+    host.files
+        .write("/usr/local/bin/restorecon", stand_in)
+        .chmod("/usr/local/bin/restorecon", 0o755)
+        .write("/etc/b", "theirs");
+    let script = r#"mount -t tmpfs tmpfs /sys/fs && mkdir /sys/fs/selinux && touch /sys/fs/selinux/enforce && exec mcdctl apply "$0""#;
+    let apply = |contents| {
+        host.run(&[
+            "unshare",
+            "--mount",
+            "sh",
+            "-c",
+            script,
+            host.input(&files([file("/etc/a", contents), file("/etc/b", contents)])),
+        ])
+    };
+    apply("1").ok();
+    let log = host.files.read("/srv/log");
+    assert!(
+        log.starts_with("-F -i -0 -f -\n/etc/a\n/etc/b\n")
+            && log.matches("-F").count() == 1
+            && !log.contains("b.mcdorig"),
+        "{log}"
+    );
+    host.files.write("/srv/fail", "");
+    apply("2").exits(1).says("restorecon").says("undone");
+    assert_eq!(host.files.read("/etc/a"), "1");
+}

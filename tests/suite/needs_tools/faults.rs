@@ -1,0 +1,120 @@
+//! The real program, killed or failed at each system call that changes the disk.
+
+use crate::support::crash::{Point, Scenario, commit_point, points, settled};
+use crate::support::*;
+
+fn update_points(scenario: &Scenario) -> Vec<Point> {
+    let host = scenario.start.copy();
+    points(&host, &scenario.update(&host))
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn killed_anywhere_an_update_recovers_to_one_side() {
+    let scenario = Scenario::of_everything();
+    let points = update_points(&scenario);
+    let mut is_committed = false;
+    for point in &points {
+        let host = scenario.start.copy();
+        point.kill(&host, &scenario.update(&host));
+        scenario.assert_nothing_torn(&host, point);
+        assert_eq!(scenario.recover(&host, point), is_committed, "{point:?}");
+        is_committed |= std::ptr::eq(point, commit_point(&points));
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn out_of_space_anywhere_the_exit_status_tells_the_side() {
+    let scenario = Scenario::of_everything();
+    for point in update_points(&scenario) {
+        // Once, and then for every later call too, which also breaks the way back.
+        for onwards in [false, true] {
+            let host = scenario.start.copy();
+            let ran = point.inject(&host, "error=ENOSPC", onwards, &scenario.update(&host));
+            scenario.assert_nothing_torn(&host, &point);
+            let before_recovery = host.tree();
+            let is_new = scenario.recover(&host, &point);
+            if ran.code == Some(0) {
+                assert!(is_new, "{point:?}");
+                continue;
+            }
+            ran.exits(1);
+            if !onwards {
+                ran.says("No space left on device");
+                assert!(!is_new, "{point:?}");
+                before_recovery
+                    .assert_same(&host.tree(), format_args!("{point:?} needed recovery"));
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn recovery_can_itself_be_killed_anywhere() {
+    let scenario = Scenario::of_everything();
+    let switched = scenario.start.copy();
+    commit_point(&update_points(&scenario)).kill(&switched, &scenario.update(&switched));
+    for point in points(&switched.copy(), &["recover"]) {
+        let host = switched.copy();
+        point.kill(&host, &["recover"]);
+        scenario.assert_nothing_torn(&host, &point);
+        assert!(!scenario.recover(&host, &point), "{point:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_first_apply_killed_anywhere_can_be_run_again() {
+    let scenario = Scenario::new(Scratch::bare(), &files([file("/etc/a", "a")]));
+    for point in update_points(&scenario) {
+        let host = Scratch::bare();
+        point.kill(&host, &scenario.update(&host));
+        host.mcdctl(&scenario.update(&host)).ok();
+        settled(&host).assert_same(&scenario.new, format_args!("{point:?}"));
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn an_interrupted_update_is_reported_until_it_is_recovered() {
+    let scenario = Scenario::of_everything();
+    let host = scenario.start.copy();
+    commit_point(&update_points(&scenario)).kill(&host, &scenario.update(&host));
+    let status = host.mcdctl(&["status", "--json"]).ok().json();
+    assert_eq!(
+        status["unfinishedUpdate"],
+        json!({"config": "config", "phase": "switching", "runningIn": null})
+    );
+    host.mcdctl(&["verify"]).exits(1).says("was interrupted; run `mcdctl recover`");
+    host.mcdctl(&["recover"]).ok().says("was undone");
+    host.mcdctl(&["status"])
+        .ok()
+        .says("ago, applying config: the interrupted update to config was undone");
+    host.mcdctl(&scenario.update(&host)).ok();
+    host.mcdctl(&["status"]).ok().says("Last error: none");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn sigterm_waits_for_the_end_and_is_then_obeyed() {
+    let scenario = Scenario::of_everything();
+    let points = update_points(&scenario);
+    let first_switch = points
+        .iter()
+        .find(|point| point.call.starts_with("rename") && point.line.contains(".new"))
+        .unwrap();
+    let host = scenario.start.copy();
+    let ran = first_switch.inject(&host, "signal=TERM", false, &scenario.update(&host));
+    assert_eq!(ran.says("Applied config").code, None);
+    settled(&host).assert_same(&scenario.new, "with no recovery");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_small_update_syncs_only_its_own_files() {
+    let calls: Vec<_> =
+        update_points(&Scenario::of_everything()).into_iter().map(|point| point.call).collect();
+    assert!(calls.contains(&"fsync".into()) && !calls.contains(&"syncfs".into()));
+}

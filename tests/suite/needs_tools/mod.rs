@@ -1,0 +1,5 @@
+//! Tests that need strace, systemctl and openssl, but not root.
+
+mod faults;
+mod https;
+mod systemctl;

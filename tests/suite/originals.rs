@@ -1,0 +1,111 @@
+//! What stood at a path comes back when the config lets go.
+
+use rustix::fs::{XattrFlags, lsetxattr};
+
+use crate::support::*;
+
+const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
+
+#[test]
+fn bytes_links_modes_times_and_xattrs_come_back() {
+    let host = Scratch::coreos();
+    host.write("/etc/file", "theirs").chmod("/etc/file", 0o4750).link("/etc/link", "/nowhere");
+    host.write("/etc/default", "os").write("/usr/etc/default", "os");
+    lsetxattr(host.path("/etc/file"), "user.note", b"kept", XattrFlags::empty()).unwrap();
+    let (original, modified) = (host.tree(), host.metadata("/etc/file").modified().unwrap());
+    // The last version differs from the original in its extended attributes alone.
+    for contents in ["a", "b", "theirs"] {
+        let paths = ["/etc/file", "/etc/link", "/etc/default", "/etc/new/file"];
+        host.apply(&files(paths.map(|path| with(file(path, contents), json!({"mode": 0o4750})))));
+    }
+    host.on(&["apply"], &empty()).ok().says("restore /etc/link").says("remove  /etc/new/file");
+    host.tree().assert_same(&original, "after letting go");
+    assert_eq!(host.metadata("/etc/file").modified().unwrap(), modified);
+    assert_eq!(host.path(SHARED).read_dir().unwrap().count(), 1, "only currentconfig is left");
+}
+
+#[test]
+fn records_are_in_the_go_format_and_out_of_scanned_directories() {
+    let host = Scratch::coreos();
+    host.write("/etc/kubernetes/manifests/pod.yaml", "theirs");
+    host.apply(&files([
+        file("/etc/kubernetes/manifests/pod.yaml", "ours"),
+        file("/usr/local/bin/new", "ours"),
+    ]));
+    assert_eq!(
+        host.read(&format!("{SHARED}/orig/etc/kubernetes/manifests/pod.yaml.mcdorig")),
+        "theirs"
+    );
+    assert_eq!(host.read(&format!("{SHARED}/noorig/usr/local/bin/new.mcdnoorig")), "");
+    assert_eq!(host.path("/etc/kubernetes/manifests").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn an_original_survives_a_new_spelling_of_its_path() {
+    let host = Scratch::coreos();
+    host.write("/var/usrlocal/a", "theirs");
+    host.apply(&files([file("/usr/local/a", "ours")]));
+    assert_eq!(changed_paths(&host.apply(&files([file("/var/usrlocal/a", "ours")]))), [""; 0]);
+    host.apply(&empty());
+    assert_eq!(host.read("/var/usrlocal/a"), "theirs");
+}
+
+#[test]
+fn an_old_backup_beside_a_file_is_taken_in() {
+    let host = Scratch::coreos();
+    host.write("/etc/a", "written long ago").write("/etc/a.mcdorig", "first");
+    host.apply(&files([file("/etc/a", "ours")]));
+    assert!(!host.exists("/etc/a.mcdorig"));
+    assert_eq!(host.read(&format!("{STATE}/displaced/1/etc/a")), "written long ago");
+    host.apply(&empty());
+    assert_eq!(host.read("/etc/a"), "first");
+}
+
+#[test]
+fn a_managed_file_is_not_mistaken_for_a_backup() {
+    let host = Scratch::coreos();
+    let original = host.tree();
+    host.apply(&files([file("/etc/a.mcdorig", "ours"), file("/etc/a", "ours")]));
+    assert_eq!(host.read("/etc/a.mcdorig"), "ours");
+    host.apply(&empty());
+    host.tree().assert_same(&original, "after letting go");
+}
+
+#[test]
+fn an_old_pull_secret_is_never_kept() {
+    let host = Scratch::coreos();
+    host.write(PULL_SECRET, "dummy-secret");
+    host.apply(&files([file(PULL_SECRET, "real")]));
+    assert!(host.everything().0.values().all(|item| !item.body.contains("dummy-secret")));
+    host.apply(&empty());
+    assert!(!host.exists(PULL_SECRET));
+}
+
+#[test]
+fn a_hand_edit_is_kept_when_an_update_replaces_or_removes_it() {
+    let host = Scratch::coreos();
+    host.apply(&files(
+        ["/etc/changed", "/etc/removed", "/etc/untouched"].map(|path| file(path, "one")),
+    ));
+    host.write("/etc/changed", "edit 1").write("/etc/removed", "edit 2");
+    let report = host.apply(&files([file("/etc/changed", "two"), file("/etc/untouched", "two")]));
+    let kept = report["displaced"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| host.read(item["keptAt"].as_str().unwrap()));
+    assert_eq!(Vec::from_iter(kept), ["edit 1", "edit 2"]);
+}
+
+#[test]
+fn an_original_with_no_way_back_is_kept_aside() {
+    let host = Scratch::coreos();
+    host.write("/etc/a", "theirs");
+    host.apply(&files([file("/etc/a", "ours")]));
+    host.remove("/etc/a").write("/etc/a/newer", "also theirs");
+    host.apply(&empty());
+    assert_eq!(
+        [host.read("/etc/a/newer"), host.read(&format!("{STATE}/displaced/1/etc/a"))],
+        ["also theirs", "theirs"]
+    );
+}

@@ -1,0 +1,72 @@
+//! Short ways to write configs.
+
+use std::io::Write;
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+pub const POLICY: &str = "/etc/machine-config-daemon/policy.yaml";
+pub const SERVICE: &str = "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n";
+
+/// Lays the members of `more` over those of `base`.
+pub fn with(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
+pub fn ignition(sections: Value) -> Value {
+    with(json!({"ignition": {"version": "3.4.0"}}), sections)
+}
+
+pub fn empty() -> Value {
+    ignition(json!({}))
+}
+
+pub fn machine_config(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "machineconfiguration.openshift.io/v1", "kind": "MachineConfig", "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn storage(sections: Value) -> Value {
+    ignition(json!({"storage": sections}))
+}
+
+pub fn files(files: impl IntoIterator<Item = Value>) -> Value {
+    storage(json!({"files": Vec::from_iter(files)}))
+}
+
+pub fn units(units: Value) -> Value {
+    ignition(json!({"systemd": {"units": units}}))
+}
+
+pub fn users(users: Value) -> Value {
+    ignition(json!({"passwd": {"users": users}}))
+}
+
+pub fn file(path: &str, contents: impl AsRef<[u8]>) -> Value {
+    json!({"path": path, "contents": {"source": data_url(contents)}})
+}
+
+pub fn data_url(contents: impl AsRef<[u8]>) -> String {
+    format!("data:;base64,{}", BASE64_STANDARD.encode(contents))
+}
+
+pub fn gzip(contents: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(contents.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// A policy under which a change to `path` restarts `unit`.
+pub fn restart_policy(path: &str, unit: &str) -> String {
+    json!({"files": [{"path": path, "actions": [{"type": "Restart", "restart": {"serviceName": unit}}]}]}).to_string()
+}
+
+/// The paths of the changes in a report.
+pub fn changed_paths(report: &Value) -> Vec<&str> {
+    report["changes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|change| change["path"].as_str().unwrap())
+        .collect()
+}
