@@ -80,7 +80,7 @@ impl<'h> Writer<'h> {
         if let Some((phase, journal)) = transaction::find(host)? {
             let config = journal.config.clone();
             let ending = Transaction::resume(host, &state, phase, journal)
-                .settle()
+                .recover()
                 .context(|| format!("recovering the update to {config}"))?;
             if transaction::find(host)?.is_some() {
                 return Err(Error::new(format!("the update to {config} could not be cleared up")));

@@ -70,7 +70,7 @@ impl<'a> Transaction<'a> {
         let switched = written
             .context(|| format!("writing the journal in {}", paths::STATE_DIR))
             .and_then(|()| transaction.switch(&moves));
-        let ending = transaction.settle();
+        let ending = if switched.is_ok() { transaction.settle() } else { transaction.recover() };
         match (switched, ending) {
             (Ok(()), Ok(Ending::Finished)) => Ok(()),
             (Err(error), Ok(Ending::Finished)) => {
@@ -118,12 +118,16 @@ impl<'a> Transaction<'a> {
         )
     }
 
+    /// A phase must be on the disk before it is acted on, and whoever set it may not have got so far.
+    pub fn recover(self) -> Result<Ending> {
+        self.state.sync_all().context(|| format!("syncing {}", paths::STATE_DIR))?;
+        self.settle()
+    }
+
     /// Goes from any phase to an end, and clears up.
-    pub fn settle(mut self) -> Result<Ending> {
+    fn settle(mut self) -> Result<Ending> {
         let mut cause = None;
         let mut attempted = self.journal.jobs.len();
-        // The phase must be on the disk before it is acted on, and its writer may have died first.
-        self.state.sync_all().context(|| format!("syncing {}", paths::STATE_DIR))?;
         let ending = loop {
             let next = match self.phase {
                 Phase::Staging => break Ending::Undone { cause },

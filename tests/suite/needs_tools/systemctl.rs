@@ -94,14 +94,14 @@ fn enable() {
     for name in names() {
         let (ours, theirs) = (start.copy(), start.copy());
         let ran = ours.on(&["apply"], &units(json!([{"name": name, "enabled": true}])));
-        if systemctl(&theirs, "enable", name) {
-            ran.ok();
-            assert_eq!(links(&ours), links(&theirs), "{name}");
-            made += links(&theirs).len() - links(&start).len();
-        } else {
-            assert!(ran.stderr.contains(name), "{name} is neither refused nor warned of");
-            assert_eq!(links(&ours), links(&start), "{name}");
-        }
+        let is_fine = systemctl(&theirs, "enable", name);
+        assert!(
+            is_fine || ran.stderr.contains(name),
+            "systemctl fails at {name}, and we do not warn"
+        );
+        ran.ok();
+        assert_eq!(links(&ours), links(&theirs), "{name}");
+        made += links(&theirs).len() - links(&start).len();
     }
     assert!(made > 30, "systemctl made only {made} links");
 }
