@@ -1,5 +1,7 @@
 //! Paths with a fixed meaning on a host, each as seen from that host's root.
 
+use std::path::Path;
+
 /// Shared with the Go daemon, so what is in it keeps that daemon's formats.
 pub const SHARED_DIR: &str = "/etc/machine-config-daemon";
 pub const CURRENT_CONFIG: &str = "/etc/machine-config-daemon/currentconfig";
@@ -37,6 +39,12 @@ pub const RESERVED: [&str; 8] = [
 ];
 
 /// Whether an entry at `path` would overwrite `reserved`, or cut it off by replacing a parent.
-pub fn endangers(path: &std::path::Path, is_directory: bool, reserved: &std::path::Path) -> bool {
-    path.starts_with(reserved) || (!is_directory && reserved.starts_with(path))
+pub fn endangers(path: &Path, is_directory: bool, reserved: &Path) -> bool {
+    is_within(path, reserved) || (!is_directory && is_within(reserved, path))
+}
+
+/// `Path::starts_with` for canonical paths, and several times faster.
+fn is_within(path: &Path, top: &Path) -> bool {
+    let rest = path.as_os_str().as_encoded_bytes().strip_prefix(top.as_os_str().as_encoded_bytes());
+    matches!(rest, Some([] | [b'/', ..]))
 }

@@ -140,7 +140,13 @@ impl MachineConfig {
     }
 
     pub fn to_json(&self) -> Result<Vec<u8>> {
-        serde_json::to_vec(self).context(|| "encoding the config")
+        // Growing a buffer of this size step by step would leave as much again in the heap.
+        let sources =
+            self.ignition.storage.files.iter().filter_map(|file| file.contents.source.as_deref());
+        let estimate = sources.map(str::len).sum::<usize>() + 512 * self.ignition.entry_count();
+        let mut json = Vec::with_capacity(estimate);
+        serde_json::to_writer(&mut json, self).context(|| "encoding the config")?;
+        Ok(json)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The planner's view of a real root.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,6 +13,8 @@ use crate::error::{Context, Result};
 use crate::plan::{Attributes, Disk, Found, Kind, Node, Owner};
 use crate::sys::optional;
 use crate::sys::xattrs::{self, SELINUX_LABEL, Target};
+
+const CHUNK: usize = 64 << 10;
 
 impl Host {
     fn observe(&self, path: &Path) -> io::Result<Node> {
@@ -48,6 +50,22 @@ impl Disk for Host {
 
     fn read(&self, path: &Path) -> Result<Vec<u8>> {
         self.root.read(path).context(|| format!("reading {}", path.display()))
+    }
+
+    fn holds(&self, path: &Path, bytes: &[u8]) -> Result<bool> {
+        let compare = || -> io::Result<bool> {
+            let mut file = self.root.open_file(path)?;
+            let mut buffer = vec![0; bytes.len().min(CHUNK) + 1];
+            let mut rest = bytes;
+            loop {
+                let length = file.read(&mut buffer)?;
+                match rest.strip_prefix(&buffer[..length]) {
+                    Some(after) if length > 0 => rest = after,
+                    _ => return Ok(length == 0 && rest.is_empty()),
+                }
+            }
+        };
+        compare().context(|| format!("reading {}", path.display()))
     }
 
     fn list(&self, directory: &Path) -> Result<Vec<OsString>> {

@@ -18,7 +18,7 @@ pub struct Directory<'a> {
     pub path: &'a Path,
 }
 
-/// Creates a file, directory or symbolic link. What it returns is yet to be synced.
+/// Creates a file, directory or symbolic link in a private directory. It is yet to be synced.
 ///
 /// A node that was found on the disk brings its extended attributes; any other gets `xattrs`.
 pub fn create(
@@ -28,10 +28,13 @@ pub fn create(
     node: &Node,
     xattrs: &Xattrs,
 ) -> io::Result<Option<File>> {
+    // The directory is private, so the file can start with the mode that it will usually keep.
+    let permissions = fs::Mode::from(node.attributes.mode.0 & 0o777) | fs::Mode::WUSR;
     let (file, source) = match &node.kind {
+        Kind::Marker => (durable::create(directory.file, name, permissions)?, None),
         Kind::File(contents) => {
             let source = node.found.as_deref().map(|found| reopen(host, found)).transpose()?;
-            let mut file = durable::create(directory.file, name)?;
+            let mut file = durable::create(directory.file, name, permissions)?;
             match (contents, &source) {
                 (Some(contents), _) => {
                     file.write_all(&contents.bytes().map_err(io::Error::other)?)?
@@ -70,10 +73,16 @@ pub fn create(
         }
     };
     // A change of owner clears capabilities and the setuid bit, so it comes before both.
-    set_owner(host, &file, node.attributes.owner)?;
+    let created = file.metadata()?;
+    if (Owner { uid: created.uid(), gid: created.gid() }) != node.attributes.owner {
+        set_owner(host, &file, node.attributes.owner)?;
+    }
     let own = source.map(|source| xattrs::read(Target::Open(&source))).transpose()?;
     xattrs::write(Target::Open(&file), own.as_ref().unwrap_or(xattrs))?;
-    fs::fchmod(&file, node.attributes.mode.0.into())?;
+    // Setting an ACL sets the mode too.
+    if created.mode() & 0o7777 != node.attributes.mode.0 || own.is_some() {
+        fs::fchmod(&file, node.attributes.mode.0.into())?;
+    }
     Ok(Some(file))
 }
 

@@ -154,6 +154,10 @@ impl Disk for NoDisk {
         Err(Error::new(format!("there is no host to read {} from", path.display())))
     }
 
+    fn holds(&self, _: &Path, _: &[u8]) -> Result<bool> {
+        Ok(false)
+    }
+
     fn list(&self, _: &Path) -> Result<Vec<OsString>> {
         Ok(Vec::new())
     }

@@ -26,6 +26,8 @@ pub enum Kind {
     Link(PathBuf),
     /// A second name for whatever is to stand at this resolved path.
     HardLink(PathBuf),
+    /// An empty file that is only ever looked for, so that many can share one inode.
+    Marker,
     /// A device, socket or pipe.
     Special,
 }
@@ -60,6 +62,8 @@ pub struct Found {
 pub trait Disk {
     fn node(&self, path: &Path) -> Result<Option<Node>>;
     fn read(&self, path: &Path) -> Result<Vec<u8>>;
+    /// Whether a file has exactly these bytes, found without holding a second copy of them.
+    fn holds(&self, path: &Path, bytes: &[u8]) -> Result<bool>;
     fn list(&self, directory: &Path) -> Result<Vec<OsString>>;
     /// Whether two nodes have the same extended attributes, SELinux labels aside.
     fn same_xattrs(&self, a: &Path, b: &Path) -> Result<bool>;
@@ -119,7 +123,7 @@ impl Node {
 
     pub fn type_name(&self) -> &'static str {
         match self.kind {
-            Kind::File(_) => "file",
+            Kind::File(_) | Kind::Marker => "file",
             Kind::Directory => "directory",
             Kind::Link(_) => "link",
             Kind::HardLink(_) => "hard link",
@@ -136,11 +140,15 @@ impl Node {
         }
     }
 
-    /// Compares two files, of which `self` is on the disk and is read only if its size is right.
+    /// Compares two files. If `self` is on the disk, it is read only if its size is right.
     pub fn has_bytes_of(&self, other: &Self, disk: &dyn Disk) -> Result<bool> {
         let wanted = other.bytes(disk)?;
-        let is_other_size =
-            self.found.as_ref().is_some_and(|found| found.size != wanted.len() as u64);
-        Ok(!is_other_size && (wanted.is_empty() || self.bytes(disk)? == wanted))
+        Ok(match &self.found {
+            Some(found) => {
+                found.size == wanted.len() as u64
+                    && (wanted.is_empty() || disk.holds(&found.path, &wanted)?)
+            }
+            None => self.bytes(disk)? == wanted,
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::draft::{ensure_directory, ensure_private};
-use super::node::Node;
+use super::node::{Kind, Node, Owner};
 use super::tree::Tree;
 use crate::config::Mode;
 use crate::error::{Error, Result};
@@ -137,7 +137,10 @@ impl Originals {
             }
             (None, Some(marker)) => {
                 let existing = tree.on_disk(&marker)?.filter(Node::is_file);
-                (marker, existing.unwrap_or_else(|| Node::private_file(Vec::new())))
+                (
+                    marker,
+                    existing.unwrap_or(Node::new(Kind::Marker, Mode::PRIVATE_FILE, Owner::ROOT)),
+                )
             }
             (None, None) => return Ok(()),
         };

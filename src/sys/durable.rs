@@ -1,6 +1,5 @@
 //! Writes that survive a power cut.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -17,16 +16,16 @@ const MOST_SINGLE_SYNCS: usize = 256;
 /// The name under which `replace` prepares a file.
 pub const TEMPORARY: &str = ".incomplete";
 
-/// Creates a file that only its owner can read.
-pub fn create(directory: impl AsFd, name: impl AsRef<OsStr>) -> io::Result<File> {
+/// Creates a file that must not exist yet.
+pub fn create(directory: impl AsFd, name: &str, mode: Mode) -> io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    Ok(fs::openat(directory, name.as_ref(), flags, Mode::RUSR | Mode::WUSR)?.into())
+    Ok(fs::openat(directory, name, flags, mode)?.into())
 }
 
 /// Atomically replaces a file in a directory that has no other writer.
 pub fn replace(directory: &File, name: &str, bytes: &[u8]) -> io::Result<()> {
     remove(directory, TEMPORARY)?;
-    let mut file = create(directory, TEMPORARY)?;
+    let mut file = create(directory, TEMPORARY, Mode::RUSR | Mode::WUSR)?;
     file.write_all(bytes)?;
     file.sync_all()?;
     fs::renameat(directory, TEMPORARY, directory, name)?;

@@ -18,7 +18,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::paths;
-use crate::plan::{Baseline, Level, Plan, Planner, ServiceCommand};
+use crate::plan::{Disk, Level, Plan, Planner, ServiceCommand};
 use crate::sys::durable;
 use crate::sys::lock::Lock;
 use crate::sys::signals::DeferredStop;
@@ -27,6 +27,8 @@ use crate::sys::signals::DeferredStop;
 const APPLIED: &str = "5b0a1f7e3c9d4e62a8f4d17c6e2b9035";
 const FAILED: &str = "c47e92d0b6a84f1d9e35a07b8d61f2ac";
 const RECOVERED: &str = "91d3e6a54f0b4c7fb2c8e9a3705d4b1e";
+
+const OVERTAKEN: &str = "the host has changed since the plan was made; nothing was done";
 
 /// The right to change a host, on which no update is left unfinished.
 pub struct Writer<'h> {
@@ -98,6 +100,21 @@ impl<'h> Writer<'h> {
     pub fn acquire_if_managed(host: &'h Host, program: &str) -> Result<Option<Self>> {
         host.has(paths::STATE_DIR)?.then(|| Self::acquire(host, program)).transpose()
     }
+
+    /// Acquires for a plan that was made when there was no lock yet, nor a directory for one.
+    fn acquire_first(host: &'h Host, program: &str, plan: &mut Plan) -> Result<Self> {
+        let writer = Self::acquire(host, program)?;
+        let state_dir = host.state_dir()?;
+        if host.list(&state_dir)? != [paths::LOCK] {
+            return Err(Error::new(OVERTAKEN));
+        }
+        for operation in
+            plan.operations.iter_mut().filter(|operation| state_dir.starts_with(&operation.path))
+        {
+            operation.before = host.node(&operation.path)?;
+        }
+        Ok(writer)
+    }
 }
 
 impl std::fmt::Display for Recovered {
@@ -127,24 +144,23 @@ impl<'h> Update<'h> {
         approve: impl FnOnce(&Plan) -> Result<Consent>,
     ) -> Result<Self> {
         let planned = || {
-            let baseline: Baseline = host.baseline()?;
+            let baseline = host.baseline()?;
             Ok::<_, Error>((make_plan(&host.planner(&baseline)?)?, baseline.reboot_due().is_some()))
         };
         let writer = Writer::acquire_if_managed(host, program)?;
-        let (plan, was_reboot_due) = planned()?;
-        let writer = match (writer, approve(&plan)?) {
-            (Some(writer), Consent::Immediate) => return Ok(Self { writer, plan, was_reboot_due }),
-            (Some(writer), Consent::Considered) => writer,
-            (None, _) => Writer::acquire(host, program)?,
+        let (mut plan, mut was_reboot_due) = planned()?;
+        let consent = approve(&plan)?;
+        let writer = match writer {
+            Some(writer) => writer,
+            None => Writer::acquire_first(host, program, &mut plan)?,
         };
-        let summary = |plan: &Plan| serde_json::to_vec(plan).context(|| "encoding the plan");
-        let approved = summary(&plan)?;
-        drop(plan);
-        let (plan, was_reboot_due) = planned()?;
-        if summary(&plan)? != approved {
-            return Err(Error::new(
-                "the host has changed since the plan was made; nothing was done",
-            ));
+        if let Consent::Considered = consent {
+            let summary = |plan: &Plan| serde_json::to_vec(plan).context(|| "encoding the plan");
+            let approved = summary(&plan)?;
+            (plan, was_reboot_due) = planned()?;
+            if summary(&plan)? != approved {
+                return Err(Error::new(OVERTAKEN));
+            }
         }
         Ok(Self { writer, plan, was_reboot_due })
     }

@@ -64,63 +64,57 @@ impl<'a> Stages<'a> {
 
     /// Durably writes what each step needs. `moves` are what the journal's steps were made from.
     pub fn fill(&self, moves: &[(Move, &Operation)], selinux: Option<&Selinux<'_>>) -> Result<()> {
-        let steps = || {
-            self.journal
-                .steps
-                .iter()
-                .zip(moves)
-                .enumerate()
-                .filter(|(_, (step, _))| matches!(step.action, Move::Add | Move::Replace))
-        };
-        let mut batch = Batch::of_about(steps().count());
-        let mut staged = HashMap::new();
-        let is_hard_link = |operation: &Operation| {
-            matches!(operation.after, Some(Node { kind: Kind::HardLink(_), .. }))
-        };
+        let numbered = self.journal.steps.iter().zip(moves).enumerate();
+        let mut placing: Vec<_> = numbered
+            .filter(|(_, (step, _))| matches!(step.action, Move::Add | Move::Replace))
+            .filter_map(|(number, (step, (_, operation)))| {
+                Some((number, step, operation.before.as_ref(), operation.after.as_ref()?))
+            })
+            .collect();
         // A hard link may be to a file that is itself being staged.
-        let (hard_links, others): (Vec<_>, Vec<_>) =
-            steps().partition(|(_, (_, (_, operation)))| is_hard_link(operation));
-        for (number, (step, (_, Operation { path, before, after }))) in
-            others.into_iter().chain(hard_links)
-        {
+        placing.sort_by_key(|(.., after)| matches!(after.kind, Kind::HardLink(_)));
+
+        let mut batch = Batch::of_about(placing.len());
+        let mut staged = HashMap::new();
+        let mut last_marker = None;
+        for (number, step, before, after) in placing {
             let stage =
                 self.of(step).ok_or_else(|| Error::new("a staging directory has vanished"))?;
+            let name = new_name(number);
+            let link_to = |other: usize| {
+                fs::linkat(stage.file, new_name(other), stage.file, &name, AtFlags::empty())
+            };
             let mut write = || -> io::Result<()> {
                 if let (Move::Replace, Some(before)) = (step.action, before) {
-                    batch.extend(self.keep_old(&stage, number, path, before)?);
+                    batch.extend(self.keep_old(&stage, number, &step.path, before)?);
                 }
-                match after {
-                    Some(Node { kind: Kind::HardLink(target), .. }) => {
-                        match staged.get(target.as_path()) {
-                            Some(&source) => fs::linkat(
-                                stage.file,
-                                new_name(source),
-                                stage.file,
-                                new_name(number),
-                                AtFlags::empty(),
-                            )?,
-                            None => self.link(target, &stage, &new_name(number))?,
-                        }
-                    }
-                    Some(node) => {
+                match (&after.kind, last_marker) {
+                    (Kind::HardLink(target), _) => match staged.get(target.as_os_str()) {
+                        Some(&other) => link_to(other)?,
+                        None => self.link(target, &stage, &name)?,
+                    },
+                    // A name costs far less than an inode. If no more can be had, start another.
+                    (Kind::Marker, Some(other)) if link_to(other).is_ok() => {}
+                    _ => {
                         let label = selinux
-                            .map(|selinux| selinux.provisional_label(path))
-                            .transpose()?
-                            .unwrap_or_default();
+                            .map(|selinux| selinux.provisional_label(&step.path))
+                            .transpose()?;
                         batch.extend(files::create(
                             self.host,
                             &stage,
-                            &new_name(number),
-                            node,
-                            &label,
+                            &name,
+                            after,
+                            &label.unwrap_or_default(),
                         )?);
                     }
-                    None => {}
                 }
                 Ok(())
             };
-            write().context(|| format!("writing {}", path.display()))?;
-            staged.insert(path.as_path(), number);
+            write().context(|| format!("writing {}", step.path.display()))?;
+            staged.insert(step.path.as_os_str(), number);
+            if matches!(after.kind, Kind::Marker) {
+                last_marker = Some(number);
+            }
         }
         self.sync_with(batch)?;
         self.sync_parents()

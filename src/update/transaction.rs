@@ -102,8 +102,9 @@ impl<'a> Transaction<'a> {
         switch.forward()?;
         if let Some(selinux) = selinux {
             // A copy keeps the label of what it was copied from.
-            let is_fresh =
-                |node: &Node| node.found.is_none() && !matches!(node.kind, Kind::HardLink(_));
+            let is_fresh = |node: &Node| {
+                node.found.is_none() && !matches!(node.kind, Kind::HardLink(_) | Kind::Marker)
+            };
             let placed = moves.iter().filter(|(action, operation)| {
                 matches!(action, Move::Add | Move::Replace)
                     && operation.after.as_ref().is_some_and(is_fresh)
