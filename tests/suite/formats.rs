@@ -1,1 +1,78 @@
+//! State in each released format, from `tests/formats`, must go on working. Never edit a sample.
 
+use crate::support::*;
+
+const STAGE: &str = "/.machine-config-0123456789abcdef";
+
+#[test]
+fn ledger_1() {
+    let host = Scratch::coreos();
+    host.write("/etc/app/theirs", "")
+        .chmod("/etc/app", 0o750)
+        .write(&format!("{WANTS}/theirs.service"), "");
+    host.write("/proc/sys/kernel/random/boot_id", "boot-one\n");
+    let original = host.tree();
+    host.write("/var/opt/app/tool", "tool")
+        .chmod("/etc/app", 0o700)
+        .write("/etc/shadow", SHADOW.replace("before", "ours"));
+    host.write("/etc/systemd/system/app.service", "[Install]\nWantedBy=multi-user.target\n");
+    host.link(&format!("{WANTS}/app.service"), "/etc/systemd/system/app.service");
+    host.write(CURRENT_CONFIG, include_bytes!("../formats/1/currentconfig"));
+    host.write(&format!("{STATE}/ledger.json"), include_bytes!("../formats/1/ledger.json"));
+
+    host.mcdctl(&["status"])
+        .ok()
+        .says("sample-config")
+        .says("due, because of /etc/app")
+        .says("Drift:      none");
+    host.on(&["apply"], &empty())
+        .ok()
+        .says("remove  /opt/app/tool  [from sample.yaml (sample-config)");
+    host.tree().assert_same(&original, "after letting go");
+}
+
+#[test]
+fn journal_1_in_each_phase() {
+    for (phase, is_new) in
+        [("switching", false), ("reverting", false), ("activating", true), ("committed", true)]
+    {
+        let host = Scratch::coreos();
+        host.write("/etc/replaced", "old")
+            .write("/etc/removed", "old")
+            .write("/etc/app/theirs", "")
+            .chmod("/etc/app", 0o750);
+        let old = host.tree();
+        host.write("/etc/added", "new")
+            .write("/etc/replaced", "new")
+            .remove("/etc/removed")
+            .chmod("/etc/app", 0o700);
+        let new = host.tree();
+        host.write(&format!("{STAGE}/1.old"), "old").write(&format!("{STAGE}/2.old"), "old");
+        host.write(&format!("{STATE}/update.{phase}"), include_bytes!("../formats/1/journal.json"));
+
+        host.mcdctl(&["recover"]).ok().says("sample-config");
+        host.tree().assert_same(if is_new { &new } else { &old }, phase);
+    }
+}
+
+#[test]
+fn last_error_1() {
+    let host = Scratch::bare();
+    host.write(&format!("{STATE}/last-error.json"), include_bytes!("../formats/1/last-error.json"));
+    host.mcdctl(&["status"])
+        .ok()
+        .says("applying sample-config: writing /etc/a: No space left on device");
+}
+
+#[test]
+fn state_from_a_later_release_is_left_alone() {
+    for name in ["ledger.json", "update.switching"] {
+        let host = Scratch::coreos();
+        host.apply(&empty());
+        host.write(&format!("{STATE}/{name}"), r#"{"version": 2}"#);
+        host.refuses(
+            &files([file("/etc/a", "")]),
+            &[name, "format version 2", "use a newer release"],
+        );
+    }
+}
