@@ -27,8 +27,12 @@ pub fn keep(
     old: &Desired,
     operations: &[Operation],
 ) -> Result<Vec<Displaced>> {
-    let written: HashMap<_, _> =
-        old.entries.iter().map(|entry| (entry.tag.declared.as_path(), &entry.want)).collect();
+    let written: HashMap<_, _> = old
+        .entries
+        .iter()
+        .filter(|entry| !matches!(entry.want, Want::Blank | Want::Unmasked))
+        .map(|entry| (entry.tag.declared.as_path(), &entry.want))
+        .collect();
     let mut doomed = Vec::from_iter(std::mem::take(&mut draft.stranded));
     for operation in operations {
         if let Some(before) = operation.before.as_ref().filter(|node| is_keepable(node))

@@ -52,6 +52,14 @@ fn an_emptied_dropin_stops_applying() {
 }
 
 #[test]
+fn a_file_at_the_path_of_an_empty_dropin_is_the_configs_own() {
+    let host = Scratch::coreos();
+    host.apply(&with(files([file(DROPIN, "#")]), unit(json!({"dropins": [{"name": "x.conf"}]}))));
+    assert_eq!(host.read(DROPIN), "#");
+    assert_eq!(host.apply(&empty())["displaced"], json!([]));
+}
+
+#[test]
 fn the_administrators_unit_outlives_our_dropins() {
     let host = Scratch::coreos();
     host.write(UNIT, SERVICE).link(&format!("{WANTS}/a.service"), UNIT);
