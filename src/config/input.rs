@@ -134,7 +134,7 @@ impl Inputs {
                 None
             }
             Some(other) => {
-                report.error("kind", format_args!("expected {KIND}, found {other:.80}"));
+                report.error("kind", format_args!("expected {KIND}, found \"{other:.80}\""));
                 None
             }
         };

@@ -26,15 +26,32 @@ pub fn documents(text: &str) -> Result<Vec<Value<'_>>, String> {
 
 fn describe(error: &serde_yaml::Error, text: &str) -> String {
     let message = error.to_string();
-    let line = error.location().and_then(|at| text.lines().nth(at.line().saturating_sub(1)));
     if message.contains("recursion limit") {
-        message.replace("recursion limit exceeded", &Exceeded::Nesting.to_string())
-    } else if message.contains("repetition limit") {
-        "aliases repeat each other beyond the expansion limit".into()
-    } else if line.is_some_and(|line| line.trim_start_matches(' ').starts_with('\t')) {
-        format!("{message}; YAML is indented with spaces, not tabs")
-    } else {
-        message
+        return message.replace("recursion limit exceeded", &Exceeded::Nesting.to_string());
+    }
+    if message.contains("repetition limit") {
+        return "aliases repeat each other beyond the expansion limit".into();
+    }
+    // The parser often stumbles a line or two after the cause, and is silent about line 1.
+    let number = error.location().map_or(0, |at| at.line());
+    let nearby = text.lines().zip(1..=number).skip(number.saturating_sub(3));
+    match nearby.filter_map(|(line, number)| Some((likely_cause(line)?, number))).last() {
+        Some((cause, number)) => format!("{message}; line {number} {cause}"),
+        None if number == 1 && !message.contains(" at line ") => format!("{message} at line 1"),
+        None => message,
+    }
+}
+
+/// What pasting from a web page or a chat tends to leave behind.
+fn likely_cause(line: &str) -> Option<&'static str> {
+    match line.trim_start_matches(' ') {
+        rest if rest.starts_with('\t') => {
+            Some("has a tab, and YAML is indented with spaces, not tabs")
+        }
+        rest if rest.starts_with("```") => Some("is a Markdown fence"),
+        rest if rest.starts_with("//") => Some("is a // comment, and only # comments are allowed"),
+        rest if rest.contains('\u{a0}') => Some("has a no-break space"),
+        _ => None,
     }
 }
 
