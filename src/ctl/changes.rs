@@ -106,11 +106,6 @@ fn update(
 
 fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
     log_problems(&plan.warnings);
-    if host.is_running() && !host.is_privileged {
-        return Err(Error::new(
-            "changing the running host needs root; to try a config out, use --root DIR",
-        ));
-    }
     if host.is_running() && plan.removes_last_ssh_key && !args.allow_lockout {
         return Err(Error::new(
             "this would remove the last SSH key; nothing was changed; pass --allow-lockout if that is meant",

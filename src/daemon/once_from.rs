@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::PROGRAM;
 use crate::config::Rendered;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::inputs;
@@ -17,9 +17,6 @@ pub fn run(host: &Host, location: &OsString, skip_reboot: bool) -> Result<()> {
     let Rendered { config, warnings, bare_ignition } =
         inputs::load(std::slice::from_ref(location))?;
     log_problems(&warnings);
-    if host.is_running() && !host.is_privileged {
-        return Err(Error::new("changing the running host needs root"));
-    }
     // Given Ignition, we stand in for it on a host that has none, and no first-boot unit follows.
     let options = Options { ends_first_boot: bare_ignition, ..Options::default() };
     let make_plan = |planner: &Planner<'_>| match &planner.baseline.config {

@@ -98,6 +98,9 @@ impl<'h> Writer<'h> {
 
     /// As `acquire`, unless nothing was ever applied here, in which case nothing is created.
     pub fn acquire_if_managed(host: &'h Host, program: &str) -> Result<Option<Self>> {
+        if host.is_running() && !host.is_privileged {
+            return Err(Error::new("changing the running host needs root"));
+        }
         host.has(paths::STATE_DIR)?.then(|| Self::acquire(host, program)).transpose()
     }
 

@@ -25,6 +25,15 @@ fn removing_needs_a_yes_and_the_last_key_needs_more() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn changing_it_needs_root() {
+    let host = LabHost::boot();
+    host.files.write("/srv/empty.json", empty().to_string());
+    let ran = host.run(&["setpriv", "--reuid=1000", "mcdctl", "apply", "/srv/empty.json"]);
+    ran.exits(1).says("changing the running host needs root");
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn os_settings_are_passed_over_unless_the_host_is_image_based() {
     let host = LabHost::boot();
     let config = |argument: &str| {
