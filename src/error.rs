@@ -11,6 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// A chain of causes on one line, outermost first.
     Failed(String),
+    /// Another process is changing the host.
+    Busy(String),
     /// The command line is wrong.
     Usage(String),
     /// The config cannot be applied, and nothing was changed.
@@ -26,7 +28,9 @@ impl Error {
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Failed(message) | Self::Usage(message) => f.write_str(message),
+            Self::Failed(message) | Self::Busy(message) | Self::Usage(message) => {
+                f.write_str(message)
+            }
             Self::Refused(problems) => {
                 let errors = problems.iter().filter(|problem| problem.is_error());
                 let lines: Vec<_> = errors.map(Problem::to_string).collect();

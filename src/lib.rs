@@ -11,7 +11,9 @@ mod paths;
 mod config;
 mod sys;
 
+mod http;
 mod inputs;
+mod kube;
 mod plan;
 mod program;
 

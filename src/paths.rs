@@ -5,6 +5,11 @@ use std::path::Path;
 /// Shared with the Go daemon, so what is in it keeps that daemon's formats.
 pub const SHARED_DIR: &str = "/etc/machine-config-daemon";
 pub const CURRENT_CONFIG: &str = "/etc/machine-config-daemon/currentconfig";
+pub const CURRENT_IMAGE: &str = "/etc/machine-config-daemon/currentimage";
+/// What the config server gave a new node to start from. It exists until the node has joined.
+pub const INITIAL_ANNOTATIONS: &str = "/etc/machine-config-daemon/node-annotations.json";
+/// An old Go daemon's record of a reboot that it has begun.
+pub const GO_STATE: &str = "/etc/machine-config-daemon/state.json";
 pub const ORIGINALS: &str = "/etc/machine-config-daemon/orig";
 pub const NO_ORIGINALS: &str = "/etc/machine-config-daemon/noorig";
 pub const POLICY: &str = "/etc/machine-config-daemon/policy.yaml";
@@ -12,9 +17,10 @@ pub const POLICY: &str = "/etc/machine-config-daemon/policy.yaml";
 /// Our own state. The names that follow are of things inside it.
 pub const STATE_DIR: &str = "/var/lib/machine-config-daemon";
 pub const LEDGER: &str = "ledger.json";
+pub const SUPPLIED: &str = "supplied.json";
 pub const DISPLACED: &str = "displaced";
-pub const LAST_ERROR: &str = "last-error.json";
 pub const LOCK: &str = "lock";
+pub const DAEMON_LOCK: &str = "daemon.lock";
 
 /// What `mcdctl apply` reads when it is given no input.
 pub const LOCAL_CONFIGS: &str = "/etc/machine-config.d";
@@ -22,6 +28,11 @@ pub const LOCAL_CONFIGS: &str = "/etc/machine-config.d";
 pub const SERVED_CONFIG: &str = "/etc/mcs-machine-config-content.json";
 /// Exists until first boot is complete.
 pub const ENCAPSULATED_CONFIG: &str = "/etc/ignition-machine-config-encapsulated.json";
+pub const FORCE_FILE: &str = "/run/machine-config-daemon-force";
+/// What the kubelet bootstraps with, and what it then goes on with.
+pub const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/kubeconfig";
+pub const KUBELET_KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
+pub const KUBELET_CA: &str = "/etc/kubernetes/kubelet-ca.crt";
 pub const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
 pub const SHADOW: &str = "/etc/shadow";
 pub const UNIT_DIR: &str = "/etc/systemd/system";
@@ -32,10 +43,10 @@ pub const RESERVED: [&str; 8] = [
     ORIGINALS,
     NO_ORIGINALS,
     STATE_DIR,
-    "/etc/machine-config-daemon/currentimage",
-    "/etc/machine-config-daemon/state.json",
-    "/etc/machine-config-daemon/node-annotations.json",
-    "/run/machine-config-daemon-force",
+    CURRENT_IMAGE,
+    GO_STATE,
+    INITIAL_ANNOTATIONS,
+    FORCE_FILE,
 ];
 
 /// Whether an entry at `path` would overwrite `reserved`, or cut it off by replacing a parent.

@@ -26,7 +26,7 @@ pub fn conclude(program: &str, result: Result<Exit>) -> ExitCode {
             log_problems(&problems);
             Exit::Failure
         }
-        Error::Failed(message) => {
+        Error::Failed(message) | Error::Busy(message) => {
             log::error!("{message}");
             Exit::Failure
         }

@@ -59,6 +59,10 @@ impl Serialize for KernelType {
 }
 
 impl Os {
+    pub fn with_image(&self, image: Option<&str>) -> Self {
+        Self { image: image.unwrap_or(&self.image).into(), ..self.clone() }
+    }
+
     /// The arguments one by one, split where the kernel splits them.
     pub fn split_kernel_arguments(&self) -> Vec<&str> {
         let arguments = self.kernel_arguments.iter().flat_map(|entry| {

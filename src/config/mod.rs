@@ -3,6 +3,7 @@
 mod contents;
 mod data_url;
 pub mod document;
+pub mod duration;
 pub mod ignition;
 mod input;
 pub mod limits;

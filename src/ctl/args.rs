@@ -21,9 +21,11 @@ pub enum Command {
     Repair,
     Status,
     Recover,
+    Hold,
+    Release,
 }
 
-const COMMANDS: [(&str, Command); 10] = [
+const COMMANDS: [(&str, Command); 12] = [
     ("help", Command::Help),
     ("version", Command::Version),
     ("validate", Command::Validate),
@@ -34,6 +36,8 @@ const COMMANDS: [(&str, Command); 10] = [
     ("repair", Command::Repair),
     ("status", Command::Status),
     ("recover", Command::Recover),
+    ("hold", Command::Hold),
+    ("release", Command::Release),
 ];
 
 #[derive(Default)]
@@ -52,6 +56,8 @@ pub struct Args {
     pub yes: bool,
     pub reboot: bool,
     pub allow_lockout: bool,
+    pub desired: bool,
+    pub force: bool,
 }
 
 impl Args {
@@ -81,6 +87,8 @@ impl Args {
                 Short('y') | Long("yes") => args.yes = true,
                 Long("reboot") => args.reboot = true,
                 Long("allow-lockout") => args.allow_lockout = true,
+                Long("desired") => args.desired = true,
+                Long("force") => args.force = true,
                 Value(word) if name.is_none() => name = Some(word.string()?),
                 Value(input) => args.inputs.push(input),
                 other => return Err(other.unexpected().into()),
@@ -96,8 +104,8 @@ impl Args {
 
     fn check(&self) -> Result<(), String> {
         use Command::*;
-        let restricted: [(&str, bool, &[Command]); 10] = [
-            ("INPUT", !self.inputs.is_empty(), &[Validate, Render, Plan, Apply, Help]),
+        let restricted: [(&str, bool, &[Command]); 12] = [
+            ("INPUT", !self.inputs.is_empty(), &[Validate, Render, Plan, Apply, Hold, Help]),
             ("--ignition", self.ignition, &[Render]),
             ("--diff", self.diff, &[Plan, Verify]),
             ("--show-secrets", self.show_secrets, &[Plan, Verify]),
@@ -105,7 +113,9 @@ impl Args {
             ("--policy", self.policy.is_some(), &[Plan, Apply, Repair]),
             ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair]),
             ("--yes", self.yes, &[Apply, Repair, Recover]),
-            ("--reboot", self.reboot, &[Apply, Repair]),
+            ("--reboot", self.reboot, &[Apply, Repair, Recover]),
+            ("--desired", self.desired, &[Plan]),
+            ("--force", self.force, &[Apply]),
             ("--allow-lockout", self.allow_lockout, &[Apply, Repair]),
         ];
         if let Some((what, ..)) = restricted
@@ -118,6 +128,9 @@ impl Args {
             && (matches!(self.command, Validate | Render) || !self.from.is_empty())
         {
             return Err("needs an INPUT".into());
+        }
+        if self.desired && !(self.inputs.is_empty() && self.from.is_empty()) {
+            return Err("--desired takes no INPUT".into());
         }
         // An unset shell variable must not come to mean this machine.
         if self.root.as_os_str().is_empty() {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::args::{Args, Command};
 use super::page::{Page, Style, count, print_json};
-use super::{PROGRAM, configs, describe};
+use super::{PROGRAM, cluster, configs, describe};
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
@@ -17,6 +17,7 @@ use crate::update::{Consent, Outcome, Recovered, Update, Writer};
 
 pub fn apply(args: &Args) -> Result<Exit> {
     let host = Host::open(&args.root)?;
+    cluster::check_may_apply(&host, args)?;
     let (config, options) = (configs::load_for(&host, args)?, configs::options(args)?);
     update(&host, args, |planner| planner.plan(&config, &options))
 }
@@ -33,6 +34,8 @@ pub fn recover(args: &Args) -> Result<Exit> {
     }
     let host = Host::open(&args.root)?;
     let recovered = Writer::acquire_if_managed(&host, PROGRAM)?.and_then(|writer| writer.recovered);
+    let is_reboot_due = recovered.as_ref().is_some_and(|recovered| recovered.reboot_due);
+    let rebooter = Systemd::if_running(&host)?.filter(|_| args.reboot && is_reboot_due);
     if args.json {
         print_json(&Report { recovered })?;
     } else {
@@ -41,7 +44,17 @@ pub fn recover(args: &Args) -> Result<Exit> {
             Some(recovered) => page.line(Style::Bold, format_args!("Recovered: {recovered}.")),
             None => page.line(Style::Plain, "There is nothing to recover."),
         }
+        if is_reboot_due {
+            let then = if rebooter.is_some() { "rebooting" } else { "a reboot is due" };
+            page.line(
+                Style::Yellow,
+                format_args!("The host booted on a mixture of two configs, so {then}."),
+            );
+        }
         page.print()?;
+    }
+    if let Some(systemd) = rebooter {
+        systemd.reboot().context(|| "the host is recovered, but rebooting failed")?;
     }
     Ok(Exit::Success)
 }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::args::Args;
+use super::cluster::Membership;
 use super::describe;
 use super::diffs::{self, Diff};
 use super::page::{Page, Style, count, print_json, some_of};
@@ -10,6 +11,9 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::Drift;
 use crate::program::Exit;
+use crate::sys::now;
+use crate::update::cluster::Hold;
+use crate::update::record::Record;
 use crate::update::{LastError, Unfinished};
 
 pub fn verify(args: &Args) -> Result<Exit> {
@@ -71,6 +75,8 @@ struct Status<'a> {
     drift: Option<Drift>,
     unfinished_update: Option<Unfinished>,
     last_error: Option<LastError>,
+    hold: Option<Hold>,
+    cluster: Option<Membership>,
 }
 
 pub fn status(args: &Args) -> Result<Exit> {
@@ -85,6 +91,8 @@ pub fn status(args: &Args) -> Result<Exit> {
         drift: if is_midway { None } else { Some(host.planner(&baseline)?.drift()?) },
         unfinished_update,
         last_error: LastError::read(&host)?,
+        hold: Hold::read(&host)?,
+        cluster: Membership::read(&host)?,
     };
     if args.json { print_json(&status) } else { status.page().print() }?;
     Ok(Exit::Success)
@@ -123,6 +131,27 @@ impl Status<'_> {
             )
         };
         row("Last error:", "none", self.last_error.as_ref().map(failure));
+        if let Some(hold) = &self.hold {
+            let since = age(now().saturating_sub(hold.time));
+            row("Hold:", "", Some(format!("for {since}: {}; see `mcdctl release`", hold.note)));
+        }
+        if let Some(Membership { view, daemon }) = &self.cluster {
+            row("Node:", &view.node, None);
+            let desired = view.desired_config.as_deref().unwrap_or("none");
+            let is_pending =
+                view.desired_config.as_deref().is_some_and(|name| Some(name) != self.config);
+            row(
+                "Desired:",
+                desired,
+                is_pending.then(|| format!("{desired}; see `mcdctl plan --desired`")),
+            );
+            let state = view.state.name();
+            row("State:", state, view.reason.as_ref().map(|reason| format!("{state}: {reason}")));
+            let absent = || {
+                format!("not running, so the above may be stale; it last said: {}", view.activity)
+            };
+            row("Daemon:", &view.activity, daemon.is_none().then(absent));
+        }
         page
     }
 }

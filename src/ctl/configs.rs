@@ -6,9 +6,9 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::args::Args;
-use super::describe;
 use super::diffs::{self, Diff};
 use super::page::{Page, Style, count, print_json};
+use super::{cluster, describe};
 use crate::config::{MachineConfig, Rendered};
 use crate::error::{Context, Error, Problem, Result};
 use crate::host::Host;
@@ -70,7 +70,7 @@ pub fn render(args: &Args) -> Result<Exit> {
 }
 
 pub fn plan(args: &Args) -> Result<Exit> {
-    let options = options(args)?;
+    let mut options = options(args)?;
     if !args.from.is_empty() {
         return show(
             &plan::compare(&load(&args.from)?, &load(&args.inputs)?, &options)?,
@@ -79,7 +79,8 @@ pub fn plan(args: &Args) -> Result<Exit> {
         );
     }
     let host = Host::open(&args.root)?;
-    let config = load_for(&host, args)?;
+    let config =
+        if args.desired { cluster::desired(&host, &mut options)? } else { load_for(&host, args)? };
     if let Some(unfinished) = Unfinished::find(&host)? {
         log::warn!("this plan may not hold, as {unfinished}");
     }

@@ -3,6 +3,7 @@
 mod args;
 mod changes;
 mod checks;
+mod cluster;
 mod configs;
 mod describe;
 mod diffs;
@@ -47,5 +48,7 @@ fn run(args: &Args) -> Result<Exit> {
         Command::Apply => changes::apply(args),
         Command::Repair => changes::repair(args),
         Command::Recover => changes::recover(args),
+        Command::Hold => cluster::hold(args),
+        Command::Release => cluster::release(args),
     }
 }

@@ -2,20 +2,17 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use lexopt::prelude::*;
 
+use crate::config::duration;
 use crate::error::{Error, Result};
 
-/// Flags that mean nothing without a cluster, or to our logger, and that take a value.
-const IGNORED_SETTINGS: [&str; 15] = [
-    "node-name",
-    "kubeconfig",
-    "kubelet-healthz-endpoint",
-    "metrics-url",
+/// Flags that mean nothing to us, and that take a value.
+const IGNORED_SETTINGS: [&str; 10] = [
     "tls-cipher-suites",
     "tls-min-version",
-    "desired-configmap",
     "payload-version",
     "log-backtrace-at",
     "log-dir",
@@ -26,8 +23,7 @@ const IGNORED_SETTINGS: [&str; 15] = [
     "vmodule",
 ];
 /// Likewise, for those that are true or false.
-const IGNORED_SWITCHES: [&str; 7] = [
-    "kubelet-healthz-enabled",
+const IGNORED_SWITCHES: [&str; 6] = [
     "logtostderr",
     "alsologtostderr",
     "add-dir-header",
@@ -36,21 +32,52 @@ const IGNORED_SWITCHES: [&str; 7] = [
     "skip-log-headers",
 ];
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub enum Command {
-    #[default]
     Help,
     Version,
     Start,
 }
 
-#[derive(Default)]
+/// Who evicts the node's pods.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Drainer {
+    Daemon,
+    Controller,
+}
+
 pub struct Args {
     pub command: Command,
     pub once_from: Option<OsString>,
     pub skip_reboot: bool,
     pub root_mount: Option<PathBuf>,
     pub verbosity: i32,
+    pub node_name: Option<String>,
+    pub kubeconfig: Option<PathBuf>,
+    pub drainer: Drainer,
+    pub drain_timeout: Duration,
+    pub checks_kubelet: bool,
+    pub kubelet_endpoint: String,
+    pub metrics_address: String,
+}
+
+impl Default for Args {
+    fn default() -> Self {
+        Self {
+            command: Command::Help,
+            once_from: None,
+            skip_reboot: false,
+            root_mount: None,
+            verbosity: 0,
+            node_name: None,
+            kubeconfig: None,
+            drainer: Drainer::Daemon,
+            drain_timeout: Duration::from_secs(60 * 60),
+            checks_kubelet: true,
+            kubelet_endpoint: "http://localhost:10248/healthz".into(),
+            metrics_address: "127.0.0.1:8797".into(),
+        }
+    }
 }
 
 impl Args {
@@ -64,8 +91,28 @@ impl Args {
         while let Some(argument) = parser.next()? {
             match argument {
                 Short('h') | Long("help") => return Ok(Self::default()),
-                Long("once-from") => {
-                    args.once_from = Some(parser.value()?).filter(|location| !location.is_empty())
+                Long("once-from") => args.once_from = setting(&mut parser)?,
+                Long("node-name") => {
+                    args.node_name = setting(&mut parser)?.map(|name| name.string()).transpose()?
+                }
+                Long("kubeconfig") => args.kubeconfig = setting(&mut parser)?.map(PathBuf::from),
+                Long("drain") => args.drainer = parser.value()?.parse_with(drainer)?,
+                Long("drain-timeout") => {
+                    args.drain_timeout = parser.value()?.parse_with(duration::parse)?
+                }
+                Long("kubelet-healthz-enabled") => args.checks_kubelet = switch(&mut parser)?,
+                Long("kubelet-healthz-endpoint") => {
+                    args.kubelet_endpoint = parser.value()?.string()?
+                }
+                Long("metrics-url") => {
+                    args.metrics_address = parser.value()?.parse_with(address)?
+                }
+                Long("desired-configmap") => {
+                    if setting(&mut parser)?.is_some() {
+                        return Err(Error::Usage(
+                            "--desired-configmap (HyperShift) is not supported".into(),
+                        ));
+                    }
                 }
                 Long("skip-reboot") => args.skip_reboot = switch(&mut parser)?,
                 Long("root-mount") => args.root_mount = Some(parser.value()?.into()),
@@ -87,6 +134,27 @@ impl Args {
         }
         args.command = command.ok_or_else(|| Error::Usage("no command was given".into()))?;
         Ok(args)
+    }
+}
+
+/// A Go string flag, for which empty means unset.
+fn setting(parser: &mut lexopt::Parser) -> Result<Option<OsString>> {
+    Ok(Some(parser.value()?).filter(|value| !value.is_empty()))
+}
+
+fn drainer(text: &str) -> Result<Drainer, &'static str> {
+    match text {
+        "self" => Ok(Drainer::Daemon),
+        "controller" => Ok(Drainer::Controller),
+        _ => Err("expected self or controller"),
+    }
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    match text.rsplit_once(':') {
+        None if text.is_empty() => Ok(":8797".into()),
+        Some((host, port)) if port.parse::<u16>().is_ok() && !host.contains('/') => Ok(text.into()),
+        _ => Err("expected HOST:PORT or :PORT"),
     }
 }
 

@@ -1,16 +1,25 @@
 //! `machine-config-daemon`, which keeps one host at its config.
 
+mod agent;
 mod args;
+mod credentials;
+mod describe;
+mod kubelet_health;
+mod lifeline;
+mod metrics;
 mod once_from;
+mod service;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use log::LevelFilter;
 
+use self::agent::Goal;
 use self::args::{Args, Command};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::Host;
 use crate::program::{self, Exit, VERSION};
 use crate::sys::logging;
@@ -25,23 +34,23 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let args = Args::parse(arguments);
     let is_verbose = args.as_ref().is_ok_and(|args| args.verbosity >= DEBUG_VERBOSITY);
     logging::start(PROGRAM, if is_verbose { LevelFilter::Debug } else { LevelFilter::Info });
-    program::conclude(PROGRAM, args.and_then(|args| run(&args)).map(|()| Exit::Success))
+    program::conclude(PROGRAM, args.and_then(run).map(|()| Exit::Success))
 }
 
-fn run(args: &Args) -> Result<()> {
-    match (args.command, &args.once_from) {
-        (Command::Help, _) => program::print(include_str!("help.txt")),
-        (Command::Version, _) => {
+fn run(mut args: Args) -> Result<()> {
+    match args.command {
+        Command::Help => program::print(include_str!("help.txt")),
+        Command::Version => {
             let commit = option_env!("MACHINE_CONFIG_COMMIT").unwrap_or("unknown");
             program::print(&format!("MachineConfigDaemon v{VERSION}-{commit}\n"))
         }
-        (Command::Start, None) => Err(Error::Usage(
-            "start needs --once-from, as this release does not follow a cluster".into(),
-        )),
-        (Command::Start, Some(location)) => {
+        Command::Start => {
             let default = Path::new(if Path::new(POD_ROOT).is_dir() { POD_ROOT } else { "/" });
-            let host = Host::open_mounted(args.root_mount.as_deref().unwrap_or(default))?;
-            once_from::run(&host, location, args.skip_reboot)
+            let host = Arc::new(Host::open_mounted(args.root_mount.as_deref().unwrap_or(default))?);
+            match args.once_from.take() {
+                Some(location) => once_from::run(host, args, &location),
+                None => service::run(host, args, Goal::Desired),
+            }
         }
     }
 }

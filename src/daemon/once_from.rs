@@ -1,27 +1,41 @@
-//! `start --once-from`: add one config to the host, with no cluster.
+//! `start --once-from`: add one config to the host, or update its node to one.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
-use super::PROGRAM;
-use crate::config::Rendered;
+use super::agent::Goal;
+use super::args::Args;
+use super::describe::log_plan;
+use super::{PROGRAM, credentials, service};
+use crate::config::{MachineConfig, Rendered};
 use crate::error::{Context, Result};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::inputs;
-use crate::plan::{Options, Plan, Planner};
+use crate::plan::{Options, Planner};
 use crate::program::log_problems;
+use crate::sys::fetch;
 use crate::sys::signals::DeferredStop;
 use crate::update::{Consent, Update};
 
-pub fn run(host: &Host, location: &OsString, skip_reboot: bool) -> Result<()> {
+pub fn run(host: Arc<Host>, args: Args, location: &OsString) -> Result<()> {
     let Rendered { config, warnings, bare_ignition } =
         inputs::load(std::slice::from_ref(location))?;
     log_problems(&warnings);
+    let is_remote = location.to_str().is_some_and(fetch::is_url);
+    if is_remote && !bare_ignition && credentials::are_at_hand(&host, &args)? {
+        let json = String::from_utf8_lossy(&config.to_json()?).into();
+        return service::run(host, args, Goal::Once { name: config.name, json });
+    }
+    add(&host, &config, bare_ignition, args.skip_reboot)
+}
+
+fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, skip_reboot: bool) -> Result<()> {
     // Given Ignition, we stand in for it on a host that has none, and no first-boot unit follows.
     let options = Options { ends_first_boot: bare_ignition, ..Options::default() };
     let make_plan = |planner: &Planner<'_>| match &planner.baseline.config {
         Some(current) => planner.plan(&config.clone().added_to(current), &options),
-        None => planner.plan(&config, &options),
+        None => planner.plan(config, &options),
     };
     let update = Update::prepare(host, PROGRAM, make_plan, |_| Ok(Consent::Immediate))?;
     log_plan(host, &update.plan);
@@ -44,26 +58,4 @@ pub fn run(host: &Host, location: &OsString, skip_reboot: bool) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn log_plan(host: &Host, plan: &Plan) {
-    log_problems(&plan.warnings);
-    for change in &plan.changes {
-        log::info!(config = plan.to.as_str(), path:% = change.path.display(), action = change.action.name(); "{change}");
-    }
-    for displaced in &plan.displaced {
-        log::warn!(
-            "the host's own version of {} is kept at {}",
-            displaced.path.display(),
-            displaced.kept_at.display()
-        );
-    }
-    if let Some(obstacle) = plan.os_not_applied {
-        log::warn!(
-            "OS settings (image, kernel arguments, kernel type, extensions, FIPS) are not applied: {obstacle}"
-        );
-    }
-    if !host.is_privileged {
-        log::warn!("ownership is skipped, as this is not run as root");
-    }
 }

@@ -2,16 +2,22 @@
 
 mod disk;
 pub mod files;
+pub mod journal;
+pub mod kubelet;
+pub mod processes;
 pub mod selinux;
 pub mod systemd;
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::paths;
-use crate::plan::{Baseline, Planner, Tree};
+use crate::plan::{Baseline, OsRelease, Planner, Tree};
 use crate::sys::Root;
 use crate::sys::command::Runner;
+
+const SYSTEMD_RUNNING: &str = "/run/systemd/system";
+const OSTREE_BOOTED: &str = "/run/ostree-booted";
 
 pub struct Host {
     pub root: Root,
@@ -41,7 +47,7 @@ impl Host {
     /// As `open`, but the root may also be that of the running host, seen from a container.
     pub fn open_mounted(path: &Path) -> Result<Self> {
         let mut host = Self::open(path)?;
-        if host.runner.is_none() && host.has("/run/systemd/system")? {
+        if host.runner.is_none() && host.has(SYSTEMD_RUNNING)? {
             host.runner = Some(
                 Runner::inside(&host.root.outside(Path::new("/"))).context(|| path.display())?,
             );
@@ -51,6 +57,22 @@ impl Host {
 
     pub fn is_running(&self) -> bool {
         self.runner.is_some()
+    }
+
+    pub fn check_privilege(&self) -> Result<()> {
+        if self.is_running() && !self.is_privileged {
+            return Err(Error::new("changing the running host needs root"));
+        }
+        Ok(())
+    }
+
+    /// The bytes of the file that `path` leads to, if it leads to one.
+    pub fn read_file(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+        Tree::new(self).read(path)
+    }
+
+    pub fn os_release(&self) -> Result<OsRelease> {
+        OsRelease::read(&Tree::new(self))
     }
 
     /// Resolves the links in `path`, inside the root.
@@ -73,7 +95,7 @@ impl Host {
     pub fn planner<'a>(&'a self, baseline: &'a Baseline) -> Result<Planner<'a>> {
         let os_obstacle = if !self.is_running() {
             Some("the root is not the running host")
-        } else if !self.has("/run/ostree-booted")? {
+        } else if !self.has(OSTREE_BOOTED)? {
             Some("the host is not image-based")
         } else {
             None

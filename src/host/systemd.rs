@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Host;
+use super::{Host, SYSTEMD_RUNNING};
 use crate::error::Result;
-use crate::plan::{ServiceAction, ServiceCommand, UPDATE_CA_TRUST};
+use crate::plan::{KUBELET, ServiceAction, ServiceCommand, UPDATE_CA_TRUST};
 use crate::sys::command::Runner;
+
+const REBOOT_UNIT: &str = "machine-config-daemon-reboot.service";
 
 pub struct Systemd<'a>(&'a Runner);
 
@@ -20,18 +22,14 @@ pub struct Job {
 
 impl<'a> Systemd<'a> {
     pub fn if_running(host: &'a Host) -> Result<Option<Self>> {
-        Ok(host.runner_if("/run/systemd/system")?.map(Self))
+        Ok(host.runner_if(SYSTEMD_RUNNING)?.map(Self))
     }
 
     /// Decides, before anything changes, whether an action is to be run.
     pub fn job_for(&self, action: &ServiceAction) -> Result<Option<Job>> {
-        let state =
-            |unit: &str| self.systemctl(&["show", "--property=ActiveState", "--value", "--", unit]);
         let was_active = match &action.command {
             ServiceCommand::DaemonReload => true,
-            ServiceCommand::Reload(unit) | ServiceCommand::Restart(unit) => {
-                matches!(state(unit)?.trim(), "active" | "activating" | "reloading" | "refreshing")
-            }
+            ServiceCommand::Reload(unit) | ServiceCommand::Restart(unit) => self.is_active(unit)?,
         };
         Ok((was_active || !action.only_if_active)
             .then(|| Job { command: action.command.clone(), was_active }))
@@ -80,6 +78,36 @@ impl<'a> Systemd<'a> {
 
     pub fn reboot(&self) -> Result<()> {
         self.systemctl(&["reboot"]).map(drop)
+    }
+
+    /// Reboots from a unit of its own, which goes on even if stopping the kubelet ends us.
+    pub fn reboot_node(&self, rationale: &str, stops_kubelet: bool) -> Result<()> {
+        let description = format!("--description=machine-config-daemon: {rationale}");
+        let stop = format!("--property=ExecStartPre=-systemctl stop {KUBELET}");
+        let restart = format!("--property=OnFailure={KUBELET}");
+        let mut arguments =
+            vec!["--unit", REBOOT_UNIT, &description, "--service-type=oneshot", "--collect"];
+        if stops_kubelet && self.is_active(KUBELET)? {
+            arguments.extend([stop.as_str(), &restart]);
+        }
+        arguments.extend(["--", "systemctl", "reboot"]);
+        match self.0.run("systemd-run", &arguments, b"") {
+            // The shutdown may well overtake the report that it has begun.
+            Err(_) if self.is_shutting_down() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
+    /// Or is about to be, as an earlier daemon has asked.
+    pub fn is_shutting_down(&self) -> bool {
+        let state = self.systemctl(&["show", "--property=SystemState", "--value"]);
+        state.is_ok_and(|state| state.trim() == "stopping")
+            || self.is_active(REBOOT_UNIT).unwrap_or_default()
+    }
+
+    fn is_active(&self, unit: &str) -> Result<bool> {
+        let state = self.systemctl(&["show", "--property=ActiveState", "--value", "--", unit])?;
+        Ok(matches!(state.trim(), "active" | "activating" | "reloading" | "refreshing"))
     }
 
     fn systemctl(&self, arguments: &[&str]) -> Result<String> {

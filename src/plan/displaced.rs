@@ -21,7 +21,7 @@ pub struct Displaced {
     pub kept_at: PathBuf,
 }
 
-/// Adds the copies to the draft, in a new numbered directory.
+/// Puts aside whatever the operations would destroy that is not ours.
 pub fn keep(
     draft: &mut Draft<'_>,
     old: &Desired,
@@ -41,6 +41,11 @@ pub fn keep(
             doomed.push((operation.path.clone(), before.clone()));
         }
     }
+    put_aside(draft, doomed)
+}
+
+/// Adds copies of what is at these resolved paths to the draft, in a new numbered directory.
+pub fn put_aside(draft: &mut Draft<'_>, doomed: Vec<(PathBuf, Node)>) -> Result<Vec<Displaced>> {
     if doomed.is_empty() {
         return Ok(Vec::new());
     }

@@ -66,6 +66,13 @@ pub enum ServiceCommand {
     Restart(String),
 }
 
+impl ServiceCommand {
+    /// How the message of its failure begins.
+    pub fn failure(&self) -> String {
+        format!("failed to {self}")
+    }
+}
+
 impl fmt::Display for ServiceCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

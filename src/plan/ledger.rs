@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::desired::Tag;
 use super::node::Attributes;
+use super::supplied::Supplied;
 use super::tree::Tree;
 use crate::config::{self, MachineConfig};
 use crate::error::{Context, Result};
@@ -60,7 +61,10 @@ pub struct Reboot {
 #[derive(Default)]
 pub struct Baseline {
     pub config: Option<MachineConfig>,
+    /// An image that a cluster has put in the place of the config's.
+    pub image: Option<String>,
     pub ledger: Ledger,
+    pub supplied: Supplied,
     /// False after the Go daemon or another deployment has supplied the current config.
     pub in_step: bool,
     pub boot_id: Option<String>,
@@ -68,25 +72,34 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn read(tree: &Tree<'_>) -> Result<Self> {
-        let ledger_path = format!("{}/{}", paths::STATE_DIR, paths::LEDGER);
-        let ledger = tree.read(&ledger_path)?.map(|bytes| format::decode(&bytes)).transpose();
-        let ledger: Ledger =
-            ledger.context(|| format!("reading {ledger_path}"))?.unwrap_or_default();
-        let boot_id = boot_id(tree)?;
+        let image = tree.read_text(paths::CURRENT_IMAGE)?.map(|text| text.trim().to_owned());
+        let mut baseline = Self {
+            image: image.filter(|image| !image.is_empty()),
+            ledger: read_state(tree, paths::LEDGER)?,
+            supplied: read_state(tree, paths::SUPPLIED)?,
+            boot_id: boot_id(tree)?,
+            ..Self::default()
+        };
         for path in [paths::CURRENT_CONFIG, paths::SERVED_CONFIG] {
             if let Some(bytes) = tree.read(path)? {
-                let in_step = ledger.config_digest == config::sha256(&bytes);
-                let config = config::read_record(path, bytes)
-                    .context(|| "the host's config is unreadable (if it is beyond repair, remove the file and apply again)")?;
-                return Ok(Self { config: Some(config), ledger, in_step, boot_id });
+                baseline.in_step = baseline.ledger.config_digest == config::sha256(&bytes);
+                baseline.config = Some(config::read_record(path, bytes)
+                    .context(|| "the host's config is unreadable (if it is beyond repair, remove the file and apply again)")?);
+                break;
             }
         }
-        Ok(Self { config: None, ledger, in_step: false, boot_id })
+        Ok(baseline)
     }
 
     pub fn reboot_due(&self) -> Option<&Reboot> {
         self.ledger.reboot.as_ref().filter(|reboot| reboot.boot_id == self.boot_id)
     }
+}
+
+pub fn read_state<T: Format + Default>(tree: &Tree<'_>, name: &str) -> Result<T> {
+    let path = format!("{}/{name}", paths::STATE_DIR);
+    let state = tree.read(&path)?.map(|bytes| format::decode(&bytes)).transpose();
+    Ok(state.context(|| format!("reading {path}"))?.unwrap_or_default())
 }
 
 pub fn boot_id(tree: &Tree<'_>) -> Result<Option<String>> {

@@ -12,6 +12,8 @@ mod diff;
 mod displaced;
 mod disruption;
 mod draft;
+mod drift;
+mod edits;
 mod keys;
 mod ledger;
 mod node;
@@ -22,10 +24,11 @@ mod policy;
 mod reconcile;
 mod registries;
 mod release;
+mod supplied;
 mod tree;
 mod units;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Serialize;
@@ -34,9 +37,13 @@ pub use self::change::{Action, Change, Difference, Operation, OsChange};
 pub use self::compare::{NoDisk, compare, shipped_policy};
 pub use self::desired::Subject;
 pub use self::disruption::{Level, Needs, ServiceAction, ServiceCommand};
+pub use self::drift::Drift;
+pub use self::edits::Edits;
 pub use self::ledger::{Baseline, boot_id};
 pub use self::node::{Attributes, Disk, Found, Kind, Node, Owner};
-pub use self::policy::{Policy, UPDATE_CA_TRUST, service_name};
+pub use self::os_release::OsRelease;
+pub use self::policy::{KUBELET, Policy, UPDATE_CA_TRUST, service_name};
+pub use self::supplied::SuppliedFile;
 pub use self::tree::Tree;
 
 use self::desired::Desired;
@@ -75,6 +82,10 @@ pub struct Options {
     pub restarts: Vec<String>,
     /// Removes the file that marks first boot as unfinished.
     pub ends_first_boot: bool,
+    /// Takes the place of the config's image.
+    pub image: Option<String>,
+    /// Clears whatever is in the way of a managed path, as a repair does.
+    pub is_forced: bool,
 }
 
 /// A host, as the planner sees it.
@@ -85,21 +96,6 @@ pub struct Planner<'a> {
     pub is_privileged: bool,
     /// Why the OS cannot be changed here, unless this is a running, image-based host.
     pub os_obstacle: Option<&'static str>,
-}
-
-/// How a host differs from its current config.
-#[derive(Default, Serialize)]
-pub struct Drift {
-    /// What `repair` would do.
-    pub changes: Vec<Change>,
-    /// What keeps an entry from being checked or put right.
-    pub problems: Vec<Problem>,
-}
-
-impl Drift {
-    pub fn count(&self) -> usize {
-        self.changes.len() + self.problems.len()
-    }
 }
 
 /// A finished draft, and how it differs from the disk.
@@ -114,7 +110,8 @@ struct Outline<'d> {
 
 impl Planner<'_> {
     pub fn plan(&self, config: &MachineConfig, options: &Options) -> Result<Plan> {
-        self.complete(self.outline(config, false)?, config, options)
+        let outline = self.outline(config, options.is_forced)?;
+        self.complete(outline, config, options.image.as_deref(), options)
     }
 
     /// The plan that puts the host back at its current config.
@@ -122,22 +119,30 @@ impl Planner<'_> {
         let config = self.baseline.config.as_ref().ok_or_else(|| {
             Error::new("no config has been applied here, so there is nothing to repair")
         })?;
-        self.complete(self.outline(config, true)?, config, options)
+        self.complete(self.outline(config, true)?, config, self.baseline.image.as_deref(), options)
     }
 
     pub fn drift(&self) -> Result<Drift> {
         let Some(config) = &self.baseline.config else { return Ok(Drift::default()) };
-        let Outline { mut changes, mut problems, .. } = self.outline(config, true)?;
+        let Outline { draft, old, mut changes, mut problems, .. } = self.outline(config, true)?;
         changes.retain(|change| !change.is_inert());
         problems.retain(Problem::is_error);
-        Ok(Drift { changes, problems })
+        let mut paths: BTreeSet<_> = draft.claims.into_keys().collect();
+        if old.logins.iter().any(|login| login.password_hash.is_some()) {
+            paths.insert(draft.tree.follow(paths::SHADOW)?);
+        }
+        Ok(Drift { changes, problems, paths })
     }
 
     fn outline(&self, config: &MachineConfig, is_repair: bool) -> Result<Outline<'_>> {
-        let Baseline { config: current, ledger, in_step, .. } = self.baseline;
+        let Baseline { config: current, ledger, supplied, in_step, .. } = self.baseline;
         let no_config = Default::default();
         let current = current.as_ref().map_or(&no_config, |current| &current.ignition);
-        let (old, mut new) = (Desired::new(current), Desired::new(&config.ignition));
+        let [old, mut new] = [current, &config.ignition].map(|config| {
+            let mut desired = Desired::new(config);
+            desired.entries.retain(|entry| !supplied.has(&entry.tag));
+            desired
+        });
         let mut draft = Draft::new(Tree::new(self.disk))?;
         draft.problems = reconcile::check(current, &config.ignition, Some(&draft.accounts));
         for entry in old.entries.iter().chain(&new.entries) {
@@ -166,13 +171,15 @@ impl Planner<'_> {
         &self,
         outline: Outline<'_>,
         config: &MachineConfig,
+        image: Option<&str>,
         options: &Options,
     ) -> Result<Plan> {
         let Outline { mut draft, old, passwords, mut changes, mut operations, mut problems } =
             outline;
         let current = self.baseline.config.as_ref();
-        let os =
-            OsChange::between(current.map_or(&Os::default(), |current| &current.os), &config.os);
+        let old_os = current.map(|current| current.os.with_image(self.baseline.image.as_deref()));
+        let new_os = config.os.with_image(image);
+        let os = OsChange::between(&old_os.unwrap_or_default(), &new_os);
         if self.os_obstacle.is_none() {
             let message = "this release does not update the operating system, and half a config is never applied";
             problems.extend(os.iter().map(|change| {
@@ -180,7 +187,7 @@ impl Planner<'_> {
             }));
         }
         let has_os_settings =
-            !os.is_empty() || !OsChange::between(&Os::default(), &config.os).is_empty();
+            !os.is_empty() || !OsChange::between(&Os::default(), &new_os).is_empty();
 
         let policy = match &options.policy {
             Some(policy) => policy.clone(),
@@ -194,6 +201,10 @@ impl Planner<'_> {
 
         let displaced = displaced::keep(&mut draft, &old, &operations)?;
         self.keep_books(&mut draft, config, passwords, &disruption)?;
+        if image != self.baseline.image.as_deref() {
+            let record = image.map(|image| Node::private_file(image.into()));
+            draft.tree.set(&draft.tree.resolve(paths::CURRENT_IMAGE)?, record);
+        }
         if options.ends_first_boot {
             let marker = draft.tree.resolve(paths::ENCAPSULATED_CONFIG)?;
             if draft.tag(&marker).is_none() {
@@ -265,8 +276,7 @@ impl Planner<'_> {
         if disruption.needs.level == Level::Reboot {
             let earlier =
                 self.baseline.reboot_due().map(|due| due.because.as_slice()).unwrap_or_default();
-            let because: std::collections::BTreeSet<_> =
-                earlier.iter().chain(&disruption.because).cloned().collect();
+            let because: BTreeSet<_> = earlier.iter().chain(&disruption.because).cloned().collect();
             reboot = Some(Reboot {
                 boot_id: self.baseline.boot_id.clone(),
                 because: because.into_iter().collect(),

@@ -1,6 +1,7 @@
 //! The NodeDisruptionPolicy: what a change to each file or unit calls for.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -11,7 +12,9 @@ use crate::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::paths;
 
 pub const CRIO: &str = "crio.service";
+pub const KUBELET: &str = "kubelet.service";
 pub const UPDATE_CA_TRUST: &str = "coreos-update-ca-trust.service";
+const REGISTRIES: &str = "/etc/containers/registries.conf";
 const MOST_ACTIONS: usize = 10;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,9 +50,9 @@ impl Default for Policy {
         let files = [
             (paths::PULL_SECRET, vec![]),
             (paths::POLICY, vec![]),
-            ("/etc/kubernetes/kubelet-ca.crt", vec![]),
+            (paths::KUBELET_CA, vec![]),
             ("/etc/nmstate/openshift", vec![]),
-            ("/etc/containers/registries.conf", vec![Step::Registries]),
+            (REGISTRIES, vec![Step::Registries]),
             ("/etc/containers/policy.json", reload_crio()),
             ("/etc/containers/registries.d", reload_crio()),
             ("/etc/crio/policies", reload_crio()),
@@ -59,10 +62,10 @@ impl Default for Policy {
                 vec![restart(UPDATE_CA_TRUST), restart(CRIO)],
             ),
             ("/etc/pki/ca-trust/source/anchors/iri-root-ca.crt", vec![restart(UPDATE_CA_TRUST)]),
-            ("/etc/kubernetes/credential-providers", vec![restart("kubelet.service")]),
+            ("/etc/kubernetes/credential-providers", vec![restart(KUBELET)]),
             (
                 "/etc/systemd/system/kubelet.service.d/40-kubelet-crio-image-credential-provider.conf",
-                vec![Step::DaemonReload, restart("kubelet.service")],
+                vec![Step::DaemonReload, restart(KUBELET)],
             ),
             ("/etc/iri-registry", vec![restart("iri-registry.service")]),
             ("/usr/local/bin/load-registry-image.sh", vec![restart("iri-registry.service")]),
@@ -153,7 +156,11 @@ impl Policy {
             if !path.starts_with('/') {
                 report.error(format_args!("files[{i}].path"), "the path must be absolute");
             }
-            self.files.insert(path.into(), read_rule(actions, &format!("files[{i}]"), report));
+            // A cluster's policy names our built-in rule for that one file.
+            if path == REGISTRIES && matches!(&actions[..], [only] if only.r#type == "Special") {
+                continue;
+            }
+            put(&mut self.files, path.into(), read_rule(actions, &format!("files[{i}]"), report));
         }
         for (i, UnitRule { name, actions }) in written.units.into_iter().enumerate() {
             if !is_unit_name(&name) {
@@ -162,7 +169,7 @@ impl Policy {
                     "expected the full name of a unit, such as chronyd.service",
                 );
             }
-            self.units.insert(name, read_rule(actions, &format!("units[{i}]"), report));
+            put(&mut self.units, name, read_rule(actions, &format!("units[{i}]"), report));
         }
         if let Some(KeyRule { actions }) = written.sshkey.filter(|rule| !rule.actions.is_empty()) {
             self.logins = read_rule(actions, "sshkey", report);
@@ -183,6 +190,13 @@ impl Policy {
 /// The full name of a unit that, as systemctl allows, may lack its `.service`.
 pub fn service_name(name: &str) -> Option<String> {
     [name.to_owned(), format!("{name}.service")].into_iter().find(|name| is_unit_name(name))
+}
+
+/// A cluster's policy repeats the defaults, which know no more of this host for that.
+fn put<K: Eq + Hash>(rules: &mut HashMap<K, Rule>, key: K, rule: Rule) {
+    if rules.get(&key).is_none_or(|earlier| earlier.steps != rule.steps) {
+        rules.insert(key, rule);
+    }
 }
 
 fn read_rule(actions: Vec<WrittenAction>, place: &str, report: &mut Report<'_>) -> Rule {

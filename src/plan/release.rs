@@ -28,7 +28,7 @@ pub fn release(
     draft.made = baseline.ledger.directories.clone();
 
     let mut originals = BTreeMap::new();
-    for (path, held) in held {
+    for (path, held) in held.into_iter().filter(|(_, held)| !baseline.supplied.has(&held.tag)) {
         let original = if !held.is_directory {
             draft.originals.take(&mut draft.tree, &path, &held.tag.declared)?
         } else if let Some(attributes) = held.original {

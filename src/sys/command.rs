@@ -78,6 +78,9 @@ impl Runner {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
+        for variable in super::notify::VARIABLES {
+            command.env_remove(variable);
+        }
         let chroot = self.chroot.clone();
         let prepare = move || {
             SigSet::empty().thread_set_mask()?;

@@ -13,23 +13,26 @@ use super::{Root, optional};
 /// pages. For more, one flush of the filesystem is far cheaper than a disk flush for each.
 const MOST_SINGLE_SYNCS: usize = 256;
 
-/// The name under which `replace` prepares a file.
-pub const TEMPORARY: &str = ".incomplete";
-
 /// Creates a file that must not exist yet.
 pub fn create(directory: impl AsFd, name: &str, mode: Mode) -> io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     Ok(fs::openat(directory, name, flags, mode)?.into())
 }
 
-/// Atomically replaces a file in a directory that has no other writer.
+/// Atomically replaces a file that has no other writer.
 pub fn replace(directory: &File, name: &str, bytes: &[u8]) -> io::Result<()> {
-    remove(directory, TEMPORARY)?;
-    let mut file = create(directory, TEMPORARY, Mode::RUSR | Mode::WUSR)?;
+    let temporary = temporary_for(name);
+    remove(directory, &temporary)?;
+    let mut file = create(directory, &temporary, Mode::RUSR | Mode::WUSR)?;
     file.write_all(bytes)?;
     file.sync_all()?;
-    fs::renameat(directory, TEMPORARY, directory, name)?;
+    fs::renameat(directory, temporary, directory, name)?;
     directory.sync_all()
+}
+
+/// The name under which `replace` prepares a file, and which a kill may leave behind.
+pub fn temporary_for(name: &str) -> String {
+    format!(".{name}.incomplete")
 }
 
 /// Removes a file if it is there. The caller syncs the directory where that matters.

@@ -3,13 +3,14 @@
 use std::io::Read;
 use std::time::Duration;
 
+use ureq::Agent;
 use ureq::http::Uri;
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Proxy};
 
 use super::proxy;
 use crate::error::{Context, Error, Result};
 
+pub const USER_AGENT: &str = concat!("machine-config/", env!("CARGO_PKG_VERSION"));
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const TOTAL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
@@ -28,17 +29,15 @@ pub fn redact(url: &str) -> String {
 /// Trusts the host's certificate authorities, and never goes from https to http.
 pub fn get(url: &str, accept: &str) -> Result<impl Read + use<>> {
     let uri: Uri = url.parse().context(|| "not a valid URL")?;
-    let proxy =
-        proxy::for_uri(&uri, |name| std::env::var(name).ok()).map(|address| Proxy::new(&address));
     let config = Agent::config_builder()
-        .proxy(proxy.transpose().context(|| "the proxy setting")?)
+        .proxy(proxy::choose(&uri, None)?)
         .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
         .https_only(uri.scheme_str() == Some("https"))
         .http_status_as_error(false)
         .timeout_connect(Some(IDLE_TIMEOUT))
         .timeout_per_read(Some(IDLE_TIMEOUT))
         .timeout_global(Some(TOTAL_TIMEOUT))
-        .user_agent(concat!("machine-config/", env!("CARGO_PKG_VERSION")))
+        .user_agent(USER_AGENT)
         .build();
     let response = Agent::new_with_config(config)
         .get(uri)

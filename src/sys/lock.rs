@@ -26,7 +26,7 @@ impl Lock {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
                 let holder = holder(&file).unwrap_or_else(|| "another process".into());
-                return Err(Error::new(format!(
+                return Err(Error::Busy(format!(
                     "the host is locked by {holder}; try again when it has finished"
                 )));
             }

@@ -1,13 +1,22 @@
 //! The operating system's primitives. Nothing here knows what a config is.
 
+pub mod backoff;
 pub mod command;
 pub mod durable;
 pub mod fetch;
+pub mod inotify;
 pub mod lock;
 pub mod logging;
-mod proxy;
+pub mod notify;
+pub mod proxy;
 mod root;
 pub mod signals;
+pub mod sync;
 pub mod xattrs;
 
 pub use root::{Mount, Root, optional};
+
+/// The time, in seconds since 1970.
+pub fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+}

@@ -3,9 +3,27 @@
 use std::net::IpAddr;
 
 use ureq::http::Uri;
+use ureq::{Proxy, ProxyProtocol};
+
+use crate::error::{Error, Result};
+
+/// The proxy that is `configured`, else the one that the environment has for `uri`.
+pub fn choose(uri: &Uri, configured: Option<&str>) -> Result<Option<Proxy>> {
+    let from_environment = || for_uri(uri, |name| std::env::var(name).ok());
+    let Some(address) = configured.map(String::from).or_else(from_environment) else {
+        return Ok(None);
+    };
+    // ureq would panic on a SOCKS proxy.
+    match Proxy::new(&address) {
+        Ok(proxy) if matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https) => {
+            Ok(Some(proxy))
+        }
+        _ => Err(Error::new("the proxy setting is not an http or https URL")),
+    }
+}
 
 /// `variable` looks up an environment variable.
-pub fn for_uri(uri: &Uri, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
+fn for_uri(uri: &Uri, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
     let either_case = |name: &str| {
         [name, &name.to_lowercase()]
             .into_iter()
@@ -57,6 +75,16 @@ fn is_within(address: IpAddr, network: IpAddr, bits: u32) -> bool {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_http_proxies_are_used() {
+        let uri = "https://x.test/".parse().unwrap();
+        for (address, is_usable) in
+            [("p.test:3128", true), ("socks5://p.test", false), (" ", false)]
+        {
+            assert_eq!(super::choose(&uri, Some(address)).is_ok(), is_usable, "{address}");
+        }
+    }
+
     #[test]
     fn chooses_as_go_does() {
         let variable = |name: &str| match name {

@@ -4,6 +4,15 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 use crate::error::{Context, Result};
 
+fn stops() -> SigSet {
+    SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT])
+}
+
+/// Takes a request to stop, which every thread must be deferring. Threads inherit that.
+pub fn wait_for_stop() -> Result<()> {
+    stops().wait().map(drop).context(|| "waiting for a signal")
+}
+
 /// While this lives, a request to stop waits. It is obeyed when this is dropped.
 pub struct DeferredStop {
     previous: SigSet,
@@ -11,10 +20,8 @@ pub struct DeferredStop {
 
 impl DeferredStop {
     pub fn begin() -> Result<Self> {
-        let stops =
-            SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT]);
         let previous =
-            stops.thread_swap_mask(SigmaskHow::SIG_BLOCK).context(|| "blocking signals")?;
+            stops().thread_swap_mask(SigmaskHow::SIG_BLOCK).context(|| "blocking signals")?;
         Ok(Self { previous })
     }
 }

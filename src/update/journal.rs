@@ -32,6 +32,11 @@ impl Phase {
     pub const ALL: [Self; 5] =
         [Self::Staging, Self::Switching, Self::Activating, Self::Reverting, Self::Committed];
 
+    /// Whether the host's files may be a mixture of two configs.
+    pub fn is_midway(self) -> bool {
+        matches!(self, Self::Switching | Self::Reverting)
+    }
+
     pub fn file_name(self) -> &'static str {
         match self {
             Self::Staging => "update.staging",
@@ -53,6 +58,9 @@ pub struct Journal {
     pub stages: Vec<PathBuf>,
     pub steps: Vec<Step>,
     pub jobs: Vec<Job>,
+    /// Whether a host that boots on a mixture of old and new keeps it until it boots again.
+    #[serde(default)]
+    pub is_read_at_boot: bool,
 }
 
 impl Format for Journal {

@@ -1,6 +1,8 @@
 //! Changing a host: one writer at a time, recovery first, and each plan as one transaction.
 
+pub mod cluster;
 mod journal;
+pub mod record;
 mod stage;
 mod status;
 mod switch;
@@ -13,12 +15,14 @@ use serde::Serialize;
 pub use self::status::{LastError, Unfinished};
 pub use self::transaction::Ending;
 
+use self::journal::Phase;
+use self::record::Record;
 use self::transaction::Transaction;
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
-use crate::host::systemd::Systemd;
+use crate::host::systemd::{Job, Systemd};
 use crate::paths;
-use crate::plan::{Disk, Level, Plan, Planner, ServiceCommand};
+use crate::plan::{Baseline, Disk, Edits, Level, Plan, Planner, ServiceCommand};
 use crate::sys::durable;
 use crate::sys::lock::Lock;
 use crate::sys::signals::DeferredStop;
@@ -43,6 +47,9 @@ pub struct Recovered {
     pub config: String,
     #[serde(flatten)]
     pub ending: Ending,
+    /// The host has booted on a mixture of old and new.
+    #[serde(rename = "rebootDue")]
+    pub reboot_due: bool,
 }
 
 /// A plan that is ready to be carried out, under the lock that keeps it true.
@@ -72,25 +79,27 @@ pub struct Skipped {
 impl<'h> Writer<'h> {
     /// Takes the lock, and finishes or undoes any update that was interrupted.
     pub fn acquire(host: &'h Host, program: &str) -> Result<Self> {
-        let state = durable::private_directory(&host.root, &host.state_dir()?)
-            .context(|| format!("opening {}", paths::STATE_DIR))?;
+        let state = record::open_directory(host)?;
         let lock = Lock::take(&state, paths::LOCK, program)?;
         let _stop = DeferredStop::begin()?;
-        durable::remove(&state, durable::TEMPORARY)
-            .context(|| format!("clearing up in {}", paths::STATE_DIR))?;
+        for name in [Phase::Staging.file_name(), LastError::NAME] {
+            durable::remove(&state, &durable::temporary_for(name))
+                .context(|| format!("clearing up in {}", paths::STATE_DIR))?;
+        }
         let mut recovered = None;
         if let Some((phase, journal)) = transaction::find(host)? {
             let config = journal.config.clone();
-            let ending = Transaction::resume(host, &state, phase, journal)
-                .recover()
-                .context(|| format!("recovering the update to {config}"))?;
+            let transaction = Transaction::resume(host, &state, phase, journal);
+            let reboot_due = transaction.has_tainted_this_boot()?;
+            let ending =
+                transaction.recover().context(|| format!("recovering the update to {config}"))?;
             if transaction::find(host)?.is_some() {
                 return Err(Error::new(format!("the update to {config} could not be cleared up")));
             }
-            let done = recovered.insert(Recovered { config, ending });
+            let done = recovered.insert(Recovered { config, ending, reboot_due });
             log::info!(message_id = RECOVERED, config = done.config.as_str(); "{done}");
             if done.ending != Ending::Finished {
-                LastError::record(&state, &done.config, done.to_string());
+                LastError::record(host, &done.config, done.to_string());
             }
         }
         Ok(Self { host, state, _lock: lock, recovered })
@@ -98,9 +107,7 @@ impl<'h> Writer<'h> {
 
     /// As `acquire`, unless nothing was ever applied here, in which case nothing is created.
     pub fn acquire_if_managed(host: &'h Host, program: &str) -> Result<Option<Self>> {
-        if host.is_running() && !host.is_privileged {
-            return Err(Error::new("changing the running host needs root"));
-        }
+        host.check_privilege()?;
         host.has(paths::STATE_DIR)?.then(|| Self::acquire(host, program)).transpose()
     }
 
@@ -165,7 +172,20 @@ impl<'h> Update<'h> {
                 return Err(Error::new(OVERTAKEN));
             }
         }
+        was_reboot_due |= writer.recovered.as_ref().is_some_and(|recovered| recovered.reboot_due);
         Ok(Self { writer, plan, was_reboot_due })
+    }
+
+    /// As `prepare`, where nobody is asked. Also returns what the plan started from.
+    pub fn prepare_unattended(
+        host: &'h Host,
+        program: &str,
+        make_plan: impl FnOnce(&Planner<'_>) -> Result<Plan>,
+    ) -> Result<(Self, Baseline)> {
+        let writer = Writer::acquire(host, program)?;
+        let baseline = host.baseline()?;
+        let plan = make_plan(&host.planner(&baseline)?)?;
+        Ok((Self { writer, plan, was_reboot_due: baseline.reboot_due().is_some() }, baseline))
     }
 
     pub fn recovered(&self) -> Option<&Recovered> {
@@ -175,21 +195,7 @@ impl<'h> Update<'h> {
     /// The caller holds off requests to stop for as long as it takes to report the outcome too.
     pub fn carry_out(&self, _stop: &DeferredStop) -> Result<Outcome> {
         let Self { writer: Writer { host, state, .. }, plan, was_reboot_due } = self;
-        let systemd = Systemd::if_running(host)?;
-        let (mut jobs, mut skipped) = (Vec::new(), Vec::new());
-        for action in &plan.disruption.needs.actions {
-            let reason =
-                match systemd.as_ref().map(|systemd| systemd.job_for(action)).transpose()? {
-                    Some(Some(job)) => {
-                        jobs.push(job);
-                        continue;
-                    }
-                    Some(None) => "the unit is absent or inactive",
-                    None if host.is_running() => "systemd is not running",
-                    None => "the root is not the running host",
-                };
-            skipped.push(Skipped { command: action.command.clone(), reason });
-        }
+        let (jobs, skipped) = jobs_for(host, plan)?;
         let ran = jobs.iter().map(|job| job.command.clone()).collect();
 
         let config = plan.to.as_str();
@@ -197,13 +203,52 @@ impl<'h> Update<'h> {
             log::info!(config; "applying {config}");
             if let Err(error) = Transaction::run(host, state, plan, jobs) {
                 log::info!(message_id = FAILED, config; "the update to {config} failed");
-                LastError::record(state, config, error.to_string());
+                LastError::record(host, config, error.to_string());
                 return Err(error);
             }
         }
-        LastError::clear(state);
+        LastError::clear(host);
         let level = plan.disruption.needs.level;
         log::info!(message_id = APPLIED, config, changes = plan.changes.len(), disruption = level.name(); "the host is at {config}");
         Ok(Outcome { ran, skipped, reboot_due: *was_reboot_due || level == Level::Reboot })
     }
+}
+
+/// Makes edits that are no part of a config, as one transaction. If they change nothing, the lock
+/// is not even taken. Returns whether they did.
+pub fn edit(
+    host: &Host,
+    program: &str,
+    what: &str,
+    make: impl Fn(&mut Edits<'_>) -> Result<()>,
+) -> Result<bool> {
+    let planned =
+        || Edits::plan(host, host.is_privileged, what, &make).context(|| format!("writing {what}"));
+    if planned()?.operations.is_empty() {
+        return Ok(false);
+    }
+    let writer = Writer::acquire(host, program)?;
+    let plan = planned()?;
+    let _stop = DeferredStop::begin()?;
+    Transaction::run(host, &writer.state, &plan, jobs_for(host, &plan)?.0)?;
+    log::info!("wrote {what}");
+    Ok(true)
+}
+
+fn jobs_for(host: &Host, plan: &Plan) -> Result<(Vec<Job>, Vec<Skipped>)> {
+    let systemd = Systemd::if_running(host)?;
+    let (mut jobs, mut skipped) = (Vec::new(), Vec::new());
+    for action in &plan.disruption.needs.actions {
+        let reason = match systemd.as_ref().map(|systemd| systemd.job_for(action)).transpose()? {
+            Some(Some(job)) => {
+                jobs.push(job);
+                continue;
+            }
+            Some(None) => "the unit is absent or inactive",
+            None if host.is_running() => "systemd is not running",
+            None => "the root is not the running host",
+        };
+        skipped.push(Skipped { command: action.command.clone(), reason });
+    }
+    Ok((jobs, skipped))
 }

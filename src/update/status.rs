@@ -1,17 +1,15 @@
 //! What can be told about past and present updates without taking the lock.
 
-use std::fs::File;
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use serde::{Deserialize, Serialize};
 
 use super::journal::Phase;
+use super::record::{self, Record};
 use super::transaction;
-use crate::error::{Context, Result};
-use crate::format::{self, Format};
+use crate::error::Result;
+use crate::format::Format;
 use crate::host::Host;
 use crate::paths;
-use crate::sys::{durable, lock, optional};
+use crate::sys::now;
 
 /// An update that has begun and not ended.
 #[derive(Serialize)]
@@ -26,17 +24,15 @@ pub struct Unfinished {
 impl Unfinished {
     pub fn find(host: &Host) -> Result<Option<Self>> {
         let Some((phase, journal)) = transaction::find(host)? else { return Ok(None) };
-        let lock_file = host.root.open_file(&host.state_dir()?.join(paths::LOCK)).ok();
         Ok(Some(Self {
             config: journal.config,
             phase,
-            running_in: lock_file.as_ref().and_then(lock::holder),
+            running_in: record::holder_of(host, paths::LOCK)?,
         }))
     }
 
-    /// Whether the host's files may be a mixture of two configs.
     pub fn is_midway(&self) -> bool {
-        matches!(self.phase, Phase::Switching | Phase::Reverting)
+        self.phase.is_midway()
     }
 }
 
@@ -62,29 +58,20 @@ impl Format for LastError {
     const VERSION: u32 = 1;
 }
 
-impl LastError {
-    pub fn read(host: &Host) -> Result<Option<Self>> {
-        let path = host.state_dir()?.join(paths::LAST_ERROR);
-        let reading = || format!("reading {}", path.display());
-        optional(host.root.read(&path))
-            .context(reading)?
-            .map(|bytes| format::decode(&bytes).context(reading))
-            .transpose()
-    }
+impl Record for LastError {
+    const NAME: &str = "last-error.json";
+}
 
+impl LastError {
     /// Best effort, as the error may well be that the disk is full.
-    pub(super) fn record(state: &File, config: &str, message: String) {
-        let error = Self { config: config.into(), message, time: now() };
-        let written = format::encode(&error).and_then(|bytes| {
-            durable::replace(state, paths::LAST_ERROR, &bytes).context(|| paths::LAST_ERROR)
-        });
-        if let Err(error) = written {
+    pub(super) fn record(host: &Host, config: &str, message: String) {
+        if let Err(error) = (Self { config: config.into(), message, time: now() }).write(host) {
             log::warn!("recording the error: {error}");
         }
     }
 
-    pub(super) fn clear(state: &File) {
-        if let Err(error) = durable::remove(state, paths::LAST_ERROR) {
+    pub(super) fn clear(host: &Host) {
+        if let Err(error) = Self::remove(host) {
             log::warn!("clearing the last error: {error}");
         }
     }
@@ -92,8 +79,4 @@ impl LastError {
     pub fn age_in_seconds(&self) -> u64 {
         now().saturating_sub(self.time)
     }
-}
-
-fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
 }

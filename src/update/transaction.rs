@@ -12,7 +12,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::selinux::Selinux;
 use crate::host::systemd::{Job, Systemd};
 use crate::host::{Host, files};
-use crate::plan::{Disk, Kind, Node, Operation, Plan};
+use crate::plan::{Change, Disk, Kind, Level, Node, Operation, Plan, Subject};
 use crate::sys::{durable, optional};
 use crate::{format, paths};
 
@@ -60,8 +60,17 @@ impl<'a> Transaction<'a> {
             journal::order(&plan.operations, |path| records.iter().any(|record| record == path));
         let (stages, steps) =
             journal::assign_stages(&host.root, &moves).context(|| "finding the mounts")?;
-        let journal =
-            Journal { config: plan.to.clone(), boot_id: host.boot_id()?, stages, steps, jobs };
+        let is_units =
+            |change: &Change| matches!(change.subject, Subject::Unit(_) | Subject::Enablement(_));
+        let journal = Journal {
+            config: plan.to.clone(),
+            boot_id: host.boot_id()?,
+            stages,
+            steps,
+            jobs,
+            is_read_at_boot: plan.disruption.needs.level == Level::Reboot
+                || plan.changes.iter().any(is_units),
+        };
         let phase = Phase::Staging;
         let written = durable::replace(state, phase.file_name(), &format::encode(&journal)?);
         let mut transaction = Self { host, state, journal, phase };
@@ -117,6 +126,11 @@ impl<'a> Transaction<'a> {
             phase,
             if journal.jobs.is_empty() { Phase::Committed } else { Phase::Activating },
         )
+    }
+
+    /// Whether the host has booted on files that recovery is about to take back.
+    pub fn has_tainted_this_boot(&self) -> Result<bool> {
+        Ok(self.journal.is_read_at_boot && self.phase.is_midway() && self.has_rebooted()?)
     }
 
     /// A phase must be on the disk before it is acted on, and whoever set it may not have got so far.
@@ -186,7 +200,7 @@ impl<'a> Transaction<'a> {
         };
         Ok(self.journal.jobs.iter().enumerate().find_map(|(position, job)| {
             log::info!(action:% = job.command; "going to {}", job.command);
-            Some((position, systemd.run(job).err()?))
+            Some((position, systemd.run(job).context(|| job.command.failure()).err()?))
         }))
     }
 

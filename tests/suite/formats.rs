@@ -65,6 +65,35 @@ fn last_error_1() {
 }
 
 #[test]
+fn cluster_desired_and_hold_1() {
+    let host = Scratch::coreos();
+    host.write(&format!("{STATE}/cluster.json"), include_bytes!("../formats/1/cluster.json"));
+    host.write(&format!("{STATE}/desired.json"), include_bytes!("../formats/1/desired.json"));
+    host.write(&format!("{STATE}/hold.json"), include_bytes!("../formats/1/hold.json"));
+    let status = host.mcdctl(&["status"]);
+    status
+        .ok()
+        .says("sample-node")
+        .says("Working: a budget blocks")
+        .says("held by root: debugging");
+    let plan = host.mcdctl(&["plan", "--desired", "--json"]).ok().json();
+    assert_eq!(
+        (changed_paths(&plan), &plan["disruption"]["level"]),
+        (vec!["/etc/a"], &json!("drain"))
+    );
+}
+
+#[test]
+fn supplied_1() {
+    const PATH: &str = "/etc/kubernetes/kubelet-ca.crt";
+    let host = Scratch::coreos();
+    host.write(PATH, "supplied\n");
+    host.write(&format!("{STATE}/supplied.json"), include_bytes!("../formats/1/supplied.json"));
+    host.apply(&files([file(PATH, "from the config")]));
+    assert_eq!(host.read(PATH), "supplied\n");
+}
+
+#[test]
 fn state_from_a_later_release_is_left_alone() {
     for name in ["ledger.json", "update.switching"] {
         let host = Scratch::coreos();

@@ -79,7 +79,7 @@ fn the_go_flags_are_accepted() {
     let host = Scratch::bare();
     host.input("a.json", empty().to_string());
     let flags = "--v=2 -v 2 -v=2 --v 2 --logtostderr --logtostderr=true --alsologtostderr=false --log_file /x --vmodule=a=1 --stderrthreshold 2 \
-        --node-name n --kubeconfig= --kubelet-healthz-enabled=false --kubelet-healthz-endpoint e --metrics-url m --payload-version=4 \
+        --node-name n --kubeconfig= --kubelet-healthz-enabled=false --kubelet-healthz-endpoint e --metrics-url :1 --payload-version=4 \
         --tls-cipher-suites a,b --tls-min-version VersionTLS12 --skip-reboot=true";
     host.once_from("a.json", &Vec::from_iter(flags.split_whitespace())).ok();
     host.once_from("a.json", &["--skip-reboot=maybe"]).exits(2);

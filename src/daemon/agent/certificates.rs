@@ -1,0 +1,141 @@
+//! Writes the certificates and the registry secret that the ControllerConfig carries. They rotate
+//! apart from any config, with no drain and no reboot.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::*;
+use serde::Deserialize;
+
+use super::Agent;
+use super::setback::{Attempt, Setback};
+use crate::config::Mode;
+use crate::error::{Context, Error, Result};
+use crate::kube::node::annotation;
+use crate::kube::{Meta, Resource, null_as_default};
+use crate::paths;
+use crate::plan::SuppliedFile;
+
+pub const CONTROLLER_CONFIG: &str = "machine-config-controller";
+
+const CLOUD_CA: &str = "/etc/kubernetes/static-pod-resources/configmaps/cloud-config/ca-bundle.pem";
+const REGISTRY_SECRET: &str = "/etc/mco/internal-registry-pull-secret.json";
+const REGISTRY_CAS: &str = "/etc/docker/certs.d";
+/// A config may list these too, with what they held when it was rendered.
+pub const FIXED_PATHS: [&str; 3] = [paths::KUBELET_CA, CLOUD_CA, REGISTRY_SECRET];
+
+#[derive(Default)]
+pub struct Certificates {
+    source: Option<ControllerConfig>,
+    /// Why they could not be written. It makes the node `Degraded`, and holds up no update.
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ControllerConfig {
+    metadata: Meta,
+    spec: Spec,
+}
+
+/// All data is in base64.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    #[serde(rename = "kubeAPIServerServingCAData")]
+    kubelet_ca: Option<String>,
+    #[serde(rename = "cloudProviderCAData")]
+    cloud_ca: Option<String>,
+    internal_registry_pull_secret: Option<String>,
+    #[serde(deserialize_with = "null_as_default")]
+    image_registry_bundle_data: Vec<Bundle>,
+    #[serde(deserialize_with = "null_as_default")]
+    image_registry_bundle_user_data: Vec<Bundle>,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Bundle {
+    file: String,
+    data: Option<String>,
+}
+
+impl Certificates {
+    /// Returns whether it is news.
+    pub fn observe(&mut self, config: Option<ControllerConfig>) -> bool {
+        std::mem::replace(&mut self.source, config) != self.source
+    }
+}
+
+impl Spec {
+    fn files(&self, has_registry_directory: bool) -> Result<Vec<SuppliedFile>> {
+        let fixed = [&self.kubelet_ca, &self.cloud_ca, &self.internal_registry_pull_secret];
+        let mut sources =
+            BTreeMap::from_iter(FIXED_PATHS.map(PathBuf::from).into_iter().zip(fixed));
+        let bundles =
+            self.image_registry_bundle_data.iter().chain(&self.image_registry_bundle_user_data);
+        for Bundle { file, data } in bundles.filter(|_| has_registry_directory) {
+            // The key of a ConfigMap cannot hold the colon before a port.
+            let registry = file.replace("..", ":");
+            if matches!(registry.as_str(), "" | ".") || registry.contains(['/', '\0']) {
+                return Err(Error::new(format!("{file:?} is not the name of a registry")));
+            }
+            sources.insert(Path::new(REGISTRY_CAS).join(registry).join("ca.crt"), data);
+        }
+        let mut files = Vec::new();
+        for (path, data) in sources {
+            let data = BASE64_STANDARD.decode(data.as_deref().unwrap_or_default());
+            let mut bytes = data.context(|| format!("the data for {}", path.display()))?;
+            match bytes.last() {
+                None => continue,
+                Some(&last) if last != b'\n' && !path.starts_with(REGISTRY_CAS) => {
+                    bytes.push(b'\n')
+                }
+                Some(_) => {}
+            }
+            let mode =
+                if path == Path::new(REGISTRY_SECRET) { Mode::PRIVATE_FILE } else { Mode::FILE };
+            files.push(SuppliedFile { path, bytes, mode });
+        }
+        Ok(files)
+    }
+}
+
+impl Agent {
+    pub(super) fn write_certificates(&mut self, is_first: bool) -> Attempt<()> {
+        // The first validation must know which files are not the config's, and the watch may lag.
+        if is_first && self.certificates.source.is_none() {
+            match self.cluster.client.get(&Resource::CONTROLLER_CONFIGS.named(CONTROLLER_CONFIG)) {
+                Err(error) if error.is_forbidden() => {
+                    log::warn!("writing no certificates: {error}")
+                }
+                found => self.certificates.source = found?,
+            }
+        }
+        self.certificates.failure =
+            match self.certificates.source.clone().map(|source| self.supply(&source)) {
+                Some(Err(Setback::Failure { reason, .. })) => {
+                    Some(format!("following the ControllerConfig {CONTROLLER_CONFIG}: {reason}"))
+                }
+                Some(Err(passing)) => return Err(passing),
+                Some(Ok(())) | None => None,
+            };
+        Ok(())
+    }
+
+    fn supply(&mut self, ControllerConfig { metadata, spec }: &ControllerConfig) -> Attempt<()> {
+        let files = spec.files(self.host.has(REGISTRY_CAS)?)?;
+        self.edit("the cluster's certificates", |edits| edits.supply(&files))?;
+        if let Some(rotation) = metadata.annotation(annotation::SERVICE_CA_ROTATE) {
+            if rotation == "true"
+                && self.cluster.node.annotation(annotation::OBSERVED_SERVER_CA) != Some("true")
+            {
+                self.rotate_server_ca()?;
+            }
+            self.cluster.annotate(annotation::OBSERVED_SERVER_CA, Some(rotation))?;
+        }
+        Ok(self
+            .cluster
+            .annotate(annotation::SYNCED_CONTROLLER_CONFIG, Some(&metadata.resource_version))?)
+    }
+}

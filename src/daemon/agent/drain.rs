@@ -1,0 +1,161 @@
+//! Getting the node cordoned and drained, by ourselves or through the controller.
+
+use std::time::Duration;
+
+use super::progress::{Phase, Target};
+use super::setback::{Attempt, Next};
+use super::{Agent, cordon};
+use crate::daemon::args::Drainer;
+use crate::kube::drain::{Drain, Straggler};
+use crate::kube::node::State;
+use crate::sys::now;
+
+const PASS_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Draining {
+    target: Target,
+    drainer: Drainer,
+    pods: Drain,
+    /// In seconds since 1970.
+    since: u64,
+    is_done: bool,
+    /// The pods whose obstacles have had an event.
+    blocked: Vec<String>,
+    is_overdue: bool,
+}
+
+/// What a drain is waiting for.
+struct Delay {
+    message: String,
+    is_blocked: bool,
+}
+
+impl Agent {
+    fn drain_for_target(&self) -> Option<&Draining> {
+        self.draining.as_ref().filter(|draining| draining.target == self.progress.target)
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.drain_for_target().is_some_and(|draining| !draining.is_done)
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.drain_for_target().is_some_and(|draining| draining.is_done)
+    }
+
+    pub(super) fn begin_drain(&mut self) -> Attempt<()> {
+        let is_done = self.cluster.is_single_node();
+        let since = match self.progress.phase {
+            Phase::Draining { since } => since,
+            _ => {
+                let message = match is_done {
+                    true => "the drain is skipped, as the cluster has one node".into(),
+                    false => format!("draining the node for {}", self.progress.target),
+                };
+                self.cluster.tell("Drain", &message);
+                now()
+            }
+        };
+        self.progress.phase = Phase::Draining { since };
+        self.save()?;
+        if !self.is_overdue(since) {
+            self.report_working("")?;
+        }
+        self.draining = Some(Draining {
+            target: self.progress.target.clone(),
+            drainer: self.args.drainer,
+            pods: Drain::default(),
+            since,
+            is_done,
+            blocked: Vec::new(),
+            is_overdue: false,
+        });
+        Ok(())
+    }
+
+    /// Makes one pass. Returns when to make the next, unless the node is drained.
+    pub(super) fn drain(&mut self) -> Attempt<Option<Next>> {
+        let Some(mut draining) = self.draining.take() else { return Ok(None) };
+        let outcome = self.pass(&mut draining).and_then(|delay| match delay {
+            Some(delay) => {
+                self.report_delay(&mut draining, &delay).map(|()| Some(Next::After(PASS_INTERVAL)))
+            }
+            None => {
+                draining.is_done = true;
+                self.metrics.values().has_drain_timed_out = false;
+                self.report_working("").map(|()| None)
+            }
+        });
+        self.draining = Some(draining);
+        outcome
+    }
+
+    fn pass(&mut self, draining: &mut Draining) -> Attempt<Option<Delay>> {
+        let was_ours = cordon::is_ours(&self.cluster.node);
+        match draining.drainer {
+            Drainer::Daemon => self.cluster.amend(cordon::place)?,
+            Drainer::Controller => {
+                self.cluster.amend(|node| cordon::request_drain(node, &draining.target.config))?
+            }
+        }
+        if !was_ours && cordon::is_ours(&self.cluster.node) {
+            self.cluster.tell("Cordon", &format!("cordoning the node for {}", draining.target));
+        }
+        if draining.drainer == Drainer::Controller {
+            let message = "the controller has not answered the request to drain".into();
+            let is_waiting = !cordon::is_drained_by_controller(&self.cluster.node);
+            return Ok(is_waiting.then_some(Delay { message, is_blocked: false }));
+        }
+
+        let stragglers = match draining.pods.pass(&self.cluster.client, &self.cluster.name) {
+            Err(error) if error.is_forbidden() => {
+                log::warn!("leaving the drain to the controller: {error}");
+                draining.drainer = Drainer::Controller;
+                return self.pass(draining);
+            }
+            other => other?,
+        };
+        let blocked = stragglers.iter().filter(|straggler| straggler.obstacle.is_some());
+        for straggler in blocked.clone() {
+            if !draining.blocked.contains(&straggler.pod) {
+                self.cluster.warn("DrainBlocked", &straggler.to_string());
+                draining.blocked.push(straggler.pod.clone());
+            }
+        }
+        let is_blocked = blocked.count() > 0;
+        Ok((!stragglers.is_empty()).then(|| Delay { message: describe(&stragglers), is_blocked }))
+    }
+
+    fn is_overdue(&self, since: u64) -> bool {
+        now().saturating_sub(since) > self.args.drain_timeout.as_secs()
+    }
+
+    fn report_delay(
+        &mut self,
+        draining: &mut Draining,
+        Delay { message, is_blocked }: &Delay,
+    ) -> Attempt<()> {
+        let mut line = format!("draining for {}: {message}", draining.target);
+        if self.is_overdue(draining.since) {
+            line = format!(
+                "failed to drain the node for {} in time: {message}; the drain goes on, so remove the obstacle or withdraw the config",
+                draining.target
+            );
+            if !std::mem::replace(&mut draining.is_overdue, true) {
+                self.cluster.warn("FailedToDrain", &line);
+                self.metrics.values().has_drain_timed_out = true;
+            }
+            self.cluster.report(State::Degraded, &line)?;
+        } else {
+            self.report_working(if *is_blocked { &line } else { "" })?;
+        }
+        self.say(line);
+        Ok(())
+    }
+}
+
+fn describe(stragglers: &[Straggler]) -> String {
+    let (named, rest) = stragglers.split_at(stragglers.len().min(3));
+    let more = (!rest.is_empty()).then(|| format!("and {} more", rest.len()));
+    Vec::from_iter(named.iter().map(Straggler::to_string).chain(more)).join("; ")
+}

@@ -1,0 +1,308 @@
+//! The agent, which keeps a node at its desired config.
+//!
+//! Whenever it is woken it looks at the disk and the Node, takes one step, and says when to look
+//! again. No step waits for anything, so a new target, a hold or a signal is never kept waiting.
+
+mod certificates;
+mod cluster;
+mod complete;
+mod cordon;
+mod drain;
+mod inbox;
+mod monitor;
+mod progress;
+mod reboot;
+mod server_ca;
+mod setback;
+mod startup;
+mod update;
+mod validate;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use self::certificates::Certificates;
+use self::cluster::Cluster;
+use self::drain::Draining;
+use self::inbox::Inbox;
+use self::monitor::Monitor;
+use self::progress::{Facts, Progress, Step, Target};
+use self::setback::{Attempt, Next, Setback};
+use super::PROGRAM;
+use super::args::Args;
+use super::credentials::Credentials;
+use super::lifeline::Lifeline;
+use super::metrics::Metrics;
+use crate::error::{Error, Result};
+use crate::host::{Host, processes};
+use crate::kube::node::{State, annotation};
+use crate::paths;
+use crate::plan::{Baseline, Edits};
+use crate::sys::backoff::Backoff;
+use crate::sys::{notify, now};
+use crate::update::cluster::{Hold, View, Wanted};
+use crate::update::record::Record;
+
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+/// For what gives no sign when it ends.
+const POLL: Next = Next::After(Duration::from_secs(2));
+
+pub enum Goal {
+    /// Whatever the Node's annotations ask for, for ever.
+    Desired,
+    /// This MachineConfig, once.
+    Once { name: String, json: String },
+}
+
+pub struct Agent {
+    host: Arc<Host>,
+    args: Args,
+    goal: Goal,
+    cluster: Cluster,
+    inbox: Inbox,
+    monitor: Monitor,
+    certificates: Certificates,
+    metrics: Arc<Metrics>,
+    lifeline: Arc<Lifeline>,
+    progress: Progress,
+    saved: Progress,
+    has_started: bool,
+    draining: Option<Draining>,
+    uncordon_requested: Option<Instant>,
+    reboot_requested: Option<Instant>,
+    /// While this is tried again the Node stays `Degraded`, rather than flapping.
+    failed_to_apply: Option<Target>,
+    activity: String,
+    view: Option<View>,
+}
+
+impl Agent {
+    pub fn start(
+        host: Arc<Host>,
+        args: Args,
+        goal: Goal,
+        credentials: Credentials,
+        metrics: Arc<Metrics>,
+        lifeline: Arc<Lifeline>,
+    ) -> Result<Self> {
+        let saved = Progress::read(&host)?.unwrap_or_default();
+        let cluster = Cluster::new(credentials, metrics.clone())?;
+        let inbox = Inbox::open(&cluster)?;
+        Ok(Self {
+            monitor: Monitor::start(&host, &inbox, &metrics)?,
+            certificates: Certificates::default(),
+            progress: saved.clone(),
+            has_started: false,
+            draining: None,
+            uncordon_requested: None,
+            reboot_requested: None,
+            failed_to_apply: None,
+            activity: String::new(),
+            // A damaged one is simply replaced.
+            view: View::read(&host).ok().flatten(),
+            host,
+            args,
+            goal,
+            cluster,
+            inbox,
+            metrics,
+            lifeline,
+            saved,
+        })
+    }
+
+    /// Returns only if the goal is to update once.
+    pub fn run(mut self) -> Result<()> {
+        let is_once = matches!(self.goal, Goal::Once { .. });
+        let mut retries = RETRIES;
+        loop {
+            self.lifeline.set_busy(true);
+            let outcome = self.step();
+            let is_retry = outcome.is_err();
+            let next = match outcome {
+                Ok(next) => {
+                    retries.reset();
+                    next
+                }
+                Err(Setback::Passing { why, retry_after }) => {
+                    self.say(why);
+                    Next::After(retries.delay(retry_after))
+                }
+                Err(Setback::Failure { state, reason, retry_after }) => {
+                    self.fail(state, &reason);
+                    if is_once {
+                        self.cluster.events.flush();
+                        return Err(Error::new(reason));
+                    }
+                    Next::After(retries.delay(retry_after))
+                }
+            };
+            self.publish_view();
+            if is_once && next == Next::Finished {
+                self.cluster.events.flush();
+                return Ok(());
+            }
+            self.lifeline.set_busy(false);
+            self.wait(next, is_retry);
+        }
+    }
+
+    fn step(&mut self) -> Attempt {
+        if let Some(next) = self.await_reboot() {
+            return Ok(next);
+        }
+        if let Some(why) = self.inbox.obstacle(&self.cluster) {
+            self.say(why);
+            return Ok(Next::Never);
+        }
+        if let Some(pid) = processes::go_daemon(&self.host) {
+            self.has_started = false;
+            self.say(format!("waiting, as the Go daemon (pid {pid}) is running on this host"));
+            return Ok(POLL);
+        }
+        if self.metrics.values().logins > 0 {
+            self.cluster.annotate(annotation::SSH, Some("accessed"))?;
+        }
+        let hold = Hold::read(&self.host)?;
+        self.cluster.annotate(annotation::HOLD, hold.as_ref().map(|hold| hold.note.as_str()))?;
+        if let Some(hold) = hold {
+            return self.stand_by(&hold);
+        }
+
+        self.recover()?;
+        let is_first = !self.has_started;
+        if is_first {
+            self.take_over()?;
+        }
+        self.join()?;
+        self.write_certificates(is_first)?;
+        let baseline = self.host.baseline()?;
+        if is_first {
+            self.note_differences(&baseline)?;
+        }
+        let Some(desired) = self.desired() else {
+            self.say("waiting for the controller to set the desired config".into());
+            return Ok(Next::Never);
+        };
+        let step = self.progress.advance(&Facts {
+            desired,
+            on_disk: target_on_disk(&baseline),
+            boot_id: baseline.boot_id.clone(),
+            is_reboot_due: baseline.reboot_due().is_some(),
+            has_force_file: self.host.has(paths::FORCE_FILE)?,
+        });
+        if is_first {
+            self.announce_start(&step)?;
+        }
+        match step {
+            Step::Update => self.update(),
+            Step::Reboot => self.reboot(),
+            Step::Complete => self.complete(&baseline),
+        }
+    }
+
+    fn desired(&self) -> Option<Target> {
+        match &self.goal {
+            Goal::Desired => cluster::desired_by(&self.cluster.node),
+            Goal::Once { name, .. } => Some(Target { config: name.clone(), image: None }),
+        }
+    }
+
+    fn fetch(&self, target: &Target) -> Attempt<Wanted> {
+        let config = match &self.goal {
+            Goal::Desired => self.cluster.required_config(&target.config)?,
+            Goal::Once { json, .. } => json.clone(),
+        };
+        let Target { config: name, image } = target.clone();
+        Ok(Wanted { name, image, config, policy: self.cluster.policy()? })
+    }
+
+    fn stand_by(&mut self, hold: &Hold) -> Attempt {
+        // Pods may arrive meanwhile.
+        self.draining = None;
+        self.say(format!("{}; run `mcdctl release` to go on", hold.note));
+        let on_disk = self.host.baseline().ok().as_ref().and_then(target_on_disk);
+        match self.desired().filter(|desired| Some(desired) != on_disk.as_ref()) {
+            Some(pending) => match self.fetch(&pending) {
+                Ok(wanted) => self.keep_for_preview(&wanted),
+                Err(Setback::Failure { .. }) => return Ok(Next::After(Duration::from_secs(60))),
+                Err(passing) => return Err(passing),
+            },
+            None => _ = Wanted::remove(&self.host)?,
+        }
+        Ok(Next::Never)
+    }
+
+    fn keep_for_preview(&self, wanted: &Wanted) {
+        if !Wanted::read(&self.host).is_ok_and(|kept| kept.as_ref() == Some(wanted))
+            && let Err(error) = wanted.write(&self.host)
+        {
+            log::warn!("{error}");
+        }
+    }
+
+    fn save(&mut self) -> Result<()> {
+        if self.progress != self.saved {
+            self.progress.write(&self.host)?;
+            log::debug!("saved the phase {:?}", self.progress.phase);
+            self.saved = self.progress.clone();
+        }
+        Ok(())
+    }
+
+    fn edit(&self, what: &str, make: impl Fn(&mut Edits<'_>) -> Result<()>) -> Result<bool> {
+        let _shield = self.lifeline.shield();
+        crate::update::edit(&self.host, PROGRAM, what, make)
+    }
+
+    fn fail(&mut self, state: State, reason: &str) {
+        let line = format!("{}: {reason}", state.name());
+        if self.activity != line {
+            log::error!("{line}");
+            notify::status(&line);
+            self.metrics.values().update = Some((Err(reason.into()), now()));
+            self.activity = line;
+        }
+        if let Err(error) = self.cluster.report(state, reason) {
+            log::warn!("reporting that: {error}");
+        }
+    }
+
+    /// Sets the status line.
+    fn say(&mut self, activity: String) {
+        if self.activity != activity {
+            log::info!("{activity}");
+            notify::status(&activity);
+            self.activity = activity;
+        }
+    }
+
+    fn publish_view(&mut self) {
+        let node = &self.cluster.node;
+        let copy = |key| node.annotation(key).map(String::from);
+        let activity = self.activity.clone();
+        let view = match &self.view {
+            _ if self.cluster.has_node() => View {
+                node: self.cluster.name.clone(),
+                current_config: copy(annotation::CURRENT_CONFIG),
+                desired_config: copy(annotation::DESIRED_CONFIG),
+                desired_image: copy(annotation::DESIRED_IMAGE),
+                state: node.state(),
+                reason: copy(annotation::REASON),
+                activity,
+            },
+            Some(last) => View { activity, ..last.clone() },
+            None => return,
+        };
+        if self.view.as_ref() != Some(&view) {
+            match view.write(&self.host) {
+                Ok(()) => self.view = Some(view),
+                Err(error) => log::warn!("{error}"),
+            }
+        }
+    }
+}
+
+fn target_on_disk(baseline: &Baseline) -> Option<Target> {
+    Some(Target { config: baseline.config.as_ref()?.name.clone(), image: baseline.image.clone() })
+}

@@ -1,0 +1,165 @@
+//! From a target to its files: fetch, plan, refuse or drain, and carry out.
+
+use super::progress::Phase;
+use super::setback::{Attempt, Next, Setback};
+use super::{Agent, PROGRAM};
+use crate::daemon::describe::log_plan;
+use crate::error::Error;
+use crate::kube::node::{State, annotation};
+use crate::plan::{Level, Plan, ServiceCommand};
+use crate::sys::signals::DeferredStop;
+use crate::update::cluster::Wanted;
+use crate::update::{Outcome, Unfinished, Update};
+
+/// An event is a summary. The log has every change.
+const MOST_CHANGES_TOLD: usize = 10;
+
+impl Agent {
+    pub(super) fn update(&mut self) -> Attempt {
+        // The plan is made before the drain and again after it, but not at each pass.
+        if self.is_draining()
+            && let Some(next) = self.drain()?
+        {
+            return Ok(next);
+        }
+        let wanted = self.fetch(&self.progress.target.clone())?;
+        let outcome = self.plan_and_apply(&wanted);
+        if !matches!(outcome, Ok(true)) {
+            self.keep_for_preview(&wanted);
+        }
+        if matches!(outcome, Err(Setback::Failure { .. })) {
+            self.draining = None;
+        }
+        outcome.map(|_| Next::NOW)
+    }
+
+    /// Returns false if the node must be drained first.
+    fn plan_and_apply(&mut self, wanted: &Wanted) -> Attempt<bool> {
+        let host = self.host.clone();
+        let (config, mut options, warnings) =
+            wanted.parse().map_err(|error| self.refusal(error))?;
+        options.is_forced = self.progress.is_forced();
+        let (mut update, baseline) =
+            Update::prepare_unattended(&host, PROGRAM, |planner| planner.plan(&config, &options))
+                .map_err(|error| self.refusal(error))?;
+        update.plan.warnings.extend(warnings);
+        if !options.is_forced {
+            self.check_before_update(&baseline, &update.plan)?;
+        }
+
+        let level = update.plan.disruption.needs.level;
+        let reboots = options.is_forced || level == Level::Reboot;
+        if reboots {
+            self.check_reboot_bound()?;
+        }
+        if self.failed_to_apply.as_ref() != Some(&self.progress.target) && !self.is_drained() {
+            self.cluster.tell("UpdatePlanned", &summary(&update.plan, options.is_forced));
+        }
+        self.stop_guarding()?;
+        if (reboots || level == Level::Drain || self.progress.owes_reboot) && !self.is_drained() {
+            self.begin_drain()?;
+            return Ok(false);
+        }
+
+        self.report_working("")?;
+        self.say(format!("updating to {}", self.progress.target));
+        log_plan(&host, &update.plan);
+        let before = std::mem::replace(&mut self.progress.phase, Phase::Applying { reboots });
+        let lifeline = self.lifeline.clone();
+        let shield = lifeline.shield();
+        self.cluster.tell("AddSigtermProtection", "a request to stop waits for the transaction");
+        let outcome = self.save().and_then(|()| update.carry_out(&DeferredStop::begin()?));
+        self.cluster.tell("RemoveSigtermProtection", "the transaction has ended");
+        if lifeline.is_stopping() {
+            self.cluster
+                .warn("GotSigtermDuringUpdate", "stopping now that the transaction has ended");
+            self.cluster.events.flush();
+        }
+        let outcome = outcome.map_err(|error| {
+            // If it could not even be undone, recovery may yet finish it.
+            if Unfinished::find(&host).is_ok_and(|unfinished| unfinished.is_none()) {
+                self.progress.phase = before;
+            }
+            self.apply_failure(&update.plan, &error)
+        })?;
+        self.failed_to_apply = None;
+        self.tell_outcome(&update.plan, &outcome, reboots);
+        drop((update, shield));
+        if options.is_forced {
+            self.remove_force_file()?;
+        }
+        self.progress.applied(reboots);
+        if self.progress.owes_reboot {
+            self.save()?;
+        }
+        Ok(true)
+    }
+
+    /// Says that work is under way, unless it is work that has failed before.
+    pub(super) fn report_working(&mut self, reason: &str) -> Attempt<()> {
+        if self.failed_to_apply.as_ref() != Some(&self.progress.target) {
+            self.cluster.report(State::Working, reason)?;
+        }
+        Ok(())
+    }
+
+    fn refusal(&self, error: Error) -> Setback {
+        let Error::Refused(_) = error else { return error.into() };
+        let reason = format!(
+            "can't reconcile config {} with {}: {error}; nothing was changed; correct or withdraw the config",
+            self.cluster.node.annotation(annotation::CURRENT_CONFIG).unwrap_or("none"),
+            self.progress.target.config,
+        );
+        self.cluster.warn_once("FailedToReconcile", &reason);
+        Setback::Failure { state: State::Unreconcilable, reason, retry_after: None }
+    }
+
+    fn apply_failure(&mut self, plan: &Plan, error: &Error) -> Setback {
+        let reason = format!(
+            "updating to {}: {error}; it will be tried again, so remove the cause or withdraw the config",
+            plan.to
+        );
+        let mut commands = plan.disruption.needs.actions.iter().map(|action| &action.command);
+        match commands.find(|command| reason.contains(&command.failure())) {
+            Some(ServiceCommand::Restart(_)) => {
+                self.cluster.warn_once("FailedServiceRestart", &reason)
+            }
+            Some(_) => self.cluster.warn_once("FailedServiceReload", &reason),
+            None => {}
+        }
+        self.failed_to_apply = Some(self.progress.target.clone());
+        Setback::degraded(reason)
+    }
+
+    fn tell_outcome(&self, plan: &Plan, outcome: &Outcome, reboots: bool) {
+        for command in &outcome.ran {
+            let is_restart = matches!(command, ServiceCommand::Restart(_));
+            let event = if is_restart { "ServiceRestart" } else { "ServiceReload" };
+            self.cluster.tell(event, &format!("{command}, for {}", plan.to));
+        }
+        for skipped in &outcome.skipped {
+            log::info!("skipped: {}, as {}", skipped.command, skipped.reason);
+        }
+        if let Some(obstacle) = plan.os_not_applied.filter(|_| !plan.os.is_empty()) {
+            self.cluster
+                .tell("OSUpgradeSkipped", &format!("OS settings are not applied, as {obstacle}"));
+        }
+        if !reboots && !self.progress.owes_reboot {
+            self.cluster.tell("SkipReboot", &format!("{} needs no reboot", plan.to));
+        }
+    }
+}
+
+fn summary(plan: &Plan, is_forced: bool) -> String {
+    let needs = if is_forced { "reboot (forced)" } else { plan.disruption.needs.level.name() };
+    let from = plan.from.as_deref().unwrap_or("no config");
+    let os = plan.os.iter().map(|change| format!("change {}", change.field));
+    let words = |change: String| Vec::from_iter(change.split_whitespace()).join(" ");
+    let mut changes = os.chain(plan.changes.iter().map(|change| words(change.to_string())));
+    let mut told = Vec::from_iter(changes.by_ref().take(MOST_CHANGES_TOLD));
+    told.extend(
+        Some(changes.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")),
+    );
+    told.insert(0, format!("from {from} to {}, disruption: {needs}", plan.to));
+    told.join("; ")
+}

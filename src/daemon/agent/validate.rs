@@ -1,0 +1,106 @@
+//! Checking the disk against the current config, and what comes of drift.
+
+use std::path::Path;
+
+use super::certificates::FIXED_PATHS;
+use super::setback::{Attempt, Setback};
+use super::{Agent, PROGRAM};
+use crate::error::{Error, Result};
+use crate::paths;
+use crate::plan::{Baseline, Change, Drift, Options, Plan};
+use crate::sys::now;
+use crate::sys::signals::DeferredStop;
+use crate::update::{Unfinished, Update};
+
+impl Agent {
+    /// Returns what was checked, or nothing if it has changed the host and must start again.
+    pub(super) fn validate(&mut self, baseline: &Baseline) -> Attempt<Option<Drift>> {
+        let mut drift = self.host.planner(baseline)?.drift()?;
+        if drift.is_a_move_of_keys() {
+            let _shield = self.lifeline.shield();
+            let (update, _) = Update::prepare_unattended(&self.host, PROGRAM, |planner| {
+                planner.repair(&Options::default())
+            })?;
+            log::info!("moving the SSH keys to the file that this version of the OS reads");
+            update.carry_out(&DeferredStop::begin()?)?;
+            return Ok(None);
+        }
+        self.excuse(&mut drift);
+        if drift.count() > 0 {
+            if let Some(unfinished) = Unfinished::find(&self.host)? {
+                return Err(Error::Busy(unfinished.to_string()).into());
+            }
+            let is_new = self.monitor.is_guarding;
+            let event = if is_new { "ConfigDriftDetected" } else { "OnDiskStateValidationFailed" };
+            return Err(self.drifted(event, baseline, &drift));
+        }
+        self.metrics.values().drift_time = None;
+        Ok(Some(drift))
+    }
+
+    /// An update would overwrite drift, which somebody may have meant.
+    pub(super) fn check_before_update(&mut self, baseline: &Baseline, plan: &Plan) -> Attempt<()> {
+        let mut drift = self.host.planner(baseline)?.drift()?;
+        if drift.is_a_move_of_keys() {
+            return Ok(());
+        }
+        self.excuse(&mut drift);
+        drift.drop_superseded(plan, &*self.host);
+        match drift.count() {
+            0 => Ok(()),
+            _ => Err(self.drifted("PreflightConfigDriftCheckFailed", baseline, &drift)),
+        }
+    }
+
+    /// Drops what is not held against the node.
+    fn excuse(&mut self, drift: &mut Drift) {
+        drift
+            .changes
+            .retain(|change| !FIXED_PATHS.iter().any(|path| change.path == Path::new(path)));
+        if let Some(takeover) = &mut self.progress.takeover {
+            // Once a path has been put right, it is held to the config as any other is.
+            takeover
+                .tolerated
+                .retain(|path| drift.changes.iter().any(|change| change.path == *path));
+            let is_tolerated = |change: &Change| {
+                !change.is_checked_by_go() && takeover.tolerated.contains(&change.path)
+            };
+            drift.changes.retain(|change| !is_tolerated(change));
+        }
+    }
+
+    fn drifted(&mut self, event: &'static str, baseline: &Baseline, drift: &Drift) -> Setback {
+        let reason = format!(
+            "unexpected on-disk state validating against {}: {drift}; put it back, run `mcdctl repair`, or create {}",
+            baseline.config.as_ref().map_or("", |config| &config.name),
+            paths::FORCE_FILE
+        );
+        self.cluster.warn_once(event, &reason);
+        self.metrics.values().drift_time.get_or_insert_with(now);
+        // So that putting it back is noticed at once. Failing that, the next retry notices.
+        if let Err(error) =
+            self.monitor.follow(&self.host, baseline, drift).and_then(|_| self.save())
+        {
+            log::warn!("{error}");
+        }
+        Setback::degraded(reason)
+    }
+
+    /// Returns whether a change could have slipped in before the watch began.
+    pub(super) fn start_guarding(&mut self, baseline: &Baseline, checked: &Drift) -> Result<bool> {
+        let is_new = self.monitor.follow(&self.host, baseline, checked)?;
+        if !std::mem::replace(&mut self.monitor.is_guarding, true) {
+            let message = format!("watching for drift from {}", self.progress.target.config);
+            self.cluster.tell("ConfigDriftMonitorStarted", &message);
+        }
+        Ok(is_new)
+    }
+
+    pub(super) fn stop_guarding(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.monitor.is_guarding) {
+            self.cluster
+                .tell("ConfigDriftMonitorStopped", "not watching for drift during the update");
+        }
+        self.monitor.pause(&self.host)
+    }
+}

@@ -1,0 +1,27 @@
+//! A plan, as the log tells it.
+
+use crate::host::Host;
+use crate::plan::Plan;
+use crate::program::log_problems;
+
+pub fn log_plan(host: &Host, plan: &Plan) {
+    log_problems(&plan.warnings);
+    for change in &plan.changes {
+        log::info!(config = plan.to.as_str(), path:% = change.path.display(), action = change.action.name(); "{change}");
+    }
+    for displaced in &plan.displaced {
+        log::warn!(
+            "the host's own version of {} is kept at {}",
+            displaced.path.display(),
+            displaced.kept_at.display()
+        );
+    }
+    if let Some(obstacle) = plan.os_not_applied {
+        log::warn!(
+            "OS settings (image, kernel arguments, kernel type, extensions, FIPS) are not applied: {obstacle}"
+        );
+    }
+    if !host.is_privileged {
+        log::warn!("ownership is skipped, as this is not run as root");
+    }
+}

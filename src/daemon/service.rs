@@ -1,0 +1,78 @@
+//! The daemon as a service. The main thread answers to systemd and to signals, so that neither
+//! waits on the network, while the agent works in another.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use super::agent::{Agent, Goal};
+use super::args::Args;
+use super::lifeline::Lifeline;
+use super::metrics::Metrics;
+use super::{PROGRAM, credentials, kubelet_health};
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::paths;
+use crate::sys::lock::Lock;
+use crate::sys::signals::{self, DeferredStop};
+use crate::sys::{notify, sync};
+use crate::update::record;
+
+/// Kubernetes shows what is written here as the reason why a container ended.
+const TERMINATION_LOG: &str = "/dev/termination-log";
+
+pub fn run(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
+    serve(host, args, goal).inspect_err(|error| {
+        if std::path::Path::new(TERMINATION_LOG).is_file() {
+            // The error is about to be logged in any case.
+            _ = std::fs::write(TERMINATION_LOG, error.to_string());
+        }
+    })
+}
+
+fn serve(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
+    host.check_privilege()?;
+    let _alone = match Lock::take(&record::open_directory(&host)?, paths::DAEMON_LOCK, PROGRAM) {
+        Err(Error::Busy(_)) => {
+            let holder = record::holder_of(&host, paths::DAEMON_LOCK)?;
+            let holder = holder.unwrap_or_else(|| "another daemon".into());
+            return Err(Error::new(format!("{holder} is keeping this host already")));
+        }
+        other => other?,
+    };
+    // A second signal must not end the process before the first has been dealt with.
+    std::mem::forget(DeferredStop::begin()?);
+
+    let metrics = Arc::new(Metrics::of(&host)?);
+    if let Goal::Desired = goal {
+        metrics.serve(&args.metrics_address)?;
+        if args.checks_kubelet {
+            kubelet_health::monitor(args.kubelet_endpoint.clone(), metrics.clone())?;
+        }
+    }
+    let lifeline = Arc::new(Lifeline::default());
+    let (ended, end) = mpsc::channel();
+    let (signalled, shared) = (ended.clone(), lifeline.clone());
+    sync::spawn("signals", move || _ = signalled.send(signals::wait_for_stop()))?;
+    sync::spawn("agent", move || {
+        let agent = credentials::wait_for(&host, &args)
+            .and_then(|credentials| Agent::start(host, args, goal, credentials, metrics, shared));
+        _ = ended.send(agent.and_then(Agent::run));
+    })?;
+
+    // Boot must not wait for an API server.
+    notify::ready();
+    let interval = notify::watchdog_interval().unwrap_or(Duration::MAX);
+    let result = loop {
+        match end.recv_timeout(interval) {
+            Err(RecvTimeoutError::Timeout) if lifeline.is_stuck() => {
+                log::error!("the agent is stuck")
+            }
+            Err(RecvTimeoutError::Timeout) => notify::alive(),
+            ended => break ended.unwrap_or(Ok(())),
+        }
+    };
+    notify::stopping();
+    lifeline.stop();
+    result
+}

@@ -1,0 +1,210 @@
+//! Requests. None is retried here: callers know what else they are waiting for.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
+use ureq::http::{Method, Request, Response};
+use ureq::{Body, BodyReader};
+
+use super::connection::Connection;
+use super::error::{ApiError, ApiResult, Status};
+use super::meta::{escape, null_as_default};
+use super::settings::Origin;
+use crate::error::Result;
+use crate::sys::fetch;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// Several times what etcd will store as one object, or a page of ordinary ones.
+pub(super) const LARGEST_REPLY: u64 = 64 << 20;
+const PAGE_SIZE: usize = 100;
+
+#[derive(Clone)]
+pub struct Client {
+    connection: Arc<Connection>,
+    understudy: Option<Arc<Understudy>>,
+}
+
+/// Another identity, for what the first is forbidden.
+struct Understudy {
+    connection: Arc<Connection>,
+    goes_first: AtomicBool,
+}
+
+struct Call<'a> {
+    method: Method,
+    path: &'a str,
+    body: Option<(&'static str, &'a [u8])>,
+    /// For a reply that has no end: how long it may be silent.
+    idle_timeout: Option<Duration>,
+}
+
+impl<'a> Call<'a> {
+    fn get(path: &'a str) -> Self {
+        Self { method: Method::GET, path, body: None, idle_timeout: None }
+    }
+}
+
+impl Client {
+    pub fn new(origin: Origin) -> Self {
+        Self { connection: Arc::new(Connection::new(origin)), understudy: None }
+    }
+
+    /// A client that asks as `other` for whatever this one is forbidden.
+    pub fn or_else_as(&self, other: &Self) -> Self {
+        let understudy =
+            Understudy { connection: other.connection.clone(), goes_first: false.into() };
+        Self { connection: self.connection.clone(), understudy: Some(understudy.into()) }
+    }
+
+    /// Fails if no connection could be made with the credentials, whatever the server says.
+    pub fn check_credentials(&self) -> Result<()> {
+        self.connection.session().map(drop)
+    }
+
+    /// The object as the server sent it, or none if there is no such object or API.
+    pub fn get_raw(&self, path: &str) -> ApiResult<Option<Vec<u8>>> {
+        match self.send(&Call::get(path)).and_then(read_whole) {
+            Err(error) if error.is_not_found() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> ApiResult<Option<T>> {
+        self.get_raw(path)?.map(|bytes| decode(&bytes)).transpose()
+    }
+
+    /// `selection` must end in a query.
+    pub fn list<T: DeserializeOwned>(&self, selection: &str) -> ApiResult<Vec<T>> {
+        #[derive(Deserialize)]
+        #[serde(bound = "T: DeserializeOwned")]
+        struct Page<T> {
+            metadata: Position,
+            #[serde(default, deserialize_with = "null_as_default")]
+            items: Vec<T>,
+        }
+        #[derive(Deserialize)]
+        struct Position {
+            #[serde(default)]
+            r#continue: String,
+        }
+        let (mut items, mut position) = (Vec::new(), String::new());
+        loop {
+            let path = format!("{selection}&limit={PAGE_SIZE}&continue={}", escape(&position));
+            let page: Page<T> = decode(&read_whole(self.send(&Call::get(&path))?)?)?;
+            items.extend(page.items);
+            position = page.metadata.r#continue;
+            if position.is_empty() {
+                return Ok(items);
+            }
+        }
+    }
+
+    pub fn create(&self, path: &str, object: &impl Serialize) -> ApiResult<()> {
+        self.write(Method::POST, path, "application/json", object).map(drop)
+    }
+
+    /// Returns the object as it then is.
+    pub fn patch<T: DeserializeOwned>(&self, path: &str, patch: &impl Serialize) -> ApiResult<T> {
+        decode(&self.write(Method::PATCH, path, "application/merge-patch+json", patch)?)
+    }
+
+    pub(super) fn stream(&self, path: &str, idle: Duration) -> ApiResult<BodyReader<'static>> {
+        Ok(self.send(&Call { idle_timeout: Some(idle), ..Call::get(path) })?.into_reader())
+    }
+
+    fn write(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &'static str,
+        body: &impl Serialize,
+    ) -> ApiResult<Vec<u8>> {
+        let body = serde_json::to_vec(body).map_err(|why| ApiError::Malformed(why.to_string()))?;
+        read_whole(self.send(&Call {
+            method,
+            body: Some((content_type, &body)),
+            ..Call::get(path)
+        })?)
+    }
+
+    fn send(&self, call: &Call<'_>) -> ApiResult<Body> {
+        let Some(understudy) = &self.understudy else { return exchange(&self.connection, call) };
+        let goes_first = understudy.goes_first.load(Ordering::Relaxed);
+        let mut order = [&self.connection, &understudy.connection];
+        order.rotate_left(goes_first.into());
+        match exchange(order[0], call) {
+            Err(error) if error.is_forbidden() && order[1].session().is_ok() => {
+                let flip = |_: &Body| understudy.goes_first.store(!goes_first, Ordering::Relaxed);
+                exchange(order[1], call).inspect(flip)
+            }
+            other => other,
+        }
+    }
+}
+
+fn exchange(connection: &Connection, call: &Call<'_>) -> ApiResult<Body> {
+    let session = connection.session().map_err(|why| ApiError::Unreachable(why.to_string()))?;
+    let (settings, agent) = (&session.settings, &session.agent);
+    let failure = |why: &dyn std::fmt::Display| {
+        ApiError::Unreachable(format!("{}: {why}", fetch::redact(&settings.server)))
+    };
+    let mut request =
+        Request::builder().method(&call.method).uri(format!("{}{}", settings.server, call.path));
+    // As with kubectl, a token never travels in the clear.
+    if let Some(token) = settings.token.as_ref().filter(|_| settings.server.starts_with("https:")) {
+        request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+    }
+    if let Some((content_type, _)) = call.body {
+        request = request.header(CONTENT_TYPE, content_type);
+    }
+    let request = agent
+        .configure_request(request.body(()).map_err(|why| failure(&why))?)
+        .timeout_global(call.idle_timeout.is_none().then_some(TIMEOUT))
+        .timeout_per_write(Some(TIMEOUT))
+        .timeout_per_read(call.idle_timeout)
+        .build();
+    let response = match call.body {
+        Some((_, body)) => agent.run(request.map(|()| body)),
+        None => agent.run(request),
+    };
+    let response = response.map_err(|why| failure(&why))?;
+    log::debug!("{} {}: {}", call.method, call.path, response.status());
+    if response.status().is_success() { Ok(response.into_body()) } else { Err(refusal(response)) }
+}
+
+fn refusal(response: Response<Body>) -> ApiError {
+    let (head, body) = response.into_parts();
+    // A load balancer's refusal is no Status.
+    let mut status: Status = read_whole(body).and_then(|bytes| decode(&bytes)).unwrap_or_default();
+    status.code = head.status.as_u16();
+    if status.message.is_empty() {
+        status.message = head.status.canonical_reason().unwrap_or("refused").into();
+    }
+    let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    status.retry_after = seconds.map(Duration::from_secs);
+    ApiError::Refused(status.into())
+}
+
+fn read_whole(body: Body) -> ApiResult<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match body.into_reader().take(LARGEST_REPLY).read_to_end(&mut bytes) {
+        Ok(length) if (length as u64) < LARGEST_REPLY => Ok(bytes),
+        Ok(_) => Err(ApiError::Malformed("the API server's reply is too large".into())),
+        Err(why) => Err(ApiError::Unreachable(format!("the API server's reply broke off: {why}"))),
+    }
+}
+
+pub(super) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> ApiResult<T> {
+    // serde's own message may quote a value, which may be a secret.
+    serde_json::from_slice(bytes).map_err(|why| {
+        ApiError::Malformed(format!(
+            "the API server's reply is not as expected at byte {}",
+            why.column()
+        ))
+    })
+}

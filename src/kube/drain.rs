@@ -1,0 +1,167 @@
+//! Emptying a cordoned node by eviction, as `kubectl drain --force --ignore-daemonsets
+//! --delete-emptydir-data` does. It goes in passes, between which the caller may change its mind.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{ApiError, ApiResult, Client, Meta, Resource};
+use crate::sys::backoff::Backoff;
+
+const MIRROR: &str = "kubernetes.io/config.mirror";
+const CONCURRENT_EVICTIONS: usize = 16;
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Pod {
+    metadata: Meta,
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: String,
+}
+
+/// A pod that has yet to go.
+pub struct Straggler {
+    pub pod: String,
+    /// Why it is not evicted, unless it has been.
+    pub obstacle: Option<String>,
+}
+
+impl fmt::Display for Straggler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.obstacle {
+            Some(obstacle) => write!(f, "pod {} cannot be evicted: {obstacle}", self.pod),
+            None => write!(f, "pod {} is still terminating", self.pod),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Drain {
+    /// By UID, every pod that has been on the node during the drain.
+    pods: HashMap<String, Fate>,
+    /// The controllers of those.
+    controllers: HashSet<String>,
+}
+
+enum Fate {
+    Stays,
+    Goes { due: Instant, retries: Backoff, obstacle: Option<String> },
+}
+
+impl Drain {
+    /// Evicts whatever is due, and returns the pods that are still there, blocked ones first.
+    /// The error is a 403 if we may not drain at all.
+    pub fn pass(&mut self, client: &Client, node: &str) -> ApiResult<Vec<Straggler>> {
+        let mut pods: Vec<Pod> = client.list(&Resource::PODS.where_field("spec.nodeName", node))?;
+        for pod in &pods {
+            if !self.pods.contains_key(&pod.metadata.uid) {
+                let fate = self.fate_of(client, pod)?;
+                self.pods.insert(pod.metadata.uid.clone(), fate);
+            }
+        }
+        pods.retain(|pod| matches!(self.pods.get(&pod.metadata.uid), Some(Fate::Goes { .. })));
+        let controllers = pods.iter().filter_map(|pod| pod.metadata.controller());
+        self.controllers.extend(controllers.map(|owner| owner.uid.clone()));
+
+        let is_due = |pod: &&Meta| {
+            pod.deletion_timestamp.is_none()
+                && matches!(self.pods.get(&pod.uid), Some(Fate::Goes { due, .. }) if *due <= Instant::now())
+        };
+        let due: Vec<_> = pods.iter().map(|pod| &pod.metadata).filter(is_due).collect();
+        for batch in due.chunks(CONCURRENT_EVICTIONS) {
+            for (pod, outcome) in batch.iter().zip(evict_together(client, batch)) {
+                self.note(pod, outcome)?;
+            }
+        }
+
+        let mut stragglers =
+            Vec::from_iter(pods.iter().map(|Pod { metadata: pod, .. }| Straggler {
+                pod: format!("{}/{}", pod.namespace, pod.name),
+                obstacle: match self.pods.get(&pod.uid) {
+                    Some(Fate::Goes { obstacle, .. }) if pod.deletion_timestamp.is_none() => {
+                        obstacle.clone()
+                    }
+                    _ => None,
+                },
+            }));
+        stragglers.sort_by_key(|straggler| straggler.obstacle.is_none());
+        Ok(stragglers)
+    }
+
+    fn fate_of(&self, client: &Client, Pod { metadata: pod, status }: &Pod) -> ApiResult<Fate> {
+        let is_finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
+        let stays = match pod.controller() {
+            _ if pod.annotations.contains_key(MIRROR) => true,
+            // A replacement that came straight back ignores the cordon, and so would the next.
+            Some(owner) if self.controllers.contains(&owner.uid) => true,
+            Some(owner) if owner.kind == "DaemonSet" && !is_finished => {
+                let path = Resource::DAEMON_SETS.within(&pod.namespace).named(&owner.name);
+                match client.get::<IgnoredAny>(&path) {
+                    Err(error) if error.is_forbidden() => true,
+                    found => found?.is_some(),
+                }
+            }
+            _ => false,
+        };
+        let goes = Fate::Goes { due: Instant::now(), retries: RETRIES, obstacle: None };
+        Ok(if stays { Fate::Stays } else { goes })
+    }
+
+    fn note(&mut self, pod: &Meta, outcome: ApiResult<()>) -> ApiResult<()> {
+        let Some(Fate::Goes { due, retries, obstacle }) = self.pods.get_mut(&pod.uid) else {
+            return Ok(());
+        };
+        *due =
+            Instant::now() + retries.delay(outcome.as_ref().err().and_then(ApiError::retry_after));
+        *obstacle = match outcome {
+            Ok(()) => None,
+            // It is gone, or another has its name, or it is about to go with its namespace.
+            Err(error) if error.is_not_found() || error.is_conflict() => None,
+            Err(error) if error.cause("NamespaceTerminating").is_some() => None,
+            Err(error @ ApiError::Unreachable(_)) => return Err(error),
+            Err(error) if error.is_forbidden() && !is_from_webhook(&error) => return Err(error),
+            Err(error) => Some(match error.cause("DisruptionBudget") {
+                Some(budget) => budget.into(),
+                None => error.to_string(),
+            }),
+        };
+        Ok(())
+    }
+}
+
+/// Such a refusal is about the one pod, and anybody else would get it too.
+fn is_from_webhook(error: &ApiError) -> bool {
+    let message = error.to_string();
+    message.contains("admission webhook") || message.contains("AdmissionPolicy")
+}
+
+fn evict_together(client: &Client, pods: &[&Meta]) -> Vec<ApiResult<()>> {
+    thread::scope(|scope| {
+        let spawn = |pod| thread::Builder::new().spawn_scoped(scope, move || evict(client, pod));
+        let threads: Vec<_> = pods.iter().map(|pod| (*pod, spawn(*pod))).collect();
+        let finish = |(pod, thread): (_, std::io::Result<thread::ScopedJoinHandle<'_, _>>)| {
+            thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| evict(client, pod))
+        };
+        threads.into_iter().map(finish).collect()
+    })
+}
+
+fn evict(client: &Client, pod: &Meta) -> ApiResult<()> {
+    let eviction = serde_json::json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    });
+    let path = Resource::PODS.within(&pod.namespace).named(&pod.name);
+    client.create(&format!("{path}/eviction"), &eviction)
+}

@@ -1,0 +1,91 @@
+//! Why a request came to nothing.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub type ApiResult<T> = Result<T, ApiError>;
+
+#[derive(Debug)]
+pub enum ApiError {
+    /// There was no whole answer, or there is no way to ask yet.
+    Unreachable(String),
+    Refused(Box<Status>),
+    /// The answer is not the object that was asked for.
+    Malformed(String),
+}
+
+/// The server's account of a refusal.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub code: u16,
+    pub message: String,
+    pub details: Details,
+    #[serde(skip)]
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    pub causes: Vec<Cause>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Cause {
+    pub reason: String,
+    pub message: String,
+}
+
+impl ApiError {
+    fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Refused(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.code() == Some(403)
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    /// Whether asking again may well succeed. A 401 ends when the credential is rotated.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable(_))
+            || matches!(self.code(), Some(401 | 408 | 409 | 410 | 429 | 500..))
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.status()?.retry_after
+    }
+
+    /// What the server says of one kind of cause, if it gave it.
+    pub fn cause(&self, reason: &str) -> Option<&str> {
+        let causes = &self.status()?.details.causes;
+        causes.iter().find(|cause| cause.reason == reason).map(|cause| cause.message.as_str())
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreachable(why) | Self::Malformed(why) => f.write_str(why),
+            Self::Refused(status) => write!(f, "{} (status {})", status.message, status.code),
+        }
+    }
+}

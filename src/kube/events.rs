@@ -1,0 +1,141 @@
+//! Events about a node, sent in the background so that none delays the work that it tells of.
+
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{ApiResult, Client, MCO_NAMESPACE, Meta, Resource};
+use crate::error::Result;
+use crate::sys::backoff::Backoff;
+use crate::sys::sync::spawn;
+
+const QUEUE_LENGTH: usize = 128;
+const LONGEST_MESSAGE: usize = 1000;
+const ATTEMPTS: usize = 10;
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+/// Plain Kubernetes has only the second.
+const NAMESPACES: [&str; 2] = [MCO_NAMESPACE, "default"];
+
+#[derive(Clone, Copy, Serialize)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+#[derive(Clone)]
+pub struct Recorder(SyncSender<Message>);
+
+enum Message {
+    Event(Occurrence),
+    Flush(SyncSender<()>),
+}
+
+struct Occurrence {
+    node: String,
+    uid: String,
+    severity: Severity,
+    reason: &'static str,
+    message: String,
+    time: Timestamp,
+}
+
+impl Recorder {
+    pub fn start(client: Client, component: &'static str) -> Result<Self> {
+        let (sender, queue) = mpsc::sync_channel(QUEUE_LENGTH);
+        spawn("events", move || Courier { client, component, namespaces: NAMESPACES }.run(&queue))?;
+        Ok(Self(sender))
+    }
+
+    pub fn record(&self, node: &Meta, severity: Severity, reason: &'static str, message: &str) {
+        let occurrence = Occurrence {
+            node: node.name.clone(),
+            uid: node.uid.clone(),
+            severity,
+            reason,
+            message: format!("{message:.LONGEST_MESSAGE$}"),
+            time: Timestamp::now(),
+        };
+        if self.0.try_send(Message::Event(occurrence)).is_err() {
+            log::warn!("dropping the event {reason}, as too many are waiting");
+        }
+    }
+
+    /// Waits a little for what has been recorded to be sent.
+    pub fn flush(&self) {
+        let (done, wait) = mpsc::sync_channel(1);
+        if self.0.try_send(Message::Flush(done)).is_err()
+            || wait.recv_timeout(Duration::from_secs(2)).is_err()
+        {
+            log::debug!("some events are still unsent");
+        }
+    }
+}
+
+struct Courier {
+    client: Client,
+    component: &'static str,
+    /// The one that worked last comes first.
+    namespaces: [&'static str; 2],
+}
+
+impl Courier {
+    fn run(mut self, queue: &Receiver<Message>) {
+        for message in queue {
+            match message {
+                Message::Event(occurrence) => self.deliver(&occurrence),
+                Message::Flush(done) => _ = done.send(()),
+            }
+        }
+    }
+
+    fn deliver(&mut self, occurrence: &Occurrence) {
+        let mut retries = RETRIES;
+        for attempt in 1.. {
+            let mut sent = self.post(occurrence);
+            if sent.as_ref().is_err_and(|error| error.is_not_found() || error.is_forbidden()) {
+                self.namespaces.reverse();
+                sent = self.post(occurrence);
+            }
+            match sent {
+                Ok(()) => return,
+                // An earlier attempt did arrive.
+                Err(error) if error.is_conflict() => return,
+                Err(error) if error.is_transient() && attempt < ATTEMPTS => {
+                    thread::sleep(retries.delay(error.retry_after()))
+                }
+                Err(error) => {
+                    return log::warn!("sending the event {}: {error}", occurrence.reason);
+                }
+            }
+        }
+    }
+
+    fn post(&self, occurrence: &Occurrence) -> ApiResult<()> {
+        let Occurrence { node, uid, severity, reason, message, time } = occurrence;
+        let (namespace, stamp) = (self.namespaces[0], format!("{time:.0}"));
+        let stem = format!("{node:.230}");
+        let event = serde_json::json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": format!("{}.{:x}", stem.trim_end_matches(['.', '-']), time.as_nanosecond())},
+            // Outside `default`, the server wants an event in its object's namespace.
+            "involvedObject": {
+                "kind": "Node",
+                "name": node,
+                "uid": uid,
+                "namespace": if namespace == MCO_NAMESPACE { namespace } else { "" },
+            },
+            "source": {"component": self.component, "host": node},
+            "type": severity,
+            "reason": reason,
+            "message": message,
+            "count": 1,
+            "firstTimestamp": stamp,
+            "lastTimestamp": stamp,
+        });
+        self.client.create(&Resource::EVENTS.within(namespace).all(), &event)
+    }
+}

@@ -1,0 +1,186 @@
+//! The Node object, and the annotations through which daemon and controller talk.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ApiResult, Client, Meta, Resource};
+
+pub mod annotation {
+    macro_rules! shared_with_go {
+        ($($name:ident = $key:literal;)*) => {
+            $(pub const $name: &str = concat!("machineconfiguration.openshift.io/", $key);)*
+        };
+    }
+    shared_with_go! {
+        PREFIX = "";
+        DESIRED_CONFIG = "desiredConfig";
+        CURRENT_CONFIG = "currentConfig";
+        DESIRED_IMAGE = "desiredImage";
+        CURRENT_IMAGE = "currentImage";
+        STATE = "state";
+        REASON = "reason";
+        TOPOLOGY = "controlPlaneTopology";
+        SSH = "ssh";
+        DESIRED_DRAIN = "desiredDrain";
+        LAST_APPLIED_DRAIN = "lastAppliedDrain";
+        POST_CONFIG_ACTION = "post-config-action";
+        SYNCED_CONTROLLER_CONFIG = "lastSyncedControllerConfigResourceVersion";
+        OBSERVED_SERVER_CA = "lastObservedServerCAAnnotation";
+        SERVICE_CA_ROTATE = "service-ca-rotate";
+    }
+    pub const OUR_PREFIX: &str = "machine-config/";
+    /// During a drain: who placed the cordon.
+    pub const CORDON: &str = "machine-config/cordon";
+    pub const HOLD: &str = "machine-config/hold";
+}
+
+pub const UPDATE_TAINT: &str = "UpdateInProgress";
+const MOST_CONFLICTS: usize = 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    #[default]
+    Done,
+    Working,
+    Degraded,
+    Unreconcilable,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Done => "Done",
+            Self::Working => "Working",
+            Self::Degraded => "Degraded",
+            Self::Unreconcilable => "Unreconcilable",
+        }
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub metadata: Meta,
+    pub spec: Spec,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: String,
+    /// A patch replaces the whole list, so the rest must go back as it came.
+    #[serde(flatten)]
+    rest: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Node {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotation(key)
+    }
+
+    pub fn state(&self) -> State {
+        let Some(name) = self.annotation(annotation::STATE) else { return State::Done };
+        let known = [State::Done, State::Degraded, State::Unreconcilable];
+        known.into_iter().find(|state| state.name() == name).unwrap_or(State::Working)
+    }
+
+    /// Whether the two differ only in what is no concern of ours, such as the kubelet's reports.
+    pub fn means_the_same(&self, other: &Self) -> bool {
+        fn essence(node: &Node) -> impl PartialEq {
+            let annotations = node.metadata.annotations.iter().filter(|(key, _)| {
+                key.starts_with(annotation::PREFIX) || key.starts_with(annotation::OUR_PREFIX)
+            });
+            let Meta { uid, deletion_timestamp, .. } = &node.metadata;
+            (uid, deletion_timestamp, node.spec.unschedulable, Vec::from_iter(annotations))
+        }
+        essence(self) == essence(other)
+    }
+
+    /// Makes the change that `edit` decides on, unless it is no change, and keeps `self` current.
+    /// A conditional patch that meets a concurrent change is decided on again.
+    pub fn amend(&mut self, client: &Client, edit: impl Fn(&Self) -> Patch) -> ApiResult<()> {
+        let path = Resource::NODES.named(&self.metadata.name);
+        let mut conflicts = 0;
+        while let Some(patch) = edit(self).against(self) {
+            match client.patch(&path, &patch) {
+                Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => {
+                    conflicts += 1;
+                    *self = client.get(&path)?.ok_or(error)?;
+                }
+                patched => return patched.map(|node| *self = node),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A JSON merge patch. One that touches the spec is conditional.
+#[derive(Clone, Default, Serialize)]
+pub struct Patch {
+    metadata: MetaPatch,
+    spec: SpecPatch,
+    #[serde(skip)]
+    is_conditional: bool,
+}
+
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MetaPatch {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource_version: Option<String>,
+    annotations: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Clone, Default, Serialize)]
+struct SpecPatch {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unschedulable: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    taints: Option<Vec<Taint>>,
+}
+
+impl Patch {
+    pub fn set(self, key: &str, value: &str) -> Self {
+        self.set_or_remove(key, Some(value))
+    }
+
+    pub fn set_or_remove(mut self, key: &str, value: Option<&str>) -> Self {
+        self.metadata.annotations.insert(key.into(), value.map(String::from));
+        self
+    }
+
+    pub fn unschedulable(mut self, unschedulable: bool) -> Self {
+        self.spec.unschedulable = Some(unschedulable);
+        self.conditional()
+    }
+
+    pub fn without_taint(mut self, node: &Node, key: &str) -> Self {
+        let kept = node.spec.taints.iter().filter(|taint| taint.key != key);
+        self.spec.taints = Some(kept.cloned().collect());
+        self.conditional()
+    }
+
+    /// Holds only if the Node is still as it was seen.
+    pub fn conditional(self) -> Self {
+        Self { is_conditional: true, ..self }
+    }
+
+    /// The patch to send, unless `node` is so already.
+    fn against(mut self, node: &Node) -> Option<Self> {
+        let SpecPatch { unschedulable, taints } = &self.spec;
+        let mut annotations = self.metadata.annotations.iter();
+        let is_so = unschedulable.is_none_or(|wanted| wanted == node.spec.unschedulable)
+            && taints.as_ref().is_none_or(|wanted| *wanted == node.spec.taints)
+            && annotations.all(|(key, value)| node.metadata.annotations.get(key) == value.as_ref());
+        self.metadata.resource_version =
+            self.is_conditional.then(|| node.metadata.resource_version.clone());
+        (!is_so).then_some(self)
+    }
+}

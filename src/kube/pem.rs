@@ -1,0 +1,43 @@
+//! Certificates and keys, as kubeconfigs hold them.
+
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use ureq::tls::{Certificate, ClientCert, PrivateKey};
+use x509_cert::der::Decode;
+
+use crate::error::{Context, Error, Result};
+
+/// Every certificate of a bundle, which must have at least one.
+pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    Some(all.context(|| "reading PEM")?)
+        .filter(|all| !all.is_empty())
+        .ok_or_else(|| Error::new("there is no certificate in it"))
+}
+
+pub(super) fn for_ureq(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
+    certificates.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
+}
+
+/// ureq would panic on a pair that does not match, as one does in the middle of a rotation.
+pub(super) fn client_identity(
+    certificate: &[u8],
+    key: &[u8],
+    provider: &Arc<CryptoProvider>,
+) -> Result<ClientCert> {
+    let chain = certificates(certificate).context(|| "the client certificate")?;
+    let converted = for_ureq(&chain);
+    let der = PrivateKeyDer::from_pem_slice(key).context(|| "the client key")?;
+    CertifiedKey::from_der(chain, der, provider).context(|| "the client certificate and key")?;
+    let key = PrivateKey::from_pem(key).context(|| "the client key")?;
+    Ok(ClientCert::new_with_certs(&converted, key))
+}
+
+pub(super) fn common_name(pem: &[u8]) -> Option<String> {
+    let leaf = x509_cert::Certificate::from_der(certificates(pem).ok()?.first()?).ok()?;
+    Some(leaf.tbs_certificate().subject().common_name().ok()??.value().into())
+}

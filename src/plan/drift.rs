@@ -1,0 +1,95 @@
+//! How a host differs from its current config, and which of that matters when.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::Plan;
+use super::change::{Action, Change, Difference};
+use super::desired::Subject;
+use super::node::{Disk, Node};
+use crate::error::Problem;
+
+#[derive(Default, Serialize)]
+pub struct Drift {
+    /// What `repair` would do.
+    pub changes: Vec<Change>,
+    /// What keeps an entry from being checked or put right.
+    pub problems: Vec<Problem>,
+    /// The resolved paths that were checked.
+    #[serde(skip)]
+    pub paths: BTreeSet<PathBuf>,
+}
+
+impl Drift {
+    pub fn count(&self) -> usize {
+        self.changes.len() + self.problems.len()
+    }
+
+    /// Keeps the drift at paths for which `plan` wants just what the current config wants.
+    pub fn drop_superseded(&mut self, plan: &Plan, disk: &dyn Disk) {
+        let planned: HashMap<_, _> =
+            plan.changes.iter().map(|change| (&change.path, &change.after)).collect();
+        self.changes.retain(|drifted| match (&drifted.after, planned.get(&drifted.path)) {
+            (None, Some(None)) => true,
+            (Some(old), Some(Some(new))) => {
+                let is_same = |differences: Vec<_>| differences.is_empty();
+                // `old` is not what is at the place where it was found.
+                let old = Node { found: None, ..old.clone() };
+                old.attributes == new.attributes
+                    && Difference::between(&old, new, disk).is_ok_and(is_same)
+            }
+            _ => false,
+        });
+        // The plan has met any of these that it has to do with.
+        self.problems.clear();
+    }
+
+    /// Whether it is only that a new version of the OS wants SSH keys in another file.
+    pub fn is_a_move_of_keys(&self) -> bool {
+        let is_keys = |change: &Change| matches!(change.subject, Subject::SshKeys(_));
+        let is_let_go = |change: &Change| matches!(change.action, Action::Remove | Action::Restore);
+        self.problems.is_empty()
+            && self.changes.iter().all(is_keys)
+            && self.changes.iter().any(is_let_go)
+    }
+}
+
+/// In the Go daemon's words where it has any, as alerts match on them.
+impl fmt::Display for Drift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let changes = self.changes.iter().map(|change| {
+            let path = change.path.display();
+            match (change.action, change.differences.first().map(Difference::parts)) {
+                (Action::Add, _) => format!("\"{path}\" is missing"),
+                (_, Some(("contents", _))) => format!("content mismatch for file \"{path}\""),
+                (_, Some((what, Some((found, wanted))))) => {
+                    format!(
+                        "{what} mismatch for file: \"{path}\"; expected {wanted}, found {found}"
+                    )
+                }
+                _ => format!("\"{path}\" should not be there"),
+            }
+        });
+        let mut all = changes.chain(
+            self.problems.iter().map(|problem| format!("{}: {}", problem.place, problem.message)),
+        );
+        f.write_str(&Vec::from_iter(all.by_ref().take(3)).join("; "))?;
+        match all.count() {
+            0 => Ok(()),
+            more => write!(f, "; and {more} more"),
+        }
+    }
+}
+
+impl Change {
+    /// Whether the Go daemon would have found this drift. It looks only at the bytes and modes of
+    /// files and units.
+    pub fn is_checked_by_go(&self) -> bool {
+        matches!(self.subject, Subject::Storage | Subject::Unit(_))
+            && self.after.as_ref().is_none_or(Node::is_file)
+            && !matches!(self.differences[..], [Difference::Owner { .. }])
+    }
+}

@@ -1,0 +1,90 @@
+//! Plans for files that are no part of a config: certificates, leftovers and our own records.
+
+use std::path::Path;
+
+use super::Plan;
+use super::diff::Differ;
+use super::disruption::{ServiceAction, ServiceCommand};
+use super::draft::{Draft, ensure_directory};
+use super::node::{Attributes, Disk, Kind, Node, Owner};
+use super::tree::Tree;
+use crate::config::{Contents, Mode};
+use crate::error::{Error, Result, refuse_on_error};
+
+pub struct Edits<'d> {
+    pub(super) draft: Draft<'d>,
+    actions: Vec<ServiceAction>,
+}
+
+impl<'d> Edits<'d> {
+    /// The plan for whatever part of the edits is a change.
+    pub fn plan(
+        disk: &'d dyn Disk,
+        is_privileged: bool,
+        name: &str,
+        make: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<Plan> {
+        let mut edits = Self { draft: Draft::new(Tree::new(disk))?, actions: Vec::new() };
+        make(&mut edits)?;
+        let differ = Differ { draft: &edits.draft, compare_owners: is_privileged };
+        let mut plan =
+            Plan { to: name.into(), operations: differ.bookkeeping()?, ..Plan::default() };
+        refuse_on_error(differ.obstacles(&plan.operations))?;
+        plan.disruption.needs.actions = edits.actions;
+        Ok(plan)
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+        self.draft.tree.read(path)
+    }
+
+    /// A file that is there keeps its mode and owner, and a link to one stays.
+    pub fn write(&mut self, path: impl AsRef<Path>, bytes: Vec<u8>, mode: Mode) -> Result<()> {
+        let tree = &mut self.draft.tree;
+        let path = tree.follow(path)?;
+        let attributes = match tree.get(&path)? {
+            Some(node) if node.is_file() => node.attributes,
+            Some(node) => {
+                return Err(Error::new(format!("{} is a {}", path.display(), node.type_name())));
+            }
+            None => Attributes { mode, owner: Owner::ROOT },
+        };
+        ensure_directory(tree, path.parent().unwrap_or(&path), Mode::DIRECTORY)?;
+        let kind = Kind::File(Some(Contents::new(bytes)));
+        tree.set(&path, Some(Node { kind, attributes, found: None }));
+        Ok(())
+    }
+
+    /// Closes a file to other users, if it is there.
+    pub fn make_private(&mut self, path: &str) -> Result<()> {
+        let path = self.draft.tree.follow(path)?;
+        if let Some(mut file) = self.draft.tree.get(&path)?.filter(Node::is_file) {
+            file.attributes.mode = Mode::PRIVATE_FILE;
+            self.draft.tree.set(&path, Some(file));
+        }
+        Ok(())
+    }
+
+    /// Removes a file or link, if it is there, and returns it.
+    pub fn remove(&mut self, path: impl AsRef<Path>) -> Result<Option<Node>> {
+        let path = self.draft.tree.resolve(path)?;
+        let node = self.draft.tree.get(&path)?.filter(super::originals::is_keepable);
+        if node.is_some() {
+            self.draft.tree.set(&path, None);
+        }
+        Ok(node)
+    }
+
+    pub fn rename(&mut self, from: &str, to: &str) -> Result<()> {
+        if let Some(node) = self.remove(from)? {
+            self.draft.tree.set(&self.draft.tree.resolve(to)?, Some(node));
+        }
+        Ok(())
+    }
+
+    /// Once the files are in place, restarts a unit if it is active.
+    pub fn then_restart(&mut self, unit: &str) {
+        let command = ServiceCommand::Restart(unit.into());
+        self.actions.push(ServiceAction { command, only_if_active: true });
+    }
+}

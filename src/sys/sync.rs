@@ -1,0 +1,25 @@
+//! Threads, and what they share.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{process, thread};
+
+use crate::error::{Context, Result};
+
+/// A mutex with no poisoning to handle, for threads that `spawn` has started.
+#[derive(Default)]
+pub struct Shared<T>(Mutex<T>);
+
+impl<T> Shared<T> {
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Starts a thread that nobody waits for. A service that lacks one of its threads is of no use, so
+/// a panic ends the process and leaves it to be started again.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let work = || catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| process::abort());
+    let spawned = thread::Builder::new().name(name.into()).spawn(work);
+    spawned.map(drop).context(|| format!("starting the {name} thread"))
+}

@@ -1,0 +1,48 @@
+//! State files that stand alone: each has one writer, and is no part of a transaction.
+
+use std::fs::File;
+
+use crate::error::{Context, Result};
+use crate::format::{self, Format};
+use crate::host::Host;
+use crate::paths;
+use crate::sys::{durable, lock, optional};
+
+pub trait Record: Format {
+    /// Its name in the state directory.
+    const NAME: &str;
+
+    fn read(host: &Host) -> Result<Option<Self>> {
+        let reading = || format!("reading {}/{}", paths::STATE_DIR, Self::NAME);
+        let bytes =
+            optional(host.root.read(&host.state_dir()?.join(Self::NAME))).context(reading)?;
+        bytes.map(|bytes| format::decode(&bytes).context(reading)).transpose()
+    }
+
+    fn write(&self, host: &Host) -> Result<()> {
+        durable::replace(&open_directory(host)?, Self::NAME, &format::encode(self)?)
+            .context(|| format!("writing {}/{}", paths::STATE_DIR, Self::NAME))
+    }
+
+    /// Returns whether it was there.
+    fn remove(host: &Host) -> Result<bool> {
+        let path = format!("{}/{}", paths::STATE_DIR, Self::NAME);
+        if !host.has(&path)? {
+            return Ok(false);
+        }
+        let state = open_directory(host)?;
+        let removed = durable::remove(&state, Self::NAME).and_then(|()| state.sync_all());
+        removed.map(|()| true).context(|| format!("removing {path}"))
+    }
+}
+
+/// Opens the state directory, making it if need be.
+pub fn open_directory(host: &Host) -> Result<File> {
+    durable::private_directory(&host.root, &host.state_dir()?)
+        .context(|| format!("opening {}", paths::STATE_DIR))
+}
+
+/// Who holds a lock file in the state directory.
+pub fn holder_of(host: &Host, name: &str) -> Result<Option<String>> {
+    Ok(host.root.open_file(&host.state_dir()?.join(name)).ok().as_ref().and_then(lock::holder))
+}
