@@ -3,6 +3,9 @@
 //! Plain `cargo test` runs those that need nothing. The modules named `needs_*` are ignored by
 //! default, and `tests/run` adds each one whose needs it can meet.
 
+#[path = "../lab/mod.rs"]
+mod lab;
+#[path = "../support/mod.rs"]
 mod support;
 
 mod command_line;
@@ -21,6 +24,7 @@ mod refusals;
 mod render;
 mod units;
 
+mod needs_cluster;
 mod needs_corpus;
 mod needs_lab;
 mod needs_root;

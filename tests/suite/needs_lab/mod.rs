@@ -1,6 +1,8 @@
 //! The programs on a running host, acting on its own root.
 
-mod host;
+mod daemon;
+mod faults;
+mod kubelet;
 mod reboots;
 mod safeguards;
 mod services;

@@ -1,6 +1,6 @@
 //! When a host reboots, and when it does not.
 
-use super::host::LabHost;
+use crate::lab::LabHost;
 use crate::support::*;
 
 #[test]

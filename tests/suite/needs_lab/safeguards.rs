@@ -1,6 +1,6 @@
 //! What holds only on the running host.
 
-use super::host::LabHost;
+use crate::lab::LabHost;
 use crate::support::*;
 
 #[test]

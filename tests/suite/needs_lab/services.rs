@@ -2,7 +2,7 @@
 
 use std::process::{Child, Stdio};
 
-use super::host::LabHost;
+use crate::lab::LabHost;
 use crate::support::*;
 
 /// Starts a service that logs its file at each start and reload. It fails if the file says
@@ -112,7 +112,7 @@ fn a_failed_restart_undoes_everything_and_revives_the_service() {
     }
     assert_eq!(host.files.read("/srv/log"), "start first\nstart good\nstart bad\nstart good\n");
     host.run(&["systemctl", "is-active", "app.service"]).ok();
-    host.run(&["mcdctl", "status"]).ok().says("applying config: systemctl restart -- app.service");
+    host.run(&["mcdctl", "status"]).ok().says("applying config: failed to restart app.service");
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn restart_stands_in_for_the_reboot() {
 fn a_restart_that_a_kill_cut_short_is_run_by_recovery() {
     for (contents, ending, last_start) in [
         ("slow", "was finished", "slow"),
-        ("slow and bad", "was undone: systemctl restart", "first"),
+        ("slow and bad", "was undone: failed to restart app.service", "first"),
     ] {
         let host = host_with_app();
         let (mut child, pid) = begin_slow_update(&host, contents);

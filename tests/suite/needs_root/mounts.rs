@@ -1,6 +1,5 @@
 //! Roots that are made of several mounts, as a CoreOS host is.
 
-use super::Mounted;
 use crate::support::crash::{Scenario, settled};
 use crate::support::*;
 

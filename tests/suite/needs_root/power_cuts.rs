@@ -2,7 +2,6 @@
 
 use std::fs::File;
 
-use super::Mounted;
 use crate::support::crash::{Scenario, commit_point, points, settled};
 use crate::support::*;
 

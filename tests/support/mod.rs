@@ -1,10 +1,14 @@
 pub mod configs;
 pub mod crash;
+mod mounted;
+mod process;
 mod run;
 mod scratch;
 mod snapshot;
 
 pub use configs::*;
+pub use mounted::*;
+pub use process::*;
 pub use run::*;
 pub use scratch::*;
 pub use serde_json::{Value, json};

@@ -6,6 +6,7 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 
 pub const POLICY: &str = "/etc/machine-config-daemon/policy.yaml";
+pub const NOTE: &str = "/etc/lab/note";
 pub const SERVICE: &str = "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n";
 
 /// Lays the members of `more` over those of `base`.
@@ -40,6 +41,16 @@ pub fn units(units: Value) -> Value {
 
 pub fn users(users: Value) -> Value {
     ignition(json!({"passwd": {"users": users}}))
+}
+
+/// A config that gives `core` one SSH key. Changing that needs no drain and no reboot.
+pub fn keyed(key: &str) -> Value {
+    users(json!([{"name": "core", "sshAuthorizedKeys": [key]}]))
+}
+
+/// A config of the one file `NOTE`. Changing that needs a drain and a reboot.
+pub fn noted(contents: &str) -> Value {
+    files([file(NOTE, contents)])
 }
 
 pub fn file(path: &str, contents: impl AsRef<[u8]>) -> Value {

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,9 @@ use serde_json::Value;
 
 pub const MCDCTL: &str = env!("CARGO_BIN_EXE_mcdctl");
 pub const DAEMON: &str = env!("CARGO_BIN_EXE_machine-config-daemon");
+pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 pub const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/examples");
+pub const PATIENCE: Duration = Duration::from_secs(25);
 
 #[derive(Debug)]
 #[must_use]
@@ -95,6 +98,12 @@ pub fn tool(program: &str, arguments: &[&dyn AsRef<OsStr>]) -> String {
     run(Command::new(program).args(arguments)).ok().stdout.clone()
 }
 
+pub fn which(program: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap();
+    let mut candidates = std::env::split_paths(&path).map(|directory| directory.join(program));
+    candidates.find(|path| path.is_file()).unwrap_or_else(|| panic!("{program} is not installed"))
+}
+
 /// Runs an `mcdctl` command that needs no host on `input`.
 pub fn offline(arguments: &[&str], input: impl AsRef<[u8]>) -> Ran {
     run_with_input(Command::new(MCDCTL).args(arguments).arg("-"), input)
@@ -102,12 +111,14 @@ pub fn offline(arguments: &[&str], input: impl AsRef<[u8]>) -> Ran {
 
 #[track_caller]
 pub fn wait_until<T>(what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let started = Instant::now();
     loop {
         if let Some(value) = condition() {
             return value;
         }
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        // A long wait must not starve what it is waiting for.
+        let pause = started.elapsed() / 10;
+        std::thread::sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(200)));
     }
 }

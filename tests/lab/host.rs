@@ -1,0 +1,212 @@
+//! A throwaway host with real systemd and journald, and reboots that really happen.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::Network;
+use crate::support::*;
+
+/// How systemd-nspawn exits when the host asks to reboot.
+const REBOOT_STATUS: i32 = 133;
+
+pub struct LabHost {
+    nspawn: Option<Process>,
+    init: i32,
+    /// More arguments for systemd-nspawn.
+    pub options: Vec<String>,
+    /// How many it has asked for.
+    pub reboots: usize,
+    pub network: Network,
+    _overlay: Mounted,
+    /// The host's root as the test sees it, without what the host mounts for itself.
+    pub files: Scratch,
+}
+
+impl LabHost {
+    /// With our programs and units installed, and switched off.
+    pub fn install() -> Self {
+        let files = Scratch::bare();
+        let [upper, work] = ["upper", "work"].map(|name| files.directory.path().join(name));
+        [&upper, &work].into_iter().try_for_each(fs::create_dir).unwrap();
+        let options = format!(
+            "lowerdir={},upperdir={},workdir={}",
+            std::env::var("MC_LAB_IMAGE").expect("see tests/lab/prepare"),
+            upper.display(),
+            work.display()
+        );
+        let overlay = Mounted::new("overlay", &options, "overlay", files.root.clone());
+        tool("cp", &[&MCDCTL, &DAEMON, &files.path("/usr/local/bin")]);
+        let units = Path::new(PROJECT).join("systemd");
+        tool("cp", &[&"-rT", &units, &files.path("/usr/lib/systemd/system")]);
+        files.write(
+            "/etc/passwd",
+            files.read("/etc/passwd") + "core:x:1000:1000::/home/core:/bin/bash\n",
+        );
+        let (options, network) = (Vec::new(), Network::new());
+        Self { nspawn: None, init: 0, options, reboots: 0, network, _overlay: overlay, files }
+    }
+
+    pub fn boot() -> Self {
+        let mut host = Self::install();
+        host.reset();
+        host
+    }
+
+    pub fn enable(&self, unit: &str) {
+        tool("systemctl", &[&"--root", &self.files.root, &"enable", &unit]);
+    }
+
+    /// Stops the host dead, with no shutdown, and boots it.
+    pub fn reset(&mut self) {
+        self.switch_on();
+        self.wait_until_up();
+    }
+
+    /// Waits for a reboot that the host has been told to do.
+    pub fn await_reboot(&mut self) {
+        let before = self.reboots;
+        self.wait_until("the host reboots", |host| (host.reboots > before).then_some(()));
+        self.wait_until_up();
+    }
+
+    fn wait_until_up(&mut self) {
+        self.wait_until("the host is up", |host| {
+            let state = run(&mut host.enter(&["systemctl", "is-system-running"])?).stdout;
+            matches!(state.trim(), "running" | "degraded").then_some(())
+        });
+    }
+
+    /// Waits, and meanwhile lets the host reboot as often as it likes.
+    #[track_caller]
+    pub fn wait_until<T>(
+        &mut self,
+        what: &str,
+        mut condition: impl FnMut(&Self) -> Option<T>,
+    ) -> T {
+        wait_until(what, || {
+            self.tend();
+            condition(self)
+        })
+    }
+
+    /// Does the firmware's part in a reboot, if one is under way.
+    pub fn tend(&mut self) {
+        let nspawn = self.nspawn.as_mut().expect("the host is switched on");
+        if let Some(status) = nspawn.status() {
+            assert_eq!(status.code(), Some(REBOOT_STATUS), "{}", nspawn.output());
+            self.reboots += 1;
+            self.switch_on();
+        }
+    }
+
+    pub fn switch_on(&mut self) {
+        self.switch_off();
+        let group = self.control_group();
+        fs::create_dir_all(&group).unwrap();
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"echo $$ >"$0/cgroup.procs" && exec "$@""#]).arg(group);
+        command.args(["systemd-nspawn", "--boot", "--machine", &self.name(), "--directory"]);
+        command.arg(&self.files.root).arg("--network-namespace-path").arg(self.network.path());
+        command.args(["--register=no", "--keep-unit", "--console=pipe"]).args(&self.options);
+        command.env("SYSTEMD_NSPAWN_UNIFIED_HIERARCHY", "1");
+        let console = self.files.directory.path().join("console");
+        let nspawn = self.nspawn.insert(Process::start(&mut command, console));
+
+        let children = format!("/proc/{0}/task/{0}/children", nspawn.id());
+        let is_init = |pid: &&str| {
+            fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "systemd\n")
+        };
+        self.init = wait_until("the host has an init", || match nspawn.status() {
+            Some(_) => Some(0),
+            None => fs::read_to_string(&children).ok()?.split(' ').find(is_init)?.parse().ok(),
+        });
+    }
+
+    /// With no shutdown.
+    pub fn switch_off(&mut self) {
+        let Some(mut nspawn) = self.nspawn.take() else { return };
+        if let (None, Some(init)) = (nspawn.status(), Pid::from_raw(self.init)) {
+            _ = kill_process(init, Signal::KILL);
+            nspawn.wait();
+        }
+        drop(nspawn);
+        self.init = 0;
+        let mut remove = Command::new("find");
+        remove.arg(self.control_group()).args(["-type", "d", "-delete"]);
+        wait_until("the host's control groups are empty", || {
+            (run(&mut remove).code == Some(0)).then_some(())
+        });
+    }
+
+    fn name(&self) -> String {
+        let unique = self.files.directory.path().file_name().unwrap();
+        format!("lab{}", unique.display()).replace('.', "-")
+    }
+
+    /// Hosts that shared a control group would each manage the other's services.
+    fn control_group(&self) -> PathBuf {
+        let mounts = tool("findmnt", &[&"--noheadings", &"--types=cgroup2", &"--output=TARGET"]);
+        Path::new(mounts.lines().next().unwrap()).join(self.name())
+    }
+
+    /// A command that runs on the host, unless that is between two boots.
+    pub fn enter(&self, words: &[&str]) -> Option<Command> {
+        // Were the process ID ever to name something else, this must not run on this machine.
+        let marker = fs::read(format!("/proc/{}/root/run/host/container-manager", self.init));
+        marker.ok().filter(|manager| manager.starts_with(b"systemd-nspawn"))?;
+        let mut command = Command::new("nsenter");
+        command.env_clear().env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+        command.args(["--all", "--target", &self.init.to_string()]).args(words);
+        Some(command)
+    }
+
+    #[track_caller]
+    pub fn command(&self, words: &[&str]) -> Command {
+        self.enter(words).expect("the host is running")
+    }
+
+    #[track_caller]
+    pub fn run(&self, words: &[&str]) -> Ran {
+        run(&mut self.command(words))
+    }
+
+    /// The journal of all boots, which can be read even while the host is down.
+    pub fn journal(&self, arguments: &[&str]) -> Ran {
+        let directory = self.files.path("/var/log/journal");
+        run(Command::new("journalctl")
+            .arg("--quiet")
+            .arg("--directory")
+            .arg(directory)
+            .args(arguments))
+    }
+
+    /// Saves a config on the host, and returns its path there.
+    pub fn input(&self, config: &Value) -> &'static str {
+        self.files.write("/root/config.json", config.to_string());
+        "/root/config.json"
+    }
+
+    pub fn apply(&self, options: &[&str], config: &Value) -> Ran {
+        self.run(&[&["mcdctl", "apply", self.input(config)], options].concat())
+    }
+
+    pub fn status(&self) -> Value {
+        self.run(&["mcdctl", "status", "--json"]).ok().json()
+    }
+
+    pub fn boot_id(&self) -> String {
+        self.run(&["cat", "/proc/sys/kernel/random/boot_id"]).ok().stdout.clone()
+    }
+}
+
+impl Drop for LabHost {
+    fn drop(&mut self) {
+        self.switch_off();
+        if std::thread::panicking() {
+            eprintln!("The host's journal:\n{}", self.journal(&["--lines=200"]).stdout);
+        }
+    }
+}

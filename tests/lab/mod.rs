@@ -1,0 +1,23 @@
+//! A real cluster on one machine: etcd, the API server and the controller manager on loopback, and
+//! nodes that are either a scratch root or a whole host. `tests/lab/prepare` gets what it needs.
+
+mod api;
+mod cluster;
+mod gates;
+mod host;
+mod host_node;
+mod kubelet;
+mod network;
+mod node;
+mod pki;
+mod scratch_node;
+mod workloads;
+
+pub use api::*;
+pub use cluster::*;
+pub use host::*;
+pub use host_node::*;
+pub use network::*;
+pub use node::*;
+pub use pki::*;
+pub use scratch_node::*;

@@ -1,0 +1,217 @@
+//! The daemon under systemd, in the units that we ship.
+
+use crate::lab::*;
+use crate::support::*;
+
+const PENDING: &str = "MESSAGE_ID=machine-config-daemon-pending-state";
+
+fn joined(ignition: &Value, prepare: impl FnOnce(&HostNode)) -> HostNode {
+    let mut node = HostNode::provision(Cluster::shared(), ignition);
+    prepare(&node);
+    node.join();
+    node
+}
+
+fn property(node: &HostNode, name: &str) -> String {
+    node.host
+        .run(&["systemctl", "show", "--value", "--property", name, DAEMON_UNIT])
+        .ok()
+        .stdout
+        .trim()
+        .into()
+}
+
+/// A service that adds `word` to `/srv/ran` when it starts.
+fn service(name: &str, word: &str) -> Value {
+    let contents = format!(
+        "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=sh -c 'echo {word} >>/srv/ran'\n[Install]\nWantedBy=multi-user.target\n"
+    );
+    json!({"name": name, "enabled": true, "contents": contents})
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_watchdog_holds_through_a_long_drain() {
+    let mut node = joined(&empty(), |node| node.drop_in("watchdog", "WatchdogSec=5"));
+    node.host
+        .run(&[
+            "systemd-analyze",
+            "verify",
+            "--man=no",
+            DAEMON_UNIT,
+            "machine-config-recover.service",
+        ])
+        .ok()
+        .omits("machine-config");
+    node.block_drain("web");
+    node.roll_out("b", &noted("b"));
+    node.wait_for_status("keep-web");
+    let fed_at =
+        |node: &HostNode| property(node, "WatchdogTimestampMonotonic").parse::<u64>().unwrap();
+    let (process, start) = (property(&node, "MainPID"), fed_at(&node));
+    wait_until("its period has passed", || (fed_at(&node) > start + 6_000_000).then_some(()));
+    assert_eq!(property(&node, "MainPID"), process);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_kubelet_is_stopped_before_a_reboot_unless_it_shuts_down_gracefully() {
+    let kubelet = "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=true\n\
+        ExecStop=-sh -c 'systemctl show --value --property=SystemState >>/srv/stopped'\n[Install]\nWantedBy=multi-user.target\n";
+    let mut node = joined(&empty(), |node| {
+        node.host.files.write("/usr/lib/systemd/system/kubelet.service", kubelet);
+        node.host.enable("kubelet.service");
+    });
+    node.roll_out("b", &noted("b"));
+    assert_eq!(node.wait_for_done("b").annotation("post-config-action"), "");
+    assert!(!node.host.files.read("/srv/stopped").contains("stopping"));
+    node.wait_for_status("at ");
+    node.host.run(&["journalctl", "--sync"]).ok();
+    let records = node.host.journal(&[PENDING, "--output=cat", "--output-fields=PENDING"]);
+    assert_eq!(records.ok().stdout, "1\n0\n");
+    node.host.journal(&["--unit", DAEMON_UNIT]).says("journalctl --list-boots:");
+
+    node.roll_out(
+        "c",
+        &files([file("/etc/kubernetes/kubelet.conf", "shutdownGracePeriod: 30s\n")]),
+    );
+    node.wait_for_done("c");
+    assert!(node.host.files.read("/srv/stopped").ends_with("\nstopping\n"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn after_recovery_at_boot_the_units_that_run_are_the_recovered_configs() {
+    let mut node = joined(&units(json!([service("a.service", "old")])), HostNode::install_gates);
+    node.close_gate("applying");
+    node.roll_out("b", &units(json!([service("a.service", "new"), service("b.service", "added")])));
+    node.wait_at_gate("applying");
+    assert!(node.host.files.exists(&format!("{WANTS}/b.service")));
+    node.host.switch_off();
+    node.open_gates();
+    node.link.cut();
+    node.host.files.write("/srv/ran", "");
+
+    node.host.switch_on();
+    node.wait_for_status("waiting for the API server");
+    node.host.run(&["systemctl", "start", "multi-user.target"]).ok();
+    assert_eq!((node.host.files.read("/srv/ran").as_str(), node.host.reboots), ("old\n", 1));
+    node.host.run(&["mcdctl", "verify"]).ok().says(&node.config("a"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_stop_waits_for_the_transaction() {
+    let mut node = joined(&keyed("a"), HostNode::install_gates);
+    node.close_gate("applying");
+    node.roll_out("b", &keyed("b"));
+    node.wait_at_gate("applying");
+    node.host.run(&["systemctl", "stop", "--no-block", DAEMON_UNIT]).ok();
+    let reaches =
+        |state| wait_until(state, || (property(&node, "SubState") == state).then_some(()));
+    reaches("stop-sigterm");
+    node.open_gates();
+    reaches("dead");
+    assert_eq!(property(&node, "Result"), "success");
+    let status = node.host.status();
+    assert_eq!(
+        (&status["config"], &status["unfinishedUpdate"]),
+        (&json!(node.config("b")), &Value::Null)
+    );
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_host_that_loses_its_config_at_each_boot_is_not_rebooted_for_ever() {
+    let mut node = joined(&noted("a"), |_| {});
+    // As a host does that falls back to its old deployment.
+    node.host.run(&["cp", "-a", CURRENT_CONFIG, NOTE, "/srv"]).ok();
+    node.drop_in(
+        "forget",
+        &format!(
+            "ExecStartPre=cp /srv/currentconfig {CURRENT_CONFIG}\nExecStartPre=cp /srv/note {NOTE}"
+        ),
+    );
+    node.roll_out("b", &noted("b"));
+    node.wait_for("Degraded", "has rebooted 3 times");
+    assert_eq!(node.host.reboots, 3);
+    node.desire("a");
+    assert!(!node.wait_for_done("a").is_cordoned());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_failed_write_or_restart_is_undone_and_clears_with_its_cause() {
+    const SMALL: &str = "/srv/small/file";
+    let config = |contents: &str| {
+        files([file(POLICY, restart_policy(SMALL, "reader.service")), file(SMALL, contents)])
+    };
+    let mut node = joined(&config("a"), |node| {
+        let reader = "[Unit]\nStartLimitIntervalSec=0\n[Service]\nType=oneshot\nExecStart=test -e /srv/may-start\n";
+        node.host.files.write("/usr/lib/systemd/system/reader.service", reader);
+    });
+    let mount = "mount -t tmpfs -o size=64k tmpfs /mnt && cp /srv/small/file /mnt && mount --bind /mnt /srv/small";
+    node.host.run(&["sh", "-c", mount]).ok();
+    let is_old = |node: &HostNode| node.host.run(&["cat", SMALL]).stdout == "a";
+    node.roll_out("b", &config(&"b".repeat(100_000)));
+    let seen = node.wait_for("Degraded", "No space left on device");
+    assert!(seen.annotation("reason").contains(SMALL) && is_old(&node));
+    assert_eq!(seen.annotation("currentConfig"), node.config("a"));
+
+    node.host.run(&["mount", "-o", "remount,size=1m", "/srv/small"]).ok();
+    node.wait_for("Degraded", "reader.service");
+    node.wait_for_event("FailedServiceRestart", "reader.service");
+    wait_until("the file is back", || is_old(&node).then_some(()));
+    node.host.files.write("/srv/may-start", "");
+    node.wait_for_done("b");
+    node.wait_for_event("ServiceRestart", "reader.service");
+    assert_eq!(node.host.reboots, 0);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn it_waits_for_a_go_daemon_to_go_and_then_finishes_its_update() {
+    let mut node = joined(&noted("a"), |_| {});
+    let go = "cp /bin/sh /srv/machine-config-daemon && systemd-run --unit=go /srv/machine-config-daemon -c 'sleep infinity; :' start";
+    node.host.run(&["sh", "-c", go]).ok();
+    wait_until("it runs", || {
+        node.host
+            .run(&["systemctl", "status", "go"])
+            .stdout
+            .contains("sleep infinity\n")
+            .then_some(())
+    });
+    let config = node.publish("b", &noted("b"));
+    node.desire("b");
+    node.wait_for_status("the Go daemon (pid");
+    assert_eq!((node.host.files.read(NOTE).as_str(), node.get().is_cordoned()), ("a", false));
+
+    node.cordon(true);
+    node.host.files.write(NOTE, "b").write(CURRENT_CONFIG, config.to_string());
+    let record = format!(
+        "{PENDING}\nMESSAGE={}\nBOOT_ID={}PENDING=1\n",
+        node.config("b"),
+        node.host.boot_id()
+    );
+    run_with_input(&mut node.host.command(&["logger", "--journald"]), record).ok();
+    node.host.run(&["journalctl", "--sync"]).ok();
+    node.host.run(&["systemctl", "stop", "go"]).ok();
+    assert!(!node.wait_for_done("b").is_cordoned());
+    assert_eq!(node.host.reboots, 1);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_login_shows_on_the_node() {
+    let mut node = joined(&empty(), |_| {});
+    assert_eq!(node.get().annotation("ssh"), "");
+    let log_in = ["systemd-run", "--wait", "--property=PAMName=login", "--uid=root", "true"];
+    node.host.run(&log_in).ok();
+    node.wait_until("the login shows", |seen| seen.annotation("ssh") == "accessed");
+
+    // One that came while the daemon was not running is found in the journal.
+    node.host.run(&["systemctl", "stop", DAEMON_UNIT]).ok();
+    node.annotate("ssh", "");
+    node.host.run(&["systemctl", "start", DAEMON_UNIT]).ok();
+    node.wait_until("the login shows again", |seen| seen.annotation("ssh") == "accessed");
+}

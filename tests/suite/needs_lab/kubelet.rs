@@ -1,0 +1,83 @@
+//! The daemon beside a real kubelet, with real pods.
+
+use crate::lab::*;
+use crate::support::*;
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_file_change_goes_through_cordon_eviction_reboot_and_uncordon() {
+    let mut node = HostNode::provision(Cluster::shared(), &noted("a"));
+    node.install_kubelet();
+    node.join();
+    node.run_pod("web", json!({}), json!({"terminationGracePeriodSeconds": 1}));
+    node.protect("web");
+    let (watch, first_boot) = (node.watch(), node.host.boot_id());
+    let runs_pod = |host: &LabHost| {
+        let tasks = host.run(&["ctr", "--namespace=k8s.io", "tasks", "list"]);
+        tasks.ok().stdout.contains("RUNNING")
+    };
+
+    node.roll_out("b", &with(noted("a"), keyed("key")));
+    node.wait_for_done("b");
+    node.roll_out("c", &with(noted("c"), keyed("key")));
+    assert!(node.wait_for("Working", "keep-web").is_cordoned());
+    node.wait_for_status("/web cannot be evicted: The disruption budget keep-web");
+    assert!(runs_pod(&node.host) && node.host.boot_id() == first_boot);
+    assert_eq!(node.host.files.read(NOTE), "a");
+
+    node.unprotect("web");
+    node.wait_for_done("c");
+    assert_eq!(
+        node.story(&watch),
+        ["Done", "Working", "Done", "Working", "Working, cordoned", "Done"]
+    );
+    assert_eq!((node.host.reboots, node.pods().len()), (1, 0));
+    assert_eq!(node.host.files.read(NOTE), "c");
+    node.host.run(&["mcdctl", "verify"]).ok();
+    node.wait_for_event("Reboot", &format!("Node will reboot into config {}", node.config("c")));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn in_a_pod_it_has_the_service_account_and_runs_the_hosts_commands() {
+    let policy = file(POLICY, restart_policy(NOTE, "reader.service"));
+    let config = |contents| files([policy.clone(), file(NOTE, contents)]);
+    let mut node = HostNode::provision(Cluster::shared(), &config("a"));
+    let reader = format!("[Service]\nType=oneshot\nExecStart=cp {NOTE} /srv/read\n");
+    node.host.files.write("/usr/lib/systemd/system/reader.service", reader);
+    node.install_kubelet();
+    node.host.reset();
+    node.read_only_account("daemon");
+
+    let variable = |name, value: String| json!({"name": name, "value": value});
+    let container = json!({
+        "command": ["/usr/local/bin/machine-config-daemon", "start", "--root-mount=/rootfs"],
+        "env": [
+            variable("NODE_NAME", node.name.clone()),
+            variable("PATH", "/usr/sbin:/usr/bin".into()),
+            variable("KUBERNETES_SERVICE_HOST", node.link.address.ip().to_string()),
+            variable("KUBERNETES_SERVICE_PORT", node.link.address.port().to_string()),
+        ],
+        "securityContext": {"privileged": true},
+        // Only the program and its libraries, so that a host command cannot run in the pod's root.
+        "volumeMounts": [
+            {"name": "root", "mountPath": "/rootfs"},
+            {"name": "root", "mountPath": "/usr/local/bin", "subPath": "usr/local/bin"},
+            {"name": "root", "mountPath": "/usr/lib", "subPath": "usr/lib"},
+            {"name": "root", "mountPath": "/usr/lib64", "subPath": "usr/lib64"},
+        ],
+    });
+    let spec = json!({
+        "serviceAccountName": "daemon",
+        "automountServiceAccountToken": true,
+        "hostPID": true,
+        "volumes": [{"name": "root", "hostPath": {"path": "/"}}],
+    });
+    node.run_pod("daemon", container, spec);
+    node.wait_for_done("a");
+    node.roll_out("b", &config("b"));
+    node.wait_for_done("b");
+    assert_eq!(node.host.files.read("/srv/read"), "b");
+    let requests = node.cluster.requests_by(&format!("system:serviceaccount:{}:daemon", node.name));
+    assert!(requests.contains(&format!("get machineconfigs {}", node.config("b"))));
+}
