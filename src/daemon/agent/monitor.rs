@@ -86,10 +86,17 @@ impl Monitor {
         let is_session = |path: &&PathBuf| {
             path.parent() == Some(Path::new(SESSIONS)) && path.extension().is_none()
         };
-        let before = self.sessions.len();
-        self.sessions.extend(arrivals.iter().filter(is_session).cloned());
-        let logins = self.sessions.len() - before;
+        let new =
+            arrivals.iter().filter(is_session).filter(|path| self.sessions.insert(path.into()));
+        let logins = new.filter(|path| !is_unattended(host, path)).count();
         self.sessions.retain(|path| host.node(path).is_ok_and(|node| node.is_some()));
         logins as u64
     }
+}
+
+/// Whether a session is a cron job's or a service manager's. If it is over already, we cannot tell.
+fn is_unattended(host: &Host, session: &Path) -> bool {
+    let record = host.read_file(session).ok().flatten().unwrap_or_default();
+    let mut lines = record.split(|&byte| byte == b'\n');
+    lines.any(|line| line.starts_with(b"CLASS=background") || line.starts_with(b"CLASS=manager"))
 }
