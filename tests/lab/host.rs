@@ -159,7 +159,9 @@ impl LabHost {
         marker.ok().filter(|manager| manager.starts_with(b"systemd-nspawn"))?;
         let mut command = Command::new("nsenter");
         command.env_clear().env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
-        command.args(["--all", "--target", &self.init.to_string()]).args(words);
+        command.args(["--all", "--no-fork", "--target", &self.init.to_string()]);
+        // A shutdown stops every process. nsenter would stop with its child, and hang the host.
+        command.args(["sh", "-c", r#""$@"; exit"#, "sh"]).args(words);
         Some(command)
     }
 

@@ -204,9 +204,25 @@ fn it_waits_for_a_go_daemon_to_go_and_then_finishes_its_update() {
 #[ignore = "needs the lab"]
 fn a_login_shows_on_the_node() {
     let mut node = joined(&empty(), |_| {});
-    assert_eq!(node.get().annotation("ssh"), "");
-    let log_in = ["systemd-run", "--wait", "--property=PAMName=login", "--uid=root", "true"];
-    node.host.run(&log_in).ok();
+    let open_session = |host: &LabHost, class: &str| {
+        let setting = format!("--setenv=XDG_SESSION_CLASS={class}");
+        host.run(&[
+            "systemd-run",
+            "--property=PAMName=login",
+            "--uid=root",
+            &setting,
+            "sleep",
+            "infinity",
+        ])
+        .ok();
+        let find =
+            ["grep", "-rqxs", "-D", "skip", &format!("CLASS={class}"), "/run/systemd/sessions"];
+        wait_until("the session is open", || (host.run(&find).code == Some(0)).then_some(()));
+    };
+    open_session(&node.host, "background");
+    node.roll_out("b", &keyed("key"));
+    assert_eq!(node.wait_for_done("b").annotation("ssh"), "");
+    open_session(&node.host, "user");
     node.wait_until("the login shows", |seen| seen.annotation("ssh") == "accessed");
 
     // One that came while the daemon was not running is found in the journal.

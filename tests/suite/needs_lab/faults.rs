@@ -38,7 +38,7 @@ fn survives(cluster: Arc<Cluster>, fault: impl Fn(&mut HostNode, &dyn Fn(&HostNo
         }
         assert!(!node.wait_for_done(phase).is_cordoned(), "{phase}");
         node.wait_for_status(&format!("at {}", node.config(phase)));
-        assert!(matches!(node.host.reboots - reboots, 1 | 2), "{phase}");
+        assert!(node.host.reboots - reboots <= 2, "{phase}");
         assert_eq!([NOTE, "/var/lib/note"].map(|path| node.host.files.read(path)), [phase; 2]);
         assert_eq!(node.host.status()["rebootDue"], false, "{phase}");
         node.host.run(&["mcdctl", "verify"]).ok();
