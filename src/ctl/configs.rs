@@ -26,9 +26,7 @@ pub fn validate(args: &Args) -> Result<Exit> {
     let mut problems = Vec::new();
     let checked = inputs::load(&args.inputs).and_then(|rendered| {
         problems = rendered.warnings;
-        Ok(plan::shipped_policy(&rendered.config)?
-            .map(|(_, warnings)| warnings)
-            .unwrap_or_default())
+        plan::check_known_files(&rendered.config)
     });
     match checked {
         Ok(more) | Err(Error::Refused(more)) => problems.extend(more),
@@ -70,7 +68,7 @@ pub fn render(args: &Args) -> Result<Exit> {
 }
 
 pub fn plan(args: &Args) -> Result<Exit> {
-    let mut options = options(args)?;
+    let mut options = Options { is_preview: true, ..options(args)? };
     if !args.from.is_empty() {
         return show(
             &plan::compare(&load(&args.from)?, &load(&args.inputs)?, &options)?,

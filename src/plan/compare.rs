@@ -8,9 +8,11 @@ use super::change::{Change, Difference, Operation, OsChange};
 use super::desired::{Desired, Entry, Principal, Subject, Tag, Want};
 use super::disruption::Judge;
 use super::node::{Disk, Kind, Node, Owner};
+use super::policy::REGISTRIES;
+use super::registries::Registries;
 use super::{Options, Plan, Policy, reconcile};
 use crate::config::{Contents, MachineConfig, Mode};
-use crate::error::{Error, Problem, Result, refuse_on_error};
+use crate::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::paths;
 
 pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> Result<Plan> {
@@ -18,6 +20,7 @@ pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> R
     let [before, after] = [old, new].map(|config| Desired::new(&config.ignition));
     let mut changes = entry_changes(&before, &after)?;
     changes.extend(enablement_changes(&before, &after));
+    problems.extend(host_dependent(&before, &after).chain(host_dependent(&after, &before)));
 
     let (policy, warnings) = match &options.policy {
         Some(policy) => (policy.clone(), Vec::new()),
@@ -41,14 +44,44 @@ pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> R
     })
 }
 
-/// The disruption policy that a config holds as one of its files, with the warnings about it.
-pub fn shipped_policy(config: &MachineConfig) -> Result<Option<(Policy, Vec<Problem>)>> {
-    let file = config.ignition.storage.files.iter().find(|file| file.path == paths::POLICY);
+/// Warns of entries that only `one` has, and whose effect only a host can tell.
+fn host_dependent<'a>(one: &'a Desired, other: &'a Desired) -> impl Iterator<Item = Problem> + 'a {
+    let is_new =
+        |entry: &&Entry| other.entries.iter().all(|rival| rival.tag.declared != entry.tag.declared);
+    let absences =
+        one.entries.iter().filter(|entry| matches!(entry.want, Want::Blank | Want::Unmasked));
+    absences.filter(is_new).map(|Entry { tag, .. }| {
+        let message = "on a host with a mask or drop-in of its own here, this changes too";
+        Problem::warning(&tag.source, tag.declared.display(), message)
+    })
+}
+
+/// The problems in those of a config's files that we read ourselves.
+pub fn check_known_files(config: &MachineConfig) -> Result<Vec<Problem>> {
+    let mut problems = match shipped_policy(config) {
+        Err(Error::Refused(found)) => found,
+        other => other?.map(|(_, warnings)| warnings).unwrap_or_default(),
+    };
+    if let Some((source, bytes)) = shipped(config, REGISTRIES)?
+        && let Err(message) = Registries::parse(&bytes)
+    {
+        problems.push(Problem::error(source, REGISTRIES, message));
+    }
+    Ok(problems)
+}
+
+fn shipped<'a>(config: &'a MachineConfig, path: &str) -> Result<Option<(&'a Source, Vec<u8>)>> {
+    let file = config.ignition.storage.files.iter().find(|file| file.path == path);
     let Some((file, contents)) = file.and_then(|file| Some((file, file.contents.inline()?))) else {
         return Ok(None);
     };
-    let bytes = contents.bytes().map_err(Error::new)?.into_owned();
-    Policy::parse(&format!("{}: {}", file.origin.0, paths::POLICY), bytes).map(Some)
+    Ok(Some((&file.origin.0, contents.bytes().map_err(Error::new)?.into_owned())))
+}
+
+/// The disruption policy that a config holds as one of its files, with the warnings about it.
+fn shipped_policy(config: &MachineConfig) -> Result<Option<(Policy, Vec<Problem>)>> {
+    let parse = |(source, bytes)| Policy::parse(&format!("{source}: {}", paths::POLICY), bytes);
+    shipped(config, paths::POLICY)?.map(parse).transpose()
 }
 
 fn entry_changes(old: &Desired, new: &Desired) -> Result<Vec<Change>> {

@@ -186,6 +186,12 @@ fn unit_entries(unit: &ignition::Unit) -> impl Iterator<Item = Entry> {
 }
 
 impl Login {
+    /// For a user whose hash was set by a config that has been lost.
+    pub fn with_unknown_hash(user: &str) -> Self {
+        let password_hash = Some(String::new());
+        Self { user: user.into(), keys: Vec::new(), password_hash, source: Source::default() }
+    }
+
     pub fn key_file(&self) -> Contents {
         Contents::new(self.keys.iter().flat_map(|key| [key, "\n"]).collect::<String>())
     }

@@ -10,6 +10,7 @@ use super::desired::{Desired, Subject, Want};
 use super::draft::{Draft, ensure_directory};
 use super::node::{Kind, Node, Owner};
 use super::originals::is_keepable;
+use super::passwords;
 use crate::config::Mode;
 use crate::error::Result;
 use crate::paths;
@@ -33,14 +34,17 @@ pub fn keep(
         .filter(|entry| !matches!(entry.want, Want::Blank | Want::Unmasked))
         .map(|entry| (entry.tag.declared.as_path(), &entry.want))
         .collect();
+    let outranked = std::mem::take(&mut draft.outranked);
     let mut doomed = Vec::from_iter(std::mem::take(&mut draft.stranded));
-    for operation in operations {
+    for operation in operations.iter().filter(|operation| !outranked.contains_key(&operation.path))
+    {
         if let Some(before) = operation.before.as_ref().filter(|node| is_keepable(node))
             && !is_expendable(draft, old, &written, operation, before)?
         {
             doomed.push((operation.path.clone(), before.clone()));
         }
     }
+    doomed.extend(outranked);
     put_aside(draft, doomed)
 }
 
@@ -103,7 +107,9 @@ fn is_expendable(
                 .iter()
                 .any(|login| login.user == *user && holds_kind(Kind::File(Some(login.key_file())))),
             (_, Subject::Enablement(_)) => before.link_target().is_some(),
-            (_, Subject::Password(_)) => true,
+            (_, Subject::Password(_)) => {
+                passwords::are_as_set(old, &before.bytes(draft.tree.disk)?)
+            }
             _ => false,
         };
     Ok(is_as_written || after.as_ref().is_some_and(holds))

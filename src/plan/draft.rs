@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::accounts::Accounts;
 use super::desired::{Entry, MASK_TARGET, Subject, Tag, Want};
 use super::node::{Attributes, Kind, Node, Owner};
-use super::originals::Originals;
+use super::originals::{Originals, is_keepable};
 use super::tree::Tree;
 use crate::config::Mode;
 use crate::error::{Error, Problem, Result};
@@ -30,6 +30,8 @@ pub struct Draft<'d> {
     pub made: BTreeSet<PathBuf>,
     /// Originals that something stands in the way of.
     pub stranded: BTreeMap<PathBuf, Node>,
+    /// The host's files that would have become originals, had there been no older backup.
+    pub outranked: BTreeMap<PathBuf, Node>,
     pub state_dir: PathBuf,
     pub pull_secret: PathBuf,
     reserved: Vec<PathBuf>,
@@ -54,6 +56,7 @@ impl<'d> Draft<'d> {
             incidental: HashMap::new(),
             made: BTreeSet::new(),
             stranded: BTreeMap::new(),
+            outranked: BTreeMap::new(),
             state_dir: tree.follow(paths::STATE_DIR)?,
             pull_secret: tree.resolve(paths::PULL_SECRET)?,
             reserved: paths::RESERVED
@@ -114,6 +117,12 @@ impl<'d> Draft<'d> {
             }
             Want::HardLink(target) => Some(self.hard_link(&path, target)?),
             Want::Directory { mode, overwrite } => {
+                // A mere parent whose mode or owner somebody has changed is theirs from now on.
+                if current.as_ref().is_some_and(|node| node.attributes != NEW_DIRECTORY)
+                    && self.is_shared_parent(&path)
+                {
+                    self.made.remove(&path);
+                }
                 let base = match current {
                     Some(node) if node.is_directory() && !self.made.contains(&path) => {
                         node.attributes
@@ -140,6 +149,11 @@ impl<'d> Draft<'d> {
             Want::Unmasked => return Ok(()),
         };
         self.claim(&path, tag.clone(), node)
+    }
+
+    /// Whether we made a directory only as a parent, and it also holds what is not ours.
+    fn is_shared_parent(&self, path: &Path) -> bool {
+        self.made.contains(path) && self.tag(path).is_none()
     }
 
     fn hard_link(&self, path: &Path, target: &Path) -> Result<Node> {
@@ -204,7 +218,13 @@ impl<'d> Draft<'d> {
     ) -> Result<Option<Node>> {
         let kept = match self.stranded.remove(path) {
             None if !is_directory && !self.released.contains_key(path) => {
-                self.originals.take_unheld(&mut self.tree, path, &tag.declared)?
+                let backup = self.originals.take_unheld(&mut self.tree, path, &tag.declared)?;
+                if backup.is_some() && path != self.pull_secret {
+                    self.outranked.extend(
+                        current.clone().filter(is_keepable).map(|node| (path.into(), node)),
+                    );
+                }
+                backup
             }
             stranded => stranded,
         };

@@ -122,6 +122,13 @@ pub fn inherited_files(draft: &Draft<'_>, old: &Desired) -> Result<Vec<Tag>> {
     Ok(tags)
 }
 
+/// Where a file or directory of keys would be in the home that its account has now.
+pub fn in_present_home(draft: &Draft<'_>, tag: &Tag) -> Option<PathBuf> {
+    let Subject::SshKeys(user) = &tag.subject else { return None };
+    let mut names = [FRAGMENT, FRAGMENTS, CLASSIC, ".ssh"].into_iter();
+    Some(draft.accounts.user(user)?.home.join(names.find(|name| tag.declared.ends_with(name))?))
+}
+
 /// Whether anyone could log in with a key.
 pub fn any_key(tree: &Tree<'_>, accounts: &[Account]) -> bool {
     let can_log_in = |account: &&Account| {

@@ -34,7 +34,7 @@ use std::path::Path;
 use serde::Serialize;
 
 pub use self::change::{Action, Change, Difference, Operation, OsChange};
-pub use self::compare::{NoDisk, compare, shipped_policy};
+pub use self::compare::{NoDisk, check_known_files, compare};
 pub use self::desired::Subject;
 pub use self::disruption::{Level, Needs, ServiceAction, ServiceCommand};
 pub use self::drift::Drift;
@@ -46,7 +46,7 @@ pub use self::policy::{KUBELET, Policy, UPDATE_CA_TRUST, service_name};
 pub use self::supplied::SuppliedFile;
 pub use self::tree::Tree;
 
-use self::desired::Desired;
+use self::desired::{Desired, Login};
 use self::diff::Differ;
 use self::displaced::Displaced;
 use self::disruption::{Disruption, Judge};
@@ -72,6 +72,9 @@ pub struct Plan {
     /// The operations behind `changes`, and those on our own records, parents before children.
     #[serde(skip)]
     pub operations: Vec<Operation>,
+    /// The SHA-256 of the `currentconfig` that it leaves.
+    #[serde(skip)]
+    pub digest: String,
 }
 
 #[derive(Default)]
@@ -86,6 +89,8 @@ pub struct Options {
     pub image: Option<String>,
     /// Clears whatever is in the way of a managed path, as a repair does.
     pub is_forced: bool,
+    /// Shows a change of the OS that would be refused.
+    pub is_preview: bool,
 }
 
 /// A host, as the planner sees it.
@@ -138,11 +143,14 @@ impl Planner<'_> {
         let Baseline { config: current, ledger, supplied, in_step, .. } = self.baseline;
         let no_config = Default::default();
         let current = current.as_ref().map_or(&no_config, |current| &current.ignition);
-        let [old, mut new] = [current, &config.ignition].map(|config| {
+        let [mut old, mut new] = [current, &config.ignition].map(|config| {
             let mut desired = Desired::new(config);
             desired.entries.retain(|entry| !supplied.has(&entry.tag));
             desired
         });
+        if self.baseline.config.is_none() {
+            old.logins.extend(ledger.passwords.keys().map(|user| Login::with_unknown_hash(user)));
+        }
         let mut draft = Draft::new(Tree::new(self.disk))?;
         draft.problems = reconcile::check(current, &config.ignition, Some(&draft.accounts));
         for entry in old.entries.iter().chain(&new.entries) {
@@ -182,8 +190,9 @@ impl Planner<'_> {
         let os = OsChange::between(&old_os.unwrap_or_default(), &new_os);
         if self.os_obstacle.is_none() {
             let message = "this release does not update the operating system, and half a config is never applied";
+            let problem = if options.is_preview { Problem::warning } else { Problem::error };
             problems.extend(os.iter().map(|change| {
-                Problem::error(&Source::default(), format_args!("spec.{}", change.field), message)
+                problem(&Source::default(), format!("spec.{}", change.field), message)
             }));
         }
         let has_os_settings =
@@ -200,7 +209,7 @@ impl Planner<'_> {
             && keys::any_key(&Tree::new(self.disk), &draft.accounts.users);
 
         let displaced = displaced::keep(&mut draft, &old, &operations)?;
-        self.keep_books(&mut draft, config, passwords, &disruption)?;
+        let digest = self.keep_books(&mut draft, config, passwords, &disruption)?;
         if image != self.baseline.image.as_deref() {
             let record = image.map(|image| Node::private_file(image.into()));
             draft.tree.set(&draft.tree.resolve(paths::CURRENT_IMAGE)?, record);
@@ -227,6 +236,7 @@ impl Planner<'_> {
             removes_last_ssh_key,
             warnings: refuse_on_error(problems)?,
             operations,
+            digest,
         })
     }
 
@@ -235,13 +245,14 @@ impl Planner<'_> {
     }
 
     /// Adds the originals, `currentconfig` and the ledger to the draft, so they change with the rest.
+    /// Returns the digest of `currentconfig`.
     fn keep_books(
         &self,
         draft: &mut Draft<'_>,
         config: &MachineConfig,
         passwords: BTreeMap<String, String>,
         disruption: &Disruption,
-    ) -> Result<()> {
+    ) -> Result<String> {
         let mut entries = BTreeMap::new();
         for (path, claim) in &draft.claims {
             let node = draft.tree.get(path)?;
@@ -296,7 +307,7 @@ impl Planner<'_> {
             &draft.state_dir.join(paths::LEDGER),
             Some(Node::private_file(format::encode(&ledger)?)),
         );
-        Ok(())
+        Ok(ledger.config_digest)
     }
 }
 

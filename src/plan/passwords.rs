@@ -36,11 +36,13 @@ pub fn place(
     }
 
     let path = draft.tree.follow(paths::SHADOW)?;
-    let file = draft
-        .tree
-        .get(&path)?
-        .filter(Node::is_file)
-        .unwrap_or_else(|| Node::private_file(Vec::new()));
+    // If a config supplies the whole file, the hashes go back into its original.
+    let is_supplied = set.is_empty() && draft.claims.contains_key(&path);
+    let file = match draft.claims.get(&path) {
+        Some(claim) if is_supplied => claim.original.clone(),
+        _ => draft.tree.get(&path)?,
+    };
+    let file = file.filter(Node::is_file).unwrap_or_else(|| Node::private_file(Vec::new()));
     let mut shadow = Shadow::parse(&file.bytes(draft.tree.disk)?);
     let mut originals = BTreeMap::new();
     let mut wanted = given_back.clone();
@@ -52,7 +54,7 @@ pub fn place(
         originals.insert(login.user.clone(), original.unwrap_or_else(|| LOCKED.into()));
         wanted.insert(&login.user, (login.password_hash.as_deref().unwrap_or_default(), login));
     }
-    wanted.retain(|user, (hash, _)| shadow.set(user, if hash.is_empty() { LOCKED } else { hash }));
+    wanted.retain(|user, (hash, _)| shadow.set(user, or_locked(hash)));
 
     if let Some((_, login)) = wanted.values().next() {
         let users: Vec<_> = wanted.keys().map(|user| user.as_str()).collect();
@@ -61,16 +63,30 @@ pub fn place(
             subject: Subject::Password(users.join(", ")),
             source: login.source.clone(),
         };
-        if draft.claims.contains_key(&path) {
-            draft.refuse(&tag, "the config has both a passwordHash and this file");
+        let edited = Node { kind: Kind::File(Some(Contents::new(shadow.into_bytes()))), ..file };
+        match draft.claims.get_mut(&path) {
+            Some(claim) if is_supplied => claim.original = Some(edited),
+            Some(_) => draft.refuse(&tag, "the config has both a passwordHash and this file"),
+            None => {
+                draft.tree.set(&path, Some(edited));
+                draft.incidental.insert(path, tag);
+            }
         }
-        draft.tree.set(
-            &path,
-            Some(Node { kind: Kind::File(Some(Contents::new(shadow.into_bytes()))), ..file }),
-        );
-        draft.incidental.insert(path, tag);
     }
     Ok(originals)
+}
+
+/// Whether a shadow file has every hash that `config` set.
+pub fn are_as_set(config: &Desired, shadow: &[u8]) -> bool {
+    let mut shadow = Shadow::parse(shadow);
+    config.logins.iter().all(|login| match (&login.password_hash, shadow.hash(&login.user)) {
+        (Some(set), Some(found)) => found == or_locked(set),
+        _ => true,
+    })
+}
+
+fn or_locked(hash: &str) -> &str {
+    if hash.is_empty() { LOCKED } else { hash }
 }
 
 /// Lines of fields, as bytes so that whatever we do not edit survives.

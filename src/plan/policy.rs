@@ -14,7 +14,7 @@ use crate::paths;
 pub const CRIO: &str = "crio.service";
 pub const KUBELET: &str = "kubelet.service";
 pub const UPDATE_CA_TRUST: &str = "coreos-update-ca-trust.service";
-const REGISTRIES: &str = "/etc/containers/registries.conf";
+pub const REGISTRIES: &str = "/etc/containers/registries.conf";
 const MOST_ACTIONS: usize = 10;
 
 #[derive(Clone, Debug, PartialEq)]

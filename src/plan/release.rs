@@ -2,14 +2,14 @@
 //!
 //! The new config is then laid on that, which is why the result depends on it alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
 
-use super::desired::{Desired, Subject, Tag, Want};
+use super::desired::{Desired, Entry, Subject, Tag, Want};
 use super::draft::Draft;
 use super::keys;
 use super::ledger::{Baseline, Held};
-use super::node::{Kind, Node};
+use super::node::{Attributes, Kind, Node, Owner};
 use crate::config::sha256;
 use crate::error::{Problem, Result};
 
@@ -21,17 +21,29 @@ pub fn release(
     clear_obstacles: bool,
 ) -> Result<()> {
     let held = if baseline.in_step {
-        baseline.ledger.entries.clone()
+        held_in_step(draft, baseline)?
     } else {
         held_after_handover(draft, baseline, old)?
     };
-    draft.made = baseline.ledger.directories.clone();
+    for directory in &baseline.ledger.directories {
+        let moved = moved_to(draft, directory, directory)?;
+        draft.made.insert(moved.unwrap_or_else(|| directory.clone()));
+    }
 
+    let directories =
+        old.entries.iter().filter(|entry| matches!(entry.want, Want::Directory { .. }));
+    let directories: HashMap<_, _> =
+        directories.map(|entry| (&entry.tag.declared, entry)).collect();
     let mut originals = BTreeMap::new();
     for (path, held) in held.into_iter().filter(|(_, held)| !baseline.supplied.has(&held.tag)) {
         let original = if !held.is_directory {
             draft.originals.take(&mut draft.tree, &path, &held.tag.declared)?
-        } else if let Some(attributes) = held.original {
+        } else if let Some(original) = held.original {
+            let entry = directories.get(&held.tag.declared);
+            let found = draft.tree.on_disk(&path)?.filter(Node::is_directory);
+            let attributes = entry
+                .zip(found)
+                .map_or(original, |(entry, found)| taken_back(entry, original, found.attributes));
             Some(Node { kind: Kind::Directory, attributes, found: None })
         } else {
             draft.originals.take_records(&mut draft.tree, &held.tag.declared)?.0
@@ -52,6 +64,39 @@ pub fn release(
         put_back(draft, path, original)?;
     }
     Ok(())
+}
+
+/// A directory's attributes, with those that `entry` set as they were before it.
+fn taken_back(entry: &Entry, original: Attributes, found: Attributes) -> Attributes {
+    let pick = |is_set: bool| if is_set { original } else { found };
+    let has_mode = !matches!(entry.want, Want::Directory { mode: None, .. });
+    let [user, group] = [&entry.user, &entry.group].map(|part| pick(part.is_some()).owner);
+    Attributes { mode: pick(has_mode).mode, owner: Owner { uid: user.uid, gid: group.gid } }
+}
+
+/// The ledger's entries, each where it is now: a parent or a home may have been moved since.
+fn held_in_step(draft: &Draft<'_>, baseline: &Baseline) -> Result<BTreeMap<PathBuf, Held>> {
+    let entries = &baseline.ledger.entries;
+    let locate = |(path, held): (&PathBuf, &Held)| {
+        let in_home = keys::in_present_home(draft, &held.tag);
+        let moved = moved_to(draft, path, in_home.as_ref().unwrap_or(&held.tag.declared))?;
+        let moved = moved.filter(|moved| !entries.contains_key(moved));
+        Ok((moved.unwrap_or_else(|| path.clone()), held.clone()))
+    };
+    entries.iter().map(locate).collect()
+}
+
+/// Where `name` leads now, if there is something there and nothing left at `path`.
+fn moved_to(draft: &Draft<'_>, path: &Path, name: &Path) -> Result<Option<PathBuf>> {
+    if draft.tree.on_disk(path)?.is_some() {
+        return Ok(None);
+    }
+    match draft.tree.resolve(name) {
+        Ok(new) if draft.tree.on_disk(&new)?.is_some() && !draft.is_reserved(&new, true) => {
+            Ok(Some(new))
+        }
+        _ => Ok(None),
+    }
 }
 
 /// What is ours when the ledger does not belong to the current config, so the disk must be trusted.

@@ -276,3 +276,25 @@ fn two_configs_are_compared_with_no_host() {
         .exits(1)
         .says("unreconcilable");
 }
+
+#[test]
+fn comparing_two_configs_warns_of_what_only_a_host_can_tell() {
+    let host = Scratch::bare();
+    host.input("old.json", empty().to_string());
+    let unmasked = units(json!([{"name": "v.service", "mask": false}]));
+    host.input("new.json", unmasked.to_string());
+    let compare = |old| {
+        offline(
+            &["plan", "--from", &host.directory.path().join(old).to_string_lossy()],
+            unmasked.to_string(),
+        )
+    };
+    compare("old.json").ok().says("/etc/systemd/system/v.service: on a host with a mask");
+    compare("new.json").ok().omits("mask");
+}
+
+#[test]
+fn validate_refuses_a_registries_file_that_a_plan_would() {
+    let config = files([file("/etc/containers/registries.conf", "[[")]);
+    offline(&["validate"], config.to_string()).exits(1).says("not valid TOML");
+}

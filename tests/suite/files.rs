@@ -180,3 +180,15 @@ fn state_is_private() {
         .map(|path| host.mode(path));
     assert_eq!(modes, [0o600, 0o700, 0o700, 0o600]);
 }
+
+#[test]
+fn a_mode_that_the_config_does_not_set_stays_the_hosts() {
+    let host = Scratch::coreos();
+    let declared = |path| storage(json!({"directories": [{"path": path}]}));
+    host.write("/srv/theirs", "").apply(&declared("/srv"));
+    host.chmod("/srv", 0o700).mcdctl(&["verify"]).ok();
+    host.apply(&files([file("/etc/parent/ours", "")]));
+    host.write("/etc/parent/theirs", "").chmod("/etc/parent", 0o700);
+    host.apply(&declared("/etc/parent"));
+    assert_eq!(["/srv", "/etc/parent"].map(|path| host.mode(path)), [0o700; 2]);
+}

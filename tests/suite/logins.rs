@@ -129,3 +129,49 @@ fn a_host_whose_sshd_would_not_read_the_keys_is_told() {
     );
     host.on(&["plan"], &config).ok().omits("warning");
 }
+
+#[test]
+fn a_key_is_revoked_after_its_home_has_moved() {
+    for is_linked in [true, false] {
+        let host = Scratch::coreos();
+        host.apply(&keyed("leaver"));
+        std::fs::rename(host.path("/var/home"), host.path("/var/people")).unwrap();
+        if is_linked {
+            host.link("/var/home", "people");
+        } else {
+            host.write("/etc/passwd", host.read("/etc/passwd").replace("/home/", "/var/people/"));
+        }
+        host.mcdctl(&["verify"]).ok();
+        host.apply(&keyed("newcomer"));
+        host.apply(&empty());
+        assert!(!host.exists(&CORE_KEYS.replace("/home/", "/people/")), "{is_linked}");
+    }
+}
+
+fn hashed() -> Value {
+    users(json!([{"name": "core", "passwordHash": "$6$ours"}]))
+}
+
+#[test]
+fn the_earlier_hash_outlives_a_lost_config_and_a_supplied_shadow_file() {
+    let host = Scratch::coreos();
+    host.apply(&hashed());
+    host.remove(CURRENT_CONFIG).apply(&empty());
+    assert_eq!(host.read("/etc/shadow"), SHADOW);
+
+    host.apply(&hashed());
+    host.apply(&files([file("/etc/shadow", "supplied")]));
+    assert_eq!(host.read("/etc/shadow"), "supplied");
+    host.apply(&empty());
+    assert_eq!(host.read("/etc/shadow"), SHADOW);
+}
+
+#[test]
+fn a_hash_that_was_set_by_hand_is_kept_as_displaced() {
+    let host = Scratch::coreos();
+    host.apply(&hashed());
+    let by_hand = SHADOW.replace("before", "theirs");
+    host.write("/etc/shadow", &by_hand).mcdctl(&["repair"]).ok();
+    assert_eq!(host.read(&format!("{STATE}/displaced/1/etc/shadow")), by_hand);
+    assert_eq!(host.apply(&empty())["displaced"], json!([]));
+}

@@ -109,3 +109,26 @@ fn an_original_with_no_way_back_is_kept_aside() {
         ["also theirs", "theirs"]
     );
 }
+
+#[test]
+fn an_original_comes_back_after_its_directory_has_moved() {
+    let host = Scratch::coreos();
+    host.write("/etc/app/a", "theirs")
+        .apply(&files([file("/etc/app/a", ""), file("/etc/app/new/b", "")]));
+    std::fs::rename(host.path("/etc/app"), host.path("/var/app")).unwrap();
+    host.link("/etc/app", "../var/app").apply(&empty());
+    assert_eq!((host.read("/var/app/a").as_str(), host.exists("/var/app/new")), ("theirs", false));
+}
+
+#[test]
+fn a_file_that_an_older_backup_outranks_is_kept_even_if_it_is_adopted_unchanged() {
+    let host = Scratch::coreos();
+    host.write("/etc/x", "mine")
+        .write("/etc/x.mcdorig", "old")
+        .apply(&files([file("/etc/x", "mine")]));
+    host.apply(&empty());
+    assert_eq!(
+        [host.read("/etc/x"), host.read(&format!("{STATE}/displaced/1/etc/x"))],
+        ["old", "mine"]
+    );
+}

@@ -198,3 +198,16 @@ fn enabling_a_bare_template_warns() {
     let config = units(json!([{"name": "t@.service", "enabled": true, "contents": SERVICE}]));
     Scratch::coreos().on(&["plan"], &config).ok().says("enable an instance").omits(WANTS);
 }
+
+#[test]
+fn a_mask_on_a_unit_that_we_enabled_is_drift() {
+    const MASK: &str = "/etc/systemd/system/v.service";
+    let host = Scratch::coreos();
+    host.write("/usr/lib/systemd/system/v.service", SERVICE);
+    host.apply(&units(json!([{"name": "v.service", "enabled": true}])));
+    let enabled = host.tree();
+    let report = host.link(MASK, "/dev/null").mcdctl(&["verify", "--json"]).exits(3).json();
+    assert_eq!(changed_paths(&report), [MASK]);
+    host.mcdctl(&["repair"]).ok();
+    host.tree().assert_same(&enabled, "after the repair");
+}

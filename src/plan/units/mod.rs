@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 
 use self::install::{ExistingLinks, Link, Lookup, look_up};
 use self::preset::Presets;
-use super::desired::{Desired, Subject, Tag, Unit};
+use super::desired::{Desired, MASK_TARGET, Subject, Tag, Unit};
 use super::draft::Draft;
 use super::node::{Kind, Node, Owner};
 use super::tree::Tree;
 use crate::config::Mode;
 use crate::error::{Error, Problem, Result};
+use crate::paths;
 
 pub fn is_unit_name(name: &str) -> bool {
     name::Name::parse(name).is_some()
@@ -67,14 +68,7 @@ pub fn release_unlisted(draft: &mut Draft<'_>, old: &Desired, in_step: bool) -> 
     }
     // Nobody recorded what these units had before Ignition or the Go daemon: assume their presets.
     let presets = Presets::read(&draft.tree)?;
-    let recorded: HashSet<_> = draft
-        .released
-        .values()
-        .filter_map(|tag| match &tag.subject {
-            Subject::Enablement(name) => Some(name.clone()),
-            _ => None,
-        })
-        .collect();
+    let recorded = units_with_held_links(draft);
     for unit in old.units.iter().filter(|unit| !recorded.contains(&unit.name)) {
         let was_preset =
             is_missing(&draft.tree, unit) && !presets.enabled_for(&unit.name).is_empty();
@@ -97,6 +91,33 @@ pub fn release_unlisted(draft: &mut Draft<'_>, old: &Desired, in_step: bool) -> 
                     set_unheld(draft, unit, &link.path, Some(link_node(link.target)))?;
                 }
             }
+        }
+    }
+    Ok(())
+}
+
+fn units_with_held_links(draft: &Draft<'_>) -> HashSet<String> {
+    let names = draft.released.values().filter_map(|tag| match &tag.subject {
+        Subject::Enablement(name) => Some(name.clone()),
+        _ => None,
+    });
+    names.collect()
+}
+
+/// We enable no masked unit, so a mask on one that has links of ours is drift.
+fn lift_later_masks(draft: &mut Draft<'_>, old: &Desired, new: &Desired) -> Result<()> {
+    let linked = units_with_held_links(draft);
+    let enables = |unit: &Unit, name: &str| unit.name == name && unit.enabled == Some(true);
+    for unit in new.units.iter().filter(|unit| linked.contains(&unit.name)) {
+        let path = Path::new(paths::UNIT_DIR).join(&unit.name);
+        let found = draft.tree.get(&draft.tree.resolve(&path)?)?;
+        let is_masked =
+            found.is_some_and(|node| node.link_target() == Some(Path::new(MASK_TARGET)));
+        if is_masked
+            && enables(unit, &unit.name)
+            && old.units.iter().any(|other| enables(other, &unit.name))
+        {
+            set_unheld(draft, unit, &path, None)?;
         }
     }
     Ok(())
@@ -136,6 +157,7 @@ pub fn place(
     if old.units.is_empty() && new.units.is_empty() {
         return Ok(());
     }
+    lift_later_masks(draft, old, new)?;
     // What a config says of a unit outranks another unit's `Also=`.
     let declared: HashMap<_, _> =
         new.units.iter().filter_map(|unit| Some((unit.name.as_str(), unit.enabled?))).collect();

@@ -48,6 +48,10 @@ fn os_settings_are_passed_over_unless_the_host_is_image_based() {
         .exits(1)
         .says("spec.kernelArguments: this release does not update the operating system");
     assert_eq!(host.files.read("/etc/a"), "a");
+    host.run(&["mcdctl", "plan", host.input(&config("b"))])
+        .ok()
+        .says("/etc/a")
+        .says("does not update");
 }
 
 /// SELinux cannot be enabled in the lab, so this shows only how we call restorecon.
