@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use super::agent::{Agent, Goal};
+use super::agent::{self, Agent, Goal};
 use super::args::Args;
 use super::lifeline::Lifeline;
 use super::metrics::Metrics;
@@ -55,6 +55,9 @@ fn serve(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
     let (signalled, shared) = (ended.clone(), lifeline.clone());
     sync::spawn("signals", move || _ = signalled.send(signals::wait_for_stop()))?;
     sync::spawn("agent", move || {
+        if let Err(error) = agent::recover_without_cluster(&host, &shared) {
+            log::warn!("{error}");
+        }
         let agent = credentials::wait_for(&host, &args)
             .and_then(|credentials| Agent::start(host, args, goal, credentials, metrics, shared));
         _ = ended.send(agent.and_then(Agent::run));

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::plan::{KUBELET, ServiceAction, ServiceCommand, UPDATE_CA_TRUST};
 use crate::sys::command::Runner;
 
+const DAEMON_UNIT: &str = "machine-config-daemon.service";
 const REBOOT_UNIT: &str = "machine-config-daemon-reboot.service";
 
 pub struct Systemd<'a>(&'a Runner);
@@ -39,6 +40,10 @@ impl<'a> Systemd<'a> {
         match &job.command {
             ServiceCommand::DaemonReload => self.systemctl(&["daemon-reload"]),
             ServiceCommand::Reload(unit) => self.systemctl(&["reload", "--", unit]),
+            // The daemon does not stop until its transaction ends, so that must not wait for it.
+            ServiceCommand::Restart(unit) if unit == DAEMON_UNIT => {
+                self.systemctl(&["restart", "--no-block", unit])
+            }
             ServiceCommand::Restart(unit) => {
                 self.systemctl(&["restart", "--", unit]).or_else(|error| {
                     // Older hosts lack the unit, but have the program that it runs.

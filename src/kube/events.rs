@@ -14,6 +14,8 @@ use crate::sys::sync::spawn;
 
 const QUEUE_LENGTH: usize = 128;
 const LONGEST_MESSAGE: usize = 1000;
+/// A quick update is over by then, so its events do not compete with it for the API server.
+const HEAD_START: Duration = Duration::from_millis(100);
 const ATTEMPTS: usize = 10;
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 /// Plain Kubernetes has only the second.
@@ -92,6 +94,8 @@ impl Courier {
     }
 
     fn deliver(&mut self, occurrence: &Occurrence) {
+        let age = Timestamp::now().duration_since(occurrence.time).unsigned_abs();
+        thread::sleep(HEAD_START.saturating_sub(age));
         let mut retries = RETRIES;
         for attempt in 1.. {
             let mut sent = self.post(occurrence);

@@ -60,6 +60,13 @@ impl HostNode {
         });
     }
 
+    /// systemd starts another.
+    pub fn kill_daemon(&self) {
+        self.host
+            .run(&["systemctl", "kill", "--kill-whom=main", "--signal=KILL", DAEMON_UNIT])
+            .ok();
+    }
+
     /// Adds to the daemon's unit, from the next boot on.
     pub fn drop_in(&self, name: &str, settings: &str) {
         let path = format!("/usr/lib/systemd/system/{DAEMON_UNIT}.d/{name}.conf");

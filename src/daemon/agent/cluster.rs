@@ -140,7 +140,11 @@ impl Cluster {
 pub fn desired_by(node: &Node) -> Option<Target> {
     Some(Target {
         config: node.annotation(annotation::DESIRED_CONFIG)?.into(),
-        image: node.annotation(annotation::DESIRED_IMAGE).map(String::from),
+        image: node
+            .annotation(annotation::DESIRED_IMAGE)
+            .map(str::trim)
+            .filter(|image| !image.is_empty())
+            .map(String::from),
     })
 }
 

@@ -65,12 +65,14 @@ pub fn place(node: &Node) -> Patch {
     patch
 }
 
-pub fn request_drain(node: &Node, config: &str) -> Patch {
+/// A fresh request does not trust an earlier answer if the node has been uncordoned since.
+pub fn request_drain(node: &Node, config: &str, is_fresh: bool) -> Patch {
     let request = format!("drain-{config}");
     let owner = Owner::after(Owner::Controller, node);
     let patch =
         Patch::default().conditional().set(CORDON, owner.name()).set(DESIRED_DRAIN, &request);
-    let is_stale = !is_answered(node) && node.annotation(LAST_APPLIED_DRAIN) == Some(&request);
+    let is_outdated = !is_answered(node) || (is_fresh && !node.spec.unschedulable);
+    let is_stale = is_outdated && node.annotation(LAST_APPLIED_DRAIN) == Some(&request);
     if is_stale { patch.set_or_remove(LAST_APPLIED_DRAIN, None) } else { patch }
 }
 

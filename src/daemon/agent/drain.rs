@@ -19,6 +19,10 @@ pub struct Draining {
     /// In seconds since 1970.
     since: u64,
     is_done: bool,
+    /// Whether the controller has been asked.
+    has_asked: bool,
+    /// At the end of the last pass. If somebody lifts the cordon, pods come back.
+    was_cordoned: bool,
     /// The pods whose obstacles have had an event.
     blocked: Vec<String>,
     is_overdue: bool,
@@ -40,7 +44,9 @@ impl Agent {
     }
 
     pub(super) fn is_drained(&self) -> bool {
-        self.drain_for_target().is_some_and(|draining| draining.is_done)
+        let is_cordoned = self.cluster.node.spec.unschedulable;
+        self.drain_for_target()
+            .is_some_and(|draining| draining.is_done && (is_cordoned || !draining.was_cordoned))
     }
 
     pub(super) fn begin_drain(&mut self) -> Attempt<()> {
@@ -67,6 +73,8 @@ impl Agent {
             pods: Drain::default(),
             since,
             is_done,
+            has_asked: false,
+            was_cordoned: false,
             blocked: Vec::new(),
             is_overdue: false,
         });
@@ -86,16 +94,22 @@ impl Agent {
                 self.report_working("").map(|()| None)
             }
         });
+        draining.was_cordoned = self.cluster.node.spec.unschedulable;
         self.draining = Some(draining);
         outcome
     }
 
     fn pass(&mut self, draining: &mut Draining) -> Attempt<Option<Delay>> {
         let was_ours = cordon::is_ours(&self.cluster.node);
+        if !self.cluster.node.spec.unschedulable {
+            draining.pods = Drain::default();
+        }
         match draining.drainer {
             Drainer::Daemon => self.cluster.amend(cordon::place)?,
             Drainer::Controller => {
-                self.cluster.amend(|node| cordon::request_drain(node, &draining.target.config))?
+                let (config, is_fresh) = (&draining.target.config, !draining.has_asked);
+                self.cluster.amend(|node| cordon::request_drain(node, config, is_fresh))?;
+                draining.has_asked = true;
             }
         }
         if !was_ours && cordon::is_ours(&self.cluster.node) {

@@ -21,6 +21,8 @@ mod validate;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use self::startup::recover_without_cluster;
+
 use self::certificates::Certificates;
 use self::cluster::Cluster;
 use self::drain::Draining;
@@ -67,6 +69,8 @@ pub struct Agent {
     progress: Progress,
     saved: Progress,
     has_started: bool,
+    /// A config that is applied once may have any name, the current one's included.
+    has_own_config_to_plan: bool,
     draining: Option<Draining>,
     uncordon_requested: Option<Instant>,
     reboot_requested: Option<Instant>,
@@ -93,6 +97,7 @@ impl Agent {
             certificates: Certificates::default(),
             progress: saved.clone(),
             has_started: false,
+            has_own_config_to_plan: matches!(goal, Goal::Once { .. }),
             draining: None,
             uncordon_requested: None,
             reboot_requested: None,
@@ -121,7 +126,10 @@ impl Agent {
             let is_retry = outcome.is_err();
             let next = match outcome {
                 Ok(next) => {
-                    retries.reset();
+                    // The drain before another attempt is no sign that it will go better.
+                    if self.failed_to_apply.is_none() {
+                        retries.reset();
+                    }
                     next
                 }
                 Err(Setback::Passing { why, retry_after }) => {
@@ -137,7 +145,9 @@ impl Agent {
                     Next::After(retries.delay(retry_after))
                 }
             };
-            self.publish_view();
+            if next != Next::NOW {
+                self.publish_view();
+            }
             if is_once && next == Next::Finished {
                 self.cluster.events.flush();
                 return Ok(());
@@ -151,25 +161,28 @@ impl Agent {
         if let Some(next) = self.await_reboot() {
             return Ok(next);
         }
-        if let Some(why) = self.inbox.obstacle(&self.cluster) {
-            self.say(why);
-            return Ok(Next::Never);
-        }
         if let Some(pid) = processes::go_daemon(&self.host) {
             self.has_started = false;
             self.say(format!("waiting, as the Go daemon (pid {pid}) is running on this host"));
             return Ok(POLL);
         }
+        let hold = Hold::read(&self.host)?;
+        // The interrupted update may be why the API server is out of reach.
+        if hold.is_none() && startup::recover(&self.host, &self.lifeline, &mut self.progress)? {
+            self.save()?;
+        }
+        if let Some(why) = self.inbox.obstacle(&self.cluster) {
+            self.say(why);
+            return Ok(Next::Never);
+        }
         if self.metrics.values().logins > 0 {
             self.cluster.annotate(annotation::SSH, Some("accessed"))?;
         }
-        let hold = Hold::read(&self.host)?;
         self.cluster.annotate(annotation::HOLD, hold.as_ref().map(|hold| hold.note.as_str()))?;
         if let Some(hold) = hold {
             return self.stand_by(&hold);
         }
 
-        self.recover()?;
         let is_first = !self.has_started;
         if is_first {
             self.take_over()?;
@@ -187,6 +200,8 @@ impl Agent {
         let step = self.progress.advance(&Facts {
             desired,
             on_disk: target_on_disk(&baseline),
+            is_name_in_doubt: self.has_own_config_to_plan
+                || (baseline.in_step && baseline.ledger.config_digest != self.progress.digest),
             boot_id: baseline.boot_id.clone(),
             is_reboot_due: baseline.reboot_due().is_some(),
             has_force_file: self.host.has(paths::FORCE_FILE)?,
@@ -263,7 +278,9 @@ impl Agent {
             self.metrics.values().update = Some((Err(reason.into()), now()));
             self.activity = line;
         }
-        if let Err(error) = self.cluster.report(state, reason) {
+        if self.cluster.has_node()
+            && let Err(error) = self.cluster.report(state, reason)
+        {
             log::warn!("reporting that: {error}");
         }
     }

@@ -48,6 +48,8 @@ pub enum Phase {
 pub struct Progress {
     pub phase: Phase,
     pub target: Target,
+    /// Of the `currentconfig` that we last wrote.
+    pub digest: String,
     /// The boot in which this was saved.
     boot_id: Option<String>,
     pub owes_reboot: bool,
@@ -83,6 +85,8 @@ pub struct Takeover {
 pub struct Facts {
     pub desired: Target,
     pub on_disk: Option<Target>,
+    /// What is on the disk may differ from the target of the same name.
+    pub is_name_in_doubt: bool,
     pub boot_id: Option<String>,
     /// The last transaction was in this boot, and called for a reboot.
     pub is_reboot_due: bool,
@@ -127,10 +131,9 @@ impl Progress {
             Force::Remembered => Force::Remembered,
             _ => Force::None,
         };
+        let is_there = facts.on_disk.as_ref() == Some(&self.target) && !facts.is_name_in_doubt;
         let (step, phase) = match self.phase {
-            phase if self.is_forced() || facts.on_disk.as_ref() != Some(&self.target) => {
-                (Step::Update, phase)
-            }
+            phase if self.is_forced() || !is_there => (Step::Update, phase),
             phase @ Phase::Draining { .. } if self.owes_reboot => (Step::Reboot, phase),
             _ if self.owes_reboot => (Step::Reboot, Phase::Rebooting),
             Phase::Idle => (Step::Complete, Phase::Idle),
@@ -195,6 +198,7 @@ mod tests {
             on_disk: Some(target(on_disk)),
             boot_id: Some(boot.into()),
             is_reboot_due: on_disk == "b" && boot == "first",
+            is_name_in_doubt: false,
             has_force_file: false,
         }
     }

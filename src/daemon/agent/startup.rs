@@ -4,16 +4,20 @@ use std::collections::BTreeMap;
 
 use super::cluster::with_state;
 use super::cordon::{self, Owner};
-use super::progress::{Phase, Step, Takeover};
+use super::progress::{Phase, Progress, Step, Takeover};
 use super::setback::{Attempt, Setback};
 use super::{Agent, PROGRAM, target_on_disk};
 use crate::config::{Mode, read_record};
 use crate::daemon::args::Drainer;
+use crate::daemon::lifeline::Lifeline;
 use crate::error::{Context, Result};
 use crate::host::journal::{GoPending, Journal};
+use crate::host::{Host, processes};
 use crate::kube::node::{Patch, State, annotation};
 use crate::paths;
 use crate::plan::Baseline;
+use crate::update::cluster::Hold;
+use crate::update::record::Record;
 use crate::update::{Unfinished, Writer};
 
 /// Ignition's presets would go on deciding for units that later configs say nothing of.
@@ -21,20 +25,30 @@ const IGNITION_PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
 /// The singular is the Go daemon's.
 const USED_ANNOTATIONS: &str = "/etc/machine-config-daemon/node-annotation.json.bak";
 
-impl Agent {
-    /// Ends an update that was interrupted, or waits for one that `mcdctl` is making.
-    pub(super) fn recover(&mut self) -> Result<()> {
-        self.progress.arrive(&self.host.boot_id()?);
-        if Unfinished::find(&self.host)?.is_some() {
-            let lifeline = self.lifeline.clone();
-            let _shield = lifeline.shield();
-            let recovered = Writer::acquire(&self.host, PROGRAM)?.recovered;
-            self.progress.owes_reboot |= recovered.is_some_and(|recovered| recovered.reboot_due);
-            self.save()?;
-        }
-        Ok(())
+/// Ends an update that was interrupted, or waits for one that `mcdctl` is making. Returns whether
+/// there was one.
+pub(super) fn recover(host: &Host, lifeline: &Lifeline, progress: &mut Progress) -> Result<bool> {
+    progress.arrive(&host.boot_id()?);
+    if Unfinished::find(host)?.is_none() {
+        return Ok(false);
     }
+    let _shield = lifeline.shield();
+    let recovered = Writer::acquire(host, PROGRAM)?.recovered;
+    progress.owes_reboot |= recovered.is_some_and(|recovered| recovered.reboot_due);
+    Ok(true)
+}
 
+/// For before there are credentials, which the interrupted update may have taken away.
+pub fn recover_without_cluster(host: &Host, lifeline: &Lifeline) -> Result<()> {
+    let mut progress = Progress::read(host)?.unwrap_or_default();
+    let is_free = Hold::read(host)?.is_none() && processes::go_daemon(host).is_none();
+    if is_free && recover(host, lifeline, &mut progress)? {
+        progress.write(host)?;
+    }
+    Ok(())
+}
+
+impl Agent {
     /// Clears up after first boot, and makes ours whatever a Go daemon had begun.
     pub(super) fn take_over(&mut self) -> Attempt<()> {
         let baseline = self.host.baseline()?;

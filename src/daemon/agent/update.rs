@@ -84,13 +84,15 @@ impl Agent {
         })?;
         self.failed_to_apply = None;
         self.tell_outcome(&update.plan, &outcome, reboots);
+        self.progress.digest.clone_from(&update.plan.digest);
         drop((update, shield));
-        if options.is_forced {
-            self.remove_force_file()?;
-        }
+        self.has_own_config_to_plan = false;
         self.progress.applied(reboots);
         if self.progress.owes_reboot {
             self.save()?;
+        }
+        if options.is_forced {
+            self.remove_force_file()?;
         }
         Ok(true)
     }

@@ -23,6 +23,7 @@ impl Agent {
             })?;
             log::info!("moving the SSH keys to the file that this version of the OS reads");
             update.carry_out(&DeferredStop::begin()?)?;
+            self.progress.digest.clone_from(&update.plan.digest);
             return Ok(None);
         }
         self.excuse(&mut drift);

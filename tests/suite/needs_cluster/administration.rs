@@ -37,7 +37,8 @@ fn apply_needs_force_and_lasts_only_as_long_as_a_hold() {
     host.on(&["apply"], &keyed("mine")).exits(1).says(&node.name).says("--force");
     host.mcdctl(&["hold"]).ok();
     node.wait_for_activity("held by");
-    host.on(&["apply", "--force"], &keyed("mine")).ok();
+    let edited = machine_config(&node.config("a"), json!({"config": keyed("mine")}));
+    host.on(&["apply", "--force"], &edited).ok();
     assert_eq!(host.read(CORE_KEYS), "mine\n");
     host.mcdctl(&["release"]).ok();
     wait_until("the cluster's key is back", || (host.read(CORE_KEYS) == "theirs\n").then_some(()));

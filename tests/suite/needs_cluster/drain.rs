@@ -202,3 +202,22 @@ fn a_taint_that_is_added_during_our_patch_survives() {
     });
     assert_eq!(node.get().0["spec"]["taints"], json!(added));
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_node_that_is_uncordoned_before_its_reboot_is_drained_again() {
+    let node = ScratchNode::join(&empty());
+    node.pretend_pod("web-1", controlled_by("ReplicaSet", "web"));
+    node.roll_out("b", &noted("b"));
+    node.wait_for_due_reboot("b");
+    node.pretend_pod("web-2", controlled_by("ReplicaSet", "web"));
+    node.cordon(false);
+    node.wait_until("it is drained", |seen| seen.is_cordoned() && node.pods().is_empty());
+
+    let node = ScratchNode::join_with(&["--drain=controller"], &empty());
+    node.roll_out("b", &noted("b"));
+    answer(&node, "drain", "b");
+    node.wait_for_due_reboot("b");
+    node.cordon(false);
+    node.wait_until("it asks again", |seen| seen.annotation("lastAppliedDrain").is_empty());
+}

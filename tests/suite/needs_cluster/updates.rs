@@ -91,7 +91,7 @@ fn the_old_rendered_config_is_not_needed() {
 #[ignore = "needs a cluster"]
 fn the_desired_image_replaces_the_configs() {
     let node = ScratchNode::join(&empty());
-    node.annotate("desiredImage", "registry.test/built:1");
+    node.annotate("desiredImage", "registry.test/built:1\n");
     let done_with = |image| {
         node.wait_until("the image is current", |seen| {
             seen.is_done_at(&node.config("a")) && seen.annotation("currentImage") == image
@@ -143,16 +143,18 @@ fn a_remote_config_applied_once_goes_through_the_cluster() {
     let mut node = ScratchNode::join(&noted("a"));
     node.daemon = None;
     node.pretend_pod("web", json!({}));
-    let once = |node: &ScratchNode| {
-        let config = machine_config("remote", json!({"config": files([file("/etc/b", "b")])}));
+    let once = |node: &ScratchNode, contents| {
+        let config = machine_config("remote", json!({"config": files([file("/etc/b", contents)])}));
         let (url, _server) = serve_once("200 OK", config.to_string());
         run(node.command().args(["--once-from", &url])).ok();
     };
-    once(&node);
+    once(&node, "b");
     assert!(node.get().is_cordoned() && node.pods().is_empty());
     assert_eq!((node.files.read("/etc/b").as_str(), node.files.exists(NOTE)), ("b", false));
 
     node.new_boot();
-    once(&node);
+    once(&node, "b");
     assert!(node.get().is_done_at("remote") && !node.get().is_cordoned());
+    once(&node, "changed under the same name");
+    assert_eq!(node.files.read("/etc/b"), "changed under the same name");
 }

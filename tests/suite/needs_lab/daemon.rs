@@ -231,3 +231,45 @@ fn a_login_shows_on_the_node() {
     node.host.run(&["systemctl", "start", DAEMON_UNIT]).ok();
     node.wait_until("the login shows again", |seen| seen.annotation("ssh") == "accessed");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_policy_may_restart_the_daemon_itself() {
+    let config =
+        |contents| files([file(POLICY, restart_policy(NOTE, DAEMON_UNIT)), file(NOTE, contents)]);
+    let mut node = joined(&config("a"), |_| {});
+    let first = property(&node, "InvocationID");
+    node.roll_out("b", &config("b"));
+    node.wait_for_done("b");
+    wait_until("it is restarted", || (property(&node, "InvocationID") != first).then_some(()));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_update_that_fails_after_its_drain_is_tried_ever_less_often() {
+    let restart = json!({"type": "Restart", "restart": {"serviceName": "absent.service"}});
+    let policy = json!({"files": [{"path": NOTE, "actions": [{"type": "Drain"}, restart]}]});
+    let node = joined(&empty(), |_| {});
+    node.roll_out("b", &files([file(POLICY, policy.to_string()), file(NOTE, "")]));
+    let failures = wait_until("it has failed four times", || {
+        let query = ["MESSAGE_ID=c47e92d0b6a84f1d9e35a07b8d61f2ac", "--output=short-unix"];
+        let log = node.host.journal(&query).stdout;
+        let times = log.lines().map(|line| line.split(' ').next()?.parse::<f64>().ok());
+        times.collect::<Option<Vec<_>>>().filter(|times| times.len() >= 4)
+    });
+    assert!(failures[3] - failures[2] >= 2.0, "{failures:?}");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_transaction_that_a_kill_cut_short_is_undone_without_a_cluster() {
+    let mut node = joined(&noted("a"), HostNode::install_gates);
+    node.close_gate("applying");
+    node.roll_out("b", &noted("b"));
+    node.wait_at_gate("applying");
+    node.host.files.remove(KUBELET_KUBECONFIG);
+    node.kill_daemon();
+    node.open_gates();
+    node.wait_for_status(KUBELET_KUBECONFIG);
+    assert_eq!(node.host.files.read(NOTE), "a");
+}

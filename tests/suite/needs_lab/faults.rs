@@ -49,9 +49,7 @@ fn survives(cluster: Arc<Cluster>, fault: impl Fn(&mut HostNode, &dyn Fn(&HostNo
 #[ignore = "needs the lab"]
 fn the_daemon_is_killed() {
     survives(Cluster::shared(), |node, go_on| {
-        node.host
-            .run(&["systemctl", "kill", "--kill-whom=main", "--signal=KILL", DAEMON_UNIT])
-            .ok();
+        node.kill_daemon();
         go_on(node);
     });
 }
