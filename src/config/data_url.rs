@@ -12,6 +12,19 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 const MEDIA_TYPES: [&str; 9] =
     ["text", "image", "audio", "video", "application", "message", "multipart", "x-", "X-"];
 
+/// The bytes that may stand for themselves. A table costs no mispredicted branches.
+static IS_PLAIN: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], b'!');
+    while byte <= b'~' {
+        table[byte as usize] = !matches!(
+            byte,
+            b'`' | b'|' | b'<' | b'>' | b'#' | b'"' | b'{' | b'}' | b'\\' | b'^' | b'[' | b']'
+        );
+        byte += 1;
+    }
+    table
+};
+
 pub const EMPTY: &str = "data:,";
 
 /// Errors name a character and its offset in the URL, and never quote more of it than that.
@@ -89,20 +102,7 @@ fn decode_percent(url: &str, start: usize) -> Result<Vec<u8>, String> {
                 decoded.push((high * 16 + low) as u8);
                 at += 2;
             }
-            ..=b' '
-            | 0x7f..
-            | b'`'
-            | b'|'
-            | b'<'
-            | b'>'
-            | b'#'
-            | b'"'
-            | b'{'
-            | b'}'
-            | b'\\'
-            | b'^'
-            | b'['
-            | b']' => {
+            _ if !IS_PLAIN[usize::from(byte)] => {
                 let found = char_at(url, at);
                 let escaped: String =
                     found.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect();

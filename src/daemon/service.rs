@@ -15,7 +15,7 @@ use crate::host::Host;
 use crate::paths;
 use crate::sys::lock::Lock;
 use crate::sys::signals::{self, DeferredStop};
-use crate::sys::{notify, sync};
+use crate::sys::{heap, notify, sync};
 use crate::update::record;
 
 /// Kubernetes shows what is written here as the reason why a container ended.
@@ -43,6 +43,7 @@ fn serve(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
     // A second signal must not end the process before the first has been dealt with.
     std::mem::forget(DeferredStop::begin()?);
 
+    heap::share();
     let metrics = Arc::new(Metrics::of(&host)?);
     if let Goal::Desired = goal {
         metrics.serve(&args.metrics_address)?;

@@ -17,6 +17,7 @@ const MOST_LINKS: usize = 40;
 pub struct Tree<'d> {
     pub disk: &'d dyn Disk,
     seen: RefCell<HashMap<OsString, Option<Node>>>,
+    listed: RefCell<HashMap<OsString, BTreeSet<OsString>>>,
     edits: BTreeMap<OsString, Option<Node>>,
     /// Below these, any link may have been placed by a user.
     pub homes: Vec<PathBuf>,
@@ -24,7 +25,8 @@ pub struct Tree<'d> {
 
 impl<'d> Tree<'d> {
     pub fn new(disk: &'d dyn Disk) -> Self {
-        Self { disk, seen: RefCell::default(), edits: BTreeMap::new(), homes: Vec::new() }
+        let (seen, listed) = Default::default();
+        Self { disk, seen, listed, edits: BTreeMap::new(), homes: Vec::new() }
     }
 
     /// What is at a resolved path now, whatever the edits say. Each path is looked at once.
@@ -64,11 +66,21 @@ impl<'d> Tree<'d> {
         self.edits.iter().map(|(path, node)| (Path::new(path), node.as_ref()))
     }
 
-    pub fn children(&self, directory: &Path) -> Result<Vec<PathBuf>> {
-        let mut names = BTreeSet::new();
-        if self.on_disk(directory)?.is_some_and(|node| node.is_directory()) {
-            names.extend(self.disk.list(directory)?);
+    /// Each directory is listed once.
+    fn names_on_disk(&self, directory: &Path) -> Result<BTreeSet<OsString>> {
+        if let Some(names) = self.listed.borrow().get(directory.as_os_str()) {
+            return Ok(names.clone());
         }
+        if !self.on_disk(directory)?.is_some_and(|node| node.is_directory()) {
+            return Ok(BTreeSet::new());
+        }
+        let names = BTreeSet::from_iter(self.disk.list(directory)?);
+        self.listed.borrow_mut().insert(directory.into(), names.clone());
+        Ok(names)
+    }
+
+    pub fn children(&self, directory: &Path) -> Result<Vec<PathBuf>> {
+        let mut names = self.names_on_disk(directory)?;
         let prefix = directory.join("").into_os_string();
         for (path, node) in
             self.edits.range::<OsStr, _>((Bound::Excluded(&*prefix), Bound::Unbounded))

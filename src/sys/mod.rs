@@ -4,6 +4,7 @@ pub mod backoff;
 pub mod command;
 pub mod durable;
 pub mod fetch;
+pub mod heap;
 pub mod inotify;
 pub mod lock;
 pub mod logging;

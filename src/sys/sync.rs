@@ -23,3 +23,12 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
     let spawned = thread::Builder::new().name(name.into()).spawn(work);
     spawned.map(drop).context(|| format!("starting the {name} thread"))
 }
+
+/// Does two things at once, or one after the other if there is no thread to be had.
+pub fn both<A: Send, B>(aside: impl Fn() -> A + Sync, here: impl FnOnce() -> B) -> (A, B) {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().spawn_scoped(scope, &aside);
+        let second = here();
+        (thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(&aside), second)
+    })
+}

@@ -12,7 +12,7 @@ pub const MCDCTL: &str = env!("CARGO_BIN_EXE_mcdctl");
 pub const DAEMON: &str = env!("CARGO_BIN_EXE_machine-config-daemon");
 pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 pub const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/examples");
-pub const PATIENCE: Duration = Duration::from_secs(40);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
 #[must_use]

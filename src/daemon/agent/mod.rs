@@ -41,7 +41,7 @@ use crate::kube::node::{State, annotation};
 use crate::paths;
 use crate::plan::{Baseline, Edits};
 use crate::sys::backoff::Backoff;
-use crate::sys::{notify, now};
+use crate::sys::{heap, notify, now, sync};
 use crate::update::cluster::{Hold, View, Wanted};
 use crate::update::record::Record;
 
@@ -147,6 +147,7 @@ impl Agent {
             };
             if next != Next::NOW {
                 self.publish_view();
+                heap::release();
             }
             if is_once && next == Next::Finished {
                 self.cluster.events.flush();
@@ -210,7 +211,7 @@ impl Agent {
             self.announce_start(&step)?;
         }
         match step {
-            Step::Update => self.update(),
+            Step::Update => self.update(&baseline),
             Step::Reboot => self.reboot(),
             Step::Complete => self.complete(&baseline),
         }
@@ -224,12 +225,16 @@ impl Agent {
     }
 
     fn fetch(&self, target: &Target) -> Attempt<Wanted> {
-        let config = match &self.goal {
-            Goal::Desired => self.cluster.required_config(&target.config)?,
-            Goal::Once { json, .. } => json.clone(),
-        };
         let Target { config: name, image } = target.clone();
-        Ok(Wanted { name, image, config, policy: self.cluster.policy()? })
+        let (cluster, goal) = (&self.cluster, &self.goal);
+        let (policy, config) = sync::both(
+            || cluster.policy(),
+            || match goal {
+                Goal::Desired => cluster.required_config(&name),
+                Goal::Once { json, .. } => Ok(json.clone()),
+            },
+        );
+        Ok(Wanted { name, image, config: config?, policy: policy? })
     }
 
     fn stand_by(&mut self, hold: &Hold) -> Attempt {

@@ -6,8 +6,9 @@ use super::{Agent, PROGRAM};
 use crate::daemon::describe::log_plan;
 use crate::error::Error;
 use crate::kube::node::{State, annotation};
-use crate::plan::{Level, Plan, ServiceCommand};
+use crate::plan::{Baseline, Drift, Level, Plan, ServiceCommand};
 use crate::sys::signals::DeferredStop;
+use crate::sys::sync;
 use crate::update::cluster::Wanted;
 use crate::update::{Outcome, Unfinished, Update};
 
@@ -15,15 +16,18 @@ use crate::update::{Outcome, Unfinished, Update};
 const MOST_CHANGES_TOLD: usize = 10;
 
 impl Agent {
-    pub(super) fn update(&mut self) -> Attempt {
+    pub(super) fn update(&mut self, baseline: &Baseline) -> Attempt {
         // The plan is made before the drain and again after it, but not at each pass.
         if self.is_draining()
             && let Some(next) = self.drain()?
         {
             return Ok(next);
         }
-        let wanted = self.fetch(&self.progress.target.clone())?;
-        let outcome = self.plan_and_apply(&wanted);
+        let host = &self.host;
+        let (drift, wanted) =
+            sync::both(|| host.planner(baseline)?.drift(), || self.fetch(&self.progress.target));
+        let wanted = wanted?;
+        let outcome = self.plan_and_apply(&wanted, baseline, drift?);
         if !matches!(outcome, Ok(true)) {
             self.keep_for_preview(&wanted);
         }
@@ -34,17 +38,31 @@ impl Agent {
     }
 
     /// Returns false if the node must be drained first.
-    fn plan_and_apply(&mut self, wanted: &Wanted) -> Attempt<bool> {
+    fn plan_and_apply(
+        &mut self,
+        wanted: &Wanted,
+        baseline: &Baseline,
+        drift: Drift,
+    ) -> Attempt<bool> {
         let host = self.host.clone();
         let (config, mut options, warnings) =
             wanted.parse().map_err(|error| self.refusal(error))?;
         options.is_forced = self.progress.is_forced();
-        let (mut update, baseline) =
+        let prepare = || {
             Update::prepare_unattended(&host, PROGRAM, |planner| planner.plan(&config, &options))
-                .map_err(|error| self.refusal(error))?;
+        };
+        // Any other state stays until the plan shows that its reason is gone.
+        let is_done = self.cluster.node.state() == State::Done;
+        let (prepared, reported) =
+            sync::both(prepare, || if is_done { self.report_working("") } else { Ok(()) });
+        reported?;
+        let (mut update, locked) = prepared.map_err(|error| self.refusal(error))?;
+        if locked.ledger.config_digest != baseline.ledger.config_digest {
+            return Err(Error::Busy("another program has just changed the host".into()).into());
+        }
         update.plan.warnings.extend(warnings);
         if !options.is_forced {
-            self.check_before_update(&baseline, &update.plan)?;
+            self.check_before_update(baseline, drift, &update.plan)?;
         }
 
         let level = update.plan.disruption.needs.level;
@@ -55,7 +73,7 @@ impl Agent {
         if self.failed_to_apply.as_ref() != Some(&self.progress.target) && !self.is_drained() {
             self.cluster.tell("UpdatePlanned", &summary(&update.plan, options.is_forced));
         }
-        self.stop_guarding()?;
+        self.stop_guarding();
         if (reboots || level == Level::Drain || self.progress.owes_reboot) && !self.is_drained() {
             self.begin_drain()?;
             return Ok(false);
@@ -128,6 +146,10 @@ impl Agent {
             }
             Some(_) => self.cluster.warn_once("FailedServiceReload", &reason),
             None => {}
+        }
+        // Or each attempt's own writes would set off the next.
+        if let Err(error) = self.monitor.pause(&self.host) {
+            log::warn!("{error}");
         }
         self.failed_to_apply = Some(self.progress.target.clone());
         Setback::degraded(reason)

@@ -40,8 +40,12 @@ impl Agent {
     }
 
     /// An update would overwrite drift, which somebody may have meant.
-    pub(super) fn check_before_update(&mut self, baseline: &Baseline, plan: &Plan) -> Attempt<()> {
-        let mut drift = self.host.planner(baseline)?.drift()?;
+    pub(super) fn check_before_update(
+        &mut self,
+        baseline: &Baseline,
+        mut drift: Drift,
+        plan: &Plan,
+    ) -> Attempt<()> {
         if drift.is_a_move_of_keys() {
             return Ok(());
         }
@@ -97,11 +101,10 @@ impl Agent {
         Ok(is_new)
     }
 
-    pub(super) fn stop_guarding(&mut self) -> Result<()> {
+    pub(super) fn stop_guarding(&mut self) {
         if std::mem::take(&mut self.monitor.is_guarding) {
             self.cluster
-                .tell("ConfigDriftMonitorStopped", "not watching for drift during the update");
+                .tell("ConfigDriftMonitorStopped", "not checking for drift during the update");
         }
-        self.monitor.pause(&self.host)
     }
 }
