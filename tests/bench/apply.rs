@@ -1,26 +1,24 @@
-//! How long `mcdctl apply` takes, each figure beside a baseline from the same run.
-//!
-//! `MC_BENCH_DIR` picks the filesystem, and `MC_CORPUS` supplies the typical worker config.
-//! It exits 1 if a target is missed.
+//! How long `mcdctl apply` takes.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
-use std::time::Instant;
+use std::process::Command;
 
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-const MCDCTL: &str = env!("CARGO_BIN_EXE_mcdctl");
+use crate::score::{Score, median, megabytes, milliseconds};
+use crate::support::MCDCTL;
+
 const ROUNDS: usize = 9;
 
-struct Bench {
+struct Bench<'a> {
     /// Nothing is deleted until the end, as some filesystems are slow to reuse inodes.
     directory: tempfile::TempDir,
     roots: usize,
-    has_missed: bool,
+    score: &'a mut Score,
 }
 
 fn run(command: &mut Command) -> String {
@@ -42,21 +40,8 @@ fn copy_and_sync(tree: &Path, root: &Path) {
     sync(root);
 }
 
-fn milliseconds(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64() * 1e3
-}
-
-fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
-}
-
 fn dirty_megabytes() -> f64 {
-    let info = fs::read_to_string("/proc/meminfo").unwrap();
-    let line = info.lines().find_map(|line| line.strip_prefix("Dirty:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+    megabytes("/proc/meminfo", "Dirty:")
 }
 
 /// The inode and change time of everything in a root but the lock file.
@@ -71,7 +56,7 @@ fn stamps(path: &Path) -> Vec<(u64, i64, i64)> {
         .collect()
 }
 
-impl Bench {
+impl Bench<'_> {
     fn new_root(&mut self) -> PathBuf {
         self.roots += 1;
         let root = self.directory.path().join(format!("root-{}", self.roots));
@@ -125,20 +110,6 @@ impl Bench {
         samples.map(median)
     }
 
-    fn report(&mut self, work: &str, figures: String, holds: bool) {
-        self.has_missed |= !holds;
-        println!("{:<6} {work:<34} {figures}", if holds { "ok" } else { "MISSED" });
-    }
-
-    fn report_ratio(&mut self, work: &str, ours: f64, (baseline, theirs): (&str, f64), most: f64) {
-        let ratio = ours / theirs;
-        self.report(
-            work,
-            format!("{ours:.1} ms, {ratio:.2} x {baseline} ({theirs:.1} ms); at most {most} x"),
-            ratio <= most,
-        );
-    }
-
     fn scale(&mut self) {
         let ([json, yaml], large) = (self.many_files(1_000), self.many_files(10_000));
         let tree = self.tree_of(&json);
@@ -148,9 +119,9 @@ impl Bench {
             &|root| _ = apply(root, &yaml),
             &|root| _ = apply(root, &large[0]),
         ]);
-        self.report_ratio("1,000 files, JSON", from_json, ("cp -r + sync -f", baseline), 5.0);
-        self.report_ratio("1,000 files, YAML", from_yaml, ("cp -r + sync -f", baseline), 5.0);
-        self.report_ratio("10,000 files, JSON", tenfold, ("our 1,000", from_json), 12.0);
+        self.score.report_ratio("1,000 files, JSON", from_json, ("cp -r + sync -f", baseline), 5.0);
+        self.score.report_ratio("1,000 files, YAML", from_yaml, ("cp -r + sync -f", baseline), 5.0);
+        self.score.report_ratio("10,000 files, JSON", tenfold, ("our 1,000", from_json), 12.0);
 
         for (config, format) in large.iter().zip(["JSON", "YAML"]) {
             let (root, output) = (self.new_root(), self.directory.path().join("peak"));
@@ -163,7 +134,7 @@ impl Bench {
                 fs::read_to_string(&output).unwrap().trim().parse::<f64>().unwrap() * 1024.0 / 1e6
             });
             let figures = format!("{first:.0} MB at first, {again:.0} MB again; under 150 MB");
-            self.report(
+            self.score.report(
                 &format!("10,000 files, {format}, peak memory"),
                 figures,
                 first.max(again) < 150.0,
@@ -185,7 +156,7 @@ impl Bench {
             run(Command::new("systemctl").arg("--root").arg(root).arg("enable").args(&enabled));
         };
         let [baseline, ours] = self.race([&by_hand, &|root| _ = apply(root, config)]);
-        self.report_ratio(
+        self.score.report_ratio(
             "Typical worker config",
             ours,
             ("cp -r + sync -f + systemctl enable", baseline),
@@ -211,7 +182,7 @@ impl Bench {
             again / ours,
             !needs_nothing
         );
-        self.report("Applying it again", figures, written == 0 && needs_nothing);
+        self.score.report("Applying it again", figures, written == 0 && needs_nothing);
     }
 
     fn beside_dirty_pages(&mut self) {
@@ -240,7 +211,7 @@ impl Bench {
             "{ours:.1} ms ({quiet:.1} ms with none), {:.3} x sync -f ({flush:.0} ms); {after:.0} of {before:.0} MB still dirty",
             ours / flush
         );
-        self.report(
+        self.score.report(
             "One file beside 1 GB of dirty pages",
             figures,
             before > 900.0 && after > before / 2.0 && ours < flush / 2.0,
@@ -248,16 +219,13 @@ impl Bench {
     }
 }
 
-fn main() -> ExitCode {
+pub fn measure(score: &mut Score, typical: Option<&Path>) {
     let parent =
         std::env::var_os("MC_BENCH_DIR").map_or(env!("CARGO_TARGET_TMPDIR").into(), PathBuf::from);
-    let mut bench =
-        Bench { directory: tempfile::tempdir_in(parent).unwrap(), roots: 0, has_missed: false };
-    match std::env::var_os("MC_CORPUS") {
-        Some(corpus) => bench.typical(&Path::new(&corpus).join("rendered-worker-typical.json")),
-        None => println!("skipped the typical worker config, as MC_CORPUS is not set"),
+    let mut bench = Bench { directory: tempfile::tempdir_in(parent).unwrap(), roots: 0, score };
+    if let Some(typical) = typical {
+        bench.typical(typical);
     }
     bench.scale();
     bench.beside_dirty_pages();
-    if bench.has_missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -1,0 +1,38 @@
+//! Each figure beside a baseline from the same run. `tests/bench/run` runs this.
+//!
+//! `MC_BENCH_DIR` picks the filesystem, and `MC_CORPUS` supplies the typical worker config.
+//! It exits 1 if a target is missed.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../lab/mod.rs"]
+mod lab;
+#[allow(dead_code, unused_imports)]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod apply;
+mod daemon;
+mod score;
+
+use std::env;
+use std::path::Path;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let corpus = env::var_os("MC_CORPUS");
+    let typical = corpus.map(|corpus| Path::new(&corpus).join("rendered-worker-typical.json"));
+    if typical.is_none() {
+        println!("skipped all that needs the typical worker config, as MC_CORPUS is not set");
+    }
+    let names: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_chosen = |name| names.is_empty() || names.iter().any(|chosen| chosen == name);
+
+    let mut score = score::Score::default();
+    if is_chosen("apply") {
+        apply::measure(&mut score, typical.as_deref());
+    }
+    if let Some(typical) = typical.filter(|_| is_chosen("daemon")) {
+        daemon::measure(&mut score, &typical);
+    }
+    if score.has_missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
