@@ -7,6 +7,7 @@
 mod error;
 mod format;
 mod paths;
+mod prose;
 
 mod config;
 mod sys;

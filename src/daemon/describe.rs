@@ -1,8 +1,9 @@
-//! A plan, as the log tells it.
+//! An update, as the log tells it.
 
 use crate::host::Host;
 use crate::plan::Plan;
 use crate::program::log_problems;
+use crate::update::Outcome;
 
 pub fn log_plan(host: &Host, plan: &Plan) {
     log_problems(&plan.warnings);
@@ -23,5 +24,11 @@ pub fn log_plan(host: &Host, plan: &Plan) {
     }
     if !host.is_privileged {
         log::warn!("ownership is skipped, as this is not run as root");
+    }
+}
+
+pub fn log_skipped(outcome: &Outcome) {
+    for skipped in &outcome.skipped {
+        log::info!("skipped: {}, as {}", skipped.command, skipped.reason);
     }
 }

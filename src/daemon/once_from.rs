@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::agent::Goal;
 use super::args::Args;
-use super::describe::log_plan;
+use super::describe::{log_plan, log_skipped};
 use super::{PROGRAM, credentials, service};
 use crate::config::{MachineConfig, Rendered};
 use crate::error::{Context, Result};
@@ -42,9 +42,7 @@ fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, skip_reboot: bo
 
     let stop = DeferredStop::begin()?;
     let outcome = update.carry_out(&stop)?;
-    for skipped in &outcome.skipped {
-        log::info!("skipped: {}, as {}", skipped.command, skipped.reason);
-    }
+    log_skipped(&outcome);
     drop(stop);
     match Systemd::if_running(host)? {
         _ if !outcome.reboot_due => {}

@@ -2,14 +2,15 @@
 //! --delete-emptydir-data` does. It goes in passes, between which the caller may change its mind.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{ApiError, ApiResult, Client, Meta, Resource};
 use crate::sys::backoff::Backoff;
+use crate::sys::sync;
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const CONCURRENT_EVICTIONS: usize = 16;
@@ -145,14 +146,11 @@ fn is_from_webhook(error: &ApiError) -> bool {
 }
 
 fn evict_together(client: &Client, pods: &[&Meta]) -> Vec<ApiResult<()>> {
-    thread::scope(|scope| {
-        let spawn = |pod| thread::Builder::new().spawn_scoped(scope, move || evict(client, pod));
-        let threads: Vec<_> = pods.iter().map(|pod| (*pod, spawn(*pod))).collect();
-        let finish = |(pod, thread): (_, std::io::Result<thread::ScopedJoinHandle<'_, _>>)| {
-            thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| evict(client, pod))
-        };
-        threads.into_iter().map(finish).collect()
-    })
+    let Some((last, others)) = pods.split_last() else { return Vec::new() };
+    let (outcome, mut outcomes) =
+        sync::both(|| evict(client, last), || evict_together(client, others));
+    outcomes.push(outcome);
+    outcomes
 }
 
 fn evict(client: &Client, pod: &Meta) -> ApiResult<()> {

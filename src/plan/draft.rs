@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::accounts::Accounts;
-use super::desired::{Entry, MASK_TARGET, Subject, Tag, Want};
+use super::desired::{Entry, Subject, Tag, Want};
 use super::node::{Attributes, Kind, Node, Owner};
 use super::originals::{Originals, is_keepable};
 use super::tree::Tree;
@@ -140,12 +140,7 @@ impl<'d> Draft<'d> {
             Want::Blank => {
                 [current, self.tree.on_disk(&path)?].into_iter().flatten().find(Node::is_empty_file)
             }
-            Want::Unmasked
-                if current
-                    .is_some_and(|node| node.link_target() == Some(Path::new(MASK_TARGET))) =>
-            {
-                None
-            }
+            Want::Unmasked if current.as_ref().is_some_and(Node::is_mask) => None,
             Want::Unmasked => return Ok(()),
         };
         self.claim(&path, tag.clone(), node)
@@ -263,7 +258,7 @@ impl<'d> Draft<'d> {
 }
 
 /// `directory` and those above it that do not exist, outermost first.
-fn missing_directories<'p>(tree: &Tree<'_>, directory: &'p Path) -> Result<Vec<&'p Path>> {
+pub fn missing_directories<'p>(tree: &Tree<'_>, directory: &'p Path) -> Result<Vec<&'p Path>> {
     let mut missing = Vec::new();
     for ancestor in directory.ancestors() {
         match tree.get(ancestor)? {

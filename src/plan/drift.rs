@@ -11,6 +11,7 @@ use super::change::{Action, Change, Difference};
 use super::desired::Subject;
 use super::node::{Disk, Node};
 use crate::error::Problem;
+use crate::prose::abridge;
 
 #[derive(Default, Serialize)]
 pub struct Drift {
@@ -73,14 +74,10 @@ impl fmt::Display for Drift {
                 _ => format!("\"{path}\" should not be there"),
             }
         });
-        let mut all = changes.chain(
+        let all = changes.chain(
             self.problems.iter().map(|problem| format!("{}: {}", problem.place, problem.message)),
         );
-        f.write_str(&Vec::from_iter(all.by_ref().take(3)).join("; "))?;
-        match all.count() {
-            0 => Ok(()),
-            more => write!(f, "; and {more} more"),
-        }
+        f.write_str(&abridge(all, 3).join("; "))
     }
 }
 

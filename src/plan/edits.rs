@@ -7,6 +7,7 @@ use super::diff::Differ;
 use super::disruption::{ServiceAction, ServiceCommand};
 use super::draft::{Draft, ensure_directory};
 use super::node::{Attributes, Disk, Kind, Node, Owner};
+use super::originals::take_node;
 use super::tree::Tree;
 use crate::config::{Contents, Mode};
 use crate::error::{Error, Result, refuse_on_error};
@@ -68,11 +69,7 @@ impl<'d> Edits<'d> {
     /// Removes a file or link, if it is there, and returns it.
     pub fn remove(&mut self, path: impl AsRef<Path>) -> Result<Option<Node>> {
         let path = self.draft.tree.resolve(path)?;
-        let node = self.draft.tree.get(&path)?.filter(super::originals::is_keepable);
-        if node.is_some() {
-            self.draft.tree.set(&path, None);
-        }
-        Ok(node)
+        take_node(&mut self.draft.tree, Some(&path))
     }
 
     pub fn rename(&mut self, from: &str, to: &str) -> Result<()> {

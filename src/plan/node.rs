@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::desired::MASK_TARGET;
 use crate::config::{Contents, Mode};
 use crate::error::Result;
 
@@ -106,6 +107,10 @@ impl Node {
             Kind::Link(target) => Some(target),
             _ => None,
         }
+    }
+
+    pub fn is_mask(&self) -> bool {
+        self.link_target() == Some(Path::new(MASK_TARGET))
     }
 
     pub fn is_empty_file(&self) -> bool {

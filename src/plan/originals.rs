@@ -178,7 +178,8 @@ pub fn is_keepable(node: &Node) -> bool {
     node.is_file() || node.link_target().is_some()
 }
 
-fn take_node(tree: &mut Tree<'_>, path: Option<&Path>) -> Result<Option<Node>> {
+/// Takes a file or link off the tree.
+pub fn take_node(tree: &mut Tree<'_>, path: Option<&Path>) -> Result<Option<Node>> {
     let Some(path) = path else { return Ok(None) };
     let node = tree.get(path)?.filter(is_keepable);
     if node.is_some() {

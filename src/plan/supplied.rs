@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::desired::Tag;
 use super::displaced::put_aside;
+use super::draft::missing_directories;
 use super::edits::Edits;
 use super::ledger::read_state;
 use crate::config::{Mode, sha256};
@@ -57,11 +58,8 @@ impl Edits<'_> {
             if is_foreign && *mode != Mode::PRIVATE_FILE {
                 doomed.extend(tree.on_disk(&resolved)?.map(|node| (resolved.clone(), node)));
             }
-            for directory in resolved.ancestors().skip(1) {
-                if tree.get(directory)?.is_none() {
-                    new.directories.insert(directory.into());
-                }
-            }
+            let parents = missing_directories(tree, resolved.parent().unwrap_or(&resolved))?;
+            new.directories.extend(parents.into_iter().map(PathBuf::from));
             self.write(path, bytes.clone(), *mode)?;
             new.files.insert(path.clone(), digest);
         }

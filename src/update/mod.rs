@@ -215,24 +215,24 @@ impl<'h> Update<'h> {
 }
 
 /// Makes edits that are no part of a config, as one transaction. If they change nothing, the lock
-/// is not even taken. Returns whether they did.
+/// is not even taken.
 pub fn edit(
     host: &Host,
     program: &str,
     what: &str,
     make: impl Fn(&mut Edits<'_>) -> Result<()>,
-) -> Result<bool> {
+) -> Result<()> {
     let planned =
         || Edits::plan(host, host.is_privileged, what, &make).context(|| format!("writing {what}"));
     if planned()?.operations.is_empty() {
-        return Ok(false);
+        return Ok(());
     }
     let writer = Writer::acquire(host, program)?;
     let plan = planned()?;
     let _stop = DeferredStop::begin()?;
     Transaction::run(host, &writer.state, &plan, jobs_for(host, &plan)?.0)?;
     log::info!("wrote {what}");
-    Ok(true)
+    Ok(())
 }
 
 fn jobs_for(host: &Host, plan: &Plan) -> Result<(Vec<Job>, Vec<Skipped>)> {

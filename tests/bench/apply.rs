@@ -10,7 +10,7 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 
 use crate::score::{Score, median, megabytes, milliseconds};
-use crate::support::MCDCTL;
+use crate::support::{self, MCDCTL};
 
 const ROUNDS: usize = 9;
 
@@ -22,9 +22,7 @@ struct Bench<'a> {
 }
 
 fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    support::run(command).ok().stdout.clone()
 }
 
 fn apply(root: &Path, config: &Path) -> String {

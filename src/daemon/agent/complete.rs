@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::cluster::{desired_by, with_state};
 use super::progress::Phase;
 use super::setback::{Attempt, Next, Setback};
-use super::{Agent, Goal, cordon};
+use super::{Agent, cordon};
 use crate::kube::node::{Node, Patch, State, UPDATE_TAINT, annotation};
 use crate::plan::Baseline;
 use crate::update::cluster::Wanted;
@@ -31,7 +31,7 @@ impl Agent {
         }
         let failure = self.certificates.failure.clone();
         let state = if failure.is_some() { State::Degraded } else { State::Done };
-        let is_once = matches!(self.goal, Goal::Once { .. });
+        let is_once = self.is_once();
         let is_wanted = |node: &Node| is_once || desired_by(node).as_ref() == Some(&target);
         // One patch, so the node is never Done and still cordoned.
         self.cluster.amend(|node| {

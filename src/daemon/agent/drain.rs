@@ -8,6 +8,7 @@ use super::{Agent, cordon};
 use crate::daemon::args::Drainer;
 use crate::kube::drain::{Drain, Straggler};
 use crate::kube::node::State;
+use crate::prose::abridge;
 use crate::sys::now;
 
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
@@ -137,7 +138,8 @@ impl Agent {
             }
         }
         let is_blocked = blocked.count() > 0;
-        Ok((!stragglers.is_empty()).then(|| Delay { message: describe(&stragglers), is_blocked }))
+        let message = abridge(stragglers.iter().map(Straggler::to_string), 3).join("; ");
+        Ok((!stragglers.is_empty()).then_some(Delay { message, is_blocked }))
     }
 
     fn is_overdue(&self, since: u64) -> bool {
@@ -166,10 +168,4 @@ impl Agent {
         self.say(line);
         Ok(())
     }
-}
-
-fn describe(stragglers: &[Straggler]) -> String {
-    let (named, rest) = stragglers.split_at(stragglers.len().min(3));
-    let more = (!rest.is_empty()).then(|| format!("and {} more", rest.len()));
-    Vec::from_iter(named.iter().map(Straggler::to_string).chain(more)).join("; ")
 }

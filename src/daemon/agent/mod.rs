@@ -118,7 +118,7 @@ impl Agent {
 
     /// Returns only if the goal is to update once.
     pub fn run(mut self) -> Result<()> {
-        let is_once = matches!(self.goal, Goal::Once { .. });
+        let is_once = self.is_once();
         let mut retries = RETRIES;
         loop {
             self.lifeline.set_busy(true);
@@ -217,6 +217,10 @@ impl Agent {
         }
     }
 
+    fn is_once(&self) -> bool {
+        matches!(self.goal, Goal::Once { .. })
+    }
+
     fn desired(&self) -> Option<Target> {
         match &self.goal {
             Goal::Desired => cluster::desired_by(&self.cluster.node),
@@ -270,7 +274,7 @@ impl Agent {
         Ok(())
     }
 
-    fn edit(&self, what: &str, make: impl Fn(&mut Edits<'_>) -> Result<()>) -> Result<bool> {
+    fn edit(&self, what: &str, make: impl Fn(&mut Edits<'_>) -> Result<()>) -> Result<()> {
         let _shield = self.lifeline.shield();
         crate::update::edit(&self.host, PROGRAM, what, make)
     }

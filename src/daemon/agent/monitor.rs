@@ -23,7 +23,7 @@ const SESSIONS: &str = "/run/systemd/sessions";
 
 pub struct Monitor {
     watcher: Arc<Watcher>,
-    /// What is watched even during an update.
+    /// What is watched even while this is paused.
     controls: Interests,
     sessions: BTreeSet<PathBuf>,
     /// The host has been found without drift, and has been watched since.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::progress::{MOST_REBOOTS, Phase};
 use super::setback::{Attempt, Next, Setback};
-use super::{Agent, Goal, POLL};
+use super::{Agent, POLL};
 use crate::error::Result;
 use crate::host::journal::Journal;
 use crate::host::kubelet;
@@ -35,7 +35,7 @@ impl Agent {
             }
         }
         let (host, config) = (self.host.clone(), self.progress.target.config.clone());
-        let is_once = matches!(self.goal, Goal::Once { .. });
+        let is_once = self.is_once();
         self.progress.phase = Phase::Rebooting;
         let Some(systemd) =
             Systemd::if_running(&host)?.filter(|_| !(is_once && self.args.skip_reboot))
@@ -107,7 +107,6 @@ impl Agent {
 
     pub(super) fn remove_force_file(&self) -> Result<()> {
         self.edit("the end of the force file", |edits| edits.remove(paths::FORCE_FILE).map(drop))
-            .map(drop)
     }
 
     /// Our own file is the truth, and this is only for a Go daemon that may follow us.

@@ -3,10 +3,11 @@
 use super::progress::Phase;
 use super::setback::{Attempt, Next, Setback};
 use super::{Agent, PROGRAM};
-use crate::daemon::describe::log_plan;
+use crate::daemon::describe::{log_plan, log_skipped};
 use crate::error::Error;
 use crate::kube::node::{State, annotation};
 use crate::plan::{Baseline, Drift, Level, Plan, ServiceCommand};
+use crate::prose::abridge;
 use crate::sys::signals::DeferredStop;
 use crate::sys::sync;
 use crate::update::cluster::Wanted;
@@ -161,9 +162,7 @@ impl Agent {
             let event = if is_restart { "ServiceRestart" } else { "ServiceReload" };
             self.cluster.tell(event, &format!("{command}, for {}", plan.to));
         }
-        for skipped in &outcome.skipped {
-            log::info!("skipped: {}, as {}", skipped.command, skipped.reason);
-        }
+        log_skipped(outcome);
         if let Some(obstacle) = plan.os_not_applied.filter(|_| !plan.os.is_empty()) {
             self.cluster
                 .tell("OSUpgradeSkipped", &format!("OS settings are not applied, as {obstacle}"));
@@ -179,11 +178,8 @@ fn summary(plan: &Plan, is_forced: bool) -> String {
     let from = plan.from.as_deref().unwrap_or("no config");
     let os = plan.os.iter().map(|change| format!("change {}", change.field));
     let words = |change: String| Vec::from_iter(change.split_whitespace()).join(" ");
-    let mut changes = os.chain(plan.changes.iter().map(|change| words(change.to_string())));
-    let mut told = Vec::from_iter(changes.by_ref().take(MOST_CHANGES_TOLD));
-    told.extend(
-        Some(changes.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")),
-    );
+    let changes = os.chain(plan.changes.iter().map(|change| words(change.to_string())));
+    let mut told = abridge(changes, MOST_CHANGES_TOLD);
     told.insert(0, format!("from {from} to {}, disruption: {needs}", plan.to));
     told.join("; ")
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use self::install::{ExistingLinks, Link, Lookup, look_up};
 use self::preset::Presets;
-use super::desired::{Desired, MASK_TARGET, Subject, Tag, Unit};
+use super::desired::{Desired, Subject, Tag, Unit};
 use super::draft::Draft;
 use super::node::{Kind, Node, Owner};
 use super::tree::Tree;
@@ -110,9 +110,8 @@ fn lift_later_masks(draft: &mut Draft<'_>, old: &Desired, new: &Desired) -> Resu
     let enables = |unit: &Unit, name: &str| unit.name == name && unit.enabled == Some(true);
     for unit in new.units.iter().filter(|unit| linked.contains(&unit.name)) {
         let path = Path::new(paths::UNIT_DIR).join(&unit.name);
-        let found = draft.tree.get(&draft.tree.resolve(&path)?)?;
         let is_masked =
-            found.is_some_and(|node| node.link_target() == Some(Path::new(MASK_TARGET)));
+            draft.tree.get(&draft.tree.resolve(&path)?)?.is_some_and(|node| node.is_mask());
         if is_masked
             && enables(unit, &unit.name)
             && old.units.iter().any(|other| enables(other, &unit.name))
