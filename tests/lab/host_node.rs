@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{Cluster, LabHost, Link, Node, Seen, listen_on_loopback};
+use super::{Cluster, LabHost, Link, Node, Seen, listen_on_loopback, scrape};
 use crate::support::*;
 
 pub const DAEMON_UNIT: &str = "machine-config-daemon.service";
@@ -58,6 +58,10 @@ impl HostNode {
                 host.enter(&["systemctl", "show", "--property=StatusText", DAEMON_UNIT])?;
             run(&mut show).stdout.contains(text).then_some(())
         });
+    }
+
+    pub fn metrics(&self) -> String {
+        self.host.network.inside(|| scrape(([127, 0, 0, 1], 8797).into()))
     }
 
     /// systemd starts another.

@@ -28,6 +28,13 @@ pub fn listen_on_loopback() -> TcpListener {
     TcpListener::bind("127.0.0.1:0").unwrap()
 }
 
+/// The metrics at `address`, or nothing if nobody is listening yet.
+pub fn scrape(address: SocketAddr) -> String {
+    let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+    let response = agent.get(format!("http://{address}/metrics")).call();
+    response.map(|mut response| response.body_mut().read_to_string().unwrap()).unwrap_or_default()
+}
+
 /// A network namespace with no way out. It outlasts its host's reboots.
 pub struct Network(File);
 

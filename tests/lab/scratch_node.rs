@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::process::Command;
 use std::sync::Arc;
 
-use super::{Cluster, Node, Seen, loopback_address};
+use super::{Cluster, Node, Seen, loopback_address, scrape};
 use crate::support::*;
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -123,11 +123,7 @@ impl ScratchNode {
     }
 
     pub fn metrics(&self) -> String {
-        let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
-        let response = agent.get(format!("http://{}/metrics", self.metrics)).call();
-        response
-            .map(|mut response| response.body_mut().read_to_string().unwrap())
-            .unwrap_or_default()
+        scrape(self.metrics)
     }
 
     #[track_caller]

@@ -96,6 +96,13 @@ fn registries_drain_only_when_the_change_is_unsafe() {
     host.apply(&searching("'a'"));
     assert_eq!(planned(&host, &[], &searching("'a', 'b'")), "reload reload crio.service");
     assert_eq!(planned(&host, &[], &searching("'b'")), "drain reload crio.service");
+    let as_a_cluster_has_it =
+        json!({"files": [{"path": REGISTRIES, "actions": [{"type": "Special"}]}]});
+    host.input("policy", as_a_cluster_has_it.to_string());
+    assert_eq!(
+        planned(&host, &["--policy=policy"], &searching("'b'")),
+        "drain reload crio.service"
+    );
     host.refuses(&searching("'a"), &[REGISTRIES, "not valid TOML at line 1"]);
     host.write(REGISTRIES, "broken by hand");
     assert_eq!(planned(&host, &[], &searching("'a'")), "drain reload crio.service");

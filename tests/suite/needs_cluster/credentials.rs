@@ -106,3 +106,12 @@ fn the_flags_go_before_the_environment_and_that_before_the_kubelet() {
     node.start_as(command.args(["--node-name", &node.name]));
     node.wait_for_done("a");
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn with_no_other_word_the_node_has_the_hosts_name() {
+    let mut node = ScratchNode::provision(Cluster::shared(), &empty());
+    node.files.remove(KUBELET_KUBECONFIG);
+    node.start(&[&node.save_kubeconfig(json!({"token": node.cluster.api.token}))]);
+    node.wait_for_log(&format!("waiting for the Node {}", tool("uname", &[&"-n"]).to_lowercase()));
+}

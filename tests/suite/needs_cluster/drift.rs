@@ -134,11 +134,27 @@ fn keys_move_when_the_os_wants_them_elsewhere() {
 
     node.daemon = None;
     node.files.write("/usr/lib/os-release", release("9.2"));
+    node.files.mcdctl(&["hold"]).ok();
     node.start(&[]);
+    node.wait_for_activity("held by");
+    assert!(node.files.exists(OLD_KEYS), "a hold suspends repairs");
+    node.files.mcdctl(&["release"]).ok();
     node.wait_for_log(&format!("at {}\n", node.config("b")));
     node.wait_for_done("b");
     assert_eq!(
         (node.files.read(CORE_KEYS).as_str(), node.files.exists(OLD_KEYS)),
         ("key\n", false)
     );
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn drift_that_is_first_found_before_an_update_has_its_own_event() {
+    let mut node = ScratchNode::join(&noted("a"));
+    node.daemon = None;
+    node.files.write(NOTE, "edited");
+    node.roll_out("b", &with(noted("a"), keyed("key")));
+    node.start(&[]);
+    node.wait_for_event("PreflightConfigDriftCheckFailed", MISMATCH);
+    assert!(!node.files.exists(CORE_KEYS));
 }

@@ -14,6 +14,7 @@ fn a_key_change_needs_neither_drain_nor_reboot() {
     node.wait_for_done("b");
     assert_eq!(node.story(&watch), ["Done", "Working", "Done"]);
     assert_eq!((node.files.read(CORE_KEYS), node.pods()), ("new\n".into(), vec!["web".into()]));
+    node.wait_for_event("ConfigDriftMonitorStopped", "");
     node.wait_for_event("SkipReboot", &node.config("b"));
     let event = node.wait_for_event("NodeDone", &node.config("b"));
     assert_eq!(event["involvedObject"]["uid"], node.get().0["metadata"]["uid"]);
@@ -99,6 +100,7 @@ fn the_desired_image_replaces_the_configs() {
     };
     done_with("registry.test/built:1");
     assert_eq!(node.files.read(&format!("{SHARED}/currentimage")).trim(), "registry.test/built:1");
+    node.wait_for_event("UpdatePlanned", "change osImageURL");
     node.wait_for_event("OSUpgradeSkipped", "not the running host");
 
     node.annotate("desiredImage", "");

@@ -69,6 +69,7 @@ fn the_kubelet_is_stopped_before_a_reboot_unless_it_shuts_down_gracefully() {
     node.host.run(&["journalctl", "--sync"]).ok();
     let records = node.host.journal(&[PENDING, "--output=cat", "--output-fields=PENDING"]);
     assert_eq!(records.ok().stdout, "1\n0\n");
+    node.wait_for_event("PendingConfig", &node.config("b"));
     node.host.journal(&["--unit", DAEMON_UNIT]).says("journalctl --list-boots:");
 
     node.roll_out(
@@ -113,6 +114,9 @@ fn a_stop_waits_for_the_transaction() {
     node.open_gates();
     reaches("dead");
     assert_eq!(property(&node, "Result"), "success");
+    for event in ["AddSigtermProtection", "RemoveSigtermProtection", "GotSigtermDuringUpdate"] {
+        node.wait_for_event(event, "transaction");
+    }
     let status = node.host.status();
     assert_eq!(
         (&status["config"], &status["unfinishedUpdate"]),
@@ -225,6 +229,8 @@ fn a_login_shows_on_the_node() {
     open_session(&node.host, "user");
     node.wait_until("the login shows", |seen| seen.annotation("ssh") == "accessed");
 
+    assert!(node.metrics().contains("\nssh_accessed 1\n"));
+
     // One that came while the daemon was not running is found in the journal.
     node.host.run(&["systemctl", "stop", DAEMON_UNIT]).ok();
     node.annotate("ssh", "");
@@ -272,4 +278,43 @@ fn a_transaction_that_a_kill_cut_short_is_undone_without_a_cluster() {
     node.open_gates();
     node.wait_for_status(KUBELET_KUBECONFIG);
     assert_eq!(node.host.files.read(NOTE), "a");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_failed_reload_has_its_event_and_so_has_one_that_works() {
+    let reload = json!({"type": "Reload", "reload": {"serviceName": "app.service"}});
+    let policy = file(POLICY, json!({"files": [{"path": NOTE, "actions": [reload]}]}).to_string());
+    let app = "[Service]\nExecStart=sleep infinity\nExecReload=grep -qv bad /etc/lab/note\n";
+    let mut node = joined(&noted("a"), |node| {
+        _ = node.host.files.write("/usr/lib/systemd/system/app.service", app)
+    });
+    node.host.run(&["systemctl", "start", "app.service"]).ok();
+    node.roll_out("b", &files([policy.clone(), file(NOTE, "bad")]));
+    node.wait_for_event("FailedServiceReload", "app.service");
+    node.roll_out("c", &files([policy, file(NOTE, "good")]));
+    node.wait_for_done("c");
+    node.wait_for_event("ServiceReload", &node.config("c"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_reboot_that_fails_is_reported_and_may_be_done_by_hand() {
+    let mut node = joined(&empty(), |node| {
+        _ = node.host.files.link("/usr/local/bin/systemd-run", "/usr/bin/false")
+    });
+    node.roll_out("b", &noted("b"));
+    assert!(node.wait_for("Degraded", "reboot the host by hand").is_cordoned());
+    assert!(node.metrics().contains("\nmcd_reboots_failed_total 1\n"));
+    node.host.reset();
+    assert!(!node.wait_for_done("b").is_cordoned());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_owner_that_differs_at_takeover_only_warns() {
+    let node = joined(&noted("a"), |node| {
+        std::os::unix::fs::chown(node.host.files.path(NOTE), Some(1000), None).unwrap()
+    });
+    node.wait_for_event("DifferencesAtTakeover", "owner mismatch for file: \"/etc/lab/note\"");
 }

@@ -8,7 +8,11 @@ use crate::support::*;
 const PHASES: [&str; 5] = ["idle", "draining", "applying", "rebooting", "completing"];
 
 /// Has `fault` strike once in each phase, each time in an update of its own.
-fn survives(cluster: Arc<Cluster>, fault: impl Fn(&mut HostNode, &dyn Fn(&HostNode))) {
+fn survives(
+    cluster: Arc<Cluster>,
+    is_reset: bool,
+    fault: impl Fn(&mut HostNode, &dyn Fn(&HostNode)),
+) {
     let both = |contents| files([file(NOTE, contents), file("/var/lib/note", contents)]);
     let mut node = HostNode::provision(cluster, &both("a"));
     node.install_gates();
@@ -38,7 +42,9 @@ fn survives(cluster: Arc<Cluster>, fault: impl Fn(&mut HostNode, &dyn Fn(&HostNo
         }
         assert!(!node.wait_for_done(phase).is_cordoned(), "{phase}");
         node.wait_for_status(&format!("at {}", node.config(phase)));
-        assert!(node.host.reboots - reboots <= 2, "{phase}");
+        // A reset that interrupts the reboot does its work.
+        let fewest = usize::from(!(is_reset && phase == "rebooting"));
+        assert!((fewest..=2).contains(&(node.host.reboots - reboots)), "{phase}");
         assert_eq!([NOTE, "/var/lib/note"].map(|path| node.host.files.read(path)), [phase; 2]);
         assert_eq!(node.host.status()["rebootDue"], false, "{phase}");
         node.host.run(&["mcdctl", "verify"]).ok();
@@ -48,7 +54,7 @@ fn survives(cluster: Arc<Cluster>, fault: impl Fn(&mut HostNode, &dyn Fn(&HostNo
 #[test]
 #[ignore = "needs the lab"]
 fn the_daemon_is_killed() {
-    survives(Cluster::shared(), |node, go_on| {
+    survives(Cluster::shared(), false, |node, go_on| {
         node.kill_daemon();
         go_on(node);
     });
@@ -57,7 +63,7 @@ fn the_daemon_is_killed() {
 #[test]
 #[ignore = "needs the lab"]
 fn the_host_is_stopped_dead() {
-    survives(Cluster::shared(), |node, go_on| {
+    survives(Cluster::shared(), true, |node, go_on| {
         node.host.switch_off();
         go_on(node);
         node.host.switch_on();
@@ -67,7 +73,7 @@ fn the_host_is_stopped_dead() {
 #[test]
 #[ignore = "needs the lab"]
 fn the_host_is_cut_off_from_the_api_server() {
-    survives(Cluster::shared(), |node, go_on| {
+    survives(Cluster::shared(), false, |node, go_on| {
         node.link.cut();
         go_on(node);
         node.wait_for_status("waiting for the API server");
@@ -78,7 +84,7 @@ fn the_host_is_cut_off_from_the_api_server() {
 #[test]
 #[ignore = "needs the lab"]
 fn the_api_server_is_restarted() {
-    survives(Cluster::start(), |node, go_on| {
+    survives(Cluster::start(), false, |node, go_on| {
         node.cluster.kill_api_server();
         go_on(node);
         node.cluster.start_api_server();
