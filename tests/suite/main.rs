@@ -9,6 +9,7 @@ mod lab;
 mod support;
 
 mod command_line;
+mod completion;
 mod disruption;
 mod drift;
 mod files;
