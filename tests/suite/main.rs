@@ -28,5 +28,6 @@ mod units;
 mod needs_cluster;
 mod needs_corpus;
 mod needs_lab;
+mod needs_packaging;
 mod needs_root;
 mod needs_tools;
