@@ -62,7 +62,8 @@ END
 # With a home of its own, Cargo can take nothing from the builder's caches.
 export CARGO_HOME="$PWD/.cargo"
 %{?commit:export MACHINE_CONFIG_COMMIT=%{commit}}
-cargo build --release --frozen
+# The programs hold no date, yet a new one would have aws-lc compiled again.
+env -u SOURCE_DATE_EPOCH cargo build --release --frozen
 packaging/collect-licenses vendor licenses
 
 %install
