@@ -364,7 +364,12 @@ mod from_source {
         cargo
             .env("CARGO_BUILD_BUILD_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
         cargo.env("CARGO_TARGET_DIR", cache.join("target"));
-        run(&mut cargo).ok();
+        // In a directory that it has used before, Cargo does not notice a new commit by itself.
+        let commit = git(&["rev-parse", "HEAD"]).ok().stdout.trim().to_owned();
+        run(cargo.env("MACHINE_CONFIG_COMMIT", &commit)).ok();
+        run(Command::new(tree.path("/bin/machine-config-daemon")).arg("version"))
+            .ok()
+            .says(&commit);
         assert_eq!(names_in(tree.path("/bin")), PROGRAMS);
         does_the_main_job(&tree.path("/bin"), Path::new(EXAMPLES));
     }
