@@ -7,7 +7,8 @@
 %global _docdir_fmt %%{NAME}
 
 %global daemon_unit machine-config-daemon.service
-%global oneshot_units machine-config-recover.service machine-config-daemon-firstboot.service
+%global oneshot_units machine-config-recover.service machine-config-complete.service
+%global firstboot_unit machine-config-daemon-firstboot.service
 
 # Debian's rpmbuild has none of systemd's macros, and no file triggers to reload the units.
 %if %{undefined systemd_post}
@@ -87,14 +88,16 @@ machine-config-daemon start --once-from "$examples/50-chrony.yaml" --root-mount 
 cmp check/applied/etc/chrony.conf check/once/etc/chrony.conf
 
 %post
-%systemd_post %{daemon_unit} %{oneshot_units}
+%systemd_post %{daemon_unit} %{oneshot_units} %{firstboot_unit}
 systemd-tmpfiles --create machine-config.conf || :
 
 %preun
 %systemd_preun %{daemon_unit} %{oneshot_units}
+# The kubelet requires this one, and would be stopped with it.
+[ "$1" -ne 0 ] || systemctl --no-reload disable %{firstboot_unit} || :
 
 %postun
-# Either one-shot can reboot the host, so an upgrade must not run them again.
+# Each one-shot can reboot the host, so an upgrade must not run them again.
 %systemd_postun %{oneshot_units}
 %systemd_postun_with_restart %{daemon_unit}
 

@@ -33,3 +33,11 @@ pub fn decode<T: Format>(bytes: &[u8]) -> Result<T> {
     }
     serde_json::from_slice(bytes).context(|| "damaged state")
 }
+
+/// Checks that nothing in a sample under `tests/formats` is lost in reading it.
+#[cfg(test)]
+pub fn assert_opens_whole<T: Format>(name: &str) {
+    let sample =
+        std::fs::read(format!("{}/tests/formats/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    assert_eq!(encode(&decode::<T>(&sample).unwrap()).unwrap(), sample.trim_ascii_end(), "{name}");
+}

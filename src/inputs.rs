@@ -19,7 +19,10 @@ const NO_DOCUMENT: &str = "holds no document";
 
 /// Reads and merges the inputs named on a command line.
 pub fn load(locations: &[OsString]) -> Result<Rendered> {
-    let mut inputs = Inputs::default();
+    load_into(Inputs::default(), locations)
+}
+
+pub fn load_into(mut inputs: Inputs, locations: &[OsString]) -> Result<Rendered> {
     for location in locations {
         let path = Path::new(location);
         if path.is_dir() {

@@ -18,9 +18,11 @@ pub const POLICY: &str = "/etc/machine-config-daemon/policy.yaml";
 pub const STATE_DIR: &str = "/var/lib/machine-config-daemon";
 pub const LEDGER: &str = "ledger.json";
 pub const SUPPLIED: &str = "supplied.json";
+pub const OS_UPDATE: &str = "os-update.json";
 pub const DISPLACED: &str = "displaced";
 pub const LOCK: &str = "lock";
 pub const DAEMON_LOCK: &str = "daemon.lock";
+pub const OS_LOCK: &str = "os.lock";
 
 /// What `mcdctl apply` reads when it is given no input.
 pub const LOCAL_CONFIGS: &str = "/etc/machine-config.d";
@@ -28,12 +30,16 @@ pub const LOCAL_CONFIGS: &str = "/etc/machine-config.d";
 pub const SERVED_CONFIG: &str = "/etc/mcs-machine-config-content.json";
 /// Exists until first boot is complete.
 pub const ENCAPSULATED_CONFIG: &str = "/etc/ignition-machine-config-encapsulated.json";
+/// The presets by which Ignition enables units.
+pub const IGNITION_PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
 pub const FORCE_FILE: &str = "/run/machine-config-daemon-force";
 /// What the kubelet bootstraps with, and what it then goes on with.
 pub const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/kubeconfig";
 pub const KUBELET_KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 pub const KUBELET_CA: &str = "/etc/kubernetes/kubelet-ca.crt";
 pub const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
+/// The pull secret, and the credentials for the cluster's own registry.
+pub const REGISTRY_SECRET: &str = "/etc/mco/internal-registry-pull-secret.json";
 pub const SHADOW: &str = "/etc/shadow";
 pub const UNIT_DIR: &str = "/etc/systemd/system";
 

@@ -23,6 +23,7 @@ pub struct Inputs {
     pub problems: Vec<Problem>,
     allowance: Allowance,
     bare_ignition: bool,
+    scrutiny: Scrutiny,
 }
 
 /// The merged config, which is valid, and the warnings about it.
@@ -34,9 +35,9 @@ pub struct Rendered {
 }
 
 impl Inputs {
-    /// Returns whether the input held anything, even if that was wrong.
-    pub fn add(&mut self, input: Input) -> bool {
-        self.read(input, Scrutiny::Full)
+    /// For configs that a host has been given already, perhaps by another program.
+    pub fn of_records() -> Self {
+        Self { scrutiny: Scrutiny::Record, ..Self::default() }
     }
 
     /// Merges the configs in name order.
@@ -63,19 +64,15 @@ impl Inputs {
         })
     }
 
-    fn read(&mut self, Input { label, default_name, bytes }: Input, scrutiny: Scrutiny) -> bool {
+    /// Returns whether the input held anything, even if that was wrong.
+    pub fn add(&mut self, Input { label, default_name, bytes }: Input) -> bool {
         let before = (self.configs.len(), self.problems.len());
         let source = Source::new(&label);
         let outcome = document::decode(bytes).and_then(|text| {
             let text = Text::new(&text);
             for document in &text.documents()? {
                 self.read_document(
-                    &Reading {
-                        text: &text,
-                        source: &source,
-                        default_name: &default_name,
-                        scrutiny,
-                    },
+                    &Reading { text: &text, source: &source, default_name: &default_name },
                     document,
                 );
             }
@@ -112,7 +109,7 @@ impl Inputs {
             Some(KIND) | None if kind.is_some() || has("spec") => Some(MachineConfig::read(
                 name,
                 value,
-                reading.scrutiny,
+                self.scrutiny,
                 &mut self.allowance,
                 &mut report,
             )),
@@ -121,12 +118,8 @@ impl Inputs {
                 .any(has) =>
             {
                 self.bare_ignition = true;
-                let ignition = ignition::Config::read(
-                    value,
-                    reading.scrutiny,
-                    &mut self.allowance,
-                    &mut report,
-                );
+                let ignition =
+                    ignition::Config::read(value, self.scrutiny, &mut self.allowance, &mut report);
                 Some(MachineConfig { name, ignition, os: Os::default() })
             }
             None => {
@@ -147,7 +140,6 @@ struct Reading<'a> {
     text: &'a Text<'a>,
     source: &'a Source,
     default_name: &'a str,
-    scrutiny: Scrutiny,
 }
 
 fn name_of(value: &Value<'_>, default: &str, report: &mut Report<'_>) -> String {
@@ -170,11 +162,8 @@ fn name_of(value: &Value<'_>, default: &str, report: &mut Report<'_>) -> String 
 
 /// Reads the record of a config that a host was given, such as `currentconfig`.
 pub fn read_record(path: &str, bytes: Vec<u8>) -> Result<MachineConfig> {
-    let mut inputs = Inputs::default();
-    inputs.read(
-        Input { label: path.into(), default_name: "unnamed".into(), bytes },
-        Scrutiny::Record,
-    );
+    let mut inputs = Inputs::of_records();
+    inputs.add(Input { label: path.into(), default_name: "unnamed".into(), bytes });
     refuse_on_error(inputs.problems)?;
     let (mut config, _) =
         inputs.configs.pop().ok_or_else(|| Error::new(format!("{path} holds no config")))?;

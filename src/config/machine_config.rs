@@ -32,11 +32,13 @@ pub struct Os {
     pub fips: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum KernelType {
     #[default]
     Default,
     Realtime,
+    #[serde(rename = "64k-pages")]
     LargePages,
 }
 
@@ -52,28 +54,24 @@ impl KernelType {
     }
 }
 
-impl Serialize for KernelType {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
-    }
-}
-
 impl Os {
     pub fn with_image(&self, image: Option<&str>) -> Self {
         Self { image: image.unwrap_or(&self.image).into(), ..self.clone() }
     }
 
-    /// The arguments one by one, split where the kernel splits them.
     pub fn split_kernel_arguments(&self) -> Vec<&str> {
-        let arguments = self.kernel_arguments.iter().flat_map(|entry| {
-            let mut quoted = false;
-            entry.split(move |c| {
-                quoted ^= c == '"';
-                !quoted && matches!(c, ' ' | '\t'..='\r')
-            })
-        });
-        arguments.filter(|argument| !argument.is_empty()).collect()
+        self.kernel_arguments.iter().flat_map(|entry| split_command_line(entry)).collect()
     }
+}
+
+/// The arguments one by one, split where the kernel splits them.
+pub fn split_command_line(line: &str) -> impl Iterator<Item = &str> {
+    let mut quoted = false;
+    let is_gap = move |c| {
+        quoted ^= c == '"';
+        !quoted && matches!(c, ' ' | '\t'..='\r')
+    };
+    line.split(is_gap).filter(|argument| !argument.is_empty())
 }
 
 /// The object as it is written. The fields that are ignored here are read on their own.

@@ -21,11 +21,13 @@ pub enum Command {
     Repair,
     Status,
     Recover,
+    Complete,
+    Adopt,
     Hold,
     Release,
 }
 
-const COMMANDS: [(&str, Command); 12] = [
+const COMMANDS: [(&str, Command); 14] = [
     ("help", Command::Help),
     ("version", Command::Version),
     ("validate", Command::Validate),
@@ -36,6 +38,8 @@ const COMMANDS: [(&str, Command); 12] = [
     ("repair", Command::Repair),
     ("status", Command::Status),
     ("recover", Command::Recover),
+    ("complete", Command::Complete),
+    ("adopt", Command::Adopt),
     ("hold", Command::Hold),
     ("release", Command::Release),
 ];
@@ -105,15 +109,15 @@ impl Args {
     fn check(&self) -> Result<(), String> {
         use Command::*;
         let restricted: [(&str, bool, &[Command]); 12] = [
-            ("INPUT", !self.inputs.is_empty(), &[Validate, Render, Plan, Apply, Hold, Help]),
+            ("INPUT", !self.inputs.is_empty(), &[Validate, Render, Plan, Apply, Adopt, Hold, Help]),
             ("--ignition", self.ignition, &[Render]),
             ("--diff", self.diff, &[Plan, Verify]),
             ("--show-secrets", self.show_secrets, &[Plan, Verify]),
             ("--from", !self.from.is_empty(), &[Plan]),
             ("--policy", self.policy.is_some(), &[Plan, Apply, Repair]),
             ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair]),
-            ("--yes", self.yes, &[Apply, Repair, Recover]),
-            ("--reboot", self.reboot, &[Apply, Repair, Recover]),
+            ("--yes", self.yes, &[Apply, Repair, Recover, Complete, Adopt]),
+            ("--reboot", self.reboot, &[Apply, Repair, Recover, Complete]),
             ("--desired", self.desired, &[Plan]),
             ("--force", self.force, &[Apply]),
             ("--allow-lockout", self.allow_lockout, &[Apply, Repair]),
@@ -125,7 +129,7 @@ impl Args {
             return Err(format!("takes no {what}"));
         }
         if self.inputs.is_empty()
-            && (matches!(self.command, Validate | Render) || !self.from.is_empty())
+            && (matches!(self.command, Validate | Render | Adopt) || !self.from.is_empty())
         {
             return Err("needs an INPUT".into());
         }

@@ -84,7 +84,7 @@ fn update(
     let systemd = Systemd::if_running(host)?;
 
     let stop = DeferredStop::begin()?;
-    let outcome = update.carry_out(&stop)?;
+    let outcome = update.download_and_carry_out(&stop)?;
     let rebooter = systemd.filter(|_| args.reboot && outcome.reboot_due);
     let (plan, recovered, rebooting) = (&update.plan, update.recovered(), rebooter.is_some());
     let printed = if args.json {
@@ -124,7 +124,7 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
             "this would remove the last SSH key; nothing was changed; pass --allow-lockout if that is meant",
         ));
     }
-    if args.yes || plan.changes.is_empty() {
+    if args.yes || plan.is_empty() {
         return Ok(Consent::Immediate);
     }
     if io::stdin().is_terminal() {
@@ -179,7 +179,7 @@ fn describe_outcome(page: &mut Page, host: &Host, plan: &Plan, outcome: &Outcome
         Style::Green,
         format_args!(
             "{} {}.",
-            if plan.changes.is_empty() { "Nothing to change for" } else { "Applied" },
+            if plan.is_empty() { "Nothing to change for" } else { "Applied" },
             plan.to
         ),
     );

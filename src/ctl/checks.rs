@@ -9,7 +9,8 @@ use super::diffs::{self, Diff};
 use super::page::{Page, Style, count, print_json, some_of};
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::plan::Drift;
+use crate::plan::os::{Deployment, Tool, rivals};
+use crate::plan::{Baseline, Drift, Tree};
 use crate::program::Exit;
 use crate::sys::now;
 use crate::update::cluster::Hold;
@@ -33,7 +34,7 @@ pub fn verify(args: &Args) -> Result<Exit> {
         return Err(Error::new(format!("cannot verify, as {unfinished}")));
     }
     let baseline = host.baseline()?;
-    let drift = host.planner(&baseline)?.drift()?;
+    let drift = host.planner(&baseline).drift()?;
     let diffs = diffs::of(&drift.changes, &host, args)?;
     let config = baseline.config.as_ref().map(|config| config.name.as_str());
     let drifted = drift.count() > 0;
@@ -51,7 +52,10 @@ pub fn verify(args: &Args) -> Result<Exit> {
             None => page.line(Style::Plain, "No config has been applied here."),
             Some(name) if drifted => page.line(
                 Style::Bold,
-                format_args!("Drift from {name}: {}", count(drift.count(), "path")),
+                format_args!(
+                    "Drift from {name}: {}",
+                    count(drift.count(), if drift.os.is_empty() { "path" } else { "item" })
+                ),
             ),
             Some(name) => page.line(Style::Green, format_args!("The host matches {name}.")),
         }
@@ -70,13 +74,43 @@ pub fn verify(args: &Args) -> Result<Exit> {
 struct Status<'a> {
     config: Option<&'a str>,
     reboot_due: bool,
-    reboot_because: &'a [String],
+    reboot_because: Vec<String>,
+    os: Option<OsStatus>,
     /// Unknown while an update is midway.
     drift: Option<Drift>,
     unfinished_update: Option<Unfinished>,
     last_error: Option<LastError>,
     hold: Option<Hold>,
     cluster: Option<Membership>,
+}
+
+#[derive(Serialize)]
+struct OsStatus {
+    name: String,
+    tool: Option<Tool>,
+    /// Unknown if the tool fails.
+    booted: Option<Deployment>,
+    #[serde(rename = "staged")]
+    pending: Option<Deployment>,
+    rivals: Vec<&'static str>,
+}
+
+impl OsStatus {
+    fn read(host: &Host, baseline: &Baseline) -> Result<Option<Self>> {
+        let planner = host.planner(baseline);
+        let Some(os) = planner.deployments() else { return Ok(None) };
+        let seen = os.booted().and_then(|booted| Ok((Some(booted.clone()), os.pending()?)));
+        let (booted, pending) = seen.inspect_err(|error| log::warn!("{error}")).unwrap_or_default();
+        let rivals =
+            if baseline.image_url().is_some() { rivals(&Tree::new(host))? } else { Vec::new() };
+        Ok(Some(Self {
+            name: host.os_release()?.name().into(),
+            tool: os.tool(),
+            booted,
+            pending,
+            rivals,
+        }))
+    }
 }
 
 pub fn status(args: &Args) -> Result<Exit> {
@@ -86,9 +120,10 @@ pub fn status(args: &Args) -> Result<Exit> {
     let is_midway = unfinished_update.as_ref().is_some_and(Unfinished::is_midway);
     let status = Status {
         config: baseline.config.as_ref().map(|config| config.name.as_str()),
-        reboot_due: baseline.reboot_due().is_some(),
-        reboot_because: baseline.reboot_due().map_or(&[], |reboot| &reboot.because),
-        drift: if is_midway { None } else { Some(host.planner(&baseline)?.drift()?) },
+        reboot_due: baseline.is_reboot_due(),
+        reboot_because: baseline.reboot_causes(),
+        os: OsStatus::read(&host, &baseline)?,
+        drift: if is_midway { None } else { Some(host.planner(&baseline).drift()?) },
         unfinished_update,
         last_error: LastError::read(&host)?,
         hold: Hold::read(&host)?,
@@ -109,13 +144,22 @@ impl Status<'_> {
             }
         };
         row("Config:", self.config.unwrap_or("none"), None);
+        if let Some(OsStatus { name, booted, pending, rivals, .. }) = &self.os {
+            let booted = booted.as_ref().map_or("unknown".into(), Deployment::to_string);
+            row("OS:", &format!("{name}, {booted}"), None);
+            row("Staged:", "nothing", pending.as_ref().map(Deployment::to_string));
+            for unit in rivals {
+                row("Rival:", "", Some(format!("{unit} would compete for the image; mask it")));
+            }
+        }
         row(
             "Reboot:",
             "not due",
-            self.reboot_due.then(|| format!("due, because of {}", some_of(self.reboot_because))),
+            self.reboot_due.then(|| format!("due, because of {}", some_of(&self.reboot_because))),
         );
         let drifted = self.drift.as_ref().filter(|drift| drift.count() > 0).map(|drift| {
             let changed = drift.changes.iter().map(|change| change.path.display().to_string());
+            let changed = drift.os.iter().map(|change| change.field.to_owned()).chain(changed);
             let paths: Vec<_> =
                 changed.chain(drift.problems.iter().map(|problem| problem.place.clone())).collect();
             format!("{}; see `mcdctl verify`", some_of(&paths))

@@ -68,7 +68,7 @@ pub fn render(args: &Args) -> Result<Exit> {
 }
 
 pub fn plan(args: &Args) -> Result<Exit> {
-    let mut options = Options { is_preview: true, ..options(args)? };
+    let mut options = options(args)?;
     if !args.from.is_empty() {
         return show(
             &plan::compare(&load(&args.from)?, &load(&args.inputs)?, &options)?,
@@ -82,7 +82,7 @@ pub fn plan(args: &Args) -> Result<Exit> {
     if let Some(unfinished) = Unfinished::find(&host)? {
         log::warn!("this plan may not hold, as {unfinished}");
     }
-    show(&host.planner(&host.baseline()?)?.plan(&config, &options)?, &host, args)
+    show(&host.planner(&host.baseline()?).plan(&config, &options)?, &host, args)
 }
 
 fn show(plan: &Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {

@@ -18,9 +18,7 @@ pub fn plan(page: &mut Page, plan: &Plan) {
         page.write(style, format_args!("  {change}")).line(Style::Faint, details(change));
     }
     for change in &plan.os {
-        let [from, to] =
-            [&change.from, &change.to].map(|value| if value.is_empty() { "(none)" } else { value });
-        page.line(Style::Yellow, format_args!("  change  {}: {from} -> {to}", change.field));
+        page.line(Style::Yellow, format_args!("  {change}"));
     }
     if let Some(obstacle) = plan.os_not_applied {
         page.line(
@@ -74,6 +72,10 @@ fn needs(needs: &Needs) -> String {
 
 /// Says what was found, where a plan says what would be done about it.
 pub fn drift(page: &mut Page, drift: &Drift) {
+    for change in &drift.os {
+        page.write(Style::Yellow, format_args!("  {}", change.field))
+            .line(Style::Plain, format_args!(": is {:?}, not {:?}", change.from, change.to));
+    }
     for change in &drift.changes {
         let difference = |difference: &Difference| match difference.parts() {
             (what, Some((found, wanted))) => format!("{what} is {found}, not {wanted}"),

@@ -1,9 +1,11 @@
 //! `mcdctl`, the administrator's tool.
 
+mod adopt;
 mod args;
 mod changes;
 mod checks;
 mod cluster;
+mod complete;
 mod configs;
 mod describe;
 mod diffs;
@@ -48,6 +50,8 @@ fn run(args: &Args) -> Result<Exit> {
         Command::Apply => changes::apply(args),
         Command::Repair => changes::repair(args),
         Command::Recover => changes::recover(args),
+        Command::Complete => complete::complete(args),
+        Command::Adopt => adopt::adopt(args),
         Command::Hold => cluster::hold(args),
         Command::Release => cluster::release(args),
     }

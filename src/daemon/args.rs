@@ -32,11 +32,13 @@ const IGNORED_SWITCHES: [&str; 6] = [
     "skip-log-headers",
 ];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Command {
     Help,
     Version,
     Start,
+    FirstBoot,
+    Pivot,
 }
 
 /// Who evicts the node's pods.
@@ -59,6 +61,10 @@ pub struct Args {
     pub checks_kubelet: bool,
     pub kubelet_endpoint: String,
     pub metrics_address: String,
+    pub machineconfig_file: Option<String>,
+    pub persists_nics: bool,
+    /// For `pivot`. With none, the host names it.
+    pub image: Option<String>,
 }
 
 impl Default for Args {
@@ -76,6 +82,9 @@ impl Default for Args {
             checks_kubelet: true,
             kubelet_endpoint: "http://localhost:10248/healthz".into(),
             metrics_address: "127.0.0.1:8797".into(),
+            machineconfig_file: None,
+            persists_nics: false,
+            image: None,
         }
     }
 }
@@ -84,7 +93,7 @@ impl Args {
     pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
         let mut args = Self::default();
         let mut parser = lexopt::Parser::from_args(arguments);
-        let mut command = None;
+        let (mut command, mut reads_pullspec) = (None, false);
         // klog spells its flags with underscores, and Kubernetes programs take either.
         let is_among =
             |flags: &[&str], flag: &str| flags.contains(&flag.replace('_', "-").as_str());
@@ -115,6 +124,12 @@ impl Args {
                     }
                 }
                 Long("skip-reboot") => args.skip_reboot = switch(&mut parser)?,
+                Long("machineconfig-file") => {
+                    args.machineconfig_file = Some(parser.value()?.parse_with(path_on_host)?)
+                }
+                Long("persist-nics") => args.persists_nics = switch(&mut parser)?,
+                Short('P') => reads_pullspec = true,
+                Long("from-etc-pullspec") => reads_pullspec = switch(&mut parser)?,
                 Long("root-mount") => args.root_mount = Some(parser.value()?.into()),
                 Short('v') | Long("v") => args.verbosity = parser.value()?.parse()?,
                 Long(flag) if is_among(&IGNORED_SETTINGS, flag) => _ = parser.value()?,
@@ -124,15 +139,24 @@ impl Args {
                         "help" => return Ok(Self::default()),
                         "version" => Command::Version,
                         "start" => Command::Start,
+                        "firstboot-complete-machineconfig" => Command::FirstBoot,
+                        "pivot" => Command::Pivot,
                         other => {
                             return Err(Error::Usage(format!("there is no command {other:?}")));
                         }
                     });
                 }
+                Value(image) if command == Some(Command::Pivot) && args.image.is_none() => {
+                    args.image = Some(image.string()?)
+                }
                 other => return Err(other.unexpected().into()),
             }
         }
         args.command = command.ok_or_else(|| Error::Usage("no command was given".into()))?;
+        args.image.take_if(|image| image.trim().is_empty());
+        if args.command == Command::Pivot && args.image.is_some() == reads_pullspec {
+            return Err(Error::Usage("pivot needs either IMAGE or --from-etc-pullspec".into()));
+        }
         Ok(args)
     }
 }
@@ -140,6 +164,10 @@ impl Args {
 /// A Go string flag, for which empty means unset.
 fn setting(parser: &mut lexopt::Parser) -> Result<Option<OsString>> {
     Ok(Some(parser.value()?).filter(|value| !value.is_empty()))
+}
+
+fn path_on_host(text: &str) -> Result<String, &'static str> {
+    text.starts_with('/').then(|| text.into()).ok_or("expected an absolute path on the host")
 }
 
 fn drainer(text: &str) -> Result<Drainer, &'static str> {

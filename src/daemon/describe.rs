@@ -10,6 +10,9 @@ pub fn log_plan(host: &Host, plan: &Plan) {
     for change in &plan.changes {
         log::info!(config = plan.to.as_str(), path:% = change.path.display(), action = change.action.name(); "{change}");
     }
+    for change in plan.os.iter().filter(|_| plan.os_not_applied.is_none()) {
+        log::info!(config = plan.to.as_str(); "{change}");
+    }
     for displaced in &plan.displaced {
         log::warn!(
             "the host's own version of {} is kept at {}",

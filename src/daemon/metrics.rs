@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::http::{self, Reply};
 use crate::kube::node::State;
+use crate::plan::os::Deployment;
 use crate::sys::backoff::Backoff;
 use crate::sys::sync::{self, Shared};
 
@@ -31,9 +32,18 @@ pub struct Values {
     pub logins: u64,
     pub failed_reboots: u64,
     pub drift_time: Option<u64>,
+    pub pivot_errors: u64,
+    booted_version: Option<String>,
+    /// With the node's name.
+    unsupported_packages: Option<(String, u64)>,
 }
 
 impl Values {
+    pub fn note(&mut self, node: &str, booted: &Deployment) {
+        self.booted_version.clone_from(&booted.version);
+        self.unsupported_packages = Some((node.into(), booted.unsupported_packages() as u64));
+    }
+
     pub fn reached(&mut self, config: &str) {
         if self.update.as_ref().is_none_or(|(outcome, _)| outcome.as_deref() != Ok(config)) {
             self.update = Some((Ok(config.into()), crate::sys::now()));
@@ -89,7 +99,8 @@ impl Metrics {
             text +=
                 &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{name}{labels} {value}\n");
         };
-        let os = [("os", self.os.as_str()), ("version", &self.os_version)];
+        let version = values.booted_version.as_ref().unwrap_or(&self.os_version);
+        let os = [("os", self.os.as_str()), ("version", version)];
         add("mcd_host_os_and_version", "gauge", "The host's operating system.", &os, 1);
         if let Some((state, reason, time)) = &values.state {
             let labels = [("state", state.name()), ("reason", reason)];
@@ -101,7 +112,12 @@ impl Metrics {
             let labels = [("config", config.as_deref().unwrap_or_default()), ("err", error)];
             add("mcd_update_state", "gauge", "When the last update ended.", &labels, *time);
         }
+        if let Some((node, count)) = &values.unsupported_packages {
+            let help = "Packages and overrides that belong to no extension.";
+            add("mcd_local_unsupported_packages", "gauge", help, &[("node", node)], *count);
+        }
         for (name, kind, help, value) in [
+            ("mcd_pivot_errors_total", "gauge", "Failed OS updates in a row.", values.pivot_errors),
             (
                 "mcd_kubelet_state",
                 "gauge",

@@ -4,10 +4,12 @@ mod agent;
 mod args;
 mod credentials;
 mod describe;
+mod first_boot;
 mod kubelet_health;
 mod lifeline;
 mod metrics;
 mod once_from;
+mod pivot;
 mod service;
 
 use std::ffi::OsString;
@@ -44,13 +46,19 @@ fn run(mut args: Args) -> Result<()> {
             let commit = option_env!("MACHINE_CONFIG_COMMIT").unwrap_or("unknown");
             program::print(&format!("MachineConfigDaemon v{VERSION}-{commit}\n"))
         }
+        Command::FirstBoot => first_boot::run(&open_host(&args)?, &args),
+        Command::Pivot => pivot::run(&open_host(&args)?, args.image.as_deref()),
         Command::Start => {
-            let default = Path::new(if Path::new(POD_ROOT).is_dir() { POD_ROOT } else { "/" });
-            let host = Arc::new(Host::open_mounted(args.root_mount.as_deref().unwrap_or(default))?);
+            let host = Arc::new(open_host(&args)?);
             match args.once_from.take() {
                 Some(location) => once_from::run(host, args, &location),
                 None => service::run(host, args, Goal::Desired),
             }
         }
     }
+}
+
+fn open_host(args: &Args) -> Result<Host> {
+    let default = Path::new(if Path::new(POD_ROOT).is_dir() { POD_ROOT } else { "/" });
+    Host::open_mounted(args.root_mount.as_deref().unwrap_or(default))
 }

@@ -41,7 +41,7 @@ fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, skip_reboot: bo
     log_plan(host, &update.plan);
 
     let stop = DeferredStop::begin()?;
-    let outcome = update.carry_out(&stop)?;
+    let outcome = update.download_and_carry_out(&stop)?;
     log_skipped(&outcome);
     drop(stop);
     match Systemd::if_running(host)? {

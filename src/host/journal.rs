@@ -2,8 +2,10 @@
 
 use serde::Deserialize;
 
-use super::{Host, OSTREE_BOOTED, SYSTEMD_RUNNING};
+use super::os::{FINALIZE_UNIT, Os};
+use super::{Host, SYSTEMD_RUNNING};
 use crate::error::Result;
+use crate::plan::os::Deployments;
 use crate::sys::command::Runner;
 use crate::sys::logging::printable;
 
@@ -65,14 +67,21 @@ impl<'a> Journal<'a> {
         Ok(self.journalctl(&query)?.lines().count())
     }
 
+    /// What OSTree said if it failed to finalise a deployment at the last shutdown.
+    pub fn finalization_failure(&self) -> Result<Option<String>> {
+        let query = ["--boot=-1", "--output=cat", "--unit", FINALIZE_UNIT, "_UID=0"];
+        let log = self.journalctl(&query)?;
+        Ok(log.lines().find(|line| line.starts_with("error:")).map(String::from))
+    }
+
     /// Logs what whoever reads our log would otherwise have to log in for.
-    pub fn log_system_state(&self) -> Result<()> {
+    pub fn log_system_state(&self) {
         let mut commands = vec![
             ("journalctl", &["--list-boots"][..]),
             ("systemctl", &["list-units", "--state=failed", "--no-legend"]),
         ];
-        if self.host.has(OSTREE_BOOTED)? {
-            commands.insert(0, ("rpm-ostree", &["status"]));
+        if let Some(tool) = Os::if_image_based(self.host).and_then(|os| os.tool()) {
+            commands.insert(0, (tool.name(), &["status"]));
         }
         for (program, arguments) in commands {
             match self.runner.run(program, arguments, b"") {
@@ -83,7 +92,6 @@ impl<'a> Journal<'a> {
                 Err(error) => log::warn!("{error}"),
             }
         }
-        Ok(())
     }
 
     fn journalctl(&self, arguments: &[&str]) -> Result<String> {

@@ -4,14 +4,18 @@ mod disk;
 pub mod files;
 pub mod journal;
 pub mod kubelet;
+pub mod os;
 pub mod processes;
 pub mod selinux;
 pub mod systemd;
+mod transient;
 
 use std::path::{Path, PathBuf};
 
+use self::os::{ImageBased, Os};
 use crate::error::{Context, Error, Result};
 use crate::paths;
+use crate::plan::os::Deployments;
 use crate::plan::{Baseline, OsRelease, Planner, Tree};
 use crate::sys::Root;
 use crate::sys::command::Runner;
@@ -25,12 +29,28 @@ pub struct Host {
     pub is_privileged: bool,
     /// Present if the root is that of a running system, whose programs we may then run.
     runner: Option<Runner>,
+    image_based: Option<ImageBased>,
     trusted_uids: [u32; 3],
 }
 
 impl Host {
     /// Any root but our own is treated as a tree of files, in which nothing is ever run.
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_tree(path)?.with_os()
+    }
+
+    /// As `open`, but the root may also be that of the running host, seen from a container.
+    pub fn open_mounted(path: &Path) -> Result<Self> {
+        let mut host = Self::open_tree(path)?;
+        if host.runner.is_none() && host.has(SYSTEMD_RUNNING)? {
+            host.runner = Some(
+                Runner::inside(&host.root.outside(Path::new("/"))).context(|| path.display())?,
+            );
+        }
+        host.with_os()
+    }
+
+    fn open_tree(path: &Path) -> Result<Self> {
         let opened = Root::new(path)
             .and_then(|root| Ok((root.is_process_root()?, root.stat(Path::new("/"))?, root)));
         let (is_ours, top, root) =
@@ -40,19 +60,16 @@ impl Host {
             root,
             is_privileged: user.is_root(),
             runner: is_ours.then(Runner::default),
+            image_based: None,
             trusted_uids: [0, user.as_raw(), top.stx_uid],
         })
     }
 
-    /// As `open`, but the root may also be that of the running host, seen from a container.
-    pub fn open_mounted(path: &Path) -> Result<Self> {
-        let mut host = Self::open(path)?;
-        if host.runner.is_none() && host.has(SYSTEMD_RUNNING)? {
-            host.runner = Some(
-                Runner::inside(&host.root.outside(Path::new("/"))).context(|| path.display())?,
-            );
+    fn with_os(mut self) -> Result<Self> {
+        if self.is_running() {
+            self.image_based = ImageBased::detect(&self)?;
         }
-        Ok(host)
+        Ok(self)
     }
 
     pub fn is_running(&self) -> bool {
@@ -92,20 +109,24 @@ impl Host {
         crate::plan::boot_id(&Tree::new(self))
     }
 
-    pub fn planner<'a>(&'a self, baseline: &'a Baseline) -> Result<Planner<'a>> {
-        let os_obstacle = if !self.is_running() {
-            Some("the root is not the running host")
-        } else if !self.has(OSTREE_BOOTED)? {
-            Some("the host is not image-based")
-        } else {
-            None
+    pub fn planner<'a>(&'a self, baseline: &'a Baseline) -> Planner<'a> {
+        let os = match Os::if_image_based(self) {
+            Some(os) => Ok(Box::new(os) as Box<dyn Deployments>),
+            None if self.is_running() => Err("the host is not image-based"),
+            None => Err("the root is not the running host"),
         };
-        Ok(Planner { disk: self, baseline, is_privileged: self.is_privileged, os_obstacle })
+        Planner { disk: self, baseline, is_privileged: self.is_privileged, os }
     }
 
     pub fn has(&self, path: &str) -> Result<bool> {
         let tree = Tree::new(self);
         Ok(tree.get(&tree.follow(path)?)?.is_some())
+    }
+
+    fn has_program(&self, name: &str) -> bool {
+        let path = std::env::var("PATH").unwrap_or_else(|_| "/usr/bin".into());
+        let mut directories = path.split(':').filter(|directory| directory.starts_with('/'));
+        directories.any(|directory| self.has(&format!("{directory}/{name}")).unwrap_or_default())
     }
 
     /// The runner, if the host is running and has `marker`, the sign of some facility being on.

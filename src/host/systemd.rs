@@ -81,6 +81,10 @@ impl<'a> Systemd<'a> {
         }
     }
 
+    pub fn start(&self, unit: &str) -> Result<()> {
+        self.systemctl(&["start", "--", unit]).map(drop)
+    }
+
     pub fn reboot(&self) -> Result<()> {
         self.systemctl(&["reboot"]).map(drop)
     }

@@ -78,6 +78,7 @@ pub struct Meta {
     pub resource_version: String,
     pub generation: i64,
     pub deletion_timestamp: Option<String>,
+    pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub owner_references: Vec<OwnerReference>,
 }

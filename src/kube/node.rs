@@ -25,6 +25,7 @@ pub mod annotation {
         DESIRED_DRAIN = "desiredDrain";
         LAST_APPLIED_DRAIN = "lastAppliedDrain";
         POST_CONFIG_ACTION = "post-config-action";
+        FINALIZE_FAILURE = "ostree-finalize-staged-failure";
         SYNCED_CONTROLLER_CONFIG = "lastSyncedControllerConfigResourceVersion";
         OBSERVED_SERVER_CA = "lastObservedServerCAAnnotation";
         SERVICE_CA_ROTATE = "service-ca-rotate";
@@ -83,6 +84,12 @@ pub struct Taint {
 impl Node {
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.metadata.annotation(key)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        let has_role =
+            |role| self.metadata.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
+        has_role("master") || has_role("control-plane")
     }
 
     pub fn state(&self) -> State {

@@ -172,6 +172,14 @@ impl Action {
     }
 }
 
+impl fmt::Display for OsChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [from, to] =
+            [&self.from, &self.to].map(|value| if value.is_empty() { "(none)" } else { value });
+        write!(f, "change  {}: {from} -> {to}", self.field)
+    }
+}
+
 /// A change to the operating system.
 #[derive(Serialize)]
 pub struct OsChange {
@@ -181,6 +189,15 @@ pub struct OsChange {
 }
 
 impl OsChange {
+    pub fn reversed(self) -> Self {
+        Self { field: self.field, from: self.to, to: self.from }
+    }
+
+    /// As drift, in the Go daemon's words.
+    pub fn mismatch(&self) -> String {
+        format!("expected target {} {:?}, have {:?}", self.field, self.to, self.from)
+    }
+
     pub fn between(old: &Os, new: &Os) -> Vec<Self> {
         let extensions = |os: &Os| {
             let names: std::collections::BTreeSet<_> =

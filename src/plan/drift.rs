@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::Plan;
-use super::change::{Action, Change, Difference};
+use super::change::{Action, Change, Difference, OsChange};
 use super::desired::Subject;
 use super::node::{Disk, Node};
+use crate::config::Mode;
 use crate::error::Problem;
 use crate::prose::abridge;
 
@@ -17,6 +18,7 @@ use crate::prose::abridge;
 pub struct Drift {
     /// What `repair` would do.
     pub changes: Vec<Change>,
+    pub os: Vec<OsChange>,
     /// What keeps an entry from being checked or put right.
     pub problems: Vec<Problem>,
     /// The resolved paths that were checked.
@@ -26,7 +28,7 @@ pub struct Drift {
 
 impl Drift {
     pub fn count(&self) -> usize {
-        self.changes.len() + self.problems.len()
+        self.changes.len() + self.os.len() + self.problems.len()
     }
 
     /// Keeps the drift at paths for which `plan` wants just what the current config wants.
@@ -44,6 +46,9 @@ impl Drift {
             }
             _ => false,
         });
+        self.os.retain(|drifted| {
+            plan.os.iter().any(|change| change.field == drifted.field && change.to == drifted.to)
+        });
         // The plan has met any of these that it has to do with.
         self.problems.clear();
     }
@@ -53,6 +58,7 @@ impl Drift {
         let is_keys = |change: &Change| matches!(change.subject, Subject::SshKeys(_));
         let is_let_go = |change: &Change| matches!(change.action, Action::Remove | Action::Restore);
         self.problems.is_empty()
+            && self.os.is_empty()
             && self.changes.iter().all(is_keys)
             && self.changes.iter().any(is_let_go)
     }
@@ -74,7 +80,7 @@ impl fmt::Display for Drift {
                 _ => format!("\"{path}\" should not be there"),
             }
         });
-        let all = changes.chain(
+        let all = self.os.iter().map(OsChange::mismatch).chain(changes).chain(
             self.problems.iter().map(|problem| format!("{}: {}", problem.place, problem.message)),
         );
         f.write_str(&abridge(all, 3).join("; "))
@@ -82,6 +88,15 @@ impl fmt::Display for Drift {
 }
 
 impl Change {
+    /// The mode that it is to have, if all that it lacks is the bits that Ignition drops.
+    pub fn dropped_mode(&self) -> Option<Mode> {
+        let [found, wanted] =
+            [self.before.as_ref()?, self.after.as_ref()?].map(|node| node.attributes.mode);
+        let is_dropped = matches!(self.differences[..], [Difference::Mode { .. }])
+            && found.0 == wanted.0 & 0o777;
+        is_dropped.then_some(wanted)
+    }
+
     /// Whether the Go daemon would have found this drift. It looks only at the bytes and modes of
     /// files and units.
     pub fn is_checked_by_go(&self) -> bool {

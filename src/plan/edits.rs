@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::Plan;
 use super::diff::Differ;
 use super::disruption::{ServiceAction, ServiceCommand};
 use super::draft::{Draft, ensure_directory};
 use super::node::{Attributes, Disk, Kind, Node, Owner};
 use super::originals::take_node;
 use super::tree::Tree;
+use super::{Change, Plan};
 use crate::config::{Contents, Mode};
 use crate::error::{Error, Result, refuse_on_error};
 
@@ -64,6 +64,14 @@ impl<'d> Edits<'d> {
             self.draft.tree.set(&path, Some(file));
         }
         Ok(())
+    }
+
+    /// Gives a change's path the mode that Ignition dropped, if that is all that it is about.
+    pub fn restore_dropped_mode(&mut self, change: &Change) {
+        if let (Some(mode), Some(mut node)) = (change.dropped_mode(), change.before.clone()) {
+            node.attributes.mode = mode;
+            self.draft.tree.set(change.resolved_path.as_ref().unwrap_or(&change.path), Some(node));
+        }
     }
 
     /// Removes a file or link, if it is there, and returns it.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::desired::Tag;
 use super::node::Attributes;
+use super::os::Pending;
 use super::supplied::Supplied;
 use super::tree::Tree;
 use crate::config::{self, MachineConfig};
@@ -65,6 +66,7 @@ pub struct Baseline {
     pub image: Option<String>,
     pub ledger: Ledger,
     pub supplied: Supplied,
+    pub os_update: Option<Pending>,
     /// False after the Go daemon or another deployment has supplied the current config.
     pub in_step: bool,
     pub boot_id: Option<String>,
@@ -77,6 +79,7 @@ impl Baseline {
             image: image.filter(|image| !image.is_empty()),
             ledger: read_state(tree, paths::LEDGER)?,
             supplied: read_state(tree, paths::SUPPLIED)?,
+            os_update: read_optional(tree, paths::OS_UPDATE)?,
             boot_id: boot_id(tree)?,
             ..Self::default()
         };
@@ -91,15 +94,46 @@ impl Baseline {
         Ok(baseline)
     }
 
-    pub fn reboot_due(&self) -> Option<&Reboot> {
-        self.ledger.reboot.as_ref().filter(|reboot| reboot.boot_id == self.boot_id)
+    /// The image that the host is to have, if the config has a say in that.
+    pub fn image_url(&self) -> Option<&str> {
+        let configured = self.config.as_ref().map(|config| config.os.image.as_str());
+        self.image.as_deref().or(configured).filter(|image| !image.is_empty())
+    }
+
+    /// What a reboot is due for. It is empty if none is.
+    pub fn reboot_causes(&self) -> Vec<String> {
+        self.due(&self.ledger, self.os_update.as_ref())
+            .flat_map(|due| due.because.clone())
+            .collect()
+    }
+
+    pub fn is_reboot_due(&self) -> bool {
+        self.is_due(&self.ledger, self.os_update.as_ref())
+    }
+
+    /// Whether one would be due with these records.
+    pub(super) fn is_due(&self, ledger: &Ledger, os: Option<&Pending>) -> bool {
+        self.due(ledger, os).next().is_some()
+    }
+
+    pub(super) fn due<'a>(
+        &'a self,
+        ledger: &'a Ledger,
+        os: Option<&'a Pending>,
+    ) -> impl Iterator<Item = &'a Reboot> {
+        let recorded = os.map(|pending| &pending.reboot).into_iter().chain(&ledger.reboot);
+        recorded.filter(|reboot| reboot.boot_id == self.boot_id)
     }
 }
 
 pub fn read_state<T: Format + Default>(tree: &Tree<'_>, name: &str) -> Result<T> {
+    Ok(read_optional(tree, name)?.unwrap_or_default())
+}
+
+fn read_optional<T: Format>(tree: &Tree<'_>, name: &str) -> Result<Option<T>> {
     let path = format!("{}/{name}", paths::STATE_DIR);
     let state = tree.read(&path)?.map(|bytes| format::decode(&bytes)).transpose();
-    Ok(state.context(|| format!("reading {path}"))?.unwrap_or_default())
+    state.context(|| format!("reading {path}"))
 }
 
 pub fn boot_id(tree: &Tree<'_>) -> Result<Option<String>> {

@@ -5,6 +5,7 @@
 //! checks and repairs all go this one way. It does no I/O of its own: it asks a [`Disk`].
 
 mod accounts;
+mod adoption;
 mod change;
 mod compare;
 mod desired;
@@ -18,6 +19,7 @@ mod keys;
 mod ledger;
 mod node;
 mod originals;
+pub mod os;
 mod os_release;
 mod passwords;
 mod policy;
@@ -33,6 +35,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+pub use self::adoption::{Adoption, Unmanaged};
 pub use self::change::{Action, Change, Difference, Operation, OsChange};
 pub use self::compare::{NoDisk, check_known_files, compare};
 pub use self::desired::Subject;
@@ -52,7 +55,8 @@ use self::displaced::Displaced;
 use self::disruption::{Disruption, Judge};
 use self::draft::Draft;
 use self::ledger::{Held, Ledger, Reboot};
-use crate::config::{MachineConfig, Os, sha256};
+use self::os::{Aim, Deployments, OsWork, Staging};
+use crate::config::{MachineConfig, sha256};
 use crate::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::{format, paths};
 
@@ -72,9 +76,25 @@ pub struct Plan {
     /// The operations behind `changes`, and those on our own records, parents before children.
     #[serde(skip)]
     pub operations: Vec<Operation>,
+    #[serde(skip)]
+    pub os_work: Option<OsWork>,
+    /// Afterwards, for this update or an earlier one.
+    #[serde(skip)]
+    pub is_reboot_due: bool,
     /// The SHA-256 of the `currentconfig` that it leaves.
     #[serde(skip)]
     pub digest: String,
+}
+
+impl Plan {
+    pub fn staging(&self) -> Option<&Staging> {
+        self.os_work.as_ref()?.staging.as_ref()
+    }
+
+    /// Whether an administrator would be told of any change.
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.os_work.is_none()
+    }
 }
 
 #[derive(Default)]
@@ -89,8 +109,8 @@ pub struct Options {
     pub image: Option<String>,
     /// Clears whatever is in the way of a managed path, as a repair does.
     pub is_forced: bool,
-    /// Shows a change of the OS that would be refused.
-    pub is_preview: bool,
+    /// Stays with the deployment that is booted, whatever the config says.
+    pub keeps_os: bool,
 }
 
 /// A host, as the planner sees it.
@@ -99,8 +119,8 @@ pub struct Planner<'a> {
     pub baseline: &'a Baseline,
     /// Whether we can give files away. If not, owners are neither set nor compared.
     pub is_privileged: bool,
-    /// Why the OS cannot be changed here, unless this is a running, image-based host.
-    pub os_obstacle: Option<&'static str>,
+    /// Those of a running, image-based host, or else why the OS is passed over.
+    pub os: Result<Box<dyn Deployments + 'a>, &'static str>,
 }
 
 /// A finished draft, and how it differs from the disk.
@@ -136,7 +156,11 @@ impl Planner<'_> {
         if old.logins.iter().any(|login| login.password_hash.is_some()) {
             paths.insert(draft.tree.follow(paths::SHADOW)?);
         }
-        Ok(Drift { changes, problems, paths })
+        let os = self.os_drift().unwrap_or_else(|error| {
+            problems.push(Problem::error(&Source::default(), "the OS", error));
+            Vec::new()
+        });
+        Ok(Drift { changes, os, problems, paths })
     }
 
     fn outline(&self, config: &MachineConfig, is_repair: bool) -> Result<Outline<'_>> {
@@ -184,32 +208,24 @@ impl Planner<'_> {
     ) -> Result<Plan> {
         let Outline { mut draft, old, passwords, mut changes, mut operations, mut problems } =
             outline;
-        let current = self.baseline.config.as_ref();
-        let old_os = current.map(|current| current.os.with_image(self.baseline.image.as_deref()));
-        let new_os = config.os.with_image(image);
-        let os = OsChange::between(&old_os.unwrap_or_default(), &new_os);
-        if self.os_obstacle.is_none() {
-            let message = "this release does not update the operating system, and half a config is never applied";
-            let problem = if options.is_preview { Problem::warning } else { Problem::error };
-            problems.extend(os.iter().map(|change| {
-                problem(&Source::default(), format!("spec.{}", change.field), message)
-            }));
-        }
-        let has_os_settings =
-            !os.is_empty() || !OsChange::between(&Os::default(), &new_os).is_empty();
+        let aim = if options.keeps_os { Aim::AsBooted } else { Aim::Config(&config.os, image) };
+        let mut os = self.os_plan(&draft.tree, aim)?;
+        problems.append(&mut os.problems);
 
         let policy = match &options.policy {
             Some(policy) => policy.clone(),
             None => incoming_policy(&draft, &mut problems)?,
         };
         let disruption = Judge { policy: &policy, restarts: &options.restarts, disk: self.disk }
-            .judge(&mut changes, &[], &mut problems);
+            .judge(&mut changes, os.reboots_for(), &mut problems);
         let removes_last_ssh_key = changes.iter().any(|change| change.before.is_some())
             && !keys::any_key(&draft.tree, &draft.accounts.users)
             && keys::any_key(&Tree::new(self.disk), &draft.accounts.users);
 
         let displaced = displaced::keep(&mut draft, &old, &operations)?;
-        let digest = self.keep_books(&mut draft, config, passwords, &disruption)?;
+        let reboot = self.reboot_for_files(&changes, &disruption);
+        let ledger = self.keep_books(&mut draft, config, passwords, reboot)?;
+        os.keep_books(&mut draft)?;
         if image != self.baseline.image.as_deref() {
             let record = image.map(|image| Node::private_file(image.into()));
             draft.tree.set(&draft.tree.resolve(paths::CURRENT_IMAGE)?, record);
@@ -226,18 +242,35 @@ impl Planner<'_> {
         problems.extend(self.differ(&draft).obstacles(&operations));
 
         Ok(Plan {
-            from: current.map(|current| current.name.clone()),
+            from: self.baseline.config.as_ref().map(|current| current.name.clone()),
             to: config.name.clone(),
             changes,
-            os,
-            os_not_applied: self.os_obstacle.filter(|_| has_os_settings),
+            is_reboot_due: self.baseline.is_due(&ledger, os.pending.as_ref()),
+            os: os.changes,
+            os_not_applied: os.not_applied,
+            os_work: os.work,
             disruption,
             displaced,
             removes_last_ssh_key,
             warnings: refuse_on_error(problems)?,
             operations,
-            digest,
+            digest: ledger.config_digest,
         })
+    }
+
+    /// The OS keeps its own record of a reboot, so that withdrawing it leaves only this one.
+    fn reboot_for_files(&self, changes: &[Change], disruption: &Disruption) -> Option<Reboot> {
+        let Baseline { ledger, boot_id, .. } = self.baseline;
+        // A reboot for the OS stands in for reloads too.
+        let highest = changes.iter().map(|change| change.needs.level).max().unwrap_or_default();
+        if disruption.needs.level != Level::Reboot || highest == Level::None {
+            return ledger.reboot.clone();
+        }
+        let costliest = changes.iter().filter(|change| change.needs.level == highest);
+        let earlier = self.baseline.due(ledger, None).flat_map(|due| due.because.clone());
+        let because: BTreeSet<_> =
+            costliest.map(|change| change.path.display().to_string()).chain(earlier).collect();
+        Some(Reboot { boot_id: boot_id.clone(), because: because.into_iter().collect() })
     }
 
     fn differ<'a, 'd>(&self, draft: &'a Draft<'d>) -> Differ<'a, 'd> {
@@ -245,14 +278,13 @@ impl Planner<'_> {
     }
 
     /// Adds the originals, `currentconfig` and the ledger to the draft, so they change with the rest.
-    /// Returns the digest of `currentconfig`.
     fn keep_books(
         &self,
         draft: &mut Draft<'_>,
         config: &MachineConfig,
         passwords: BTreeMap<String, String>,
-        disruption: &Disruption,
-    ) -> Result<String> {
+        reboot: Option<Reboot>,
+    ) -> Result<Ledger> {
         let mut entries = BTreeMap::new();
         for (path, claim) in &draft.claims {
             let node = draft.tree.get(path)?;
@@ -283,16 +315,6 @@ impl Planner<'_> {
         }
         draft.originals.tidy(&mut draft.tree)?;
 
-        let mut reboot = self.baseline.ledger.reboot.clone();
-        if disruption.needs.level == Level::Reboot {
-            let earlier =
-                self.baseline.reboot_due().map(|due| due.because.as_slice()).unwrap_or_default();
-            let because: BTreeSet<_> = earlier.iter().chain(&disruption.because).cloned().collect();
-            reboot = Some(Reboot {
-                boot_id: self.baseline.boot_id.clone(),
-                because: because.into_iter().collect(),
-            });
-        }
         let current = config.to_json()?;
         let ledger = Ledger {
             config_digest: sha256(&current),
@@ -307,7 +329,7 @@ impl Planner<'_> {
             &draft.state_dir.join(paths::LEDGER),
             Some(Node::private_file(format::encode(&ledger)?)),
         );
-        Ok(ledger.config_digest)
+        Ok(ledger)
     }
 }
 

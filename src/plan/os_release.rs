@@ -16,7 +16,7 @@ impl OsRelease {
         Ok(Self::parse(&text))
     }
 
-    fn parse(text: &str) -> Self {
+    pub(super) fn parse(text: &str) -> Self {
         let pairs = text.lines().filter_map(|line| line.trim().split_once('='));
         Self(
             pairs
@@ -31,6 +31,21 @@ impl OsRelease {
 
     pub fn is_coreos(&self) -> bool {
         matches!(self.get("ID"), Some("rhcos" | "scos")) || self.get("VARIANT_ID") == Some("coreos")
+    }
+
+    /// RHCOS or SCOS.
+    pub fn is_enterprise_coreos(&self) -> bool {
+        self.is_coreos() && matches!(self.get("ID"), Some("rhcos" | "scos" | "rhel" | "centos"))
+    }
+
+    /// What people call it.
+    pub fn name(&self) -> &str {
+        match self.get("ID") {
+            Some("rhcos" | "rhel") if self.is_coreos() => "RHCOS",
+            Some("scos" | "centos") if self.is_coreos() => "SCOS",
+            Some("fedora") if self.is_coreos() => "FCOS",
+            id => id.unwrap_or("linux"),
+        }
     }
 
     /// The major version of Enterprise Linux, which RHCOS has recorded in several ways.
@@ -55,6 +70,21 @@ impl OsRelease {
 #[cfg(test)]
 mod tests {
     use super::OsRelease;
+
+    #[test]
+    fn tells_the_kinds_of_coreos_apart() {
+        for (text, name, is_enterprise) in [
+            ("ID=\"rhcos\"", "RHCOS", true),
+            ("ID=rhel\nVARIANT_ID=coreos", "RHCOS", true),
+            ("ID=scos", "SCOS", true),
+            ("ID=centos\nVARIANT_ID=coreos", "SCOS", true),
+            ("ID=fedora\nVARIANT_ID=coreos", "FCOS", false),
+            ("ID=centos", "centos", false),
+        ] {
+            let release = OsRelease::parse(text);
+            assert_eq!((release.name(), release.is_enterprise_coreos()), (name, is_enterprise));
+        }
+    }
 
     #[test]
     fn finds_the_enterprise_linux_version() {

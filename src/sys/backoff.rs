@@ -1,7 +1,10 @@
 //! How long to wait before trying again.
 
 use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use super::command::{CANCEL_POLL, Cancel};
+use crate::error::{Error, Result};
 
 /// A server that asks for more patience than this is asked again all the same.
 const LONGEST_REQUESTED: Duration = Duration::from_secs(10 * 60);
@@ -23,6 +26,36 @@ impl Backoff {
         let delay = self.next;
         self.next = self.longest.min(delay * 2);
         requested.unwrap_or_default().min(LONGEST_REQUESTED) + jitter(delay)
+    }
+
+    /// Makes up to `attempts`, for as long as a failure `may_pass` and nobody cancels.
+    pub fn retry<T>(
+        mut self,
+        attempts: u32,
+        cancel: Cancel<'_>,
+        may_pass: impl Fn(&Error) -> bool,
+        attempt: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        for _ in 1..attempts {
+            let error = match attempt() {
+                Err(error) if may_pass(&error) && !cancel() => error,
+                ended => return ended,
+            };
+            log::warn!("{error}; trying again");
+            if !self.wait(cancel) {
+                return Err(error);
+            }
+        }
+        attempt()
+    }
+
+    /// Returns false if it was cancelled.
+    fn wait(&mut self, cancel: Cancel<'_>) -> bool {
+        let end = Instant::now() + self.delay(None);
+        while Instant::now() < end && !cancel() {
+            std::thread::sleep(CANCEL_POLL);
+        }
+        !cancel()
     }
 
     pub fn reset(&mut self) {

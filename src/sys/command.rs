@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::SigSet;
 use rustix::process::{Pid, Signal};
@@ -17,7 +17,15 @@ use crate::error::{Context, Error, Result};
 
 /// Far beyond systemd's own time-outs, so it ends only what is truly stuck.
 const DEADLINE: Duration = Duration::from_secs(15 * 60);
+/// An image is gigabytes, and a link may be slow.
+const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(4 * 60 * 60);
+/// How long a program has to clear up after an interrupt.
+const GRACE: Duration = Duration::from_secs(20);
+pub const CANCEL_POLL: Duration = Duration::from_millis(200);
 const STDERR_LINES_KEPT: usize = 3;
+
+/// Says whether work that is under way is no longer wanted.
+pub type Cancel<'a> = &'a dyn Fn() -> bool;
 
 #[derive(Default)]
 pub struct Runner {
@@ -32,15 +40,39 @@ impl Runner {
 
     /// Returns what the program printed, or an error with the end of what it complained of.
     pub fn run(&self, program: &str, arguments: &[&str], input: &[u8]) -> Result<String> {
+        self.run_within(program, arguments, input, DEADLINE, &|| false)
+    }
+
+    /// As `run`, for a program that may take hours.
+    pub fn download(
+        &self,
+        program: &str,
+        arguments: &[&str],
+        cancel: Cancel<'_>,
+    ) -> Result<String> {
+        self.run_within(program, arguments, b"", DOWNLOAD_DEADLINE, cancel)
+    }
+
+    fn run_within(
+        &self,
+        program: &str,
+        arguments: &[&str],
+        input: &[u8],
+        deadline: Duration,
+        cancel: Cancel<'_>,
+    ) -> Result<String> {
         let line = || [&[program], arguments].concat().join(" ");
         log::debug!("running {}", line());
-        let output = self.wait_for(program, arguments, input, DEADLINE).context(line)?;
+        let output = self.wait_for(program, arguments, input, deadline, cancel).context(line)?;
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }
         let stderr = String::from_utf8_lossy(&output.stderr);
         let lines: Vec<_> = stderr.lines().collect();
-        let tail = lines[lines.len().saturating_sub(STDERR_LINES_KEPT)..].join(" ");
+        // The OSTree tools give the cause first, and then any number of details.
+        let cause = lines.iter().rposition(|line| line.starts_with("error: "));
+        let start = cause.unwrap_or(lines.len().saturating_sub(STDERR_LINES_KEPT));
+        let tail = lines[start..lines.len().min(start + STDERR_LINES_KEPT)].join(" ");
         Err(Error::new(format!("{}: {}: {tail}", line(), output.status)))
     }
 
@@ -50,6 +82,7 @@ impl Runner {
         arguments: &[&str],
         input: &[u8],
         deadline: Duration,
+        cancel: Cancel<'_>,
     ) -> std::io::Result<Output> {
         let mut child = self.command(program).args(arguments).spawn()?;
         let group = Pid::from_child(&child);
@@ -62,10 +95,21 @@ impl Runner {
             }
             thread::Builder::new()
                 .spawn_scoped(scope, move || sender.send(child.wait_with_output()))?;
-            receiver.recv_timeout(deadline).or_else(|_| {
+            let started = Instant::now();
+            while started.elapsed() < deadline && !cancel() {
+                if let Ok(output) = receiver.recv_timeout(CANCEL_POLL) {
+                    return output;
+                }
+            }
+            // If rpm-ostree is simply killed, its daemon goes on with the work.
+            rustix::process::kill_process_group(group, Signal::INT)?;
+            if receiver.recv_timeout(GRACE).is_err() {
                 rustix::process::kill_process_group(group, Signal::KILL)?;
-                Err(std::io::Error::other(format!("killed after {} s", deadline.as_secs())))
-            })?
+            }
+            Err(std::io::Error::other(match cancel() {
+                true => "cancelled".into(),
+                false => format!("killed after {} s", deadline.as_secs()),
+            }))
         })
     }
 
@@ -77,6 +121,7 @@ impl Runner {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
+            .env("RPMOSTREE_CLIENT_ID", "machine-config-operator")
             .process_group(0);
         for variable in super::notify::VARIABLES {
             command.env_remove(variable);
@@ -123,7 +168,7 @@ mod tests {
     #[test]
     fn a_stuck_program_is_killed() {
         let error = Runner::default()
-            .wait_for("tail", &["-f", "/dev/null"], b"", Duration::ZERO)
+            .wait_for("tail", &["-f", "/dev/null"], b"", Duration::ZERO, &|| false)
             .unwrap_err();
         assert_eq!(error.to_string(), "killed after 0 s");
     }

@@ -1,6 +1,8 @@
 //! Holding off requests to stop.
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::error::{Context, Result};
 
@@ -23,6 +25,13 @@ impl DeferredStop {
         let previous =
             stops().thread_swap_mask(SigmaskHow::SIG_BLOCK).context(|| "blocking signals")?;
         Ok(Self { previous })
+    }
+
+    /// Whether a request is waiting, so that long work can give up and clear up.
+    pub fn is_requested(&self) -> bool {
+        SignalFd::with_flags(&stops(), SfdFlags::SFD_CLOEXEC).is_ok_and(|signals| {
+            poll(&mut [PollFd::new(&signals, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        })
     }
 }
 

@@ -16,7 +16,7 @@ use crate::sys::{Mount, Root};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
-    /// The host is wholly old. Staging directories may exist.
+    /// The host is wholly old. Staging directories and a held deployment may exist.
     Staging,
     /// Any number of steps may have been taken.
     Switching,
@@ -61,6 +61,16 @@ pub struct Journal {
     /// Whether a host that boots on a mixture of old and new keeps it until it boots again.
     #[serde(default)]
     pub is_read_at_boot: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<NewDeployment>,
+}
+
+/// It is staged and held in `Staging`, and released at the end of `Activating`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewDeployment {
+    /// The mode to go back to, if the update changes it.
+    pub earlier_fips: Option<bool>,
 }
 
 impl Format for Journal {
@@ -169,4 +179,12 @@ pub fn assign_stages(
         steps.push(Step { path: path.clone(), stage, action: *action });
     }
     Ok((stages, steps))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn format_1_opens_whole() {
+        crate::format::assert_opens_whole::<super::Journal>("1/journal-with-deployment.json");
+    }
 }

@@ -2,6 +2,8 @@
 
 pub mod cluster;
 mod journal;
+pub mod os;
+pub mod provisioned;
 pub mod record;
 mod stage;
 mod status;
@@ -16,13 +18,15 @@ pub use self::status::{LastError, Unfinished};
 pub use self::transaction::Ending;
 
 use self::journal::Phase;
+use self::os::Standing;
 use self::record::Record;
 use self::transaction::Transaction;
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::host::systemd::{Job, Systemd};
 use crate::paths;
-use crate::plan::{Baseline, Disk, Edits, Level, Plan, Planner, ServiceCommand};
+use crate::plan::{Baseline, Disk, Edits, Plan, Planner, ServiceCommand};
+use crate::sys::command::Cancel;
 use crate::sys::durable;
 use crate::sys::lock::Lock;
 use crate::sys::signals::DeferredStop;
@@ -37,6 +41,7 @@ const OVERTAKEN: &str = "the host has changed since the plan was made; nothing w
 /// The right to change a host, on which no update is left unfinished.
 pub struct Writer<'h> {
     host: &'h Host,
+    program: String,
     state: File,
     _lock: Lock,
     pub recovered: Option<Recovered>,
@@ -56,7 +61,6 @@ pub struct Recovered {
 pub struct Update<'h> {
     writer: Writer<'h>,
     pub plan: Plan,
-    was_reboot_due: bool,
 }
 
 /// What became of a plan's disruption.
@@ -102,7 +106,8 @@ impl<'h> Writer<'h> {
                 LastError::record(host, &done.config, done.to_string());
             }
         }
-        Ok(Self { host, state, _lock: lock, recovered })
+        os::clear_leftovers(host, program);
+        Ok(Self { host, program: program.into(), state, _lock: lock, recovered })
     }
 
     /// As `acquire`, unless nothing was ever applied here, in which case nothing is created.
@@ -153,12 +158,9 @@ impl<'h> Update<'h> {
         make_plan: impl Fn(&Planner<'_>) -> Result<Plan>,
         approve: impl FnOnce(&Plan) -> Result<Consent>,
     ) -> Result<Self> {
-        let planned = || {
-            let baseline = host.baseline()?;
-            Ok::<_, Error>((make_plan(&host.planner(&baseline)?)?, baseline.reboot_due().is_some()))
-        };
+        let planned = || make_plan(&host.planner(&host.baseline()?));
         let writer = Writer::acquire_if_managed(host, program)?;
-        let (mut plan, mut was_reboot_due) = planned()?;
+        let mut plan = planned()?;
         let consent = approve(&plan)?;
         let writer = match writer {
             Some(writer) => writer,
@@ -167,13 +169,14 @@ impl<'h> Update<'h> {
         if let Consent::Considered = consent {
             let summary = |plan: &Plan| serde_json::to_vec(plan).context(|| "encoding the plan");
             let approved = summary(&plan)?;
-            (plan, was_reboot_due) = planned()?;
+            plan = planned()?;
             if summary(&plan)? != approved {
                 return Err(Error::new(OVERTAKEN));
             }
         }
-        was_reboot_due |= writer.recovered.as_ref().is_some_and(|recovered| recovered.reboot_due);
-        Ok(Self { writer, plan, was_reboot_due })
+        plan.is_reboot_due |=
+            writer.recovered.as_ref().is_some_and(|recovered| recovered.reboot_due);
+        Ok(Self { writer, plan })
     }
 
     /// As `prepare`, where nobody is asked. Also returns what the plan started from.
@@ -184,24 +187,45 @@ impl<'h> Update<'h> {
     ) -> Result<(Self, Baseline)> {
         let writer = Writer::acquire(host, program)?;
         let baseline = host.baseline()?;
-        let plan = make_plan(&host.planner(&baseline)?)?;
-        Ok((Self { writer, plan, was_reboot_due: baseline.reboot_due().is_some() }, baseline))
+        let plan = make_plan(&host.planner(&baseline))?;
+        Ok((Self { writer, plan }, baseline))
     }
 
     pub fn recovered(&self) -> Option<&Recovered> {
         self.writer.recovered.as_ref()
     }
 
+    /// Downloads what it needs, giving up at a request to stop, and carries it out.
+    pub fn download_and_carry_out(&self, stop: &DeferredStop) -> Result<Outcome> {
+        self.download(&|| stop.is_requested())?;
+        self.carry_out(stop)
+    }
+
+    fn download(&self, cancel: Cancel<'_>) -> Result<()> {
+        let Writer { host, program, .. } = &self.writer;
+        let Some(staging) = self.plan.staging() else { return Ok(()) };
+        os::download(host, program, staging, cancel).map_err(|error| {
+            LastError::record(host, &self.plan.to, error.to_string());
+            Error::new(format!("{error}; nothing was changed"))
+        })
+    }
+
     /// The caller holds off requests to stop for as long as it takes to report the outcome too.
     pub fn carry_out(&self, _stop: &DeferredStop) -> Result<Outcome> {
-        let Self { writer: Writer { host, state, .. }, plan, was_reboot_due } = self;
+        let Self { writer: Writer { host, program, state, .. }, plan } = self;
         let (jobs, skipped) = jobs_for(host, plan)?;
         let ran = jobs.iter().map(|job| job.command.clone()).collect();
+        let _os = plan.os_work.as_ref().map(|_| os::lock(host, program)).transpose()?;
 
         let config = plan.to.as_str();
-        if !plan.operations.is_empty() {
+        if !plan.operations.is_empty() || plan.os_work.is_some() {
             log::info!(config; "applying {config}");
-            if let Err(error) = Transaction::run(host, state, plan, jobs) {
+            if let Err(mut error) = Transaction::run(host, state, plan, jobs) {
+                if let Err(second) = self.restage_earlier_update() {
+                    error = Error::new(format!(
+                        "{error}; but the earlier update of the OS is no longer staged ({second}); run `mcdctl complete`"
+                    ));
+                }
                 log::info!(message_id = FAILED, config; "the update to {config} failed");
                 LastError::record(host, config, error.to_string());
                 return Err(error);
@@ -210,7 +234,24 @@ impl<'h> Update<'h> {
         LastError::clear(host);
         let level = plan.disruption.needs.level;
         log::info!(message_id = APPLIED, config, changes = plan.changes.len(), disruption = level.name(); "the host is at {config}");
-        Ok(Outcome { ran, skipped, reboot_due: *was_reboot_due || level == Level::Reboot })
+        Ok(Outcome { ran, skipped, reboot_due: plan.is_reboot_due })
+    }
+
+    /// Only one deployment can be staged, so a failed update has cost any earlier one its own.
+    fn restage_earlier_update(&self) -> Result<()> {
+        let Writer { host, state, .. } = &self.writer;
+        if self.plan.os_work.is_none() || transaction::find(host)?.is_some() {
+            return Ok(());
+        }
+        let baseline = host.baseline()?;
+        let pending = baseline.os_update.as_ref().filter(|pending| {
+            let is_retry = self.plan.staging().is_some_and(|staging| staging.goal == pending.goal);
+            pending.reboot.boot_id == baseline.boot_id && !is_retry
+        });
+        if pending.is_some() && Standing::of(host, &baseline)? == Standing::Unstaged {
+            Transaction::run(host, state, &os::restaging(&host.planner(&baseline))?, Vec::new())?;
+        }
+        Ok(())
     }
 }
 

@@ -5,13 +5,15 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::journal::{self, Journal, Move, Phase};
+use super::journal::{self, Journal, Move, NewDeployment, Phase};
 use super::stage::Stages;
 use super::switch::Switch;
 use crate::error::{Context, Error, Result};
+use crate::host::os::Os;
 use crate::host::selinux::Selinux;
 use crate::host::systemd::{Job, Systemd};
 use crate::host::{Host, files};
+use crate::plan::os::OsWork;
 use crate::plan::{Change, Disk, Kind, Level, Node, Operation, Plan, Subject};
 use crate::sys::{durable, optional};
 use crate::{format, paths};
@@ -70,6 +72,9 @@ impl<'a> Transaction<'a> {
             jobs,
             is_read_at_boot: plan.disruption.needs.level == Level::Reboot
                 || plan.changes.iter().any(is_units),
+            deployment: plan
+                .staging()
+                .map(|staging| NewDeployment { earlier_fips: staging.fips.map(|fips| !fips) }),
         };
         let phase = Phase::Staging;
         let written = durable::replace(state, phase.file_name(), &format::encode(&journal)?);
@@ -78,7 +83,7 @@ impl<'a> Transaction<'a> {
         // Whatever went wrong, and however far it got, the way out is the one that recovery takes.
         let switched = written
             .context(|| format!("writing the journal in {}", paths::STATE_DIR))
-            .and_then(|()| transaction.switch(&moves));
+            .and_then(|()| transaction.switch(&moves, plan.os_work.as_ref()));
         let ending = if switched.is_ok() { transaction.settle() } else { transaction.recover() };
         match (switched, ending) {
             (Ok(()), Ok(Ending::Finished)) => Ok(()),
@@ -99,10 +104,14 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    fn switch(&mut self, moves: &[(Move, &Operation)]) -> Result<()> {
+    fn switch(&mut self, moves: &[(Move, &Operation)], os_work: Option<&OsWork>) -> Result<()> {
         let Self { host, state, journal, phase } = self;
         let selinux = Selinux::if_enabled(host)?;
         let stages = Stages::create(host, journal)?;
+        // It takes longest, so it comes before anything is copied that could change meanwhile.
+        if let (Some(work), Some(os)) = (os_work, Os::if_image_based(host)) {
+            os.stage(work).context(|| "updating the OS")?;
+        }
         stages.fill(moves, selinux.as_ref())?;
         let _accounts = guard_edits(host, moves)?;
 
@@ -121,11 +130,8 @@ impl<'a> Transaction<'a> {
             selinux.relabel(placed.map(|(_, operation)| operation.path.as_path()))?;
         }
         switch.sync()?;
-        advance(
-            state,
-            phase,
-            if journal.jobs.is_empty() { Phase::Committed } else { Phase::Activating },
-        )
+        let is_complete = journal.jobs.is_empty() && journal.deployment.is_none();
+        advance(state, phase, if is_complete { Phase::Committed } else { Phase::Activating })
     }
 
     /// Whether the host has booted on files that recovery is about to take back.
@@ -145,7 +151,10 @@ impl<'a> Transaction<'a> {
         let mut attempted = self.journal.jobs.len();
         let ending = loop {
             let next = match self.phase {
-                Phase::Staging => break Ending::Undone { cause },
+                Phase::Staging => {
+                    self.abandon_deployment();
+                    break Ending::Undone { cause };
+                }
                 Phase::Committed => break Ending::Finished,
                 Phase::Switching => self.undo(0).map(|()| Phase::Staging)?,
                 Phase::Activating => match self.activate()? {
@@ -167,6 +176,9 @@ impl<'a> Transaction<'a> {
 
     /// Takes back the steps, and the first `attempted` jobs.
     fn undo(&self, attempted: usize) -> Result<()> {
+        if let Some(os) = self.os_with_deployment()? {
+            os.hold()?;
+        }
         let stages = Stages::open(self.host, &self.journal)?;
         let switch = Switch { host: self.host, journal: &self.journal, stages: &stages };
         switch.backward()?;
@@ -188,20 +200,49 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
+    /// The OS, if the deployment can still be staged. No reboot leaves one.
+    fn os_with_deployment(&self) -> Result<Option<Os<'a>>> {
+        let is_staged = self.journal.deployment.is_some() && !self.has_rebooted()?;
+        Ok(Os::if_image_based(self.host).filter(|_| is_staged))
+    }
+
+    /// It is held, so a failure here leaves nothing that could be booted.
+    fn abandon_deployment(&self) {
+        let Some(os) = Os::if_image_based(self.host) else { return };
+        let Some(NewDeployment { earlier_fips }) = self.journal.deployment else { return };
+        let abandon = || {
+            match (earlier_fips, self.has_rebooted()?) {
+                (None, _) => {}
+                (_, false) => os.hold().map(|()| os.revert_fips(earlier_fips))?,
+                // The tool needs rpm-ostree's daemon, which cannot start this early in a boot.
+                (_, true) => log::warn!("FIPS mode is as it was, but check the crypto policy"),
+            }
+            os.abandon()
+        };
+        if let Err(error) = abandon() {
+            log::warn!("{error}; `mcdctl recover` or the next update will clear up");
+        }
+    }
+
     fn has_rebooted(&self) -> Result<bool> {
         Ok(self.host.boot_id()? != self.journal.boot_id)
     }
 
-    /// Returns the position and the error of the first job that fails.
+    /// Returns the position and the error of the first job that fails. The deployment comes last,
+    /// as any shutdown from then on leads into it.
     fn activate(&self) -> Result<Option<(usize, Error)>> {
         // After a reboot there is nothing to tell services: they started with the new files.
-        let (Some(systemd), false) = (Systemd::if_running(self.host)?, self.has_rebooted()?) else {
-            return Ok(None);
-        };
-        Ok(self.journal.jobs.iter().enumerate().find_map(|(position, job)| {
-            log::info!(action:% = job.command; "going to {}", job.command);
-            Some((position, systemd.run(job).context(|| job.command.failure()).err()?))
-        }))
+        if let (Some(systemd), false) = (Systemd::if_running(self.host)?, self.has_rebooted()?) {
+            for (position, job) in self.journal.jobs.iter().enumerate() {
+                log::info!(action:% = job.command; "going to {}", job.command);
+                if let Err(error) = systemd.run(job).context(|| job.command.failure()) {
+                    return Ok(Some((position, error)));
+                }
+            }
+        }
+        let released = self.os_with_deployment()?.map_or(Ok(()), |os| os.release());
+        let failure = released.context(|| "unlocking the new deployment").err();
+        Ok(failure.map(|error| (self.journal.jobs.len(), error)))
     }
 
     fn clear_up(&self) -> Result<()> {

@@ -18,10 +18,14 @@ pub struct HostNode {
 impl HostNode {
     /// Provisioned with the config `a`, and switched off.
     pub fn provision(cluster: Arc<Cluster>, ignition: &Value) -> Self {
+        Self::provision_with(cluster, json!({"config": ignition}))
+    }
+
+    pub fn provision_with(cluster: Arc<Cluster>, spec: Value) -> Self {
         let host = LabHost::install();
         let listener = host.network.inside(listen_on_loopback);
         let (link, node) = (Link::new(listener, cluster.address), Node::register(cluster));
-        node.provision(&host.files, ignition);
+        node.provision(&host.files, spec);
         node.issue_credentials(&host.files, link.address);
         Self { host, link, node }
     }

@@ -13,7 +13,6 @@ pub const NODES: &str = "/api/v1/nodes";
 pub const KUBELET_KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 pub const KUBELET_IDENTITY: &str = "/var/lib/kubelet/pki/client.pem";
 pub const INITIAL_ANNOTATIONS: &str = "/etc/machine-config-daemon/node-annotations.json";
-pub const SERVED_CONFIG: &str = "/etc/mcs-machine-config-content.json";
 pub const FORCE_FILE: &str = "/run/machine-config-daemon-force";
 
 pub struct Node {
@@ -58,8 +57,8 @@ impl Node {
     }
 
     /// Leaves the host as the config server and Ignition would, at the config labelled `a`.
-    pub fn provision(&self, host: &Scratch, ignition: &Value) {
-        let config = self.publish("a", ignition);
+    pub fn provision(&self, host: &Scratch, spec: Value) {
+        let config = self.publish_spec("a", spec);
         host.apply(&config);
         host.remove(STATE);
         for record in [CURRENT_CONFIG.into(), format!("{SHARED}/orig"), format!("{SHARED}/noorig")]
@@ -87,7 +86,11 @@ impl Node {
     }
 
     pub fn publish(&self, label: &str, ignition: &Value) -> Value {
-        let config = machine_config(&self.config(label), json!({"config": ignition}));
+        self.publish_spec(label, json!({"config": ignition}))
+    }
+
+    pub fn publish_spec(&self, label: &str, spec: Value) -> Value {
+        let config = machine_config(&self.config(label), spec);
         self.cluster.api.create(&format!("{MCO_API}/machineconfigs"), &config)
     }
 

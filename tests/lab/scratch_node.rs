@@ -23,7 +23,7 @@ impl ScratchNode {
         let metrics = loopback_address(18797);
         let (node, files) = (Node::register(cluster), Scratch::coreos());
         files.write(BOOT_ID, "boot");
-        node.provision(&files, ignition);
+        node.provision(&files, json!({"config": ignition}));
         node.issue_credentials(&files, node.cluster.address);
         Self { daemon: None, files, metrics, node }
     }

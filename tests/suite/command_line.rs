@@ -184,7 +184,7 @@ fn usage_errors_exit_2() {
 }
 
 #[test]
-fn the_manual_has_exactly_the_options_of_the_help() {
+fn the_manual_has_exactly_the_commands_and_options_of_the_help() {
     let options = |text: &str| -> BTreeSet<String> {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
         words.filter(|word| word.starts_with("--") && word.len() > 2).map(String::from).collect()
@@ -194,6 +194,28 @@ fn the_manual_has_exactly_the_options_of_the_help() {
         (DAEMON, include_str!("../../man/machine-config-daemon.8.md")),
     ] {
         let headings: String = manual.lines().filter(|line| line.starts_with("**-")).collect();
-        assert_eq!(options(&headings), options(&tool(program, &[&"--help"])), "{program}");
+        let help = tool(program, &[&"--help"]);
+        assert_eq!(options(&headings), options(&help), "{program}");
+
+        let section = |text: &'_ str, start: &str, end: &str, indent: &str| -> Vec<String> {
+            let lines = text.split(start).nth(1).unwrap().split(end).next().unwrap().lines();
+            let names =
+                lines.filter_map(|line| line.strip_prefix(indent)?.split([' ', '*']).next());
+            names.map(String::from).collect()
+        };
+        let listed = section(&help, "Commands:\n", "\n\n", "  ");
+        assert_eq!(section(manual, "## COMMANDS", "\n## ", "**"), listed, "{program}");
+    }
+}
+
+#[test]
+fn each_unit_has_a_page() {
+    for unit in std::fs::read_dir(format!("{PROJECT}/systemd")).unwrap().map(Result::unwrap) {
+        let (name, text) = (unit.file_name(), std::fs::read_to_string(unit.path()).unwrap());
+        assert!(text.contains(&format!("\nDocumentation=man:{}(8)", name.display())), "{name:?}");
+        assert!(
+            std::fs::exists(format!("{PROJECT}/man/{}.8.md", name.display())).unwrap(),
+            "{name:?}"
+        );
     }
 }

@@ -75,6 +75,7 @@ fn the_daemon() {
     check(
         DAEMON,
         &[
+            ("", "firstboot-complete-machineconfig pivot start version"),
             ("start --dr", "--drain --drain-timeout"),
             ("start --drain ", "controller self"),
             ("start --drain=s", "self"),

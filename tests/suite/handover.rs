@@ -15,7 +15,7 @@ pub fn record_as_go(host: &Scratch, config: &Value) {
 #[test]
 fn what_ignition_wrote_gives_way_to_the_os_default_or_to_nothing() {
     let config = files([file("/etc/defaulted", "ignition"), file("/etc/added", "ignition")]);
-    for record in [CURRENT_CONFIG, "/etc/mcs-machine-config-content.json"] {
+    for record in [CURRENT_CONFIG, SERVED_CONFIG] {
         let host = Scratch::coreos();
         host.write("/etc/defaulted", "ignition")
             .write("/usr/etc/defaulted", "os")

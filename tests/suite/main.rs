@@ -8,11 +8,13 @@ mod lab;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod adopt;
 mod command_line;
 mod completion;
 mod disruption;
 mod drift;
 mod files;
+mod first_boot;
 mod formats;
 mod handover;
 mod inputs;

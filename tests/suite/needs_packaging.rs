@@ -9,8 +9,13 @@ use crate::support::*;
 
 const PROGRAMS: [&str; 2] = ["machine-config-daemon", "mcdctl"];
 const DAEMON_UNIT: &str = "machine-config-daemon.service";
-const ENABLED_UNITS: [&str; 3] =
-    ["machine-config-daemon-firstboot.service", DAEMON_UNIT, "machine-config-recover.service"];
+const FIRST_BOOT_UNIT: &str = "machine-config-daemon-firstboot.service";
+const ENABLED_UNITS: [&str; 4] = [
+    "machine-config-complete.service",
+    FIRST_BOOT_UNIT,
+    DAEMON_UNIT,
+    "machine-config-recover.service",
+];
 const LICENSES: &str = "/usr/share/licenses/machine-config";
 
 fn names_in(directory: impl AsRef<Path>) -> Vec<String> {
@@ -271,9 +276,11 @@ mod scriptlets {
         assert_eq!(units(&log, &[""]), [DAEMON_UNIT], "{log}");
 
         let log = rpm("--erase", Path::new("machine-config"));
-        for verb in ["disable", "stop"] {
-            assert_eq!(units(&log, &[verb, "remove-system-units"]), ENABLED_UNITS, "{log}");
-        }
+        assert_eq!(units(&log, &["disable", "remove-system-units"]), ENABLED_UNITS, "{log}");
+        // To stop it would stop the kubelet.
+        let others =
+            Vec::from_iter(ENABLED_UNITS.into_iter().filter(|unit| *unit != FIRST_BOOT_UNIT));
+        assert_eq!(units(&log, &["stop", "remove-system-units"]), others, "{log}");
         assert!(!log.contains("start"), "{log}");
         assert!(!host.exists("/usr/bin/mcdctl") && !host.exists("/usr/share/doc/machine-config"));
     }

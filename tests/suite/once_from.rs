@@ -54,12 +54,11 @@ fn repeating_it_writes_nothing() {
 
 #[test]
 fn ignition_from_a_url_ends_first_boot() {
-    const ENCAPSULATED: &str = "/etc/ignition-machine-config-encapsulated.json";
     let host = Scratch::coreos();
-    host.write(ENCAPSULATED, "{}");
+    host.write(ENCAPSULATED_CONFIG, "{}");
     let (url, _server) = serve_once("200 OK", files([file("/etc/a", "a")]).to_string());
     host.once_from(&url, &[]).ok();
-    assert_eq!((host.read("/etc/a").as_str(), host.exists(ENCAPSULATED)), ("a", false));
+    assert_eq!((host.read("/etc/a").as_str(), host.exists(ENCAPSULATED_CONFIG)), ("a", false));
 }
 
 #[test]

@@ -27,6 +27,12 @@ pub fn machine_config(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "machineconfiguration.openshift.io/v1", "kind": "MachineConfig", "metadata": {"name": name}, "spec": spec})
 }
 
+/// As the config server leaves it for first boot.
+pub fn encapsulated(name: &str, spec: Value) -> String {
+    machine_config(name, with(spec, json!({"config": {"ignition": {"version": "2.2.0"}}})))
+        .to_string()
+}
+
 pub fn storage(sections: Value) -> Value {
     ignition(json!({"storage": sections}))
 }

@@ -14,6 +14,8 @@ use super::{DAEMON, MCDCTL, Ran, Snapshot, run, tool, walk};
 pub const STATE: &str = "/var/lib/machine-config-daemon";
 pub const SHARED: &str = "/etc/machine-config-daemon";
 pub const CURRENT_CONFIG: &str = "/etc/machine-config-daemon/currentconfig";
+pub const SERVED_CONFIG: &str = "/etc/mcs-machine-config-content.json";
+pub const ENCAPSULATED_CONFIG: &str = "/etc/ignition-machine-config-encapsulated.json";
 pub const CORE_KEYS: &str = "/var/home/core/.ssh/authorized_keys.d/ignition";
 pub const WANTS: &str = "/etc/systemd/system/multi-user.target.wants";
 pub const SHADOW: &str =

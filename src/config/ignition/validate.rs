@@ -15,9 +15,10 @@ const NAME_MAX: usize = 255;
 /// `PATH_MAX`, less room for the directory that keeps originals.
 const PATH_MAX: usize = 4000;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Scrutiny {
     /// A config that may be applied.
+    #[default]
     Full,
     /// The record of a config that was applied, perhaps by a less particular daemon. Refusing to
     /// read it would leave no way to replace it, so only its shape is checked.

@@ -13,13 +13,12 @@ use crate::config::Mode;
 use crate::error::{Context, Error, Result};
 use crate::kube::node::annotation;
 use crate::kube::{Meta, Resource, null_as_default};
-use crate::paths;
+use crate::paths::{self, REGISTRY_SECRET};
 use crate::plan::SuppliedFile;
 
 pub const CONTROLLER_CONFIG: &str = "machine-config-controller";
 
 const CLOUD_CA: &str = "/etc/kubernetes/static-pod-resources/configmaps/cloud-config/ca-bundle.pem";
-const REGISTRY_SECRET: &str = "/etc/mco/internal-registry-pull-secret.json";
 const REGISTRY_CAS: &str = "/etc/docker/certs.d";
 /// A config may list these too, with what they held when it was rendered.
 pub const FIXED_PATHS: [&str; 3] = [paths::KUBELET_CA, CLOUD_CA, REGISTRY_SECRET];

@@ -152,6 +152,6 @@ pub fn with_state(patch: Patch, state: State, reason: &str) -> Patch {
     patch.set(annotation::STATE, state.name()).set(annotation::REASON, &shortened(reason))
 }
 
-fn shortened(reason: &str) -> String {
+pub fn shortened(reason: &str) -> String {
     format!("{reason:.LONGEST_REASON$}")
 }

@@ -51,11 +51,14 @@ impl Agent {
     }
 
     pub(super) fn begin_drain(&mut self) -> Attempt<()> {
-        let is_done = self.cluster.is_single_node();
+        let is_done = self.cluster.is_single_node() || self.is_bootstrap_pivot();
         let since = match self.progress.phase {
             Phase::Draining { since } => since,
             _ => {
                 let message = match is_done {
+                    true if self.is_bootstrap_pivot() => {
+                        "the drain is skipped, as the host is new".into()
+                    }
                     true => "the drain is skipped, as the cluster has one node".into(),
                     false => format!("draining the node for {}", self.progress.target),
                 };

@@ -25,6 +25,7 @@ pub enum Wake {
     ControllerConfig(ApiResult<Option<ControllerConfig>>),
     /// With the paths that were renamed into place.
     Disk(Vec<PathBuf>),
+    Download,
 }
 
 pub struct Inbox {
@@ -109,6 +110,7 @@ impl Agent {
                 log::debug!("watching the ControllerConfig: {error}");
                 false
             }
+            Wake::Download => true,
             Wake::Disk(arrivals) => {
                 self.metrics.values().logins += self.monitor.count_logins(&self.host, &arrivals);
                 true

@@ -7,9 +7,11 @@ mod certificates;
 mod cluster;
 mod complete;
 mod cordon;
+mod download;
 mod drain;
 mod inbox;
 mod monitor;
+mod os;
 mod progress;
 mod reboot;
 mod server_ca;
@@ -25,6 +27,7 @@ pub use self::startup::recover_without_cluster;
 
 use self::certificates::Certificates;
 use self::cluster::Cluster;
+use self::download::Download;
 use self::drain::Draining;
 use self::inbox::Inbox;
 use self::monitor::Monitor;
@@ -43,6 +46,7 @@ use crate::plan::{Baseline, Edits};
 use crate::sys::backoff::Backoff;
 use crate::sys::{heap, notify, now, sync};
 use crate::update::cluster::{Hold, View, Wanted};
+use crate::update::os::Standing;
 use crate::update::record::Record;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
@@ -71,6 +75,7 @@ pub struct Agent {
     has_started: bool,
     /// A config that is applied once may have any name, the current one's included.
     has_own_config_to_plan: bool,
+    download: Option<Download>,
     draining: Option<Draining>,
     uncordon_requested: Option<Instant>,
     reboot_requested: Option<Instant>,
@@ -98,6 +103,7 @@ impl Agent {
             progress: saved.clone(),
             has_started: false,
             has_own_config_to_plan: matches!(goal, Goal::Once { .. }),
+            download: None,
             draining: None,
             uncordon_requested: None,
             reboot_requested: None,
@@ -187,9 +193,14 @@ impl Agent {
         let is_first = !self.has_started;
         if is_first {
             self.take_over()?;
+            self.attend_to_os()?;
         }
         self.join()?;
         self.write_certificates(is_first)?;
+        if is_first {
+            let _shield = self.lifeline.shield();
+            crate::update::provisioned::restore_special_bits(&self.host, PROGRAM)?;
+        }
         let baseline = self.host.baseline()?;
         if is_first {
             self.note_differences(&baseline)?;
@@ -198,22 +209,31 @@ impl Agent {
             self.say("waiting for the controller to set the desired config".into());
             return Ok(Next::Never);
         };
+        let standing = Standing::of(&self.host, &baseline)?;
+        if self.end_os_update(&standing, &baseline, &desired)? {
+            return Ok(Next::NOW);
+        }
         let step = self.progress.advance(&Facts {
             desired,
             on_disk: target_on_disk(&baseline),
             is_name_in_doubt: self.has_own_config_to_plan
-                || (baseline.in_step && baseline.ledger.config_digest != self.progress.digest),
+                || (baseline.in_step && baseline.ledger.config_digest != self.progress.digest)
+                || self.lacks_deployment(&standing, &baseline)?,
             boot_id: baseline.boot_id.clone(),
-            is_reboot_due: baseline.reboot_due().is_some(),
+            is_reboot_due: baseline.is_reboot_due(),
             has_force_file: self.host.has(paths::FORCE_FILE)?,
         });
         if is_first {
             self.announce_start(&step)?;
         }
-        match step {
-            Step::Update => self.update(&baseline),
-            Step::Reboot => self.reboot(),
-            Step::Complete => self.complete(&baseline),
+        if step != Step::Update {
+            self.download = None;
+        }
+        match (step, &self.progress.abandoned) {
+            (Step::Update, _) => self.update(&baseline),
+            (Step::Reboot, _) => self.reboot(),
+            (Step::Complete, Some(abandoned)) => Err(Setback::degraded(abandoned.reason.clone())),
+            (Step::Complete, None) => self.complete(&baseline),
         }
     }
 
@@ -243,7 +263,7 @@ impl Agent {
 
     fn stand_by(&mut self, hold: &Hold) -> Attempt {
         // Pods may arrive meanwhile.
-        self.draining = None;
+        (self.draining, self.download) = (None, None);
         self.say(format!("{}; run `mcdctl release` to go on", hold.note));
         let on_disk = self.host.baseline().ok().as_ref().and_then(target_on_disk);
         match self.desired().filter(|desired| Some(desired) != on_disk.as_ref()) {

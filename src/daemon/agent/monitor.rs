@@ -42,7 +42,7 @@ impl Monitor {
         let open = host.list(Path::new(SESSIONS)).unwrap_or_default();
         monitor.sessions.extend(open.iter().map(|name| Path::new(SESSIONS).join(name)));
         if let Some(journal) = Journal::if_running(host)? {
-            journal.log_system_state()?;
+            journal.log_system_state();
             match journal.logins_in_this_boot() {
                 Ok(logins) => metrics.values().logins = logins as u64,
                 Err(error) => log::warn!("looking for earlier logins: {error}"),

@@ -61,6 +61,18 @@ pub struct Progress {
     /// The journal has a pending record that is yet to be cleared.
     pub has_pending_record: bool,
     pub takeover: Option<Takeover>,
+    /// It has yet to be `Done` for the first time, and may lack even its first config's OS.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_new_host: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abandoned: Option<Abandoned>,
+}
+
+/// A target whose deployment would not boot. It is not tried again unless it is forced.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Abandoned {
+    pub target: Target,
+    pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -85,7 +97,7 @@ pub struct Takeover {
 pub struct Facts {
     pub desired: Target,
     pub on_disk: Option<Target>,
-    /// What is on the disk may differ from the target of the same name.
+    /// What is on the disk, or is staged, may differ from the target of the same name.
     pub is_name_in_doubt: bool,
     pub boot_id: Option<String>,
     /// The last transaction was in this boot, and called for a reboot.
@@ -119,9 +131,20 @@ impl Progress {
         if let Phase::Applying { reboots } = self.phase {
             self.owes_reboot |= reboots && is_applied && facts.is_reboot_due;
         }
-        if self.target != facts.desired || (facts.has_force_file && self.has_given_up) {
+        let is_retry = self
+            .abandoned
+            .take_if(|abandoned| abandoned.target != facts.desired || facts.has_force_file)
+            .is_some();
+        let desired = match (&self.abandoned, &facts.on_disk) {
+            (Some(_), Some(restored)) => {
+                self.owes_reboot |= facts.is_reboot_due;
+                restored
+            }
+            _ => &facts.desired,
+        };
+        if self.target != *desired || is_retry || (facts.has_force_file && self.has_given_up) {
             (self.reboots, self.has_given_up) = (0, false);
-            self.target = facts.desired.clone();
+            self.target = desired.clone();
             if self.phase != Phase::Idle {
                 self.phase = Phase::Completing;
             }
@@ -131,7 +154,8 @@ impl Progress {
             Force::Remembered => Force::Remembered,
             _ => Force::None,
         };
-        let is_there = facts.on_disk.as_ref() == Some(&self.target) && !facts.is_name_in_doubt;
+        let is_there = facts.on_disk.as_ref() == Some(&self.target)
+            && (!facts.is_name_in_doubt || self.abandoned.is_some());
         let (step, phase) = match self.phase {
             phase if self.is_forced() || !is_there => (Step::Update, phase),
             phase @ Phase::Draining { .. } if self.owes_reboot => (Step::Reboot, phase),
@@ -159,6 +183,7 @@ impl Progress {
 
     pub fn completed(&mut self) {
         (self.phase, self.reboots, self.has_given_up) = (Phase::Idle, 0, false);
+        self.is_new_host = false;
     }
 }
 
@@ -205,9 +230,8 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole() {
-        let sample = include_bytes!("../../../tests/formats/1/progress.json");
-        let progress: Progress = crate::format::decode(sample).unwrap();
-        assert_eq!(crate::format::encode(&progress).unwrap(), sample);
+        crate::format::assert_opens_whole::<Progress>("1/progress.json");
+        crate::format::assert_opens_whole::<Progress>("1/progress-with-os.json");
     }
 
     #[test]

@@ -20,8 +20,6 @@ use crate::update::cluster::Hold;
 use crate::update::record::Record;
 use crate::update::{Unfinished, Writer};
 
-/// Ignition's presets would go on deciding for units that later configs say nothing of.
-const IGNITION_PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
 /// The singular is the Go daemon's.
 const USED_ANNOTATIONS: &str = "/etc/machine-config-daemon/node-annotation.json.bak";
 
@@ -75,8 +73,9 @@ impl Agent {
                     &format!("{}.bak", paths::ENCAPSULATED_CONFIG),
                 )?;
             }
-            if is_free(IGNITION_PRESET) {
-                edits.remove(IGNITION_PRESET)?;
+            // They would go on deciding for `systemctl preset`.
+            if is_free(paths::IGNITION_PRESET) {
+                edits.remove(paths::IGNITION_PRESET)?;
             }
             if is_free(paths::BOOTSTRAP_KUBECONFIG) {
                 edits.make_private(paths::BOOTSTRAP_KUBECONFIG)?;
@@ -108,7 +107,11 @@ impl Agent {
         if has_record && initial.is_none() {
             return Ok(());
         }
-        // After the Go daemon's first boot the record has the right name, and no files.
+        if initial.is_some() {
+            self.progress.is_new_host = true;
+            self.save()?;
+        }
+        // After first boot the record may have the right name, and no files.
         let record = if has_record && self.host.baseline()?.in_step {
             None
         } else {
@@ -173,9 +176,9 @@ impl Agent {
         if self.progress.takeover.as_ref().is_some_and(|takeover| takeover.config == config.name) {
             return Ok(());
         }
-        let mut drift = self.host.planner(baseline)?.drift()?;
+        let mut drift = self.host.planner(baseline).drift()?;
         drift.changes.retain(|change| !change.is_checked_by_go());
-        drift.problems.clear();
+        (drift.problems, drift.os) = Default::default();
         if drift.count() > 0 && !drift.is_a_move_of_keys() {
             let message = format!(
                 "the host differs from {}: {drift}; the next update or `mcdctl repair` puts that right",

@@ -18,6 +18,9 @@ const MOST_CHANGES_TOLD: usize = 10;
 
 impl Agent {
     pub(super) fn update(&mut self, baseline: &Baseline) -> Attempt {
+        if self.follow_download()? {
+            return Ok(Next::Never);
+        }
         // The plan is made before the drain and again after it, but not at each pass.
         if self.is_draining()
             && let Some(next) = self.drain()?
@@ -26,19 +29,19 @@ impl Agent {
         }
         let host = &self.host;
         let (drift, wanted) =
-            sync::both(|| host.planner(baseline)?.drift(), || self.fetch(&self.progress.target));
+            sync::both(|| host.planner(baseline).drift(), || self.fetch(&self.progress.target));
         let wanted = wanted?;
         let outcome = self.plan_and_apply(&wanted, baseline, drift?);
         if !matches!(outcome, Ok(true)) {
             self.keep_for_preview(&wanted);
         }
         if matches!(outcome, Err(Setback::Failure { .. })) {
-            self.draining = None;
+            (self.draining, self.download) = (None, None);
         }
         outcome.map(|_| Next::NOW)
     }
 
-    /// Returns false if the node must be drained first.
+    /// Returns false if a download or a drain must come first.
     fn plan_and_apply(
         &mut self,
         wanted: &Wanted,
@@ -71,10 +74,17 @@ impl Agent {
         if reboots {
             self.check_reboot_bound()?;
         }
-        if self.failed_to_apply.as_ref() != Some(&self.progress.target) && !self.is_drained() {
+        let is_first_plan = self.download.is_none() && !self.is_drained();
+        if is_first_plan && self.failed_to_apply.as_ref() != Some(&self.progress.target) {
             self.cluster.tell("UpdatePlanned", &summary(&update.plan, options.is_forced));
         }
         self.stop_guarding();
+        if let Some(staging) = update.plan.staging().filter(|staging| staging.needs_download())
+            && self.download.is_none()
+        {
+            self.begin_download(staging)?;
+            return Ok(false);
+        }
         if (reboots || level == Level::Drain || self.progress.owes_reboot) && !self.is_drained() {
             self.begin_drain()?;
             return Ok(false);
@@ -83,6 +93,7 @@ impl Agent {
         self.report_working("")?;
         self.say(format!("updating to {}", self.progress.target));
         log_plan(&host, &update.plan);
+        self.tell_os_started(&update.plan);
         let before = std::mem::replace(&mut self.progress.phase, Phase::Applying { reboots });
         let lifeline = self.lifeline.clone();
         let shield = lifeline.shield();
@@ -99,9 +110,12 @@ impl Agent {
             if Unfinished::find(&host).is_ok_and(|unfinished| unfinished.is_none()) {
                 self.progress.phase = before;
             }
-            self.apply_failure(&update.plan, &error)
+            match error {
+                Error::Busy(_) => error.into(),
+                _ => self.apply_failure(&update.plan, &error),
+            }
         })?;
-        self.failed_to_apply = None;
+        (self.failed_to_apply, self.download) = (None, None);
         self.tell_outcome(&update.plan, &outcome, reboots);
         self.progress.digest.clone_from(&update.plan.digest);
         drop((update, shield));
@@ -148,6 +162,7 @@ impl Agent {
             Some(_) => self.cluster.warn_once("FailedServiceReload", &reason),
             None => {}
         }
+        self.metrics.values().pivot_errors += u64::from(plan.os_work.is_some());
         // Or each attempt's own writes would set off the next.
         if let Err(error) = self.monitor.pause(&self.host) {
             log::warn!("{error}");
@@ -163,10 +178,7 @@ impl Agent {
             self.cluster.tell(event, &format!("{command}, for {}", plan.to));
         }
         log_skipped(outcome);
-        if let Some(obstacle) = plan.os_not_applied.filter(|_| !plan.os.is_empty()) {
-            self.cluster
-                .tell("OSUpgradeSkipped", &format!("OS settings are not applied, as {obstacle}"));
-        }
+        self.tell_os_staged(plan);
         if !reboots && !self.progress.owes_reboot {
             self.cluster.tell("SkipReboot", &format!("{} needs no reboot", plan.to));
         }

@@ -15,7 +15,7 @@ use crate::update::{Unfinished, Update};
 impl Agent {
     /// Returns what was checked, or nothing if it has changed the host and must start again.
     pub(super) fn validate(&mut self, baseline: &Baseline) -> Attempt<Option<Drift>> {
-        let mut drift = self.host.planner(baseline)?.drift()?;
+        let mut drift = self.host.planner(baseline).drift()?;
         if drift.is_a_move_of_keys() {
             let _shield = self.lifeline.shield();
             let (update, _) = Update::prepare_unattended(&self.host, PROGRAM, |planner| {
@@ -46,6 +46,10 @@ impl Agent {
         mut drift: Drift,
         plan: &Plan,
     ) -> Attempt<()> {
+        // The host has never been seen with that OS, so nobody has taken it away.
+        if self.progress.is_new_host || baseline.os_update.is_some() {
+            drift.os.clear();
+        }
         if drift.is_a_move_of_keys() {
             return Ok(());
         }

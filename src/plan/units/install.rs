@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::name::Name;
 use crate::config::unit_file;
 use crate::error::{Error, Result};
-use crate::paths::UNIT_DIR;
+use crate::paths::{IGNITION_PRESET, UNIT_DIR};
 use crate::plan::desired::MASK_TARGET;
 use crate::plan::node::Kind;
 use crate::plan::tree::Tree;
@@ -124,6 +124,8 @@ pub fn layered_files(
             }
         }
     }
+    // Those presets are only the provisioning config's `enabled`, and no defaults of the host.
+    files.retain(|_, path| path != IGNITION_PRESET);
     files.values().filter_map(|path| tree.read_text(path).transpose()).collect()
 }
 

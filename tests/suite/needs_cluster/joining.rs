@@ -24,24 +24,41 @@ fn left_by_go(a: &Value, on_disk: (&str, &Value)) -> ScratchNode {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_new_node_is_annotated_and_cleared_of_leftovers() {
-    const ENCAPSULATED: &str = "/etc/ignition-machine-config-encapsulated.json";
     const PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
     let mut node = ScratchNode::provision(Cluster::shared(), &noted("a"));
-    node.files.write(ENCAPSULATED, "{}").write(PRESET, "").write("/etc/kubernetes/kubeconfig", "");
+    node.files
+        .write(ENCAPSULATED_CONFIG, "{}")
+        .write(PRESET, "")
+        .write("/etc/kubernetes/kubeconfig", "");
     let watch = node.watch();
     node.start(&[]);
     assert_eq!(node.wait_for_done("a").annotation("desiredConfig"), node.config("a"));
     assert_eq!(node.story(&watch), ["", "Working", "Done"]);
 
     let host = &node.files;
-    assert!(![ENCAPSULATED, PRESET, INITIAL_ANNOTATIONS].iter().any(|path| host.exists(path)));
-    assert!(host.exists(&format!("{ENCAPSULATED}.bak")));
+    assert!(
+        ![ENCAPSULATED_CONFIG, PRESET, INITIAL_ANNOTATIONS].iter().any(|path| host.exists(path))
+    );
+    assert!(host.exists(&format!("{ENCAPSULATED_CONFIG}.bak")));
     assert!(host.exists(&format!("{SHARED}/node-annotation.json.bak")));
     assert_eq!(
         [CURRENT_CONFIG, "/etc/kubernetes/kubeconfig"].map(|path| host.mode(path)),
         [0o600; 2]
     );
     host.mcdctl(&["verify"]).ok().says(&node.config("a"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn mode_bits_that_ignition_dropped_are_put_right_and_are_no_drift() {
+    let config = files([with(file(NOTE, ""), json!({"mode": 0o2755}))]);
+    let mut node = ScratchNode::provision(Cluster::shared(), &config);
+    node.files.chmod(NOTE, 0o755);
+    let watch = node.watch();
+    node.start(&[]);
+    node.wait_for_done("a");
+    assert_eq!(node.story(&watch), ["", "Working", "Done"]);
+    assert_eq!(node.files.mode(NOTE), 0o2755);
 }
 
 #[test]

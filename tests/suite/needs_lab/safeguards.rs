@@ -46,12 +46,8 @@ fn os_settings_are_passed_over_unless_the_host_is_image_based() {
     host.run(&["touch", "/run/ostree-booted"]).ok();
     host.apply(&[], &config("b"))
         .exits(1)
-        .says("spec.kernelArguments: this release does not update the operating system");
+        .says("spec.kernelArguments: the host has neither rpm-ostree nor bootc");
     assert_eq!(host.files.read("/etc/a"), "a");
-    host.run(&["mcdctl", "plan", host.input(&config("b"))])
-        .ok()
-        .says("/etc/a")
-        .says("does not update");
 }
 
 /// SELinux cannot be enabled in the lab, so this shows only how we call restorecon.

@@ -1,0 +1,75 @@
+//! `complete`: see an update of the OS through its reboot, where no daemon does.
+
+use serde::Serialize;
+
+use super::PROGRAM;
+use super::args::Args;
+use super::page::{Page, Style, print_json};
+use crate::error::{Context, Result};
+use crate::host::Host;
+use crate::host::systemd::Systemd;
+use crate::program::{Exit, log_problems};
+use crate::sys::signals::DeferredStop;
+use crate::update::os::{self, Standing};
+use crate::update::{Update, Writer};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    outcome: &'static str,
+    reason: Option<String>,
+    reboot_due: bool,
+    rebooting: bool,
+}
+
+pub fn complete(args: &Args) -> Result<Exit> {
+    let host = Host::open(&args.root)?;
+    drop(Writer::acquire_if_managed(&host, PROGRAM)?);
+    let (standing, stop) = (Standing::of(&host, &host.baseline()?)?, DeferredStop::begin()?);
+    let (outcome, message) = match &standing {
+        Standing::Settled => ("none", "No update of the OS is pending."),
+        Standing::AwaitsReboot => ("staged", "The update of the OS is staged."),
+        Standing::Arrived => {
+            os::conclude(&host, PROGRAM)?;
+            ("booted", "The host has booted the update of the OS.")
+        }
+        Standing::Diverged(_) => {
+            os::conclude(&host, PROGRAM)?;
+            ("diverged", "The OS differs from the config; see `mcdctl verify`.")
+        }
+        Standing::Unstaged => {
+            let (update, _) = Update::prepare_unattended(&host, PROGRAM, os::restaging)?;
+            log_problems(&update.plan.warnings);
+            update.download_and_carry_out(&stop)?;
+            ("staged", "The update of the OS was lost, and is staged again.")
+        }
+        Standing::Failed(cause) => {
+            os::give_up(&host, PROGRAM, cause, &stop)?;
+            ("undone", "The update of the OS was given up, and the earlier files are back.")
+        }
+    };
+    let reboot_due = standing != Standing::Settled && host.baseline()?.is_reboot_due();
+    let rebooter = Systemd::if_running(&host)?.filter(|_| args.reboot && reboot_due);
+    let (reason, exit) = match standing {
+        Standing::Failed(cause) => (Some(cause), Exit::Failure),
+        Standing::Diverged(cause) => (Some(cause), Exit::Drift),
+        _ => (None, Exit::Success),
+    };
+    reason.iter().for_each(|reason| log::error!("{reason}"));
+    if args.json {
+        print_json(&Report { outcome, reason, reboot_due, rebooting: rebooter.is_some() })?;
+    } else {
+        let mut page = Page::new();
+        page.line(Style::Plain, message);
+        if reboot_due {
+            page.line(
+                Style::Yellow,
+                if rebooter.is_some() { "Rebooting." } else { "A reboot is due." },
+            );
+        }
+        page.print()?;
+    }
+    drop(stop);
+    rebooter.map_or(Ok(()), |systemd| systemd.reboot()).context(|| "rebooting")?;
+    Ok(exit)
+}

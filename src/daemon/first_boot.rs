@@ -1,0 +1,102 @@
+//! `firstboot-complete-machineconfig`: give a new host the OS of its config, before it runs pods.
+//!
+//! Ignition has written the files, so this touches none of them. Its input stays until the host
+//! is seen to have booted what that asks for, so whatever interrupts it, it simply runs again.
+
+use std::thread;
+use std::time::Duration;
+
+use super::PROGRAM;
+use super::args::Args;
+use super::describe::log_plan;
+use crate::config::{MachineConfig, Mode, read_record};
+use crate::error::{Context, Error, Result};
+use crate::host::Host;
+use crate::host::systemd::Systemd;
+use crate::paths;
+use crate::plan::os::Aim;
+use crate::plan::{Edits, Planner};
+use crate::sys::backoff::Backoff;
+use crate::sys::notify;
+use crate::sys::signals::DeferredStop;
+use crate::update::os::{self, Standing};
+use crate::update::{self, Update, Writer, provisioned};
+
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(15 * 60);
+
+pub fn run(host: &Host, args: &Args) -> Result<()> {
+    if args.persists_nics {
+        log::info!("the names of network interfaces are left as they are");
+        return Ok(());
+    }
+    host.check_privilege()?;
+    let path = args.machineconfig_file.as_deref().unwrap_or(paths::ENCAPSULATED_CONFIG);
+    let Some(bytes) = host.read_file(path)? else {
+        if args.machineconfig_file.is_some() {
+            return Err(Error::new(format!("the host has no {path}")));
+        }
+        log::info!("first boot is complete already");
+        return Ok(());
+    };
+    let mut config = read_record(path, bytes)?;
+    if config.ignition.entry_count() > 0 {
+        log::warn!("{path} holds files, units or users, which are left to Ignition");
+    }
+    config.ignition = crate::config::ignition::Config {
+        ignition: config.ignition.ignition,
+        ..Default::default()
+    };
+
+    drop(Writer::acquire(host, PROGRAM)?);
+    let standing = persist(host, || Standing::of(host, &host.baseline()?))?;
+    if let Standing::Failed(cause) | Standing::Diverged(cause) = &standing {
+        // With the record gone, whoever runs this again gets a fresh start.
+        os::give_up(host, PROGRAM, cause, &DeferredStop::begin()?)?;
+        return Err(Error::new(format!("{cause}; remove the cause, and run this again or reboot")));
+    }
+    if persist(host, || provision(host, &config))? && host.is_running() {
+        return reboot(host, &config.name);
+    }
+    update::edit(host, PROGRAM, "the end of first boot", |edits| match standing {
+        Standing::Settled => edits.remove(path).map(drop),
+        _ => edits.rename(path, &format!("{path}.bak")),
+    })
+}
+
+/// Nobody watches a new host, and the units that wait for this one fail for good if it does.
+fn persist<T>(host: &Host, attempt: impl Fn() -> Result<T>) -> Result<T> {
+    let may_pass = |error: &Error| {
+        notify::status(&format!("trying again after: {error}"));
+        host.is_running() && !matches!(error, Error::Refused(_))
+    };
+    RETRIES.retry(u32::MAX, &|| false, may_pass, attempt)
+}
+
+/// Returns whether a reboot is due.
+fn provision(host: &Host, config: &MachineConfig) -> Result<bool> {
+    provisioned::restore_special_bits(host, PROGRAM)?;
+    let make_plan = |planner: &Planner<'_>| {
+        // With no ledger beside it, the daemon replaces this with the cluster's whole config.
+        let record = |edits: &mut Edits<'_>| match planner.baseline.config {
+            Some(_) => Ok(()),
+            None => edits.write(paths::CURRENT_CONFIG, config.to_json()?, Mode::PRIVATE_FILE),
+        };
+        planner.plan_os(&config.name, Aim::Provisioned(&config.os), record)
+    };
+    let (update, _) = Update::prepare_unattended(host, PROGRAM, make_plan)?;
+    log_plan(host, &update.plan);
+    notify::status(&format!("updating the OS for {}", config.name));
+    Ok(update.download_and_carry_out(&DeferredStop::begin()?)?.reboot_due)
+}
+
+fn reboot(host: &Host, config: &str) -> Result<()> {
+    let systemd = Systemd::if_running(host)?
+        .ok_or_else(|| Error::new("a reboot is due, and systemd is not running"))?;
+    log::info!(config; "rebooting into {config}");
+    let rationale = format!("Completing firstboot provisioning to {config}");
+    persist(host, || systemd.reboot_node(&rationale, false).context(|| "rebooting"))?;
+    // To return would let the kubelet start, should anything delay the shutdown.
+    thread::sleep(SHUTDOWN_PATIENCE);
+    Err(Error::new("the host has not rebooted"))
+}

@@ -1,0 +1,141 @@
+//! bootc, on a host that has no rpm-ostree.
+
+use serde::Deserialize;
+
+use super::{ATTEMPTS, RETRIES};
+use crate::error::{Context, Error, Result};
+use crate::plan::os::Deployment;
+use crate::sys::command::{Cancel, Runner};
+
+pub const PROGRAM: &str = "bootc";
+
+pub struct Bootc<'a>(pub &'a Runner);
+
+#[derive(Deserialize)]
+struct Report {
+    status: Status,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    booted: Option<Entry>,
+    staged: Option<Entry>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Entry {
+    image: Option<Image>,
+    /// It has changes that only rpm-ostree can carry forward.
+    incompatible: bool,
+    /// Its finalisation is locked.
+    download_only: bool,
+    ostree: Option<Commit>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Commit {
+    checksum: String,
+    deploy_serial: u32,
+}
+
+#[derive(Deserialize)]
+struct Image {
+    image: Reference,
+    version: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    image: String,
+}
+
+impl Status {
+    fn parse(json: &str) -> Result<Self> {
+        let report = serde_json::from_str(json).map(|Report { status }| status);
+        report.context(|| "reading the output of `bootc status --json`")
+    }
+
+    fn booted(&self) -> Result<&Entry> {
+        self.booted.as_ref().ok_or_else(|| Error::new("bootc shows no booted deployment"))
+    }
+
+    fn pending(&self) -> Option<Deployment> {
+        let staged = self.staged.as_ref()?;
+        Some(Deployment { is_queued: !staged.download_only, ..staged.deployment() })
+    }
+}
+
+impl Entry {
+    fn deployment(&self) -> Deployment {
+        let id = |commit: &Commit| format!("{}.{}", commit.checksum, commit.deploy_serial);
+        Deployment {
+            id: self.ostree.as_ref().map(id).unwrap_or_default(),
+            image: self.image.as_ref().map(|image| image.image.image.clone()),
+            version: self.image.as_ref().and_then(|image| image.version.clone()),
+            ..Deployment::default()
+        }
+    }
+}
+
+/// Its deployments come without their kernel arguments, which it does not show.
+impl Bootc<'_> {
+    pub fn booted(&self) -> Result<Deployment> {
+        Ok(self.status()?.booted()?.deployment())
+    }
+
+    pub fn pending(&self) -> Result<Option<Deployment>> {
+        Ok(self.status()?.pending())
+    }
+
+    pub fn image_obstacle(&self) -> Result<Option<&'static str>> {
+        Ok(match self.status()?.booted()? {
+            Entry { incompatible: true, .. } => {
+                Some("the host has local changes of packages, which bootc cannot carry forward")
+            }
+            Entry { ostree: None, .. } => {
+                Some("without OSTree, bootc can neither lock a staged image nor take it back")
+            }
+            _ => None,
+        })
+    }
+
+    pub fn switch(&self, image: &str, cancel: Cancel<'_>) -> Result<()> {
+        let attempt = || self.0.download(PROGRAM, &["switch", "--quiet", image], cancel);
+        RETRIES.retry(ATTEMPTS, cancel, |_| true, attempt).map(drop)
+    }
+
+    fn status(&self) -> Result<Status> {
+        Status::parse(&self.0.run(PROGRAM, &["status", "--json"], b"")?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs MC_CORPUS"]
+    fn needs_corpus_of_recorded_output() {
+        let read = super::super::recorded("bootc-").map(|(name, text)| {
+            let json = serde_yaml::from_str::<serde_json::Value>(&text).unwrap().to_string();
+            let status = Status::parse(&json).unwrap();
+            let [booted, staged] = [status.booted().ok().map(Entry::deployment), status.pending()]
+                .map(|found| found.map_or("none".into(), |deployment| deployment.to_string()));
+            format!("{name}: {booted}, {staged}")
+        });
+        let stream = "quay.io/centos-bootc/centos-bootc:stream9 (stream9.20240807.0)";
+        let nightly = "quay.io/example/someimage:latest (nightly)";
+        assert_eq!(
+            Vec::from_iter(read),
+            [
+                "not-a-bootc-host.json: none, none".into(),
+                format!("only-booted.yaml: {stream}, none"),
+                format!("ostree-to-bootc.yaml: an OSTree commit, {stream}"),
+                format!("staged-booted.yaml: {nightly}, {nightly}"),
+                format!("staged-rollback.yaml: none, {nightly}"),
+            ]
+        );
+    }
+}

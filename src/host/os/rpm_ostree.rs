@@ -1,0 +1,320 @@
+//! rpm-ostree.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::ostree::Ostree;
+use super::{ATTEMPTS, RETRIES};
+use crate::error::{Context, Error, Result};
+use crate::plan::os::{ArgumentEdit, Deployment, KernelSwap, Staging};
+use crate::sys::backoff::Backoff;
+use crate::sys::command::{Cancel, Runner};
+
+pub const PROGRAM: &str = "rpm-ostree";
+/// A package that the image has already is no error, nor is one that is requested already.
+const INSTALL: [&str; 3] = ["install", "--idempotent", "--allow-inactive"];
+const DISCARD: [&str; 2] = ["cleanup", "--pending"];
+
+pub struct RpmOstree<'a>(pub &'a Runner);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Status {
+    /// The one that boots next comes first.
+    deployments: Vec<Entry>,
+    transaction: Option<IgnoredAny>,
+    update_driver: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Entry {
+    checksum: String,
+    serial: u32,
+    booted: bool,
+    staged: bool,
+    finalization_locked: bool,
+    version: Option<String>,
+    container_image_reference: Option<String>,
+    custom_origin: Vec<String>,
+    requested_packages: BTreeSet<String>,
+    requested_base_removals: BTreeSet<String>,
+    requested_local_packages: Vec<IgnoredAny>,
+    requested_local_fileoverride_packages: Vec<IgnoredAny>,
+    requested_base_local_replacements: Vec<IgnoredAny>,
+}
+
+impl Status {
+    fn parse(json: &str) -> Result<Self> {
+        serde_json::from_str(json).context(|| "reading the output of `rpm-ostree status --json`")
+    }
+
+    fn booted(&self) -> Result<(usize, &Entry)> {
+        let found = self.deployments.iter().enumerate().find(|(_, entry)| entry.booted);
+        found.ok_or_else(|| Error::new("rpm-ostree shows no booted deployment"))
+    }
+
+    fn pending(&self) -> Option<&Entry> {
+        self.deployments.first().filter(|entry| !entry.booted)
+    }
+}
+
+impl Entry {
+    fn image(&self) -> Option<&str> {
+        let pivoted = || self.custom_origin.first()?.strip_prefix("pivot://");
+        self.container_image_reference.as_deref().map(image_in).or_else(pivoted)
+    }
+
+    fn deployment(&self) -> Deployment {
+        Deployment {
+            id: format!("{}.{}", self.checksum, self.serial),
+            image: self.image().map(String::from),
+            version: self.version.clone(),
+            is_queued: self.staged && !self.finalization_locked,
+            packages: self.requested_packages.clone(),
+            removed: self.requested_base_removals.clone(),
+            local_packages: self.requested_local_packages.len()
+                + self.requested_local_fileoverride_packages.len()
+                + self.requested_base_local_replacements.len(),
+            ..Deployment::default()
+        }
+    }
+}
+
+/// Takes off how an image is verified and how it is fetched.
+fn image_in(reference: &str) -> &str {
+    let after_word = |text| str::split_once(text, ':').map_or(text, |(_, rest)| rest);
+    let fetched = |text| Some(after_word(text)).map(|name| name.trim_start_matches("//"));
+    let image = reference.split_once(':').and_then(|(scheme, rest)| match scheme {
+        "ostree-unverified-registry" => Some(rest),
+        "ostree-remote-registry" => Some(after_word(rest)),
+        "ostree-unverified-image" | "ostree-image-signed" => fetched(rest),
+        "ostree-remote-image" => fetched(after_word(rest)),
+        _ => None,
+    });
+    image.unwrap_or(reference)
+}
+
+/// Trying again would not help.
+fn is_conflict(error: &Error) -> bool {
+    ["Could not depsolve", "Packages not found"].iter().any(|why| error.to_string().contains(why))
+}
+
+fn words(fixed: &[&str]) -> Vec<String> {
+    fixed.iter().map(|word| word.to_string()).collect()
+}
+
+fn options<'a>(name: &'a str, values: &'a [String]) -> impl Iterator<Item = String> + 'a {
+    values.iter().map(move |value| format!("--{name}={value}"))
+}
+
+impl RpmOstree<'_> {
+    pub fn booted(&self) -> Result<Deployment> {
+        let status = self.status()?;
+        let (index, entry) = status.booted()?;
+        self.with_arguments(index, entry)
+    }
+
+    pub fn pending(&self) -> Result<Option<Deployment>> {
+        self.status()?.pending().map(|entry| self.with_arguments(0, entry)).transpose()
+    }
+
+    pub fn takes_containers(&self) -> Result<bool> {
+        Ok(self.run(&["--version"])?.lines().any(|line| line.trim() == "- container"))
+    }
+
+    pub fn download(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
+        let status = self.status()?;
+        // It would build on a pending deployment, whose packages are not those of the plan.
+        let pending = status.pending();
+        let mut command = match &staging.image {
+            Some(image) if pending.is_some_and(|entry| entry.image() == Some(image)) => {
+                return Ok(());
+            }
+            Some(image) if pending.is_some() => rebase(image, &[], &status),
+            Some(image) => rebase(image, &staging.uninstall, &status),
+            None if staging.install.is_empty() || pending.is_some() => return Ok(()),
+            None => install(&staging.install, &staging.uninstall),
+        };
+        command.insert(1, "--download-only".into());
+        let command = Vec::from_iter(command.iter().map(String::as_str));
+        match retry(RETRIES, cancel, || self.0.download(PROGRAM, &command, cancel)) {
+            // The image is there by then, and `stage` clears away what is in conflict with it.
+            Err(error)
+                if is_conflict(&error) && (staging.old_kernel.is_some() || pending.is_some()) =>
+            {
+                Ok(())
+            }
+            other => other.map(drop),
+        }
+    }
+
+    pub fn stage(&self, staging: &Staging, ostree: &Ostree<'_>) -> Result<()> {
+        // Each command makes a new deployment, which inherits no lock.
+        let deploy = |mut command: Vec<String>| {
+            ostree.lock()?;
+            command.push("--lock-finalization".into());
+            self.run(&Vec::from_iter(command.iter().map(String::as_str))).map(drop)
+        };
+        let fetching = |command: Vec<String>| retry(RETRIES, &|| false, || deploy(command.clone()));
+        let swap = |verb, option, KernelSwap { stock, other }: &KernelSwap| {
+            [words(&["override", verb]), stock.clone(), options(option, other).collect()].concat()
+        };
+        let (mut old_kernel, mut swaps_kernel) =
+            (staging.old_kernel.as_ref(), staging.swaps_kernel);
+        let mut uninstall = staging.uninstall.as_slice();
+
+        // It comes first, as making any other deployment prunes the image that was downloaded.
+        if let Some(image) = &staging.image {
+            let command = rebase(image, std::mem::take(&mut uninstall), &self.status()?);
+            match (fetching(command.clone()), old_kernel) {
+                // A new major version may split its kernel into other packages.
+                (Err(error), Some(kernel)) if is_conflict(&error) => {
+                    log::info!("{error}; going by way of the image's own kernel");
+                    deploy(swap("reset", "uninstall", kernel))?;
+                    (old_kernel, swaps_kernel) = (None, true);
+                    fetching(command)?;
+                }
+                (ended, _) => ended?,
+            }
+        }
+        if !staging.arguments.is_empty() {
+            deploy(kargs(&staging.arguments))?;
+        }
+        // An extension may be in conflict with the next kernel.
+        if !uninstall.is_empty() {
+            deploy([words(&["uninstall", "--idempotent"]), uninstall.into()].concat())?;
+        }
+        if swaps_kernel {
+            if let Some(kernel) = old_kernel {
+                deploy(swap("reset", "uninstall", kernel))?;
+            }
+            let mut outcome = Ok(());
+            for kernel in &staging.new_kernel {
+                outcome = fetching(swap("remove", "install", kernel));
+                if !outcome.as_ref().is_err_and(is_conflict) {
+                    break;
+                }
+            }
+            outcome?;
+        }
+        if !staging.install.is_empty() {
+            fetching(install(&staging.install, &[]))?;
+        }
+        Ok(())
+    }
+
+    /// It never touches the deployment before the booted one.
+    pub fn discard(&self) -> Result<()> {
+        if self.status()?.pending().is_some() {
+            self.run(&DISCARD)?;
+        }
+        Ok(())
+    }
+
+    /// As `discard`, after a failure. That may be one of `status` itself.
+    pub fn abandon(&self) -> Result<()> {
+        let status = self.status().inspect_err(|error| log::warn!("{error}")).ok();
+        // The daemon goes on with a transaction whose client has been killed.
+        if status.as_ref().is_none_or(|status| status.transaction.is_some()) {
+            self.run(&["cancel"])?;
+        } else if status.is_some_and(|status| status.pending().is_none()) {
+            return Ok(());
+        }
+        self.run(&DISCARD).map(drop)
+    }
+
+    fn with_arguments(&self, index: usize, entry: &Entry) -> Result<Deployment> {
+        let mut deployment = entry.deployment();
+        deployment.set_command_line(&self.run(&["kargs", &format!("--deploy-index={index}")])?);
+        Ok(deployment)
+    }
+
+    fn status(&self) -> Result<Status> {
+        // Its daemon exits when idle, and a client that arrives just then fails.
+        let retries = Backoff::new(Duration::from_millis(400), Duration::from_secs(2));
+        Status::parse(&retry(retries, &|| false, || self.run(&["status", "--json"]))?)
+    }
+
+    fn run(&self, arguments: &[&str]) -> Result<String> {
+        self.0.run(PROGRAM, arguments, b"")
+    }
+}
+
+fn retry<T>(retries: Backoff, cancel: Cancel<'_>, attempt: impl Fn() -> Result<T>) -> Result<T> {
+    retries.retry(ATTEMPTS, cancel, |error| !is_conflict(error), attempt)
+}
+
+fn rebase(image: &str, uninstall: &[String], status: &Status) -> Vec<String> {
+    let mut command = words(&["rebase", "--experimental"]);
+    // Zincati stays registered even with its updates off. Older releases lack the option.
+    command.extend(status.update_driver.is_some().then(|| "--bypass-driver".into()));
+    command.extend(options("uninstall", uninstall));
+    command.push(format!("ostree-unverified-registry:{image}"));
+    command
+}
+
+/// Unlike `update --install`, this leaves an image that has a tag as it is.
+fn install(packages: &[String], uninstall: &[String]) -> Vec<String> {
+    [words(&INSTALL), options("uninstall", uninstall).collect(), packages.into()].concat()
+}
+
+/// `--delete-if-present` is of no use, as it acts after `--append`.
+fn kargs(ArgumentEdit { delete, append }: &ArgumentEdit) -> Vec<String> {
+    let edits = options("delete", delete).chain(options("append", append));
+    ["kargs".into()].into_iter().chain(edits).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_image_in_every_kind_of_origin() {
+        const IMAGE: &str = "registry.test:5000/os@sha256:12ab";
+        let referenced = [
+            "ostree-unverified-registry:",
+            "ostree-remote-registry:fedora:",
+            "ostree-unverified-image:docker://",
+            "ostree-unverified-image:containers-storage:",
+            "ostree-image-signed:registry:",
+            "ostree-remote-image:fedora:docker://",
+        ]
+        .map(|prefix| {
+            format!(r#""container-image-reference": "{prefix}{IMAGE}", "custom-origin": ["pivot://old"]"#)
+        });
+        let pivoted = format!(r#""custom-origin": ["pivot://{IMAGE}", "Managed"]"#);
+        for origin in referenced.iter().chain([&pivoted]) {
+            let json =
+                format!(r#"{{"deployments": [{{"staged": true}}, {{"booted": true, {origin}}}]}}"#);
+            let status = Status::parse(&json).unwrap();
+            let (index, booted) = status.booted().unwrap();
+            assert_eq!((index, booted.image()), (1, Some(IMAGE)), "{origin}");
+            assert_eq!(status.pending().unwrap().image(), None);
+        }
+        assert!(Status::parse(r#"{"deployments": []}"#).unwrap().booted().is_err());
+    }
+
+    #[test]
+    #[ignore = "needs MC_CORPUS"]
+    fn needs_corpus_of_recorded_output() {
+        let read = super::super::recorded("rpm-ostree-").map(|(name, text)| {
+            let status = Status::parse(&text).unwrap();
+            assert!(status.pending().is_none() && status.transaction.is_none(), "{name}");
+            let booted = status.booted().unwrap().1.deployment();
+            let (unsupported, driver) =
+                (booted.unsupported_packages(), status.update_driver.is_some());
+            format!("{name}: {booted}, {unsupported}, {driver}")
+        });
+        assert_eq!(
+            Vec::from_iter(read),
+            [
+                "fcos.json: quay.io/fedora/fedora-coreos:stable (43.20251024.3.0), 0, true",
+                "workstation.json: an OSTree commit (33.21), 17, false",
+            ]
+        );
+    }
+}

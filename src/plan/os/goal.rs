@@ -1,0 +1,112 @@
+//! What a config asks of the OS, and what a deployment must then look like.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::arguments::{self, Tuning};
+use super::{Deployment, packages};
+use crate::config::{KernelType, Os};
+use crate::plan::{OsChange, OsRelease};
+
+/// A config's OS settings, in the tools' terms. What it leaves at the default is not managed.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    pub image: Option<String>,
+    pub arguments: Vec<String>,
+    pub kernel: KernelType,
+    pub packages: BTreeSet<String>,
+    pub fips: bool,
+}
+
+impl Settings {
+    /// An image that a cluster has `built` holds the config's kernel and extensions already.
+    pub fn of(os: &Os, built: Option<&str>, release: &OsRelease) -> Self {
+        let mut settings = Self {
+            image: Some(built.unwrap_or(&os.image).to_owned()).filter(|image| !image.is_empty()),
+            arguments: os.split_kernel_arguments().into_iter().map(String::from).collect(),
+            fips: os.fips,
+            ..Self::default()
+        };
+        if built.is_none() {
+            let known = os.extensions.iter().flat_map(|name| packages::of_extension(name, release));
+            settings.packages = known.flatten().map(String::from).collect();
+            settings.kernel = os.kernel_type;
+        }
+        settings
+    }
+}
+
+/// All that is checked in a deployment. Anything else in it is the image's or the administrator's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Goal {
+    pub image: Option<String>,
+    /// Every copy of the arguments that the old or the new config names, in order.
+    arguments: Vec<String>,
+    absent_arguments: BTreeSet<String>,
+    pub kernel: Option<KernelType>,
+    pub packages: BTreeSet<String>,
+    pub absent_packages: BTreeSet<String>,
+    pub fips: Option<bool>,
+}
+
+impl Goal {
+    /// For a host that has `booted` with the `old` settings. Also returns its whole command line.
+    pub fn new(
+        booted: &Deployment,
+        old: &Settings,
+        new: &Settings,
+        tuning: &Tuning,
+    ) -> (Self, Vec<String>) {
+        let mut line = arguments::replace(&booted.arguments, &old.arguments, &new.arguments);
+        tuning.apply(&mut line, &new.arguments);
+        let named = BTreeSet::from_iter(
+            old.arguments.iter().chain(&new.arguments).chain(tuning.arguments()),
+        );
+        let (present, mut packages) = (BTreeSet::from_iter(&line), new.packages.clone());
+        if old.packages.contains(packages::OPTIONAL) {
+            packages.remove(packages::OPTIONAL);
+        }
+        let goal = Self {
+            image: new.image.clone(),
+            arguments: line.iter().filter(|argument| named.contains(argument)).cloned().collect(),
+            absent_arguments: named.difference(&present).copied().cloned().collect(),
+            kernel: ([old.kernel, new.kernel] != [KernelType::Default; 2]).then_some(new.kernel),
+            packages,
+            absent_packages: &old.packages - &new.packages,
+            fips: (old.fips || new.fips).then_some(new.fips),
+        };
+        (goal, line)
+    }
+
+    pub fn is_met_by(&self, deployment: &Deployment) -> bool {
+        self.changes_to(deployment).is_empty()
+    }
+
+    /// What would have to change in `deployment`.
+    pub fn changes_to(&self, deployment: &Deployment) -> Vec<OsChange> {
+        fn spaced<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
+            Vec::from_iter(words.into_iter().map(String::as_str)).join(" ")
+        }
+        let arguments = deployment.arguments.iter().filter(|argument| {
+            self.arguments.contains(argument) || self.absent_arguments.contains(*argument)
+        });
+        let packages = &deployment.packages & &(&self.packages | &self.absent_packages);
+        let fields = [
+            ("osImageURL", deployment.image.clone().unwrap_or_default(), self.image.clone()),
+            ("kernelArguments", spaced(arguments), Some(spaced(&self.arguments))),
+            (
+                "kernelType",
+                deployment.kernel().name().into(),
+                self.kernel.map(|to| to.name().into()),
+            ),
+            ("extensions", spaced(&packages), Some(spaced(&self.packages))),
+            ("fips", deployment.is_fips.to_string(), self.fips.map(|to| to.to_string())),
+        ];
+        let changes = fields.into_iter().filter_map(|(field, from, to)| {
+            to.filter(|to| *to != from).map(|to| OsChange { field, from, to })
+        });
+        changes.collect()
+    }
+}

@@ -1,0 +1,49 @@
+//! The record of an OS update, from its transaction until the host is seen to have booted it.
+
+use serde::{Deserialize, Serialize};
+
+use super::Deployment;
+use super::goal::{Goal, Settings};
+use crate::format::Format;
+use crate::plan::ledger::Reboot;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pending {
+    pub goal: Goal,
+    pub(super) old_deployment: String,
+    /// What the old deployment was made with, which a further update must start from.
+    pub(super) settled: Settings,
+    /// With the boot in which it was last staged.
+    pub reboot: Reboot,
+    /// In how many boots it has been staged.
+    pub attempts: u32,
+    /// What to go back to if it never boots. A new host has nothing.
+    pub previous: Option<Previous>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Previous {
+    /// The MachineConfig, as JSON.
+    pub config: String,
+    pub image: Option<String>,
+}
+
+impl Pending {
+    /// Whether the host is still on the deployment that this is to replace.
+    pub fn is_outstanding(&self, booted: &Deployment) -> bool {
+        booted.id == self.old_deployment && !self.goal.is_met_by(booted)
+    }
+}
+
+impl Format for Pending {
+    const VERSION: u32 = 1;
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn format_1_opens_whole() {
+        crate::format::assert_opens_whole::<super::Pending>("1/os-update.json");
+    }
+}

@@ -1,0 +1,141 @@
+//! The work that makes a deployment, and whether this host's tools can do it.
+
+use super::arguments::{self, ArgumentEdit};
+use super::goal::Goal;
+use super::packages::KernelSwap;
+use super::{Deployment, Deployments, Tool};
+use crate::config::KernelType;
+use crate::error::Result;
+use crate::plan::OsRelease;
+
+/// All work starts from the booted deployment, so any pending one goes first.
+pub struct OsWork {
+    /// The mode to go back to, where our pending deployment had changed it.
+    pub earlier_fips: Option<bool>,
+    /// With none, the update only withdraws an earlier one.
+    pub staging: Option<Staging>,
+}
+
+#[derive(Clone)]
+pub struct Staging {
+    pub goal: Goal,
+    pub image: Option<String>,
+    pub arguments: ArgumentEdit,
+    /// Whether the kernel type changes.
+    pub swaps_kernel: bool,
+    /// What the booted deployment has in place of the image's kernel.
+    pub old_kernel: Option<KernelSwap>,
+    /// The ways to give it the kernel that it is to have, of which the first that works is used.
+    pub new_kernel: Vec<KernelSwap>,
+    pub install: Vec<String>,
+    pub uninstall: Vec<String>,
+    pub fips: Option<bool>,
+    /// Where the packages come from, if any are needed and the config says.
+    pub extensions_image: Option<String>,
+    /// One that comes with the same update, and so is not on the disk yet.
+    pub pull_secret: Option<Vec<u8>>,
+}
+
+impl Staging {
+    pub(super) fn new(
+        booted: &Deployment,
+        (goal, line): (Goal, Vec<String>),
+        extensions_image: &str,
+        release: &OsRelease,
+    ) -> Self {
+        let kernel = goal.kernel.unwrap_or(booted.kernel());
+        let mut staging = Self {
+            image: goal.image.clone().filter(|image| Some(image) != booted.image.as_ref()),
+            arguments: ArgumentEdit::between(&booted.arguments, &line),
+            swaps_kernel: kernel != booted.kernel(),
+            old_kernel: booted.kernel_swap(),
+            new_kernel: KernelSwap::candidates(kernel, release),
+            install: goal.packages.difference(&booted.packages).cloned().collect(),
+            uninstall: goal.absent_packages.intersection(&booted.packages).cloned().collect(),
+            fips: goal.fips.filter(|fips| *fips != booted.is_fips),
+            extensions_image: None,
+            pull_secret: None,
+            goal,
+        };
+        // Whatever changes the packages layers all that stay afresh.
+        let has_layers = booted.packages.len() > staging.uninstall.len()
+            || !staging.install.is_empty()
+            || kernel != KernelType::Default;
+        if staging.changes_packages() && has_layers && !extensions_image.is_empty() {
+            staging.extensions_image = Some(extensions_image.into());
+        }
+        staging
+    }
+
+    /// Whether it is more than kernel arguments and FIPS.
+    pub fn changes_packages(&self) -> bool {
+        let has_extensions = !self.install.is_empty() || !self.uninstall.is_empty();
+        self.image.is_some() || self.swaps_kernel || has_extensions
+    }
+
+    pub fn needs_download(&self) -> bool {
+        self.image.is_some() || self.extensions_image.is_some() || !self.install.is_empty()
+    }
+
+    /// Each field that asks for what cannot be done, and why.
+    pub(super) fn obstacles(
+        &self,
+        host: &dyn Deployments,
+        release: &OsRelease,
+    ) -> Result<Vec<(&'static str, String)>> {
+        let mut found = Vec::new();
+        let mut refuse = |field, why: &str| found.push((field, why.to_owned()));
+        for (field, image) in [
+            ("osImageURL", &self.image),
+            ("baseOSExtensionsContainerImage", &self.extensions_image),
+        ] {
+            if let Some(image) = image.as_ref().filter(|image| !is_image_name(image)) {
+                let example = "quay.io/example/os:1, with no scheme or transport";
+                refuse(field, &format!("{image:?} is not the name of an image, such as {example}"));
+            }
+        }
+        if self.image.is_some()
+            && let Some(why) = host.image_obstacle()?
+        {
+            refuse("osImageURL", why);
+        }
+        for argument in &self.arguments.append {
+            if let Some(fault) = arguments::fault(argument) {
+                refuse("kernelArguments", &format!("{argument:?} {fault}"));
+            }
+        }
+        if host.tool() == Some(Tool::Bootc) {
+            let why = "the host has bootc and no rpm-ostree, so this must be built into the image";
+            for (field, changes) in [
+                ("kernelArguments", !self.arguments.is_empty()),
+                ("kernelType", self.swaps_kernel),
+                ("extensions", !self.install.is_empty()),
+            ] {
+                if changes {
+                    refuse(field, why);
+                }
+            }
+        } else if self.swaps_kernel && !self.new_kernel.is_empty() {
+            if !release.is_enterprise_coreos() {
+                refuse("kernelType", "only RHCOS and SCOS have other kernels");
+            } else if self.goal.kernel == Some(KernelType::LargePages)
+                && std::env::consts::ARCH != "aarch64"
+            {
+                refuse("kernelType", "only aarch64 has a kernel with 64k pages");
+            }
+        }
+        if self.fips.is_some() && !host.can_toggle_fips()? {
+            let why = "unreconcilable: this host has no coreos-fips, so FIPS mode is set only at provisioning";
+            refuse("fips", why);
+        }
+        Ok(found)
+    }
+}
+
+fn is_image_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '[';
+    name.starts_with(is_plain)
+        && name.chars().all(|c| is_plain(c) || "-._:/@+]".contains(c))
+        && !name.contains("://")
+        && !name.starts_with("ostree-unverified-")
+}

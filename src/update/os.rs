@@ -1,0 +1,144 @@
+//! An OS update beyond its transaction: the download before it, and the check after the reboot.
+
+use super::{LastError, Update, edit, record};
+use crate::config::read_record;
+use crate::error::{Context, Error, Result};
+use crate::host::Host;
+use crate::host::journal::Journal;
+use crate::host::os::Os;
+use crate::paths;
+use crate::plan::os::{Aim, Previous, Staging};
+use crate::plan::{Baseline, Options, OsChange, Plan, Planner};
+use crate::sys::command::Cancel;
+use crate::sys::lock::Lock;
+use crate::sys::signals::DeferredStop;
+
+/// A power cut loses a staged deployment, so one miss is no verdict on it.
+const MOST_ATTEMPTS: u32 = 2;
+
+/// Where the last update of the OS stands.
+#[derive(PartialEq)]
+pub enum Standing {
+    /// There is nothing to follow up.
+    Settled,
+    AwaitsReboot,
+    /// The host has booted it.
+    Arrived,
+    /// The host has left the old deployment, for one that differs in this way.
+    Diverged(String),
+    /// It is neither booted nor staged, and is to be staged again.
+    Unstaged,
+    /// The old deployment keeps booting, for this reason.
+    Failed(String),
+}
+
+impl Standing {
+    pub fn of(host: &Host, baseline: &Baseline) -> Result<Self> {
+        let planner = host.planner(baseline);
+        let (Some(pending), Some(os)) = (&baseline.os_update, planner.deployments()) else {
+            return Ok(Self::Settled);
+        };
+        let missing = pending.goal.changes_to(os.booted()?);
+        let missing = Vec::from_iter(missing.iter().map(OsChange::mismatch)).join("; ");
+        Ok(if missing.is_empty() {
+            Self::Arrived
+        } else if !pending.is_outstanding(os.booted()?) {
+            Self::Diverged(format!(
+                "the host has booted a deployment that is not as planned: {missing}"
+            ))
+        } else if pending.reboot.boot_id == baseline.boot_id {
+            if planner.os_drift()?.is_empty() { Self::AwaitsReboot } else { Self::Unstaged }
+        } else if pending.attempts < MOST_ATTEMPTS {
+            Self::Unstaged
+        } else {
+            let cause = finalization_failure(host).map_or(
+                "the previous boot logged no failure to finalise it, so look for a power cut or a boot loader that falls back".into(),
+                |line| format!("in the previous boot, {line}"),
+            );
+            Self::Failed(format!(
+                "the new deployment did not boot in {MOST_ATTEMPTS} attempts ({missing}); {cause}"
+            ))
+        })
+    }
+}
+
+/// Why a deployment was not finalised at the last shutdown, if it says.
+pub fn finalization_failure(host: &Host) -> Option<String> {
+    let found = Journal::if_running(host)
+        .and_then(|journal| journal.map_or(Ok(None), |journal| journal.finalization_failure()));
+    // There may well be no previous boot.
+    found.inspect_err(|error| log::debug!("{error}")).ok().flatten()
+}
+
+/// It needs only a lock of its own, so that a slow link holds up no other change of the host.
+pub fn download(host: &Host, program: &str, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
+    let Some(os) = Os::if_image_based(host).filter(|_| staging.needs_download()) else {
+        return Ok(());
+    };
+    let _lock = lock(host, program)?;
+    log::info!("downloading {}", staging.image.as_deref().unwrap_or("packages"));
+    os.download(staging, cancel).context(|| "downloading")
+}
+
+pub(super) fn lock(host: &Host, program: &str) -> Result<Lock> {
+    Lock::take(&record::open_directory(host)?, paths::OS_LOCK, program)
+}
+
+/// Removes what work on the OS left when it was cut short. The caller has seen to any transaction.
+pub(super) fn clear_leftovers(host: &Host, program: &str) {
+    let Some(os) = Os::if_image_based(host) else { return };
+    let clear = || {
+        if os.has_leftovers()? {
+            lock(host, program).and_then(|_lock| os.abandon())
+        } else {
+            Ok(())
+        }
+    };
+    match clear() {
+        // Then they belong to a download that is under way.
+        Ok(()) | Err(Error::Busy(_)) => {}
+        Err(error) => log::warn!("{error}; `mcdctl recover` or the next update will clear up"),
+    }
+}
+
+/// Ends an update that has `Arrived` or `Diverged`. Any difference is ordinary drift from then on.
+pub fn conclude(host: &Host, program: &str) -> Result<()> {
+    edit(host, program, "the end of the OS update", |edits| {
+        if let Standing::Arrived | Standing::Diverged(_) = Standing::of(host, &host.baseline()?)? {
+            edits.remove(format!("{}/{}", paths::STATE_DIR, paths::OS_UPDATE))?;
+        }
+        Ok(())
+    })
+}
+
+/// The plan that stages the current config's OS again.
+pub fn restaging(planner: &Planner<'_>) -> Result<Plan> {
+    let Baseline { config, image, .. } = planner.baseline;
+    let Some(config) = config else {
+        return planner.plan_os("no config", Aim::AsBooted, |_| Ok(()));
+    };
+    planner.plan_os(&config.name, Aim::Config(&config.os, image.as_deref()), |_| Ok(()))
+}
+
+/// Ends an update that has `Failed`, by going back to the files of the deployment that does boot.
+pub fn give_up(host: &Host, program: &str, cause: &str, stop: &DeferredStop) -> Result<()> {
+    let make_plan = |planner: &Planner<'_>| {
+        let pending = planner.baseline.os_update.as_ref();
+        let Some(Previous { config, image }) = pending.and_then(|pending| pending.previous.clone())
+        else {
+            return planner.plan_os("the booted deployment", Aim::AsBooted, |_| Ok(()));
+        };
+        let options = Options { image, keeps_os: true, is_forced: true, ..Options::default() };
+        planner.plan(&read_record(paths::OS_UPDATE, config.into())?, &options)
+    };
+    let going_back = || format!("{cause}; going back");
+    let (update, failed) =
+        Update::prepare_unattended(host, program, make_plan).context(going_back)?;
+    update.carry_out(stop).context(going_back)?;
+    LastError::record(
+        host,
+        &failed.config.map(|config| config.name).unwrap_or_default(),
+        cause.into(),
+    );
+    Ok(())
+}
