@@ -72,7 +72,7 @@ impl LabHost {
         self.wait_until_up();
     }
 
-    fn wait_until_up(&mut self) {
+    pub fn wait_until_up(&mut self) {
         self.wait_until("the host is up", |host| {
             let state = run(&mut host.enter(&["systemctl", "is-system-running"])?).stdout;
             matches!(state.trim(), "running" | "degraded").then_some(())
@@ -104,6 +104,7 @@ impl LabHost {
 
     pub fn switch_on(&mut self) {
         self.switch_off();
+        self.choose_deployment();
         let group = self.control_group();
         fs::create_dir_all(&group).unwrap();
         let mut command = Command::new("sh");

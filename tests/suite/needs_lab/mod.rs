@@ -2,7 +2,10 @@
 
 mod daemon;
 mod faults;
+mod first_boot;
 mod kubelet;
+mod os;
+mod os_in_cluster;
 mod reboots;
 mod safeguards;
 mod services;
