@@ -104,6 +104,7 @@ systemd-tmpfiles --create machine-config.conf || :
 %files -f base.files
 %license licenses/*
 %dir %{_sysconfdir}/machine-config.d
+%dir %{_prefix}/lib/systemd/system/*.requires
 %dir %{_datadir}/bash-completion
 %dir %{_datadir}/bash-completion/completions
 %dir %{_datadir}/doc/%{name}

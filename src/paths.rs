@@ -28,10 +28,12 @@ pub const OS_LOCK: &str = "os.lock";
 pub const LOCAL_CONFIGS: &str = "/etc/machine-config.d";
 /// The config that the server provisioned the host with.
 pub const SERVED_CONFIG: &str = "/etc/mcs-machine-config-content.json";
-/// Exists until first boot is complete.
-pub const ENCAPSULATED_CONFIG: &str = "/etc/ignition-machine-config-encapsulated.json";
 /// The presets by which Ignition enables units.
 pub const IGNITION_PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
+/// Exists until first boot is complete, or reboots.
+pub const ENCAPSULATED_CONFIG: &str = "/etc/ignition-machine-config-encapsulated.json";
+/// Takes its place from first boot's reboot until the check after that.
+pub const FIRST_BOOT_CONFIG: &str = "/var/lib/machine-config-daemon/first-boot-config";
 pub const FORCE_FILE: &str = "/run/machine-config-daemon-force";
 /// What the kubelet bootstraps with, and what it then goes on with.
 pub const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/kubeconfig";

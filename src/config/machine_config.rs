@@ -141,6 +141,13 @@ impl MachineConfig {
         }
     }
 
+    /// What a host that has no config is at, under the Go daemon's name for it.
+    pub fn empty() -> Self {
+        let mut config = Self { name: "mco-empty-mc".into(), ..Self::default() };
+        config.ignition.ignition.version = ignition::Version::V3_2.to_string();
+        config
+    }
+
     pub fn to_json(&self) -> Result<Vec<u8>> {
         // Growing a buffer of this size step by step would leave as much again in the heap.
         let sources =

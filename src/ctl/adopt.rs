@@ -8,7 +8,7 @@ use super::{PROGRAM, describe};
 use crate::config::{Input, Inputs, MachineConfig, Mode};
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
-use crate::plan::{Adoption, Drift, Tree, Unmanaged};
+use crate::plan::{Adoption, Drift, Unmanaged};
 use crate::program::Exit;
 use crate::update::{self, Writer};
 use crate::{inputs, paths};
@@ -29,7 +29,7 @@ pub fn adopt(args: &Args) -> Result<Exit> {
     drop(Writer::acquire_if_managed(&host, PROGRAM)?);
     let given = inputs::load_into(Inputs::of_records(), &args.inputs)?.config;
     let Adoption { record, base, unmanaged } =
-        Adoption::of(MachineConfig { name: NAME.into(), ..given }, &Tree::new(&host))?;
+        Adoption::of(MachineConfig { name: NAME.into(), ..given });
     let path = format!("{}/{NAME}.json", paths::LOCAL_CONFIGS);
     let text = serde_json::to_string_pretty(&base).context(|| "encoding the config")? + "\n";
     // What `apply` would refuse is of no use as a base.

@@ -75,6 +75,7 @@ struct Status<'a> {
     config: Option<&'a str>,
     reboot_due: bool,
     reboot_because: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     os: Option<OsStatus>,
     /// Unknown while an update is midway.
     drift: Option<Drift>,

@@ -8,10 +8,10 @@ use super::page::{Page, Style, print_json};
 use crate::error::{Context, Result};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
-use crate::program::{Exit, log_problems};
+use crate::program::Exit;
 use crate::sys::signals::DeferredStop;
+use crate::update::Writer;
 use crate::update::os::{self, Standing};
-use crate::update::{Update, Writer};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,13 +34,10 @@ pub fn complete(args: &Args) -> Result<Exit> {
             ("booted", "The host has booted the update of the OS.")
         }
         Standing::Diverged(_) => {
-            os::conclude(&host, PROGRAM)?;
             ("diverged", "The OS differs from the config; see `mcdctl verify`.")
         }
         Standing::Unstaged => {
-            let (update, _) = Update::prepare_unattended(&host, PROGRAM, os::restaging)?;
-            log_problems(&update.plan.warnings);
-            update.download_and_carry_out(&stop)?;
+            os::restage(&host, PROGRAM, &|| stop.is_requested(), |update| update.carry_out(&stop))?;
             ("staged", "The update of the OS was lost, and is staged again.")
         }
         Standing::Failed(cause) => {

@@ -1,8 +1,9 @@
 //! `firstboot-complete-machineconfig`: give a new host the OS of its config, before it runs pods.
 //!
-//! Ignition has written the files, so this touches none of them. Its input stays until the host
+//! Ignition has written the files, so this touches none of them. Its input is kept until the host
 //! is seen to have booted what that asks for, so whatever interrupts it, it simply runs again.
 
+use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use crate::config::{MachineConfig, Mode, read_record};
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
+use crate::kube::node::annotation;
 use crate::paths;
 use crate::plan::os::Aim;
 use crate::plan::{Edits, Planner};
@@ -31,15 +33,16 @@ pub fn run(host: &Host, args: &Args) -> Result<()> {
         return Ok(());
     }
     host.check_privilege()?;
-    let path = args.machineconfig_file.as_deref().unwrap_or(paths::ENCAPSULATED_CONFIG);
+    let given = args.machineconfig_file.as_deref().unwrap_or(paths::ENCAPSULATED_CONFIG);
+    let path = if host.has(given)? { given } else { paths::FIRST_BOOT_CONFIG };
     let Some(bytes) = host.read_file(path)? else {
         if args.machineconfig_file.is_some() {
-            return Err(Error::new(format!("the host has no {path}")));
+            return Err(Error::new(format!("the host has no {given}")));
         }
         log::info!("first boot is complete already");
         return Ok(());
     };
-    let mut config = read_record(path, bytes)?;
+    let mut config = read_record(path, bytes.clone())?;
     if config.ignition.entry_count() > 0 {
         log::warn!("{path} holds files, units or users, which are left to Ignition");
     }
@@ -55,13 +58,27 @@ pub fn run(host: &Host, args: &Args) -> Result<()> {
         os::give_up(host, PROGRAM, cause, &DeferredStop::begin()?)?;
         return Err(Error::new(format!("{cause}; remove the cause, and run this again or reboot")));
     }
-    if persist(host, || provision(host, &config))? && host.is_running() {
-        return reboot(host, &config.name);
-    }
-    update::edit(host, PROGRAM, "the end of first boot", |edits| match standing {
-        Standing::Settled => edits.remove(path).map(drop),
-        _ => edits.rename(path, &format!("{path}.bak")),
-    })
+    let is_reboot_due = persist(host, || provision(host, &config))? && host.is_running();
+    update::edit(host, PROGRAM, "the progress of first boot", |edits| {
+        if !is_reboot_due {
+            return edits.remove(given).and(edits.remove(paths::FIRST_BOOT_CONFIG)).map(drop);
+        }
+        // Other units wait for a boot that begins without it.
+        edits.rename(given, &format!("{given}.bak"))?;
+        edits.write(paths::FIRST_BOOT_CONFIG, bytes.clone(), Mode::PRIVATE_FILE)
+    })?;
+    if is_reboot_due { reboot(host, &config.name) } else { Ok(()) }
+}
+
+/// The image, if the config server says that the cluster built it.
+fn built_image<'a>(host: &Host, config: &'a MachineConfig) -> Result<Option<&'a str>> {
+    let json = host.read_file(paths::INITIAL_ANNOTATIONS)?.unwrap_or_default();
+    let annotations: BTreeMap<String, String> = serde_json::from_slice(&json).unwrap_or_default();
+    let image = config.os.image.as_str();
+    Ok(annotations
+        .get(annotation::CURRENT_IMAGE)
+        .filter(|built| *built == image && !image.is_empty())
+        .map(|_| image))
 }
 
 /// Nobody watches a new host, and the units that wait for this one fail for good if it does.
@@ -82,7 +99,11 @@ fn provision(host: &Host, config: &MachineConfig) -> Result<bool> {
             Some(_) => Ok(()),
             None => edits.write(paths::CURRENT_CONFIG, config.to_json()?, Mode::PRIVATE_FILE),
         };
-        planner.plan_os(&config.name, Aim::Provisioned(&config.os), record)
+        planner.plan_os(
+            &config.name,
+            Aim::Provisioned(&config.os, built_image(host, config)?),
+            record,
+        )
     };
     let (update, _) = Update::prepare_unattended(host, PROGRAM, make_plan)?;
     log_plan(host, &update.plan);

@@ -12,7 +12,7 @@ use crate::error::{Context, Result};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::inputs;
-use crate::plan::{Options, Planner};
+use crate::plan::{Baseline, Options, Planner};
 use crate::program::log_problems;
 use crate::sys::fetch;
 use crate::sys::signals::DeferredStop;
@@ -32,10 +32,14 @@ pub fn run(host: Arc<Host>, args: Args, location: &OsString) -> Result<()> {
 
 fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, skip_reboot: bool) -> Result<()> {
     // Given Ignition, we stand in for it on a host that has none, and no first-boot unit follows.
-    let options = Options { ends_first_boot: bare_ignition, ..Options::default() };
-    let make_plan = |planner: &Planner<'_>| match &planner.baseline.config {
-        Some(current) => planner.plan(&config.clone().added_to(current), &options),
-        None => planner.plan(config, &options),
+    let make_plan = |planner: &Planner<'_>| {
+        let Baseline { config: current, image, .. } = planner.baseline;
+        let image = image.clone().filter(|_| config.os.image.is_empty());
+        let options = Options { ends_first_boot: bare_ignition, image, ..Options::default() };
+        match current {
+            Some(current) => planner.plan(&config.clone().added_to(current), &options),
+            None => planner.plan(config, &options),
+        }
     };
     let update = Update::prepare(host, PROGRAM, make_plan, |_| Ok(Consent::Immediate))?;
     log_plan(host, &update.plan);

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::Tree;
 use crate::config::MachineConfig;
 use crate::config::ignition::{File, Keyed, is_absent};
-use crate::error::Result;
+
+const NO_CONTENTS: &str = "the config leaves its contents to the host";
 
 pub struct Adoption {
     /// What the host is taken to be at. It keeps all that a later config may repeat.
@@ -22,30 +22,19 @@ pub struct Unmanaged {
 }
 
 impl Adoption {
-    pub fn of(mut record: MachineConfig, tree: &Tree<'_>) -> Result<Self> {
+    pub fn of(mut record: MachineConfig) -> Self {
         let mut unmanaged = Vec::new();
         let mut leave = |place: String, reason| unmanaged.push(Unmanaged { place, reason });
-        let is_writable =
-            |file: &File| file.append.0.is_empty() && file.contents.inline().is_some();
-        for file in std::mem::take(&mut record.ignition.storage.files) {
-            let place = format!("storage.files[{}]", file.path);
-            if !file.append.0.is_empty() {
-                leave(place, "it was appended to");
-            } else if !is_writable(&file) {
-                leave(place, "its contents were fetched");
-            } else if file.contents.source.is_none()
-                && tree.get(&tree.resolve(&file.path)?)?.is_some_and(|node| !node.is_empty_file())
-            {
-                // Ignition keeps what is there, where to us no source means an empty file.
-                leave(place, "the config gives it no contents, and the host does");
-                continue;
-            }
-            record.ignition.storage.files.push(file);
-        }
+        // Ignition keeps what such a file holds, where to us no source means an empty file.
+        record.ignition.storage.files.retain(|file| {
+            let reason = unmanageable(file);
+            reason.inspect(|reason| leave(format!("storage.files[{}]", file.path), reason));
+            reason != Some(NO_CONTENTS)
+        });
 
         let mut base = record.clone();
         let config = &mut base.ignition;
-        config.storage.files.retain(is_writable);
+        config.storage.files.retain(|file| unmanageable(file).is_none());
         let storage = &config.storage;
         for (list, keys) in [
             ("storage.disks", keys(&storage.disks)),
@@ -66,7 +55,15 @@ impl Adoption {
         if !is_absent(&std::mem::take(&mut config.ignition.config)) {
             leave("ignition.config".into(), "the configs that it refers to are not fetched");
         }
-        Ok(Self { record, base, unmanaged })
+        Self { record, base, unmanaged }
+    }
+}
+
+fn unmanageable(file: &File) -> Option<&'static str> {
+    match &file.contents {
+        _ if !file.append.0.is_empty() => Some("it was appended to"),
+        contents if contents.source.is_none() => Some(NO_CONTENTS),
+        contents => contents.inline().is_none().then_some("its contents were fetched"),
     }
 }
 

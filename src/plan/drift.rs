@@ -18,6 +18,7 @@ use crate::prose::abridge;
 pub struct Drift {
     /// What `repair` would do.
     pub changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub os: Vec<OsChange>,
     /// What keeps an entry from being checked or put right.
     pub problems: Vec<Problem>,

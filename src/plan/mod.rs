@@ -109,8 +109,8 @@ pub struct Options {
     pub image: Option<String>,
     /// Clears whatever is in the way of a managed path, as a repair does.
     pub is_forced: bool,
-    /// Stays with the deployment that is booted, whatever the config says.
-    pub keeps_os: bool,
+    /// Goes back to a config that the host was at, and stays with the deployment that is booted.
+    pub is_retreat: bool,
 }
 
 /// A host, as the planner sees it.
@@ -135,7 +135,7 @@ struct Outline<'d> {
 
 impl Planner<'_> {
     pub fn plan(&self, config: &MachineConfig, options: &Options) -> Result<Plan> {
-        let outline = self.outline(config, options.is_forced)?;
+        let outline = self.outline(config, options.is_forced, options.is_retreat)?;
         self.complete(outline, config, options.image.as_deref(), options)
     }
 
@@ -144,12 +144,18 @@ impl Planner<'_> {
         let config = self.baseline.config.as_ref().ok_or_else(|| {
             Error::new("no config has been applied here, so there is nothing to repair")
         })?;
-        self.complete(self.outline(config, true)?, config, self.baseline.image.as_deref(), options)
+        self.complete(
+            self.outline(config, true, false)?,
+            config,
+            self.baseline.image.as_deref(),
+            options,
+        )
     }
 
     pub fn drift(&self) -> Result<Drift> {
         let Some(config) = &self.baseline.config else { return Ok(Drift::default()) };
-        let Outline { draft, old, mut changes, mut problems, .. } = self.outline(config, true)?;
+        let Outline { draft, old, mut changes, mut problems, .. } =
+            self.outline(config, true, false)?;
         changes.retain(|change| !change.is_inert());
         problems.retain(Problem::is_error);
         let mut paths: BTreeSet<_> = draft.claims.into_keys().collect();
@@ -163,7 +169,12 @@ impl Planner<'_> {
         Ok(Drift { changes, os, problems, paths })
     }
 
-    fn outline(&self, config: &MachineConfig, is_repair: bool) -> Result<Outline<'_>> {
+    fn outline(
+        &self,
+        config: &MachineConfig,
+        is_repair: bool,
+        is_retreat: bool,
+    ) -> Result<Outline<'_>> {
         let Baseline { config: current, ledger, supplied, in_step, .. } = self.baseline;
         let no_config = Default::default();
         let current = current.as_ref().map_or(&no_config, |current| &current.ignition);
@@ -176,7 +187,8 @@ impl Planner<'_> {
             old.logins.extend(ledger.passwords.keys().map(|user| Login::with_unknown_hash(user)));
         }
         let mut draft = Draft::new(Tree::new(self.disk))?;
-        draft.problems = reconcile::check(current, &config.ignition, Some(&draft.accounts));
+        let provisioned = if is_retreat { &config.ignition } else { current };
+        draft.problems = reconcile::check(provisioned, &config.ignition, Some(&draft.accounts));
         for entry in old.entries.iter().chain(&new.entries) {
             draft.originals.note_managed(&entry.tag.declared);
         }
@@ -208,7 +220,7 @@ impl Planner<'_> {
     ) -> Result<Plan> {
         let Outline { mut draft, old, passwords, mut changes, mut operations, mut problems } =
             outline;
-        let aim = if options.keeps_os { Aim::AsBooted } else { Aim::Config(&config.os, image) };
+        let aim = if options.is_retreat { Aim::AsBooted } else { Aim::Config(&config.os, image) };
         let mut os = self.os_plan(&draft.tree, aim)?;
         problems.append(&mut os.problems);
 

@@ -201,10 +201,13 @@ impl<'h> Update<'h> {
         self.carry_out(stop)
     }
 
-    fn download(&self, cancel: Cancel<'_>) -> Result<()> {
+    pub fn download(&self, cancel: Cancel<'_>) -> Result<()> {
         let Writer { host, program, .. } = &self.writer;
         let Some(staging) = self.plan.staging() else { return Ok(()) };
         os::download(host, program, staging, cancel).map_err(|error| {
+            if let Error::Busy(_) = error {
+                return error;
+            }
             LastError::record(host, &self.plan.to, error.to_string());
             Error::new(format!("{error}; nothing was changed"))
         })
@@ -215,7 +218,7 @@ impl<'h> Update<'h> {
         let Self { writer: Writer { host, program, state, .. }, plan } = self;
         let (jobs, skipped) = jobs_for(host, plan)?;
         let ran = jobs.iter().map(|job| job.command.clone()).collect();
-        let _os = plan.os_work.as_ref().map(|_| os::lock(host, program)).transpose()?;
+        let _os = plan.os_work.as_ref().map(|_| os::lock_idle(host, program)).transpose()?;
 
         let config = plan.to.as_str();
         if !plan.operations.is_empty() || plan.os_work.is_some() {

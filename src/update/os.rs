@@ -1,20 +1,23 @@
 //! An OS update beyond its transaction: the download before it, and the check after the reboot.
 
-use super::{LastError, Update, edit, record};
-use crate::config::read_record;
+use super::{LastError, Outcome, Update, edit, record};
+use crate::config::{Mode, read_record};
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::host::journal::Journal;
 use crate::host::os::Os;
-use crate::paths;
+use crate::host::systemd::Systemd;
 use crate::plan::os::{Aim, Previous, Staging};
 use crate::plan::{Baseline, Options, OsChange, Plan, Planner};
 use crate::sys::command::Cancel;
 use crate::sys::lock::Lock;
 use crate::sys::signals::DeferredStop;
+use crate::{format, paths};
 
 /// A power cut loses a staged deployment, so one miss is no verdict on it.
 const MOST_ATTEMPTS: u32 = 2;
+/// For staging it again. Meanwhile the host runs on files that were not meant for its OS.
+const MOST_FAILURES: usize = 3;
 
 /// Where the last update of the OS stands.
 #[derive(PartialEq)]
@@ -24,7 +27,8 @@ pub enum Standing {
     AwaitsReboot,
     /// The host has booted it.
     Arrived,
-    /// The host has left the old deployment, for one that differs in this way.
+    /// The host has left the old deployment, for one that differs in this way. That is drift, and
+    /// the record stays until the next plan, as only it knows what was to go.
     Diverged(String),
     /// It is neither booted nor staged, and is to be staged again.
     Unstaged,
@@ -48,6 +52,10 @@ impl Standing {
             ))
         } else if pending.reboot.boot_id == baseline.boot_id {
             if planner.os_drift()?.is_empty() { Self::AwaitsReboot } else { Self::Unstaged }
+        } else if let Some(last) = pending.failures.get(MOST_FAILURES - 1) {
+            Self::Failed(format!(
+                "the new deployment was lost ({missing}), and could not be staged again: {last}"
+            ))
         } else if pending.attempts < MOST_ATTEMPTS {
             Self::Unstaged
         } else {
@@ -75,12 +83,18 @@ pub fn download(host: &Host, program: &str, staging: &Staging, cancel: Cancel<'_
     let Some(os) = Os::if_image_based(host).filter(|_| staging.needs_download()) else {
         return Ok(());
     };
-    let _lock = lock(host, program)?;
+    let _lock = lock_idle(host, program)?;
     log::info!("downloading {}", staging.image.as_deref().unwrap_or("packages"));
     os.download(staging, cancel).context(|| "downloading")
 }
 
-pub(super) fn lock(host: &Host, program: &str) -> Result<Lock> {
+/// So that a failure never has us cancel somebody else's work.
+pub(super) fn lock_idle(host: &Host, program: &str) -> Result<Lock> {
+    let lock = lock(host, program)?;
+    Os::if_image_based(host).map_or(Ok(()), |os| os.check_idle()).map(|()| lock)
+}
+
+fn lock(host: &Host, program: &str) -> Result<Lock> {
     Lock::take(&record::open_directory(host)?, paths::OS_LOCK, program)
 }
 
@@ -101,18 +115,52 @@ pub(super) fn clear_leftovers(host: &Host, program: &str) {
     }
 }
 
-/// Ends an update that has `Arrived` or `Diverged`. Any difference is ordinary drift from then on.
+/// Ends an update that has `Arrived`.
 pub fn conclude(host: &Host, program: &str) -> Result<()> {
     edit(host, program, "the end of the OS update", |edits| {
-        if let Standing::Arrived | Standing::Diverged(_) = Standing::of(host, &host.baseline()?)? {
-            edits.remove(format!("{}/{}", paths::STATE_DIR, paths::OS_UPDATE))?;
+        if Standing::of(host, &host.baseline()?)? == Standing::Arrived {
+            edits.remove(record_path())?;
         }
         Ok(())
     })
 }
 
+/// For an update that is `Unstaged`. Failures are counted, so that it has `Failed` in the end.
+/// `carry_out` lets the caller shield that part.
+pub fn restage(
+    host: &Host,
+    program: &str,
+    cancel: Cancel<'_>,
+    carry_out: impl FnOnce(&Update<'_>) -> Result<Outcome>,
+) -> Result<()> {
+    // It may be early in a boot, and a network that is not up yet is no failure.
+    if let Some(Err(error)) =
+        Systemd::if_running(host)?.map(|systemd| systemd.start("network-online.target"))
+    {
+        log::warn!("{error}");
+    }
+    log::warn!("the new deployment is neither booted nor staged, so it is staged again");
+    let outcome = Update::prepare_unattended(host, program, restaging)
+        .and_then(|(update, _)| update.download(cancel).and_then(|()| carry_out(&update)));
+    let error = match outcome {
+        Err(error) if !matches!(error, Error::Busy(_)) => error,
+        other => return other.map(drop),
+    };
+    edit(host, program, "the count of failures", |edits| {
+        let Some(mut pending) = host.baseline()?.os_update else { return Ok(()) };
+        pending.failures.push(error.to_string());
+        pending.failures.truncate(MOST_FAILURES);
+        edits.write(record_path(), format::encode(&pending)?, Mode::PRIVATE_FILE)
+    })?;
+    Err(error)
+}
+
+fn record_path() -> String {
+    format!("{}/{}", paths::STATE_DIR, paths::OS_UPDATE)
+}
+
 /// The plan that stages the current config's OS again.
-pub fn restaging(planner: &Planner<'_>) -> Result<Plan> {
+pub(super) fn restaging(planner: &Planner<'_>) -> Result<Plan> {
     let Baseline { config, image, .. } = planner.baseline;
     let Some(config) = config else {
         return planner.plan_os("no config", Aim::AsBooted, |_| Ok(()));
@@ -128,7 +176,7 @@ pub fn give_up(host: &Host, program: &str, cause: &str, stop: &DeferredStop) -> 
         else {
             return planner.plan_os("the booted deployment", Aim::AsBooted, |_| Ok(()));
         };
-        let options = Options { image, keeps_os: true, is_forced: true, ..Options::default() };
+        let options = Options { image, is_retreat: true, is_forced: true, ..Options::default() };
         planner.plan(&read_record(paths::OS_UPDATE, config.into())?, &options)
     };
     let going_back = || format!("{cause}; going back");

@@ -210,17 +210,11 @@ impl<'a> Transaction<'a> {
     fn abandon_deployment(&self) {
         let Some(os) = Os::if_image_based(self.host) else { return };
         let Some(NewDeployment { earlier_fips }) = self.journal.deployment else { return };
-        let abandon = || {
-            match (earlier_fips, self.has_rebooted()?) {
-                (None, _) => {}
-                (_, false) => os.hold().map(|()| os.revert_fips(earlier_fips))?,
-                // The tool needs rpm-ostree's daemon, which cannot start this early in a boot.
-                (_, true) => log::warn!("FIPS mode is as it was, but check the crypto policy"),
-            }
-            os.abandon()
-        };
-        if let Err(error) = abandon() {
+        if let Err(error) = os.abandon() {
             log::warn!("{error}; `mcdctl recover` or the next update will clear up");
+        }
+        if let Some(Err(error)) = earlier_fips.map(|mode| os.revert_fips(mode)) {
+            log::warn!("{error}; check the crypto policy");
         }
     }
 

@@ -18,7 +18,7 @@ const PROGRAMS: &str = "/usr/libexec/lab-os";
 /// It runs before any unit, as the initramfs would.
 const GENERATOR: &str = "/usr/lib/systemd/system-generators/ostree";
 const KERNEL: &str = "kernel\nkernel-core\nkernel-modules\nkernel-modules-extra\n";
-const RPMS: &str = "usbguard krb5-workstation libkadm5 sysstat kernel-rt-core kernel-rt-modules kernel-rt-modules-extra kernel-rt-kvm";
+const RPMS: &str = "NetworkManager-libreswan libreswan usbguard krb5-workstation libkadm5 sysstat kernel-rt-core kernel-rt-modules kernel-rt-modules-extra kernel-rt-kvm";
 const FINALIZE_UNIT: &str = "[Unit]\nDefaultDependencies=no\nAfter=local-fs.target systemd-journal-flush.service\n\
     Before=basic.target final.target\nConflicts=final.target\n\
     [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStop=ostree admin finalize-staged\n";
@@ -82,7 +82,9 @@ impl LabHost {
     }
 
     pub fn install_fips_tool(&self) {
-        self.files.link("/usr/libexec/rhcos-tools/coreos-fips", &format!("{PROGRAMS}/coreos-fips"));
+        for path in ["/usr/libexec/rhcos-tools/coreos-fips", "/usr/bin/fips-mode-setup"] {
+            self.files.link(path, &format!("{PROGRAMS}/coreos-fips"));
+        }
     }
 
     pub fn put_in_image(&self, image: &str, name: &str, text: &str) {

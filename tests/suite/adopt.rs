@@ -62,6 +62,7 @@ fn it_changes_nothing_and_lists_what_it_leaves() {
             "storage.files[/etc/hosts]",
             "storage.files[/opt/tool]",
             "storage.files[/etc/motd]",
+            "storage.files[/var/lib/flag]",
             "storage.disks[/dev/vdb]",
             "storage.filesystems[/dev/disk/by-partlabel/data]",
             "passwd.groups[wheel]",

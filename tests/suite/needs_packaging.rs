@@ -10,7 +10,7 @@ use crate::support::*;
 const PROGRAMS: [&str; 2] = ["machine-config-daemon", "mcdctl"];
 const DAEMON_UNIT: &str = "machine-config-daemon.service";
 const FIRST_BOOT_UNIT: &str = "machine-config-daemon-firstboot.service";
-const ENABLED_UNITS: [&str; 4] = [
+const UNITS: [&str; 4] = [
     "machine-config-complete.service",
     FIRST_BOOT_UNIT,
     DAEMON_UNIT,
@@ -46,8 +46,11 @@ fn base_files(page_suffix: &str) -> BTreeMap<String, u32> {
         names_in(EXAMPLES).iter().map(|name| format!("share/doc/machine-config/examples/{name}")),
     );
     data.extend(pages().map(|page| page + page_suffix));
+    let links = ["crio", "kubelet"].map(|name| {
+        (format!("lib/systemd/system/{name}.service.requires/{FIRST_BOOT_UNIT}"), 0o777)
+    });
     let programs = PROGRAMS.map(|name| (format!("bin/{name}"), 0o755));
-    data.into_iter().map(|path| (path, 0o644)).chain(programs).collect()
+    data.into_iter().map(|path| (path, 0o644)).chain(programs).chain(links).collect()
 }
 
 fn cluster_files() -> BTreeMap<String, u32> {
@@ -197,13 +200,20 @@ mod contents {
 
     #[test]
     #[ignore = "needs the RPM and systemctl"]
-    fn the_preset_enables_the_units_where_the_default_is_not_to() {
+    fn the_preset_enables_all_units_but_the_daemon() {
         let host = Scratch::coreos();
         unpack_rpm(&host.root);
         tool("systemctl", &[&"--root", &host.root, &"preset-all"]);
-        for unit in ENABLED_UNITS {
-            let state = tool("systemctl", &[&"--root", &host.root, &"is-enabled", &unit]);
-            assert_eq!(state, "enabled\n", "{unit}");
+        for unit in UNITS {
+            let state = run(Command::new("systemctl")
+                .arg("--root")
+                .arg(&host.root)
+                .args(["is-enabled", unit]));
+            assert_eq!(
+                state.stdout,
+                if unit == DAEMON_UNIT { "disabled\n" } else { "enabled\n" },
+                "{unit}"
+            );
         }
     }
 
@@ -267,7 +277,7 @@ mod scriptlets {
         };
 
         let log = rpm("--install", &base_rpm());
-        assert_eq!(units(&log, &["preset", "install-system-units"]), ENABLED_UNITS, "{log}");
+        assert_eq!(units(&log, &["preset", "install-system-units"]), UNITS, "{log}");
         assert!(log.contains("systemd-tmpfiles --create machine-config.conf"), "{log}");
         assert!(!log.contains("start"), "{log}");
 
@@ -276,10 +286,9 @@ mod scriptlets {
         assert_eq!(units(&log, &[""]), [DAEMON_UNIT], "{log}");
 
         let log = rpm("--erase", Path::new("machine-config"));
-        assert_eq!(units(&log, &["disable", "remove-system-units"]), ENABLED_UNITS, "{log}");
+        assert_eq!(units(&log, &["disable", "remove-system-units"]), UNITS, "{log}");
         // To stop it would stop the kubelet.
-        let others =
-            Vec::from_iter(ENABLED_UNITS.into_iter().filter(|unit| *unit != FIRST_BOOT_UNIT));
+        let others = Vec::from_iter(UNITS.into_iter().filter(|unit| *unit != FIRST_BOOT_UNIT));
         assert_eq!(units(&log, &["stop", "remove-system-units"]), others, "{log}");
         assert!(!log.contains("start"), "{log}");
         assert!(!host.exists("/usr/bin/mcdctl") && !host.exists("/usr/share/doc/machine-config"));

@@ -65,6 +65,10 @@ impl Inbox {
         })
     }
 
+    pub fn is_cut_off(&self) -> bool {
+        self.outage.is_some()
+    }
+
     /// Why we cannot tell what the cluster wants.
     pub fn obstacle(&self, cluster: &Cluster) -> Option<String> {
         let outage = self.outage.as_ref().map(|why| format!("waiting for the API server: {why}"));

@@ -46,7 +46,6 @@ use crate::plan::{Baseline, Edits};
 use crate::sys::backoff::Backoff;
 use crate::sys::{heap, notify, now, sync};
 use crate::update::cluster::{Hold, View, Wanted};
-use crate::update::os::Standing;
 use crate::update::record::Record;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
@@ -169,7 +168,7 @@ impl Agent {
             return Ok(next);
         }
         if let Some(pid) = processes::go_daemon(&self.host) {
-            self.has_started = false;
+            (self.has_started, self.draining, self.download) = (false, None, None);
             self.say(format!("waiting, as the Go daemon (pid {pid}) is running on this host"));
             return Ok(POLL);
         }
@@ -179,6 +178,12 @@ impl Agent {
             self.save()?;
         }
         if let Some(why) = self.inbox.obstacle(&self.cluster) {
+            if hold.is_none()
+                && self.inbox.is_cut_off()
+                && let Some(next) = self.follow_os_update_alone()?
+            {
+                return Ok(next);
+            }
             self.say(why);
             return Ok(Next::Never);
         }
@@ -209,8 +214,7 @@ impl Agent {
             self.say("waiting for the controller to set the desired config".into());
             return Ok(Next::Never);
         };
-        let standing = Standing::of(&self.host, &baseline)?;
-        if self.end_os_update(&standing, &baseline, &desired)? {
+        if self.follow_os_update(&baseline, Some(&desired))? {
             return Ok(Next::NOW);
         }
         let step = self.progress.advance(&Facts {
@@ -218,7 +222,7 @@ impl Agent {
             on_disk: target_on_disk(&baseline),
             is_name_in_doubt: self.has_own_config_to_plan
                 || (baseline.in_step && baseline.ledger.config_digest != self.progress.digest)
-                || self.lacks_deployment(&standing, &baseline)?,
+                || self.lacks_deployment(&baseline)?,
             boot_id: baseline.boot_id.clone(),
             is_reboot_due: baseline.is_reboot_due(),
             has_force_file: self.host.has(paths::FORCE_FILE)?,

@@ -1,9 +1,11 @@
 //! The node's OS: what is done for it at start-up, and what follows the reboot of an update.
 
-use super::progress::{Abandoned, Target};
-use super::setback::Attempt;
+use std::time::{Duration, Instant};
+
+use super::progress::{Abandoned, Phase, Target};
+use super::setback::{Attempt, Next};
 use super::{Agent, PROGRAM, target_on_disk};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::os::Os;
 use crate::kube::node::{State, annotation};
 use crate::paths;
@@ -12,6 +14,9 @@ use crate::plan::{Baseline, Plan};
 use crate::sys::signals::DeferredStop;
 use crate::update::Writer;
 use crate::update::os::{self, Standing};
+
+/// Less than the watchdog allows a step. What has been fetched by then is kept.
+const RESTAGING_PATIENCE: Duration = Duration::from_secs(15 * 60);
 
 impl Agent {
     /// None of this is worth holding up an update for.
@@ -41,65 +46,113 @@ impl Agent {
         Ok(())
     }
 
-    /// Ends an OS update that has arrived, or that never will. Returns whether it did.
-    pub(super) fn end_os_update(
+    /// Does what is left to do for an OS update. Returns whether it changed the host. It needs no
+    /// cluster, as the new files on the old OS may be why that is out of reach.
+    pub(super) fn follow_os_update(
         &mut self,
-        standing: &Standing,
         baseline: &Baseline,
-        desired: &Target,
+        desired: Option<&Target>,
     ) -> Attempt<bool> {
-        let lifeline = self.lifeline.clone();
+        let (host, lifeline) = (self.host.clone(), self.lifeline.clone());
+        let Some(on_disk) = target_on_disk(baseline) else { return Ok(false) };
         // Any other target gets a plan of its own, which starts from what is booted.
-        let is_stuck = target_on_disk(baseline).as_ref() == Some(desired)
-            && !self.progress.is_forced()
-            && !self.host.has(paths::FORCE_FILE)?;
-        match standing {
-            Standing::Arrived | Standing::Diverged(_) => {
+        let is_wanted = || {
+            let is_forced = self.progress.is_forced() || host.has(paths::FORCE_FILE)?;
+            Ok::<_, Error>(desired.is_none_or(|desired| *desired == on_disk && !is_forced))
+        };
+        match Standing::of(&host, baseline)? {
+            Standing::Arrived => {
                 let _shield = lifeline.shield();
-                os::conclude(&self.host, PROGRAM)?;
+                os::conclude(&host, PROGRAM)?;
             }
-            Standing::Failed(cause) if is_stuck => {
-                let reason = format!(
-                    "updating to {desired}: {cause}; the update was undone; remove the cause and create {}, or withdraw the config",
-                    paths::FORCE_FILE
-                );
-                log::error!("{reason}");
-                self.progress.abandoned =
-                    Some(Abandoned { target: desired.clone(), reason: reason.clone() });
-                self.save()?;
-                let shield = lifeline.shield();
-                os::give_up(&self.host, PROGRAM, cause, &DeferredStop::begin()?)?;
-                drop(shield);
-                let restored = self.host.baseline()?;
-                self.failed_to_apply = target_on_disk(&restored);
-                self.progress.digest = restored.ledger.config_digest;
-                self.save()?;
-                self.metrics.values().pivot_errors += 1;
-                self.cluster.report(State::Degraded, &reason)?;
+            Standing::Unstaged if is_wanted()? => {
+                self.say(format!("staging the OS for {on_disk} again"));
+                let started = Instant::now();
+                os::restage(
+                    &host,
+                    PROGRAM,
+                    &|| started.elapsed() > RESTAGING_PATIENCE,
+                    |update| {
+                        let _shield = lifeline.shield();
+                        update.carry_out(&DeferredStop::begin()?)
+                    },
+                )?;
+            }
+            Standing::Failed(cause) if is_wanted()? => self.give_up(on_disk, &cause)?,
+            Standing::AwaitsReboot => {
+                // Even if `mcdctl repair` staged it, the node is not at its config without one.
+                self.progress.owes_reboot = true;
+                return Ok(false);
+            }
+            Standing::Settled
+                if self
+                    .progress
+                    .abandoned
+                    .as_ref()
+                    .is_some_and(|abandoned| abandoned.target == on_disk) =>
+            {
+                // The host has got there by some other way.
+                if host.planner(baseline).os_drift()?.is_empty() {
+                    self.progress.abandoned = None;
+                }
+                return Ok(false);
             }
             _ => return Ok(false),
         }
         Ok(true)
     }
 
-    /// Whether the files may be the target's while the OS has yet to be staged for it.
-    pub(super) fn lacks_deployment(
-        &self,
-        standing: &Standing,
-        baseline: &Baseline,
-    ) -> Result<bool> {
-        Ok(match standing {
-            Standing::Unstaged | Standing::Failed(_) => true,
-            _ => self.progress.is_new_host && !self.host.planner(baseline).os_drift()?.is_empty(),
-        })
+    /// With no cluster to ask, goes on with an OS update for which the node is drained already.
+    pub(super) fn follow_os_update_alone(&mut self) -> Attempt<Option<Next>> {
+        if self.progress.phase != Phase::Rebooting || Os::if_image_based(&self.host).is_none() {
+            return Ok(None);
+        }
+        let baseline = self.host.baseline()?;
+        if self.follow_os_update(&baseline, None)? {
+            return Ok(Some(Next::NOW));
+        }
+        let is_for_os = baseline.os_update.is_some() || self.progress.abandoned.is_some();
+        if !(is_for_os && baseline.is_reboot_due()) {
+            return Ok(None);
+        }
+        self.progress.owes_reboot = true;
+        self.check_reboot_bound()?;
+        self.request_reboot().map(Some)
     }
 
-    /// A new host that lacks the OS of its first config has run no pods to speak of.
+    fn give_up(&mut self, target: Target, cause: &str) -> Attempt<()> {
+        let reason = format!(
+            "updating to {target}: {cause}; the update was undone; remove the cause and create {}, or withdraw the config",
+            paths::FORCE_FILE
+        );
+        self.progress.abandoned = Some(Abandoned { target, reason: reason.clone() });
+        self.save()?;
+        let lifeline = self.lifeline.clone();
+        let shield = lifeline.shield();
+        os::give_up(&self.host, PROGRAM, cause, &DeferredStop::begin()?)?;
+        drop(shield);
+        let restored = self.host.baseline()?;
+        self.failed_to_apply = target_on_disk(&restored);
+        self.progress.target = self.failed_to_apply.clone().unwrap_or_default();
+        (self.progress.digest, self.progress.reboots) = (restored.ledger.config_digest, 0);
+        self.save()?;
+        self.metrics.values().pivot_errors += 1;
+        self.fail(State::Degraded, &reason);
+        Ok(())
+    }
+
+    /// Whether the host is new, and has the files of its first config but not the OS.
+    pub(super) fn lacks_deployment(&self, baseline: &Baseline) -> Result<bool> {
+        Ok(self.progress.is_new_host && !self.host.planner(baseline).os_drift()?.is_empty())
+    }
+
+    /// Such a host was cordoned as it joined, so it has no pods to speak of.
     pub(super) fn is_bootstrap_pivot(&self) -> bool {
-        let first = self.cluster.node.annotation(annotation::CURRENT_CONFIG);
+        let node = &self.cluster.node;
         self.progress.is_new_host
             && !self.progress.is_forced()
-            && first == Some(&self.progress.target.config)
+            && node.spec.unschedulable
+            && node.annotation(annotation::CURRENT_CONFIG) == Some(&self.progress.target.config)
     }
 
     pub(super) fn tell_os_started(&self, plan: &Plan) {

@@ -97,7 +97,7 @@ pub struct Takeover {
 pub struct Facts {
     pub desired: Target,
     pub on_disk: Option<Target>,
-    /// What is on the disk, or is staged, may differ from the target of the same name.
+    /// What is on the disk, or is booted, may differ from the target of the same name.
     pub is_name_in_doubt: bool,
     pub boot_id: Option<String>,
     /// The last transaction was in this boot, and called for a reboot.

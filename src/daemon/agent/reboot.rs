@@ -34,6 +34,11 @@ impl Agent {
                 return Ok(next);
             }
         }
+        self.request_reboot()
+    }
+
+    /// The node is drained.
+    pub(super) fn request_reboot(&mut self) -> Attempt {
         let (host, config) = (self.host.clone(), self.progress.target.config.clone());
         let is_once = self.is_once();
         self.progress.phase = Phase::Rebooting;
@@ -60,8 +65,9 @@ impl Agent {
                 .tell("PendingConfig", &format!("{config} is written, and waits for a reboot"));
             self.cluster.tell("Reboot", &rationale);
             // The node is drained and the files are written, so an outage is no reason to stay up.
-            if let Err(error) =
-                self.cluster.annotate(annotation::POST_CONFIG_ACTION, Some("Rebooting"))
+            if self.cluster.has_node()
+                && let Err(error) =
+                    self.cluster.annotate(annotation::POST_CONFIG_ACTION, Some("Rebooting"))
             {
                 log::warn!("announcing the reboot: {error}");
             }

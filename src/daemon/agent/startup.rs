@@ -67,6 +67,7 @@ impl Agent {
         let is_free = |path| files.clone().all(|file| file.path != path);
         self.edit("the clear-up after provisioning", |edits| {
             edits.remove(paths::GO_STATE)?;
+            edits.remove(paths::FIRST_BOOT_CONFIG)?;
             if is_free(paths::ENCAPSULATED_CONFIG) {
                 edits.rename(
                     paths::ENCAPSULATED_CONFIG,
@@ -124,6 +125,10 @@ impl Agent {
             }
             edits.rename(paths::INITIAL_ANNOTATIONS, USED_ANNOTATIONS)
         })?;
+        // Before pods arrive, so that there need be no drain for its OS.
+        if initial.is_some() && self.lacks_deployment(&self.host.baseline()?)? {
+            self.cluster.amend(cordon::place)?;
+        }
         Ok(())
     }
 

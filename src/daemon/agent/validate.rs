@@ -47,7 +47,7 @@ impl Agent {
         plan: &Plan,
     ) -> Attempt<()> {
         // The host has never been seen with that OS, so nobody has taken it away.
-        if self.progress.is_new_host || baseline.os_update.is_some() {
+        if self.progress.is_new_host || self.progress.owes_reboot || baseline.os_update.is_some() {
             drift.os.clear();
         }
         if drift.is_a_move_of_keys() {

@@ -2,14 +2,14 @@
 
 use serde::Deserialize;
 
-use super::{ATTEMPTS, RETRIES};
+use super::{ATTEMPTS, Backend, Os, RETRIES, command_line};
 use crate::error::{Context, Error, Result};
-use crate::plan::os::Deployment;
-use crate::sys::command::{Cancel, Runner};
+use crate::plan::os::{Deployment, Staging};
+use crate::sys::command::Cancel;
 
 pub const PROGRAM: &str = "bootc";
 
-pub struct Bootc<'a>(pub &'a Runner);
+pub struct Bootc<'a>(pub Os<'a>);
 
 #[derive(Deserialize)]
 struct Report {
@@ -79,17 +79,16 @@ impl Entry {
     }
 }
 
-/// Its deployments come without their kernel arguments, which it does not show.
-impl Bootc<'_> {
-    pub fn booted(&self) -> Result<Deployment> {
-        Ok(self.status()?.booted()?.deployment())
+impl Backend for Bootc<'_> {
+    fn booted(&self) -> Result<Deployment> {
+        self.with_arguments(self.status()?.booted()?.deployment())
     }
 
-    pub fn pending(&self) -> Result<Option<Deployment>> {
-        Ok(self.status()?.pending())
+    fn pending(&self) -> Result<Option<Deployment>> {
+        self.status()?.pending().map(|staged| self.with_arguments(staged)).transpose()
     }
 
-    pub fn image_obstacle(&self) -> Result<Option<&'static str>> {
+    fn image_obstacle(&self) -> Result<Option<&'static str>> {
         Ok(match self.status()?.booted()? {
             Entry { incompatible: true, .. } => {
                 Some("the host has local changes of packages, which bootc cannot carry forward")
@@ -101,13 +100,41 @@ impl Bootc<'_> {
         })
     }
 
-    pub fn switch(&self, image: &str, cancel: Cancel<'_>) -> Result<()> {
-        let attempt = || self.0.download(PROGRAM, &["switch", "--quiet", image], cancel);
+    /// It has no daemon, and waits for OSTree's lock by itself.
+    fn check_idle(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// It fetches only by staging, but the image outlives the deployment.
+    fn download(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
+        let fetched = self.0.hold().and_then(|()| self.switch(staging, cancel));
+        fetched.and(self.0.drop_held())
+    }
+
+    fn stage(&self, staging: &Staging) -> Result<()> {
+        self.0.ostree().lock().and_then(|()| self.switch(staging, &|| false))
+    }
+
+    fn discard(&self) -> Result<()> {
+        self.status()?.staged.map_or(Ok(()), |_| self.0.ostree().undeploy_staged())
+    }
+}
+
+impl Bootc<'_> {
+    fn switch(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
+        let Some(image) = &staging.image else { return Ok(()) };
+        let attempt = || self.0.runner.download(PROGRAM, &["switch", "--quiet", image], cancel);
         RETRIES.retry(ATTEMPTS, cancel, |_| true, attempt).map(drop)
     }
 
+    /// It does not show them. They come from the image, and we can only take them to stay.
+    fn with_arguments(&self, mut deployment: Deployment) -> Result<Deployment> {
+        deployment.set_command_line(&command_line(self.0.host)?);
+        Ok(deployment)
+    }
+
     fn status(&self) -> Result<Status> {
-        Status::parse(&self.0.run(PROGRAM, &["status", "--json"], b"")?)
+        Status::parse(&self.0.runner.run(PROGRAM, &["status", "--json"], b"")?)
     }
 }
 

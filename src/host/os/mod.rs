@@ -48,6 +48,25 @@ impl ImageBased {
     }
 }
 
+/// What rpm-ostree and bootc each do in their own way.
+trait Backend {
+    fn booted(&self) -> Result<Deployment>;
+    fn pending(&self) -> Result<Option<Deployment>>;
+    fn image_obstacle(&self) -> Result<Option<&'static str>>;
+    /// Fails as `Busy` if somebody else is changing the deployments.
+    fn check_idle(&self) -> Result<()>;
+    /// With no deployment pending. It leaves none.
+    fn download(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()>;
+    /// With no deployment pending.
+    fn stage(&self, staging: &Staging) -> Result<()>;
+    /// Removes the pending deployment, if there is one.
+    fn discard(&self) -> Result<()>;
+    /// As `discard`, after work that has failed or was cut short.
+    fn abandon(&self) -> Result<()> {
+        self.discard()
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Os<'a> {
     host: &'a Host,
@@ -60,35 +79,35 @@ impl<'a> Os<'a> {
         Some(Self { host, runner: host.runner.as_ref()?, known: host.image_based.as_ref()? })
     }
 
-    /// Fetches what `stage` will need, and leaves the deployments as they are.
+    /// Work of ours that is left over does not count.
+    pub fn check_idle(&self) -> Result<()> {
+        if self.host.has(UNCOMMITTED)? { Ok(()) } else { self.backend().check_idle() }
+    }
+
+    /// Fetches what `stage` will need.
     pub fn download(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
-        self.sources().during(staging, cancel, || match &staging.image {
-            _ if self.has_rpm_ostree() => self.rpm_ostree().download(staging, cancel),
-            // bootc only fetches by staging, but the image outlives the deployment.
-            Some(image) if self.bootc().pending()?.is_none() => {
-                let fetched = self.hold().and_then(|()| self.bootc().switch(image, cancel));
-                fetched.and(self.abandon())
+        self.sources().during(staging, cancel, || {
+            if staging.replaces_own {
+                return Ok(());
             }
-            _ => Ok(()),
+            // Removing it later would prune what is fetched now.
+            self.backend().discard()?;
+            self.backend().download(staging, cancel)
         })
     }
 
     /// Leaves the work's deployment staged and held, to be either released or abandoned.
     pub fn stage(&self, OsWork { earlier_fips, staging }: &OsWork) -> Result<()> {
         self.hold()?;
-        self.revert_fips(*earlier_fips);
-        self.discard()?;
+        self.backend().discard()?;
+        earlier_fips.map_or(Ok(()), |mode| self.revert_fips(mode))?;
         let Some(staging) = staging else { return self.abandon() };
-        let (ostree, never) = (self.ostree(), &|| false);
-        self.sources().during(staging, never, || match &staging.image {
-            _ if self.has_rpm_ostree() => self.rpm_ostree().stage(staging, &ostree),
-            Some(image) => ostree.lock().and_then(|()| self.bootc().switch(image, never)),
-            None => Ok(()),
-        })?;
-        if let Some(fips) = staging.fips {
-            ostree.lock().and_then(|()| self.set_fips(fips))?;
+        self.sources().during(staging, &|| false, || self.backend().stage(staging))?;
+        if let Some(is_on) = staging.fips {
+            self.ostree().lock()?;
+            self.runner.run(FIPS_TOOL, &[if is_on { "enable" } else { "disable" }], b"")?;
         }
-        ostree.lock()?;
+        self.ostree().lock()?;
         let staged = self.pending()?.ok_or_else(|| Error::new("nothing has been staged"))?;
         match staging.goal.changes_to(&staged).first() {
             Some(change) => Err(Error::new(format!("in what was staged, {}", change.mismatch()))),
@@ -109,24 +128,27 @@ impl<'a> Os<'a> {
 
     /// Removes what is held, and all else that work which was cut short has left.
     pub fn abandon(&self) -> Result<()> {
+        self.drop_held().and(self.sources().close())
+    }
+
+    fn drop_held(&self) -> Result<()> {
         if self.host.has(UNCOMMITTED)? {
-            if self.has_rpm_ostree() { self.rpm_ostree().abandon() } else { self.discard() }?;
+            self.backend().abandon()?;
             self.ostree().remove_lock()?;
             self.host.remove_transient(UNCOMMITTED)?;
         }
-        self.sources().close()
+        Ok(())
     }
 
     pub fn has_leftovers(&self) -> Result<bool> {
         Ok(self.host.has(UNCOMMITTED)? || self.sources().are_open()?)
     }
 
-    /// The tool also changes the crypto policy in `/etc`, which no deployment's removal takes back.
-    /// It may fail at the kernel arguments, which no longer matter by then.
-    pub fn revert_fips(&self, earlier: Option<bool>) {
-        if let Some(Err(error)) = earlier.map(|fips| self.set_fips(fips)) {
-            log::warn!("{error}; check the crypto policy");
-        }
+    /// Takes back what the FIPS tool did in `/etc`. That tool does nothing for the booted mode.
+    pub fn revert_fips(&self, is_on: bool) -> Result<()> {
+        let verb = if is_on { "--enable" } else { "--disable" };
+        self.runner.run("fips-mode-setup", &[verb, "--no-bootcfg"], b"")?;
+        if is_on { Ok(()) } else { self.host.remove_transient("/etc/system-fips") }
     }
 
     /// Lets an administrator's own commands use the pull secret too.
@@ -138,27 +160,11 @@ impl<'a> Os<'a> {
         if self.host.has(OSTREE_BOOTED)? { self.ostree().sync_each_object() } else { Ok(()) }
     }
 
-    fn discard(&self) -> Result<()> {
-        if self.has_rpm_ostree() {
-            return self.rpm_ostree().discard();
+    fn backend(&self) -> Box<dyn Backend + 'a> {
+        match self.known.tool {
+            Some(Tool::RpmOstree) => Box::new(RpmOstree(*self)),
+            _ => Box::new(Bootc(*self)),
         }
-        self.bootc().pending()?.map_or(Ok(()), |_| self.ostree().undeploy_staged())
-    }
-
-    fn set_fips(&self, is_on: bool) -> Result<()> {
-        self.runner.run(FIPS_TOOL, &[if is_on { "enable" } else { "disable" }], b"").map(drop)
-    }
-
-    fn has_rpm_ostree(&self) -> bool {
-        self.known.tool == Some(Tool::RpmOstree)
-    }
-
-    fn rpm_ostree(&self) -> RpmOstree<'a> {
-        RpmOstree(self.runner)
-    }
-
-    fn bootc(&self) -> Bootc<'a> {
-        Bootc(self.runner)
     }
 
     fn ostree(&self) -> Ostree<'a> {
@@ -167,12 +173,6 @@ impl<'a> Os<'a> {
 
     fn sources(&self) -> Sources<'a> {
         Sources { host: self.host, runner: self.runner }
-    }
-
-    /// With bootc the arguments come from the image, and we can only take them to stay.
-    fn with_present_arguments(&self, mut deployment: Deployment) -> Result<Deployment> {
-        deployment.set_command_line(&command_line(self.host)?);
-        Ok(deployment)
     }
 }
 
@@ -185,10 +185,7 @@ impl Deployments for Os<'_> {
         if let Some(booted) = self.known.booted.get() {
             return Ok(booted);
         }
-        let mut booted = match self.has_rpm_ostree() {
-            true => self.rpm_ostree().booted()?,
-            false => self.with_present_arguments(self.bootc().booted()?)?,
-        };
+        let mut booted = self.backend().booted()?;
         if let Some(mode) = self.host.read_file("/proc/sys/crypto/fips_enabled")? {
             booted.is_fips |= mode.starts_with(b"1");
         }
@@ -196,28 +193,16 @@ impl Deployments for Os<'_> {
     }
 
     fn pending(&self) -> Result<Option<Deployment>> {
-        let pending = match self.has_rpm_ostree() {
-            true => self.rpm_ostree().pending()?,
-            false => self
-                .bootc()
-                .pending()?
-                .map(|staged| self.with_present_arguments(staged))
-                .transpose()?,
-        };
-        let is_locked = self.ostree().is_locked()?;
+        let (pending, is_locked) = (self.backend().pending()?, self.ostree().is_locked()?);
         Ok(pending.map(|found| Deployment { is_queued: found.is_queued && !is_locked, ..found }))
     }
 
     fn image_obstacle(&self) -> Result<Option<&'static str>> {
-        if !self.has_rpm_ostree() {
-            return self.bootc().image_obstacle();
-        }
-        let why = "this host's rpm-ostree is too old for container images; provision it from a newer boot image";
-        Ok((!self.rpm_ostree().takes_containers()?).then_some(why))
+        self.backend().image_obstacle()
     }
 
     fn can_toggle_fips(&self) -> Result<bool> {
-        Ok(self.has_rpm_ostree() && self.host.has(FIPS_TOOL)?)
+        Ok(self.tool() == Some(Tool::RpmOstree) && self.host.has(FIPS_TOOL)?)
     }
 }
 

@@ -6,19 +6,19 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::ostree::Ostree;
-use super::{ATTEMPTS, RETRIES};
+use super::{ATTEMPTS, Backend, Os, RETRIES};
 use crate::error::{Context, Error, Result};
 use crate::plan::os::{ArgumentEdit, Deployment, KernelSwap, Staging};
 use crate::sys::backoff::Backoff;
-use crate::sys::command::{Cancel, Runner};
+use crate::sys::command::Cancel;
 
 pub const PROGRAM: &str = "rpm-ostree";
 /// A package that the image has already is no error, nor is one that is requested already.
 const INSTALL: [&str; 3] = ["install", "--idempotent", "--allow-inactive"];
+const INACTIVE: &str = "is already provided by";
 const DISCARD: [&str; 2] = ["cleanup", "--pending"];
 
-pub struct RpmOstree<'a>(pub &'a Runner);
+pub struct RpmOstree<'a>(pub Os<'a>);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -100,7 +100,9 @@ fn image_in(reference: &str) -> &str {
 
 /// Trying again would not help.
 fn is_conflict(error: &Error) -> bool {
-    ["Could not depsolve", "Packages not found"].iter().any(|why| error.to_string().contains(why))
+    ["Could not depsolve", "Packages not found", INACTIVE]
+        .iter()
+        .any(|why| error.to_string().contains(why))
 }
 
 fn words(fixed: &[&str]) -> Vec<String> {
@@ -111,51 +113,58 @@ fn options<'a>(name: &'a str, values: &'a [String]) -> impl Iterator<Item = Stri
     values.iter().map(move |value| format!("--{name}={value}"))
 }
 
-impl RpmOstree<'_> {
-    pub fn booted(&self) -> Result<Deployment> {
+impl Backend for RpmOstree<'_> {
+    fn booted(&self) -> Result<Deployment> {
         let status = self.status()?;
         let (index, entry) = status.booted()?;
         self.with_arguments(index, entry)
     }
 
-    pub fn pending(&self) -> Result<Option<Deployment>> {
+    fn pending(&self) -> Result<Option<Deployment>> {
         self.status()?.pending().map(|entry| self.with_arguments(0, entry)).transpose()
     }
 
-    pub fn takes_containers(&self) -> Result<bool> {
-        Ok(self.run(&["--version"])?.lines().any(|line| line.trim() == "- container"))
+    fn image_obstacle(&self) -> Result<Option<&'static str>> {
+        let is_able = self.run(&["--version"])?.lines().any(|line| line.trim() == "- container");
+        let why = "this host's rpm-ostree is too old for container images; provision it from a newer boot image";
+        Ok((!is_able).then_some(why))
     }
 
-    pub fn download(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
-        let status = self.status()?;
-        // It would build on a pending deployment, whose packages are not those of the plan.
-        let pending = status.pending();
-        let mut command = match &staging.image {
-            Some(image) if pending.is_some_and(|entry| entry.image() == Some(image)) => {
-                return Ok(());
-            }
-            Some(image) if pending.is_some() => rebase(image, &[], &status),
-            Some(image) => rebase(image, &staging.uninstall, &status),
-            None if staging.install.is_empty() || pending.is_some() => return Ok(()),
-            None => install(&staging.install, &staging.uninstall),
+    fn check_idle(&self) -> Result<()> {
+        let busy = "rpm-ostree is at work for somebody else; try again when it has finished";
+        self.status()?.transaction.map_or(Ok(()), |_| Err(Error::Busy(busy.into())))
+    }
+
+    fn download(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
+        let fetch = |mut command: Vec<String>| {
+            command.insert(1, "--download-only".into());
+            let command = Vec::from_iter(command.iter().map(String::as_str));
+            retry(RETRIES, cancel, || self.0.runner.download(PROGRAM, &command, cancel)).map(drop)
         };
-        command.insert(1, "--download-only".into());
-        let command = Vec::from_iter(command.iter().map(String::as_str));
-        match retry(RETRIES, cancel, || self.0.download(PROGRAM, &command, cancel)) {
-            // The image is there by then, and `stage` clears away what is in conflict with it.
-            Err(error)
-                if is_conflict(&error) && (staging.old_kernel.is_some() || pending.is_some()) =>
-            {
-                Ok(())
+        let Staging { image, install: wanted, uninstall, old_kernel, .. } = staging;
+        let fetched = match image {
+            None if wanted.is_empty() => Ok(()),
+            None => fetch(install(wanted, uninstall)),
+            Some(image) => {
+                let plain = rebase(image, uninstall, &self.status()?);
+                match fetch([plain.clone(), options("install", wanted).collect()].concat()) {
+                    // `rebase` has no `--allow-inactive`.
+                    Err(error) if error.to_string().contains(INACTIVE) => fetch(plain),
+                    other => other,
+                }
             }
-            other => other.map(drop),
+        };
+        match fetched {
+            // The image is there by then, and `stage` clears away what is in conflict with it.
+            Err(error) if is_conflict(&error) && old_kernel.is_some() => Ok(()),
+            other => other,
         }
     }
 
-    pub fn stage(&self, staging: &Staging, ostree: &Ostree<'_>) -> Result<()> {
+    fn stage(&self, staging: &Staging) -> Result<()> {
         // Each command makes a new deployment, which inherits no lock.
         let deploy = |mut command: Vec<String>| {
-            ostree.lock()?;
+            self.0.ostree().lock()?;
             command.push("--lock-finalization".into());
             self.run(&Vec::from_iter(command.iter().map(String::as_str))).map(drop)
         };
@@ -181,9 +190,6 @@ impl RpmOstree<'_> {
                 (ended, _) => ended?,
             }
         }
-        if !staging.arguments.is_empty() {
-            deploy(kargs(&staging.arguments))?;
-        }
         // An extension may be in conflict with the next kernel.
         if !uninstall.is_empty() {
             deploy([words(&["uninstall", "--idempotent"]), uninstall.into()].concat())?;
@@ -204,19 +210,27 @@ impl RpmOstree<'_> {
         if !staging.install.is_empty() {
             fetching(install(&staging.install, &[]))?;
         }
+        if let Some(package) = &staging.optional {
+            match fetching(install(std::slice::from_ref(package), &[])) {
+                Err(error) if is_conflict(&error) => log::info!("going without {package}: {error}"),
+                other => other?,
+            }
+        }
+        if !staging.arguments.is_empty() {
+            deploy(kargs(&staging.arguments))?;
+        }
         Ok(())
     }
 
-    /// It never touches the deployment before the booted one.
-    pub fn discard(&self) -> Result<()> {
+    fn discard(&self) -> Result<()> {
         if self.status()?.pending().is_some() {
             self.run(&DISCARD)?;
         }
         Ok(())
     }
 
-    /// As `discard`, after a failure. That may be one of `status` itself.
-    pub fn abandon(&self) -> Result<()> {
+    /// The failure may be one of `status` itself.
+    fn abandon(&self) -> Result<()> {
         let status = self.status().inspect_err(|error| log::warn!("{error}")).ok();
         // The daemon goes on with a transaction whose client has been killed.
         if status.as_ref().is_none_or(|status| status.transaction.is_some()) {
@@ -226,7 +240,9 @@ impl RpmOstree<'_> {
         }
         self.run(&DISCARD).map(drop)
     }
+}
 
+impl RpmOstree<'_> {
     fn with_arguments(&self, index: usize, entry: &Entry) -> Result<Deployment> {
         let mut deployment = entry.deployment();
         deployment.set_command_line(&self.run(&["kargs", &format!("--deploy-index={index}")])?);
@@ -240,7 +256,7 @@ impl RpmOstree<'_> {
     }
 
     fn run(&self, arguments: &[&str]) -> Result<String> {
-        self.0.run(PROGRAM, arguments, b"")
+        self.0.runner.run(PROGRAM, arguments, b"")
     }
 }
 

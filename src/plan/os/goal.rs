@@ -65,9 +65,7 @@ impl Goal {
             old.arguments.iter().chain(&new.arguments).chain(tuning.arguments()),
         );
         let (present, mut packages) = (BTreeSet::from_iter(&line), new.packages.clone());
-        if old.packages.contains(packages::OPTIONAL) {
-            packages.remove(packages::OPTIONAL);
-        }
+        packages.remove(packages::OPTIONAL);
         let goal = Self {
             image: new.image.clone(),
             arguments: line.iter().filter(|argument| named.contains(argument)).cloned().collect(),
@@ -78,6 +76,18 @@ impl Goal {
             fips: (old.fips || new.fips).then_some(new.fips),
         };
         (goal, line)
+    }
+
+    /// What a deployment that somebody else has made meanwhile may have of ours: the `new`
+    /// settings, and those of the `old` that were to go.
+    pub(super) fn with_leftovers(&self, new: &Settings, old: &Settings) -> Settings {
+        Settings {
+            image: new.image.clone(),
+            arguments: new.arguments.iter().chain(&self.absent_arguments).cloned().collect(),
+            kernel: if new.kernel == KernelType::Default { old.kernel } else { new.kernel },
+            packages: &new.packages | &self.absent_packages,
+            fips: new.fips || old.fips,
+        }
     }
 
     pub fn is_met_by(&self, deployment: &Deployment) -> bool {

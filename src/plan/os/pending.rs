@@ -18,6 +18,8 @@ pub struct Pending {
     pub reboot: Reboot,
     /// In how many boots it has been staged.
     pub attempts: u32,
+    /// Why each try to stage it again has failed, since it was last staged.
+    pub failures: Vec<String>,
     /// What to go back to if it never boots. A new host has nothing.
     pub previous: Option<Previous>,
 }

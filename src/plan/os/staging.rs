@@ -2,7 +2,8 @@
 
 use super::arguments::{self, ArgumentEdit};
 use super::goal::Goal;
-use super::packages::KernelSwap;
+use super::packages::{KernelSwap, OPTIONAL};
+use super::request::Request;
 use super::{Deployment, Deployments, Tool};
 use crate::config::KernelType;
 use crate::error::Result;
@@ -28,25 +29,30 @@ pub struct Staging {
     /// The ways to give it the kernel that it is to have, of which the first that works is used.
     pub new_kernel: Vec<KernelSwap>,
     pub install: Vec<String>,
+    /// Installed only if the release has it.
+    pub optional: Option<String>,
     pub uninstall: Vec<String>,
     pub fips: Option<bool>,
     /// Where the packages come from, if any are needed and the config says.
     pub extensions_image: Option<String>,
     /// One that comes with the same update, and so is not on the disk yet.
     pub pull_secret: Option<Vec<u8>>,
+    /// An earlier update of ours is staged, and is to stay until the transaction.
+    pub replaces_own: bool,
 }
 
 impl Staging {
     pub(super) fn new(
         booted: &Deployment,
-        (goal, line): (Goal, Vec<String>),
-        extensions_image: &str,
+        goal: Goal,
+        line: &[String],
+        Request { new, extensions_image, .. }: &Request<'_>,
         release: &OsRelease,
     ) -> Self {
         let kernel = goal.kernel.unwrap_or(booted.kernel());
         let mut staging = Self {
             image: goal.image.clone().filter(|image| Some(image) != booted.image.as_ref()),
-            arguments: ArgumentEdit::between(&booted.arguments, &line),
+            arguments: ArgumentEdit::between(&booted.arguments, line),
             swaps_kernel: kernel != booted.kernel(),
             old_kernel: booted.kernel_swap(),
             new_kernel: KernelSwap::candidates(kernel, release),
@@ -54,15 +60,23 @@ impl Staging {
             uninstall: goal.absent_packages.intersection(&booted.packages).cloned().collect(),
             fips: goal.fips.filter(|fips| *fips != booted.is_fips),
             extensions_image: None,
+            optional: None,
             pull_secret: None,
+            replaces_own: false,
             goal,
         };
+        if new.packages.contains(OPTIONAL) && staging.changes_packages() {
+            // The next image's release may lack it.
+            let is_in_the_way = staging.image.is_some() && booted.packages.contains(OPTIONAL);
+            staging.uninstall.extend(is_in_the_way.then(|| OPTIONAL.into()));
+            staging.optional = Some(OPTIONAL.into());
+        }
         // Whatever changes the packages layers all that stay afresh.
         let has_layers = booted.packages.len() > staging.uninstall.len()
             || !staging.install.is_empty()
             || kernel != KernelType::Default;
         if staging.changes_packages() && has_layers && !extensions_image.is_empty() {
-            staging.extensions_image = Some(extensions_image.into());
+            staging.extensions_image = Some(extensions_image.to_string());
         }
         staging
     }

@@ -27,6 +27,10 @@ fn new_host(spec: Value) -> LabHost {
     for unit in ["kubelet.service", "machine-config-recover.service", UNIT] {
         host.enable(unit);
     }
+    host.files.link(
+        &format!("/usr/lib/systemd/system/kubelet.service.requires/{UNIT}"),
+        &format!("../{UNIT}"),
+    );
     host
 }
 
@@ -51,7 +55,14 @@ fn a_host_with_the_rpm_reboots_once_into_its_os_and_only_then_starts_the_kubelet
     host.make_image_based("rpm-ostree");
     host.files.remove("/usr/local/bin/mcdctl").remove("/usr/local/bin/machine-config-daemon");
     unpack_rpm(&host.files.root);
-    tool("systemctl", &[&"--root", &host.files.root, &"preset", &UNIT, &DAEMON_UNIT]);
+    tool("systemctl", &[&"--root", &host.files.root, &"preset", &UNIT]);
+    // As OpenShift's own network set-up does, this starts early, and only after first boot.
+    let early = format!(
+        "[Unit]\nConditionPathExists=!{ENCAPSULATED_CONFIG}\nBefore=network-online.target\n"
+    );
+    host.files.write("/usr/lib/systemd/system/early.service", format!("{early}{WITNESS}{SERVICE}"));
+    host.files.write("/usr/lib/systemd/system/crio.service", format!("{WITNESS}{SERVICE}"));
+    [DAEMON_UNIT, "early.service", "crio.service"].into_iter().for_each(|unit| host.enable(unit));
     host.files
         .chmod(TOOL, 0o755)
         .write("/etc/kubernetes/kubeconfig", "appended")
@@ -67,6 +78,13 @@ fn a_host_with_the_rpm_reboots_once_into_its_os_and_only_then_starts_the_kubelet
     assert!(host.files.exists(&format!("{ENCAPSULATED_CONFIG}.bak")));
     assert!(!host.files.exists(ENCAPSULATED_CONFIG) && !host.files.exists(OS_UPDATE));
     host.run(&["mcdctl", "verify"]).ok().says(&name);
+    assert_eq!(
+        ["/srv/early", "/srv/crio"].map(|path| host.files.read(path)),
+        [(); 2].map(|()| format!("{OS_2}\n"))
+    );
+    host.run(&["systemctl", "show", "--property=RequiredBy", UNIT])
+        .says("crio.service")
+        .says("kubelet.service");
 
     // Ignition's files are the config's from here on, and the server's are nobody's.
     node.publish_spec("b", with(spec(), json!({"config": empty()})));
@@ -132,6 +150,23 @@ fn a_host_that_cannot_get_its_os_runs_no_kubelet_and_does_not_reboot_for_ever() 
         host.wait_until_up();
         host.run(&["systemctl", "is-failed", UNIT]).ok();
         assert_eq!((host.reboots, host.files.exists("/srv/kubelet")), (reboots, false));
-        assert!(host.files.exists(ENCAPSULATED_CONFIG));
+
+        host.unset("fail");
+        if reboots > 0 {
+            host.switch_on();
+            assert_eq!(wait_for_kubelet(&mut host), OS_2);
+        }
     }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn nothing_is_layered_on_an_image_that_the_cluster_built() {
+    let mut host =
+        new_host(json!({"osImageURL": OS_3, "extensions": ["usbguard"], "kernelType": "realtime"}));
+    host.files
+        .write(INITIAL_ANNOTATIONS, json!({annotation_key("currentImage"): OS_3}).to_string());
+    host.switch_on();
+    wait_for_kubelet(&mut host);
+    assert_eq!(host.booted(), Deployment::of(OS_3, "", ""));
 }

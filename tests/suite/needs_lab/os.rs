@@ -121,6 +121,7 @@ fn the_kernel_type_and_extensions_come_and_go_even_across_a_major_version() {
         (OS_1, "realtime", json!([]), REALTIME.replace("core", "core kernel-rt-kvm")),
         (OS_2, "realtime", json!(["kerberos"]), format!("{REALTIME} krb5-workstation libkadm5")),
         (OS_3, "realtime", json!(["sysstat"]), format!("{REALTIME} sysstat")),
+        (OS_3, "default", json!(["ipsec"]), "NetworkManager-libreswan libreswan".into()),
         (OS_3, "default", json!([]), String::new()),
     ] {
         let spec = json!({"osImageURL": image, "kernelType": kernel, "extensions": extensions});
@@ -232,6 +233,10 @@ fn after_a_kill_the_old_files_never_meet_the_new_deployment() {
         (vec![Deployment::of(OS_1, "", "")], "".into())
     );
 
+    kill_at(&mut host, "download-only");
+    host.reset();
+    assert_eq!(host.os_leftovers(), "");
+
     kill_at(&mut host, "--unlock");
     host.run(&["mcdctl", "recover"]).ok().says("finished");
     reboot(&mut host);
@@ -305,6 +310,57 @@ fn a_lost_deployment_is_staged_once_more_and_then_given_up() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn a_first_config_and_an_adopted_one_are_gone_back_from_when_staging_again_fails() {
+    for is_adopted in [false, true] {
+        let mut host = host();
+        if is_adopted {
+            let appended =
+                files([json!({"path": "/etc/motd", "append": [{"source": "data:,more"}]})]);
+            host.run(&["mcdctl", "adopt", host.input(&appended)]).ok();
+        }
+        host.apply(&[], &everything()).ok();
+        host.reset();
+        host.set("fail", "podman create");
+        for _ in 0..3 {
+            host.run(&["mcdctl", "complete"]).exits(1).says("injected fault");
+            assert!(host.files.exists(NOTE));
+        }
+        host.run(&["mcdctl", "complete"])
+            .exits(1)
+            .says("could not be staged again")
+            .says("files are back");
+        assert!(!host.files.exists(NOTE) && !host.files.exists(OS_UPDATE));
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn what_was_to_go_is_still_drift_after_another_deployment_took_the_place_of_ours() {
+    let mut host = host();
+    boot_into(&mut host, &arguments(&["old"]));
+    host.apply(&[], &arguments(&[])).ok();
+    let replace = "rpm-ostree cleanup -p && rpm-ostree kargs --append=theirs";
+    host.run(&["sh", "-c", replace]).ok();
+    reboot(&mut host);
+    host.run(&["mcdctl", "complete"]).exits(3);
+    host.run(&["mcdctl", "verify"]).exits(3).says(r#"kernelArguments: is "old", not """#);
+    host.run(&["mcdctl", "repair"]).ok();
+    assert_eq!(host.staged(), Some(Deployment::of(OS_1, "theirs", "")));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn once_from_adds_to_the_os_and_keeps_an_image_that_the_cluster_built() {
+    let host = host();
+    host.files.write(CURRENT_CONFIG, config(json!({"osImageURL": OS_2})).to_string());
+    host.files.write(&format!("{SHARED}/currentimage"), OS_1);
+    let input = host.input(&arguments(&["added"]));
+    host.run(&["machine-config-daemon", "start", "--skip-reboot", "--once-from", input]).ok();
+    assert_eq!(host.staged(), Some(Deployment::of(OS_1, "added", "")));
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn an_os_that_was_changed_by_hand_is_drift_and_is_repaired() {
     let mut host = host();
     host.apply(&[], &config(json!({"osImageURL": OS_1}))).ok().omits("eboot");
@@ -315,6 +371,10 @@ fn an_os_that_was_changed_by_hand_is_drift_and_is_repaired() {
     assert_eq!(drift["os"], json!([{"field": "osImageURL", "from": OS_3, "to": OS_1}]));
 
     host.run(&["rpm-ostree", "kargs", "--append=mine"]).ok();
+    host.run(&["touch", "/run/ostree/lab-transaction"]).ok();
+    host.run(&["mcdctl", "repair"]).exits(1).says("at work for somebody else");
+    host.run(&["rm", "/run/ostree/lab-transaction"]).ok();
+    assert!(host.staged().is_some());
     host.run(&["mcdctl", "repair"]).ok().says("replaces a pending deployment");
     assert_eq!(host.staged(), Some(Deployment::of(OS_1, "", "")));
 }
@@ -334,6 +394,12 @@ fn pivot_takes_the_hosts_pullspec_and_keeps_it_until_that_has_worked() {
     pivot("--from-etc-pullspec").ok();
     assert_eq!((host.staged().unwrap().image, host.os_leftovers()), (OS_2.into(), "".into()));
     assert!(!host.files.exists(PULLSPEC) && !host.files.exists(CURRENT_CONFIG));
+
+    host.take_log();
+    pivot(OS_3).ok();
+    assert_eq!(host.take_log().iter().filter(|line| line.starts_with("fetch")).count(), 1);
+    pivot(OS_1).ok().says("booted already");
+    assert_eq!(host.staged(), None);
 }
 
 #[test]

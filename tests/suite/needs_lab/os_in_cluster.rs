@@ -105,7 +105,9 @@ fn with_each_command_failing_in_turn_the_host_and_its_deployments_end_as_they_be
             (None, 1, 0)
         );
     }
-    assert!(!node.metrics().contains("\nmcd_pivot_errors_total 0\n"));
+    let metrics = node.metrics();
+    let errors = metrics.lines().find_map(|line| line.strip_prefix("mcd_pivot_errors_total "));
+    assert!(errors.unwrap().parse::<usize>().unwrap() >= patterns.len() - 2, "{metrics}");
 
     // The list above has every command that a good update depends on.
     node.host.unset("fail");
@@ -147,6 +149,21 @@ fn a_slow_download_costs_no_downtime_and_can_be_withdrawn() {
     node.wait_for_done("a");
     wait_until("the download has ended", || node.host.os_leftovers().is_empty().then_some(()));
     assert_eq!(node.story(&watch), ["Done", "Working", "Done"]);
+
+    // A hold ends it too, and the next daemon clears up after one that was killed.
+    node.host.pause_at("download-only");
+    node.desire("b");
+    node.host.wait_until_paused();
+    node.host.run(&["mcdctl", "hold"]).ok();
+    wait_until("the download has ended", || node.host.os_leftovers().is_empty().then_some(()));
+    node.host.pause_at("download-only");
+    node.host.run(&["mcdctl", "release"]).ok();
+    node.host.wait_until_paused();
+    node.host.run(&["systemctl", "stop", DAEMON_UNIT]).ok();
+    node.desire("a");
+    node.host.run(&["systemctl", "start", DAEMON_UNIT]).ok();
+    node.wait_for_done("a");
+    assert_eq!(node.host.os_leftovers(), "");
 }
 
 #[test]
@@ -226,7 +243,11 @@ fn a_new_host_on_another_image_pivots_with_no_drain() {
     let mut node = provisioned(json!({"osImageURL": OS_2}));
     node.block_drain("web");
     node.host.enable(DAEMON_UNIT);
+    node.host.pause_at("download-only");
     node.host.switch_on();
+    node.host.wait_until_paused();
+    assert!(node.get().is_cordoned());
+    node.host.unset("pause");
     assert!(!node.wait_for_done("a").is_cordoned());
     assert_eq!((node.host.booted().image, node.host.reboots), (OS_2.into(), 1));
 
@@ -234,6 +255,13 @@ fn a_new_host_on_another_image_pivots_with_no_drain() {
     node.host.run(&["machine-config-daemon", "pivot", OS_3]).ok();
     _ = node.host.run(&["systemctl", "reboot"]);
     node.wait_for("Degraded", &format!("expected target osImageURL \"{OS_2}\", have \"{OS_3}\""));
+
+    // A repair only stages, so the daemon does the rest, and this time it drains.
+    node.host.run(&["mcdctl", "repair"]).ok();
+    node.wait_for("Working", "keep-web");
+    node.unprotect("web");
+    node.wait_for_done("a");
+    assert_eq!(node.host.booted().image, OS_2);
 }
 
 #[test]
@@ -245,4 +273,66 @@ fn an_image_that_the_cluster_built_replaces_the_configs_own_and_its_packages() {
     node.patch(json!({"metadata": {"annotations": annotations}}));
     assert_eq!(node.wait_for_done("b").annotation("currentImage"), OS_3);
     assert_eq!(node.host.booted(), Deployment::of(OS_3, "a=1 a=1", ""));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn with_no_api_server_a_lost_deployment_is_still_tried_again_and_given_up() {
+    let mut node = joined();
+    publish_update(&node);
+    node.host.set("fall-back", "");
+    node.host.pause_at("finalize-staged");
+    node.desire("b");
+    node.host.wait_until_paused();
+    node.link.cut();
+    node.host.unset("pause");
+    node.host.wait_until("it has gone back", |host| (host.reboots == 3).then_some(()));
+    node.wait_for_status("waiting for the API server");
+    assert_eq!(node.host.files.read(NOTE), "a");
+
+    node.link.mend();
+    node.wait_for("Degraded", "did not boot in 2 attempts");
+    node.desire("a");
+    assert!(!node.wait_for_done("a").is_cordoned());
+    assert_eq!(node.host.reboots, 3);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn what_a_go_daemon_staged_goes_when_its_config_is_withdrawn() {
+    let mut node = joined();
+    node.host.run(&["systemctl", "stop", DAEMON_UNIT]).ok();
+    let config = node.publish_spec(
+        "b",
+        json!({"config": noted("a"), "osImageURL": OS_1, "kernelArguments": ["b"]}),
+    );
+    node.host.run(&["rpm-ostree", "kargs", "--append=b"]).ok();
+    node.host.run(&["systemctl", "start", "ostree-finalize-staged.service"]).ok();
+    let pending = json!({"pendingConfig": node.config("b"), "bootID": node.host.boot_id().trim()});
+    node.host
+        .files
+        .write(CURRENT_CONFIG, config.to_string())
+        .write(&format!("{SHARED}/state.json"), pending.to_string());
+    node.annotate("state", "Working");
+    node.host.run(&["systemctl", "start", DAEMON_UNIT]).ok();
+    node.wait_for_done("a");
+    assert_eq!(
+        (node.host.deployments(), node.host.staged()),
+        (vec![Deployment::of(OS_1, "", "")], None)
+    );
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn from_a_container_the_hosts_own_tools_are_used() {
+    let mut node = provisioned(json!({"osImageURL": OS_1}));
+    node.host.files.link("/srv/pod/lib", "usr/lib").link("/srv/pod/lib64", "usr/lib64");
+    // Only the host's root has the tools.
+    let mounts = "MountAPIVFS=yes\nBindPaths=/:/rootfs /usr/lib -/usr/lib64 /usr/local/bin";
+    node.drop_in("pod", &format!("RootDirectory=/srv/pod\n{mounts}"));
+    node.join();
+    let new = publish_update(&node);
+    node.desire("b");
+    node.wait_for_done("b");
+    assert_eq!(node.host.booted(), new);
 }

@@ -1,0 +1,126 @@
+//! From an aim to the settings that go and the settings that come.
+
+use super::arguments::{LONGEST_LINE, TUNING_FILE, Tuning};
+use super::goal::Settings;
+use super::{Aim, Deployments, OsPlan, Tool, packages, rivals};
+use crate::error::{Error, Result};
+use crate::plan::{OsRelease, Planner, Tree};
+
+#[derive(Default)]
+pub(super) struct Request<'a> {
+    /// What the booted deployment was made with.
+    pub old: Settings,
+    pub new: Settings,
+    pub tuning: Tuning,
+    pub extensions_image: &'a str,
+    /// Whether the OS is asked to be other than it was last asked to be.
+    pub is_news: bool,
+}
+
+impl Request<'_> {
+    pub fn is_empty(&self) -> bool {
+        [&self.old, &self.new] == [&Settings::default(); 2] && self.tuning.arguments().count() == 0
+    }
+}
+
+impl Planner<'_> {
+    /// Also notes what is wrong with it, whatever is booted.
+    pub(super) fn request<'a>(
+        &self,
+        host: &dyn Deployments,
+        tree: &Tree<'_>,
+        aim: Aim<'a>,
+        plan: &mut OsPlan,
+    ) -> Result<Request<'a>> {
+        let release = OsRelease::read(tree)?;
+        let mut request = Request { is_news: true, ..Request::default() };
+        match aim {
+            Aim::AsBooted => return Ok(request),
+            Aim::Config(os, built) => {
+                let (settled, current) = self.settings(host, &release)?;
+                (request.old, request.new) = (settled, Settings::of(os, built, &release));
+                (request.is_news, request.extensions_image) =
+                    (request.new != current, &os.extensions_image);
+                let earlier = self.baseline.config.as_ref().map(|config| &config.os.extensions[..]);
+                if built.is_none() {
+                    check_extensions(&os.extensions, earlier.unwrap_or_default(), &release, plan);
+                }
+            }
+            Aim::Provisioned(os, built) => {
+                (request.new, request.extensions_image) =
+                    (Settings::of(os, built, &release), &os.extensions_image);
+                request.old.arguments.clone_from(&request.new.arguments);
+                if built.is_none() {
+                    check_extensions(&os.extensions, &[], &release, plan);
+                }
+            }
+            Aim::Image(_) if self.outstanding(host)?.is_some() => {
+                return Err(Error::new("a config's update of the OS is waiting for a reboot"));
+            }
+            Aim::Image(image) => request.new.image = Some(image.into()),
+        }
+        let Request { old, new, .. } = &mut request;
+        if host.tool() == Some(Tool::Bootc) {
+            // Only the image can have brought any, so none is ours to remove.
+            old.arguments.clone_from(&new.arguments);
+        }
+        if new.arguments.iter().map(|argument| argument.len() + 1).sum::<usize>() > LONGEST_LINE {
+            plan.refuse(
+                "kernelArguments",
+                format_args!("no kernel takes over {LONGEST_LINE} bytes"),
+            );
+        }
+        if new.image.is_some() {
+            for unit in rivals(tree)? {
+                let message = format!("{unit} would compete for the image; mask it in the config");
+                plan.warn("spec.osImageURL", message);
+            }
+        }
+        Ok(Request { tuning: read_tuning(tree, &release, plan)?, ..request })
+    }
+
+    /// What the booted deployment may have of ours, and what the current config asks for.
+    pub(super) fn settings(
+        &self,
+        host: &dyn Deployments,
+        release: &OsRelease,
+    ) -> Result<(Settings, Settings)> {
+        let (config, built) = (self.baseline.config.as_ref(), self.baseline.image.as_deref());
+        let current =
+            config.map(|config| Settings::of(&config.os, built, release)).unwrap_or_default();
+        let settled = match &self.baseline.os_update {
+            Some(pending) if pending.is_outstanding(host.booted()?) => pending.settled.clone(),
+            Some(pending) if !pending.goal.is_met_by(host.booted()?) => {
+                pending.goal.with_leftovers(&current, &pending.settled)
+            }
+            _ => current.clone(),
+        };
+        Ok((settled, current))
+    }
+}
+
+fn check_extensions(names: &[String], earlier: &[String], release: &OsRelease, plan: &mut OsPlan) {
+    for name in names {
+        match packages::of_extension(name, release) {
+            Ok(_) => {}
+            // A Go daemon that knows it may have installed it.
+            Err(why) if earlier.contains(name) => {
+                plan.warn("spec.extensions", format_args!("{why}, so it is left as it is"))
+            }
+            Err(why) => plan.refuse("extensions", why),
+        }
+    }
+}
+
+fn read_tuning(tree: &Tree<'_>, release: &OsRelease, plan: &mut OsPlan) -> Result<Tuning> {
+    let text = tree.read_text(TUNING_FILE)?.unwrap_or_default();
+    if text.len() > 4 * LONGEST_LINE {
+        plan.warn(TUNING_FILE, "is too long, and is ignored");
+        return Ok(Tuning::default());
+    }
+    let tuning = Tuning::parse(&text, release);
+    for argument in &tuning.ignored {
+        plan.warn(TUNING_FILE, format_args!("{argument:?} is not allowed here, and is ignored"));
+    }
+    Ok(tuning)
+}
