@@ -8,6 +8,7 @@
 
 %global daemon_unit machine-config-daemon.service
 %global oneshot_units machine-config-recover.service machine-config-complete.service
+%global server_units machine-config-server.service machine-config-server.socket
 %global firstboot_unit machine-config-daemon-firstboot.service
 
 # Debian's rpmbuild has none of systemd's macros, and no file triggers to reload the units.
@@ -49,7 +50,8 @@ Summary:        The cluster's side of machine-config
 Requires:       %{name}%{?_isa} = %{version}-%{release}
 
 %description cluster
-What a cluster needs so that machine-config can manage its nodes.
+The server that gives new machines their Ignition configs, and the manifests
+that a cluster needs so that machine-config can manage its nodes.
 
 %prep
 %setup -q -a 1
@@ -100,6 +102,17 @@ systemd-tmpfiles --create machine-config.conf || :
 # Each one-shot can reboot the host, so an upgrade must not run them again.
 %systemd_postun %{oneshot_units}
 %systemd_postun_with_restart %{daemon_unit}
+
+%post cluster
+systemd-sysusers machine-config-cluster.conf || :
+%systemd_post %{server_units}
+
+%preun cluster
+%systemd_preun %{server_units}
+
+%postun cluster
+%systemd_postun %{server_units}
+%systemd_postun_with_restart machine-config-server.service
 
 %files -f base.files
 %license licenses/*

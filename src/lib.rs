@@ -12,6 +12,7 @@ mod prose;
 mod config;
 mod sys;
 
+mod go_flags;
 mod http;
 mod inputs;
 mod kube;
@@ -24,6 +25,7 @@ mod update;
 
 mod ctl;
 mod daemon;
+mod server;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -36,4 +38,9 @@ pub fn mcdctl(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 /// Runs `machine-config-daemon` with `arguments`, which do not include the program's name.
 pub fn daemon(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     daemon::main(arguments)
+}
+
+/// Runs `machine-config-server` with `arguments`, which do not include the program's name.
+pub fn server(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    server::main(arguments)
 }

@@ -39,6 +39,9 @@ pub const FORCE_FILE: &str = "/run/machine-config-daemon-force";
 pub const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/kubeconfig";
 pub const KUBELET_KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 pub const KUBELET_CA: &str = "/etc/kubernetes/kubelet-ca.crt";
+pub const CLOUD_CA: &str =
+    "/etc/kubernetes/static-pod-resources/configmaps/cloud-config/ca-bundle.pem";
+pub const REGISTRY_CAS: &str = "/etc/docker/certs.d";
 pub const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
 /// The pull secret, and the credentials for the cluster's own registry.
 pub const REGISTRY_SECRET: &str = "/etc/mco/internal-registry-pull-secret.json";

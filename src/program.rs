@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use crate::error::{Context, Error, Problem, Result};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+const TERMINATION_LOG: &str = "/dev/termination-log";
 
 #[derive(Clone, Copy)]
 pub enum Exit {
@@ -32,6 +33,20 @@ pub fn conclude(program: &str, result: Result<Exit>) -> ExitCode {
         }
     });
     ExitCode::from(exit as u8)
+}
+
+/// As the Go programs word it.
+pub fn print_version(name: &str) -> Result<()> {
+    let commit = option_env!("MACHINE_CONFIG_COMMIT").unwrap_or("unknown");
+    print(&format!("{name} v{VERSION}-{commit}\n"))
+}
+
+/// Tells Kubernetes why a container has ended.
+pub fn note_termination(error: &Error) {
+    if std::path::Path::new(TERMINATION_LOG).is_file() {
+        // The error is about to be logged in any case.
+        _ = std::fs::write(TERMINATION_LOG, error.to_string());
+    }
 }
 
 pub fn log_problems(problems: &[Problem]) {

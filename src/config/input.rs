@@ -162,7 +162,16 @@ fn name_of(value: &Value<'_>, default: &str, report: &mut Report<'_>) -> String 
 
 /// Reads the record of a config that a host was given, such as `currentconfig`.
 pub fn read_record(path: &str, bytes: Vec<u8>) -> Result<MachineConfig> {
-    let mut inputs = Inputs::of_records();
+    read_one(path, bytes, Scrutiny::Record)
+}
+
+/// Reads a rendered config that is to be handed to Ignition.
+pub fn read_for_provisioning(name: &str, bytes: Vec<u8>) -> Result<MachineConfig> {
+    read_one(name, bytes, Scrutiny::Provisioning)
+}
+
+fn read_one(path: &str, bytes: Vec<u8>, scrutiny: Scrutiny) -> Result<MachineConfig> {
+    let mut inputs = Inputs { scrutiny, ..Inputs::default() };
     inputs.add(Input { label: path.into(), default_name: "unnamed".into(), bytes });
     refuse_on_error(inputs.problems)?;
     let (mut config, _) =

@@ -8,29 +8,7 @@ use lexopt::prelude::*;
 
 use crate::config::duration;
 use crate::error::{Error, Result};
-
-/// Flags that mean nothing to us, and that take a value.
-const IGNORED_SETTINGS: [&str; 10] = [
-    "tls-cipher-suites",
-    "tls-min-version",
-    "payload-version",
-    "log-backtrace-at",
-    "log-dir",
-    "log-file",
-    "log-file-max-size",
-    "log-flush-frequency",
-    "stderrthreshold",
-    "vmodule",
-];
-/// Likewise, for those that are true or false.
-const IGNORED_SWITCHES: [&str; 6] = [
-    "logtostderr",
-    "alsologtostderr",
-    "add-dir-header",
-    "one-output",
-    "skip-headers",
-    "skip-log-headers",
-];
+use crate::go_flags::{is_ignored_setting, is_ignored_switch, setting, switch};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Command {
@@ -94,9 +72,6 @@ impl Args {
         let mut args = Self::default();
         let mut parser = lexopt::Parser::from_args(arguments);
         let (mut command, mut reads_pullspec) = (None, false);
-        // klog spells its flags with underscores, and Kubernetes programs take either.
-        let is_among =
-            |flags: &[&str], flag: &str| flags.contains(&flag.replace('_', "-").as_str());
         while let Some(argument) = parser.next()? {
             match argument {
                 Short('h') | Long("help") => return Ok(Self::default()),
@@ -132,8 +107,12 @@ impl Args {
                 Long("from-etc-pullspec") => reads_pullspec = switch(&mut parser)?,
                 Long("root-mount") => args.root_mount = Some(parser.value()?.into()),
                 Short('v') | Long("v") => args.verbosity = parser.value()?.parse()?,
-                Long(flag) if is_among(&IGNORED_SETTINGS, flag) => _ = parser.value()?,
-                Long(flag) if is_among(&IGNORED_SWITCHES, flag) => _ = switch(&mut parser)?,
+                Long(
+                    "tls-cipher-suites" | "tls-min-version" | "tls_cipher_suites"
+                    | "tls_min_version",
+                ) => _ = parser.value()?,
+                Long(flag) if is_ignored_setting(flag) => _ = parser.value()?,
+                Long(flag) if is_ignored_switch(flag) => _ = switch(&mut parser)?,
                 Value(word) if command.is_none() => {
                     command = Some(match word.string()?.as_str() {
                         "help" => return Ok(Self::default()),
@@ -161,11 +140,6 @@ impl Args {
     }
 }
 
-/// A Go string flag, for which empty means unset.
-fn setting(parser: &mut lexopt::Parser) -> Result<Option<OsString>> {
-    Ok(Some(parser.value()?).filter(|value| !value.is_empty()))
-}
-
 fn path_on_host(text: &str) -> Result<String, &'static str> {
     text.starts_with('/').then(|| text.into()).ok_or("expected an absolute path on the host")
 }
@@ -184,14 +158,4 @@ fn address(text: &str) -> Result<String, &'static str> {
         Some((host, port)) if port.parse::<u16>().is_ok() && !host.contains('/') => Ok(text.into()),
         _ => Err("expected HOST:PORT or :PORT"),
     }
-}
-
-/// A Go boolean flag, which takes a value only after `=`.
-fn switch(parser: &mut lexopt::Parser) -> Result<bool> {
-    let Some(value) = parser.optional_value() else { return Ok(true) };
-    Ok(value.parse_with(|text| match text {
-        "1" | "t" | "T" | "true" | "TRUE" | "True" => Ok(true),
-        "0" | "f" | "F" | "false" | "FALSE" | "False" => Ok(false),
-        _ => Err("expected true or false"),
-    })?)
 }

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use crate::error::Result;
 use crate::host::Host;
-use crate::http::{self, Reply};
+use crate::http::metrics::Exposition;
+use crate::http::{self, Connections, Request, Response, Site, Status};
 use crate::kube::node::State;
 use crate::plan::os::Deployment;
 use crate::sys::backoff::Backoff;
 use crate::sys::sync::{self, Shared};
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+const MOST_CONNECTIONS: usize = 32;
 
 pub struct Metrics {
     os: String,
@@ -80,24 +82,14 @@ impl Metrics {
                 level = log::Level::Debug;
                 thread::sleep(retries.delay(None));
             };
-            http::serve(&listener, move |path| {
-                let content_type = "text/plain; version=0.0.4; charset=utf-8";
-                (path == "/metrics").then(|| Reply { content_type, body: metrics.render().into() })
-            });
+            http::serve(&listener, None, &Connections::at_most(MOST_CONNECTIONS), metrics);
         })
     }
 
-    fn render(&self) -> String {
-        let values = self.values();
-        let mut text = String::new();
-        let mut add = |name: &str, kind: &str, help: &str, labels: &[(&str, &str)], value: u64| {
-            let pairs = labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escape(text)));
-            let labels = match Vec::from_iter(pairs).join(",") {
-                none if none.is_empty() => none,
-                some => format!("{{{some}}}"),
-            };
-            text +=
-                &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{name}{labels} {value}\n");
+    fn render(&self) -> Exposition {
+        let (values, mut page) = (self.values(), Exposition::default());
+        let mut add = |name, kind: &str, help: &str, labels: &[(&str, &str)], value: u64| {
+            page.metric(name, kind, help).sample(labels, value)
         };
         let version = values.booted_version.as_ref().unwrap_or(&self.os_version);
         let os = [("os", self.os.as_str()), ("version", version)];
@@ -146,10 +138,15 @@ impl Metrics {
         ] {
             add(name, kind, help, &[], value);
         }
-        text
+        page
     }
 }
 
-fn escape(label: &str) -> String {
-    label.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
+impl Site for Metrics {
+    fn answer(&self, request: &Request<'_>) -> Response {
+        match request.path.as_str() {
+            "/metrics" => self.render().into_response(),
+            _ => Response::empty(Status::NOT_FOUND),
+        }
+    }
 }

@@ -17,35 +17,28 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use log::LevelFilter;
-
 use self::agent::Goal;
 use self::args::{Args, Command};
 use crate::error::Result;
+use crate::go_flags;
 use crate::host::Host;
-use crate::program::{self, Exit, VERSION};
+use crate::program::{self, Exit};
 use crate::sys::logging;
 
 const PROGRAM: &str = "machine-config-daemon";
 /// Where a pod sees its node's root.
 const POD_ROOT: &str = "/rootfs";
-/// klog's level for debugging.
-const DEBUG_VERBOSITY: i32 = 4;
 
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let args = Args::parse(arguments);
-    let is_verbose = args.as_ref().is_ok_and(|args| args.verbosity >= DEBUG_VERBOSITY);
-    logging::start(PROGRAM, if is_verbose { LevelFilter::Debug } else { LevelFilter::Info });
+    logging::start(PROGRAM, go_flags::log_level(args.as_ref().map_or(0, |args| args.verbosity)));
     program::conclude(PROGRAM, args.and_then(run).map(|()| Exit::Success))
 }
 
 fn run(mut args: Args) -> Result<()> {
     match args.command {
         Command::Help => program::print(include_str!("help.txt")),
-        Command::Version => {
-            let commit = option_env!("MACHINE_CONFIG_COMMIT").unwrap_or("unknown");
-            program::print(&format!("MachineConfigDaemon v{VERSION}-{commit}\n"))
-        }
+        Command::Version => program::print_version("MachineConfigDaemon"),
         Command::FirstBoot => first_boot::run(&open_host(&args)?, &args),
         Command::Pivot => pivot::run(&open_host(&args)?, args.image.as_deref()),
         Command::Start => {

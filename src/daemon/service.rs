@@ -18,16 +18,8 @@ use crate::sys::signals::{self, DeferredStop};
 use crate::sys::{heap, notify, sync};
 use crate::update::record;
 
-/// Kubernetes shows what is written here as the reason why a container ended.
-const TERMINATION_LOG: &str = "/dev/termination-log";
-
 pub fn run(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
-    serve(host, args, goal).inspect_err(|error| {
-        if std::path::Path::new(TERMINATION_LOG).is_file() {
-            // The error is about to be logged in any case.
-            _ = std::fs::write(TERMINATION_LOG, error.to_string());
-        }
-    })
+    serve(host, args, goal).inspect_err(crate::program::note_termination)
 }
 
 fn serve(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {

@@ -1,98 +1,112 @@
-//! A small, blocking HTTP listener: one request to a connection, and a bound on everything that a
-//! client could use up.
+//! A small, blocking HTTP/1.1 listener for GET and HEAD. Each connection has a thread, and there is
+//! a bound on everything that a client could use up.
+
+mod connections;
+mod message;
+pub mod metrics;
+mod socket;
 
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+pub use self::connections::Connections;
+pub use self::message::{Request, Response, Status};
+pub use self::socket::{Timed, listen};
+
+use self::connections::Ticket;
+use self::message::Inbox;
+use self::socket::Deadline;
 use crate::sys::sync::spawn;
 
-const LARGEST_HEAD: usize = 8 << 10;
-const MOST_HEADERS: usize = 64;
-const MOST_CONNECTIONS: usize = 32;
-const DEADLINE: Duration = Duration::from_secs(10);
+/// For the whole of a request's head, with any handshake or idle time before it.
+const REQUEST_TIME: Duration = Duration::from_secs(10);
+const REPLY_TIME: Duration = Duration::from_secs(60);
+const FAREWELL_TIME: Duration = Duration::from_secs(1);
 
-pub struct Reply {
-    pub content_type: &'static str,
-    pub body: Vec<u8>,
+pub trait Stream: Read + Write {
+    /// Tells the peer that nothing more will be written.
+    fn finish(&mut self) -> io::Result<()>;
 }
 
-/// Takes Go's `HOST:PORT`, in which no host means all addresses of both IP families.
-pub fn listen(address: &str) -> io::Result<TcpListener> {
-    if !address.starts_with(':') {
-        return TcpListener::bind(address);
-    }
-    TcpListener::bind(format!("[::]{address}"))
-        .or_else(|_| TcpListener::bind(format!("0.0.0.0{address}")))
+/// Lays a protocol such as TLS over a connection.
+pub type Layer = Arc<dyn Fn(Timed) -> io::Result<Box<dyn Stream>> + Send + Sync>;
+
+pub trait Site: Send + Sync + 'static {
+    fn answer(&self, request: &Request<'_>) -> Response;
+    /// Is told of every answer, those to malformed requests too.
+    fn note(&self, _status: Status) {}
 }
 
-/// Answers each GET and HEAD with what `find` has at its path, for ever.
-pub fn serve(listener: &TcpListener, find: impl Fn(&str) -> Option<Reply> + Send + Sync + 'static) {
-    // Each connection holds a reference, so the count of those is the count of these.
-    let find = Arc::new(find);
-    for stream in listener.incoming() {
-        match stream {
-            Ok(_) if Arc::strong_count(&find) > MOST_CONNECTIONS => {}
-            Ok(stream) => {
-                let find = find.clone();
-                let work = move || {
-                    answer(stream, &*find).unwrap_or_else(|error| log::debug!("serving: {error}"))
-                };
-                spawn("http", work).unwrap_or_else(|error| log::warn!("{error}"));
-            }
-            Err(error) => {
-                log::warn!("accepting a connection: {error}");
-                thread::sleep(Duration::from_secs(1));
-            }
-        }
-    }
-}
-
-fn answer(mut stream: TcpStream, find: &dyn Fn(&str) -> Option<Reply>) -> io::Result<()> {
-    let request = read_head(&mut stream)?;
-    let (status, reply) = match &request {
-        None => ("400 Bad Request", None),
-        Some((method, _)) if method != "GET" && method != "HEAD" => {
-            ("405 Method Not Allowed", None)
-        }
-        Some((_, path)) => {
-            find(path).map_or(("404 Not Found", None), |found| ("200 OK", Some(found)))
-        }
-    };
-    let Reply { content_type, body } =
-        reply.unwrap_or(Reply { content_type: "text/plain", body: Vec::new() });
-    let mut message = format!(
-        "HTTP/1.1 {status}\r\nAllow: GET, HEAD\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
-        body.len()
-    )
-    .into_bytes();
-    if request.is_some_and(|(method, _)| method == "GET") {
-        message.extend(body);
-    }
-    stream.set_write_timeout(Some(DEADLINE))?;
-    stream.write_all(&message)
-}
-
-/// The method and the path, unless the request is malformed or too large.
-fn read_head(stream: &mut TcpStream) -> io::Result<Option<(String, String)>> {
-    let deadline = Instant::now() + DEADLINE;
-    let (mut buffer, mut length) = ([0; LARGEST_HEAD], 0);
+/// Never returns.
+pub fn serve(
+    listener: &TcpListener,
+    layer: Option<Layer>,
+    connections: &Arc<Connections>,
+    site: Arc<dyn Site>,
+) {
     loop {
-        // Once nothing is left this fails, as it should.
-        stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
-        let more = stream.read(&mut buffer[length..])?;
-        length += more;
-        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
-        let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&buffer[..length]) {
-            Ok(httparse::Status::Complete(_)) => {
-                let path = request.path.and_then(|target| target.split('?').next());
-                return Ok(request.method.map(String::from).zip(path.map(String::from)));
+        let (socket, peer) = match listener.accept() {
+            Ok((socket, peer)) => (Arc::new(socket), peer),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+            Err(error) => {
+                // Most likely there are no descriptors left, which idle clients must not cause.
+                log::warn!("accepting a connection: {error}");
+                connections.make_room();
+                thread::sleep(Duration::from_millis(100));
+                continue;
             }
-            Ok(httparse::Status::Partial) if more > 0 && length < LARGEST_HEAD => {}
-            _ => return Ok(None),
-        }
+        };
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let Some(ticket) = connections.admit(&socket, peer.ip()) else { continue };
+        let (layer, site) = (layer.clone(), site.clone());
+        let work = move || {
+            if let Err(error) = converse(socket, peer, layer, &ticket, &*site) {
+                log::debug!("serving {peer}: {error}");
+            }
+        };
+        spawn("http", work).unwrap_or_else(|error| log::warn!("{error}"));
     }
+}
+
+fn converse(
+    socket: Arc<TcpStream>,
+    peer: SocketAddr,
+    layer: Option<Layer>,
+    ticket: &Ticket,
+    site: &dyn Site,
+) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let deadline = Deadline::after(REQUEST_TIME);
+    let timed = Timed { socket, deadline: deadline.clone() };
+    let mut stream = match layer {
+        Some(layer) => layer(timed.clone())?,
+        None => Box::new(timed.clone()),
+    };
+    let mut inbox = Inbox::default();
+    while let Some(head) = inbox.next_head(&mut *stream)? {
+        ticket.set_answering(true);
+        let request = head.and_then(|head| Request::parse(head, peer));
+        let response = match &request {
+            Ok(request) if matches!(request.method, "GET" | "HEAD") => site.answer(request),
+            Ok(_) => Response::empty(Status::METHOD_NOT_ALLOWED).with("Allow", "GET, HEAD"),
+            Err(status) => Response::empty(*status),
+        };
+        site.note(response.status);
+        let has_body = request.as_ref().is_ok_and(|request| request.method != "HEAD");
+        let is_last = !request.is_ok_and(|request| request.allows_another());
+        deadline.reset(REPLY_TIME);
+        response.write_to(&mut *stream, has_body, is_last)?;
+        ticket.set_answering(false);
+        if is_last {
+            break;
+        }
+        deadline.reset(REQUEST_TIME);
+    }
+    // To close with anything unread would reset the connection, and could cost the peer its reply.
+    deadline.reset(FAREWELL_TIME);
+    stream.finish()?;
+    io::copy(&mut timed.take(1 << 20), &mut io::sink()).map(drop)
 }

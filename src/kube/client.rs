@@ -80,6 +80,14 @@ impl Client {
 
     /// `selection` must end in a query.
     pub fn list<T: DeserializeOwned>(&self, selection: &str) -> ApiResult<Vec<T>> {
+        Ok(self.list_with_version(selection)?.0)
+    }
+
+    /// Also returns where a watch may go on from.
+    pub(super) fn list_with_version<T: DeserializeOwned>(
+        &self,
+        selection: &str,
+    ) -> ApiResult<(Vec<T>, String)> {
         #[derive(Deserialize)]
         #[serde(bound = "T: DeserializeOwned")]
         struct Page<T> {
@@ -87,10 +95,11 @@ impl Client {
             #[serde(default, deserialize_with = "null_as_default")]
             items: Vec<T>,
         }
-        #[derive(Deserialize)]
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
         struct Position {
-            #[serde(default)]
             r#continue: String,
+            resource_version: String,
         }
         let (mut items, mut position) = (Vec::new(), String::new());
         loop {
@@ -99,7 +108,7 @@ impl Client {
             items.extend(page.items);
             position = page.metadata.r#continue;
             if position.is_empty() {
-                return Ok(items);
+                return Ok((items, page.metadata.resource_version));
             }
         }
     }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 pub type ApiResult<T> = Result<T, ApiError>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum ApiError {
     /// There was no whole answer, or there is no way to ask yet.
     Unreachable(String),
@@ -17,7 +17,7 @@ pub enum ApiError {
 }
 
 /// The server's account of a refusal.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Status {
     pub code: u16,
@@ -27,13 +27,13 @@ pub struct Status {
     pub retry_after: Option<Duration>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Details {
     pub causes: Vec<Cause>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Cause {
     pub reason: String,
@@ -62,6 +62,11 @@ impl ApiError {
 
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409)
+    }
+
+    /// Whether the version that a watch was to begin at is forgotten.
+    pub fn is_expired(&self) -> bool {
+        self.code() == Some(410)
     }
 
     /// Whether asking again may well succeed. A 401 ends when the credential is rotated.

@@ -25,6 +25,10 @@ impl<'a> Resource<'a> {
     pub const DAEMON_SETS: Self = Self::new("/apis/apps/v1", "daemonsets");
     pub const MACHINE_CONFIGS: Self = Self::new(Self::MCO, "machineconfigs");
     pub const CONTROLLER_CONFIGS: Self = Self::new(Self::MCO, "controllerconfigs");
+    pub const POOLS: Self = Self::new(Self::MCO, "machineconfigpools");
+    pub const OS_CONFIGS: Self = Self::new(Self::MCO, "machineosconfigs");
+    pub const OS_BUILDS: Self = Self::new(Self::MCO, "machineosbuilds");
+    pub const ROUTES: Self = Self::new("/apis/route.openshift.io/v1", "routes");
     pub const MACHINE_CONFIGURATIONS: Self =
         Self::new("/apis/operator.openshift.io/v1", "machineconfigurations");
 
@@ -49,7 +53,15 @@ impl<'a> Resource<'a> {
         format!("{}/{}", self.all(), escape(name))
     }
 
-    /// Ends in a query, to which more may be added.
+    pub fn everything(self) -> String {
+        self.all() + "?"
+    }
+
+    pub fn only(self, name: &str) -> String {
+        self.where_field("metadata.name", name)
+    }
+
+    /// As `everything` and `only`, it ends in a query, to which more may be added.
     pub fn where_field(self, field: &str, value: &str) -> String {
         let value = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         format!("{}?fieldSelector={}", self.all(), escape(&format!("{field}={value}")))

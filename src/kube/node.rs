@@ -25,6 +25,8 @@ pub mod annotation {
         DESIRED_DRAIN = "desiredDrain";
         LAST_APPLIED_DRAIN = "lastAppliedDrain";
         POST_CONFIG_ACTION = "post-config-action";
+        FIRST_PIVOT_CONFIG = "firstPivotConfig";
+        PRE_BUILT_IMAGE = "pre-built-image";
         FINALIZE_FAILURE = "ostree-finalize-staged-failure";
         SYNCED_CONTROLLER_CONFIG = "lastSyncedControllerConfigResourceVersion";
         OBSERVED_SERVER_CA = "lastObservedServerCAAnnotation";

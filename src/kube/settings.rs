@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{kubeconfig, pem};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -45,6 +45,14 @@ pub(super) struct Transport {
 }
 
 impl Origin {
+    /// For a program that has only its own filesystem: that file, `$KUBECONFIG`, or the pod's account.
+    pub fn own(kubeconfig: Option<PathBuf>) -> Result<Self> {
+        let paths = kubeconfig.map(|path| vec![path]).or_else(Self::paths_from_environment);
+        let named = paths.map(|paths| Self::Kubeconfig(paths, Arc::new(Self::read_own)));
+        let found = named.or_else(|| Self::server_from_environment().map(Self::InCluster));
+        found.ok_or_else(|| Error::new("there is no service account here; pass --kubeconfig"))
+    }
+
     /// `$KUBECONFIG`, if it names anything.
     pub fn paths_from_environment() -> Option<Vec<PathBuf>> {
         let list = env::var_os("KUBECONFIG")?;

@@ -5,6 +5,8 @@ use std::io::Write;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use systemd_journal_logger::{JournalLog, connected_to_journal};
 
+use super::sync::Shared;
+
 struct Logger {
     journal: Option<JournalLog>,
 }
@@ -50,6 +52,25 @@ impl Log for Logger {
     }
 
     fn flush(&self) {}
+}
+
+/// Keeps lines that strangers can cause from flooding the log.
+#[derive(Default)]
+pub struct Throttle(Shared<(u64, u64)>);
+
+impl Throttle {
+    const MOST_IN_A_SECOND: u64 = 50;
+
+    /// Whether to log one more. Once that is allowed again, it says how many were left out.
+    pub fn allows(&self) -> bool {
+        let (mut state, now) = (self.0.lock(), super::now());
+        let (second, count) = *state;
+        *state = if second == now { (now, count + 1) } else { (now, 1) };
+        if second != now && count > Self::MOST_IN_A_SECOND {
+            log::warn!("{} lines were left out", count - Self::MOST_IN_A_SECOND);
+        }
+        state.1 <= Self::MOST_IN_A_SECOND
+    }
 }
 
 /// Escapes what would let a config's text forge a line or drive the terminal.

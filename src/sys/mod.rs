@@ -13,6 +13,7 @@ pub mod proxy;
 mod root;
 pub mod signals;
 pub mod sync;
+pub mod watched;
 pub mod xattrs;
 
 pub use root::{Mount, Root, optional};

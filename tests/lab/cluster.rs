@@ -30,7 +30,7 @@ impl Cluster {
     pub fn shared() -> Arc<Self> {
         static SHARED: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-        let cluster = shared.upgrade().unwrap_or_else(|| Self::start_with(""));
+        let cluster = shared.upgrade().unwrap_or_else(Self::start_as_shipped);
         *shared = Arc::downgrade(&cluster);
         cluster
     }
@@ -39,6 +39,11 @@ impl Cluster {
     pub fn start() -> Arc<Self> {
         // By default, and on Debian's etcd, a watch cannot begin with bookmarks. This way it can.
         Self::start_with("--feature-gates=WatchList=false")
+    }
+
+    /// As `start`, with the API server's own defaults.
+    pub fn start_as_shipped() -> Arc<Self> {
+        Self::start_with("")
     }
 
     fn start_with(options: &'static str) -> Arc<Self> {
@@ -106,25 +111,25 @@ impl Cluster {
         });
     }
 
-    fn install_apis(&self) {
+    /// With no schema.
+    pub fn install_api(&self, group: &str, kind: &str, scope: &str) {
         const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-        for (group, kind) in [
-            ("machineconfiguration.openshift.io", "MachineConfig"),
-            ("machineconfiguration.openshift.io", "ControllerConfig"),
-            ("operator.openshift.io", "MachineConfiguration"),
-        ] {
-            let plural = format!("{}s", kind.to_lowercase());
-            let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-            let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": anything}, "subresources": {"status": {}}});
-            let spec = json!({"group": group, "scope": "Cluster", "names": {"kind": kind, "plural": plural}, "versions": [version]});
-            self.api.create(
-                DEFINITIONS,
-                &json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec}),
-            );
-            wait_until("the API is served", || {
-                self.api.find(&format!("/apis/{group}/v1/{plural}"))
-            });
+        let plural = format!("{}s", kind.to_lowercase());
+        let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": anything}, "subresources": {"status": {}}});
+        let spec = json!({"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]});
+        self.api.create(
+            DEFINITIONS,
+            &json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec}),
+        );
+        wait_until("the API is served", || self.api.find(&format!("/apis/{group}/v1/{plural}")));
+    }
+
+    fn install_apis(&self) {
+        for kind in ["MachineConfig", "MachineConfigPool", "ControllerConfig"] {
+            self.install_api("machineconfiguration.openshift.io", kind, "Cluster");
         }
+        self.install_api("operator.openshift.io", "MachineConfiguration", "Cluster");
         self.kubectl(&[
             "apply",
             "-f",

@@ -22,10 +22,16 @@ impl HostNode {
     }
 
     pub fn provision_with(cluster: Arc<Cluster>, spec: Value) -> Self {
+        let blank = Self::blank(cluster);
+        blank.node.provision(&blank.host.files, spec);
+        blank
+    }
+
+    /// Switched off, with no more than its kubelet's credentials.
+    pub fn blank(cluster: Arc<Cluster>) -> Self {
         let host = LabHost::install();
         let listener = host.network.inside(listen_on_loopback);
         let (link, node) = (Link::new(listener, cluster.address), Node::register(cluster));
-        node.provision(&host.files, spec);
         node.issue_credentials(&host.files, link.address);
         Self { host, link, node }
     }

@@ -192,6 +192,7 @@ fn the_manual_has_exactly_the_commands_and_options_of_the_help() {
     for (program, manual) in [
         (MCDCTL, include_str!("../../man/mcdctl.8.md")),
         (DAEMON, include_str!("../../man/machine-config-daemon.8.md")),
+        (SERVER, include_str!("../../man/machine-config-server.8.md")),
     ] {
         let headings: String = manual.lines().filter(|line| line.starts_with("**-")).collect();
         let help = tool(program, &[&"--help"]);

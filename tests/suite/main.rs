@@ -25,10 +25,12 @@ mod property;
 mod reconcile;
 mod refusals;
 mod render;
+mod server;
 mod units;
 
 mod needs_cluster;
 mod needs_corpus;
+mod needs_ignition;
 mod needs_lab;
 mod needs_packaging;
 mod needs_root;

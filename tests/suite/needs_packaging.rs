@@ -7,7 +7,7 @@ use std::process::Command;
 
 use crate::support::*;
 
-const PROGRAMS: [&str; 2] = ["machine-config-daemon", "mcdctl"];
+const PROGRAMS: [&str; 3] = ["machine-config-daemon", "machine-config-server", "mcdctl"];
 const DAEMON_UNIT: &str = "machine-config-daemon.service";
 const FIRST_BOOT_UNIT: &str = "machine-config-daemon-firstboot.service";
 const UNITS: [&str; 4] = [
@@ -34,17 +34,21 @@ fn pages() -> impl Iterator<Item = String> {
     })
 }
 
-/// The mode of each file of the base part, by its path below the prefix.
-fn base_files(page_suffix: &str) -> BTreeMap<String, u32> {
+/// The mode of each file of both parts, by its path below the prefix.
+fn all_files(page_suffix: &str) -> BTreeMap<String, u32> {
     let mut data = vec![
         "lib/systemd/system-preset/80-machine-config.preset".to_owned(),
         "lib/tmpfiles.d/machine-config.conf".to_owned(),
+        "lib/sysusers.d/machine-config-cluster.conf".to_owned(),
     ];
     data.extend(PROGRAMS.map(|name| format!("share/bash-completion/completions/{name}")));
-    data.extend(names_in("systemd").iter().map(|name| format!("lib/systemd/system/{name}")));
-    data.extend(
-        names_in(EXAMPLES).iter().map(|name| format!("share/doc/machine-config/examples/{name}")),
-    );
+    for (source, target) in [
+        ("systemd", "lib/systemd/system"),
+        (EXAMPLES, "share/doc/machine-config/examples"),
+        ("packaging/manifests", "share/machine-config/manifests"),
+    ] {
+        data.extend(names_in(source).iter().map(|name| format!("{target}/{name}")));
+    }
     data.extend(pages().map(|page| page + page_suffix));
     let links = ["crio", "kubelet"].map(|name| {
         (format!("lib/systemd/system/{name}.service.requires/{FIRST_BOOT_UNIT}"), 0o777)
@@ -53,9 +57,11 @@ fn base_files(page_suffix: &str) -> BTreeMap<String, u32> {
     data.into_iter().map(|path| (path, 0o644)).chain(programs).chain(links).collect()
 }
 
-fn cluster_files() -> BTreeMap<String, u32> {
-    let names = names_in("packaging/manifests").into_iter();
-    names.map(|name| (format!("share/machine-config/manifests/{name}"), 0o644)).collect()
+/// Those of the base part, and those of the cluster's.
+fn parts(page_suffix: &str) -> (BTreeMap<String, u32>, BTreeMap<String, u32>) {
+    let is_base =
+        |path: &str| ["-server", "-cluster", "/manifests/"].iter().all(|sign| !path.contains(sign));
+    all_files(page_suffix).into_iter().partition(|(path, _)| is_base(path))
 }
 
 /// Fails if the tree has a file outside `prefix`.
@@ -99,10 +105,19 @@ fn query(package: &Path, format: &str) -> String {
     tool("rpm", &[&"--dbpath", &database.path(), &"-qp", &"--queryformat", &format, &package])
 }
 
-fn unpacked() -> Scratch {
+fn cluster_rpm() -> PathBuf {
+    let base = base_rpm();
+    base.with_file_name(query(&base, "machine-config-cluster-%{VERSION}-%{RELEASE}.%{ARCH}.rpm"))
+}
+
+fn unpacked(packages: &[PathBuf]) -> Scratch {
     let tree = Scratch::bare();
-    unpack_rpm(&tree.root);
+    packages.iter().for_each(|package| unpack_package(package, &tree.root));
     tree
+}
+
+fn both_unpacked() -> Scratch {
+    unpacked(&[base_rpm(), cluster_rpm()])
 }
 
 mod contents {
@@ -111,7 +126,7 @@ mod contents {
     #[test]
     #[ignore = "needs the RPM"]
     fn the_programs_do_the_main_job_and_name_their_commit() {
-        let tree = unpacked();
+        let tree = both_unpacked();
         does_the_main_job(
             &tree.path("/usr/bin"),
             &tree.path("/usr/share/doc/machine-config/examples"),
@@ -127,7 +142,7 @@ mod contents {
     #[test]
     #[ignore = "needs the RPM"]
     fn the_base_package_has_exactly_its_files() {
-        assert_eq!(files_below(&unpacked(), "/usr/"), base_files(".gz"));
+        assert_eq!(files_below(&unpacked(&[base_rpm()]), "/usr/"), parts(".gz").0);
         let list = query(
             &base_rpm(),
             "[%{FILENAMES} %{FILEMODES:perms} %{FILEUSERNAME}:%{FILEGROUPNAME}\n]",
@@ -140,20 +155,15 @@ mod contents {
     #[test]
     #[ignore = "needs the RPM"]
     fn the_cluster_package_has_exactly_its_files() {
-        let base = base_rpm();
-        let package = base.with_file_name(query(
-            &base,
-            "machine-config-cluster-%{VERSION}-%{RELEASE}.%{ARCH}.rpm",
-        ));
-        let tree = Scratch::bare();
-        unpack_package(&package, &tree.root);
-        assert_eq!(files_below(&tree, "/usr/"), cluster_files());
+        let tree = unpacked(&[cluster_rpm()]);
+        assert_eq!(files_below(&tree, "/usr/"), parts(".gz").1);
+        run(Command::new(tree.path("/usr/bin/machine-config-server")).arg("version")).ok();
     }
 
     #[test]
     #[ignore = "needs the RPM"]
     fn linked_crates_bring_their_licences() {
-        let tree = unpacked();
+        let tree = both_unpacked();
         let read = |name: &str| tree.read(&format!("{LICENSES}/{name}"));
         assert_eq!(read("LICENSE"), include_str!("../../LICENSE"));
         let (index, tag) = (read("crates.txt"), query(&base_rpm(), "%{LICENSE}"));
@@ -175,8 +185,8 @@ mod contents {
     #[test]
     #[ignore = "needs the RPM and systemd-analyze"]
     fn systemd_accepts_the_units() {
-        let tree = unpacked();
-        for target in ["sysinit", "basic", "multi-user"] {
+        let tree = both_unpacked();
+        for target in ["sysinit", "sockets", "basic", "multi-user"] {
             let path = format!("/usr/lib/systemd/system/{target}.target");
             tree.write(&path, "[Unit]\nDefaultDependencies=no\n");
         }
@@ -220,7 +230,7 @@ mod contents {
     #[test]
     #[ignore = "needs the RPM and mandoc"]
     fn the_pages_are_sound_and_fit_a_terminal() {
-        let tree = unpacked();
+        let tree = both_unpacked();
         for page in pages() {
             let path = tree.path(&format!("/usr/{page}.gz"));
             // What is only a matter of style, such as long source lines, is not asked for.
@@ -325,8 +335,7 @@ mod from_source {
     fn everything_goes_under_usr_local() {
         let tree = Scratch::bare();
         run(&mut install(&tree)).ok();
-        let expected = base_files("").into_iter().chain(cluster_files()).collect();
-        assert_eq!(files_below(&tree, "/usr/local/"), expected);
+        assert_eq!(files_below(&tree, "/usr/local/"), all_files(""));
         assert_eq!(tree.mode("/usr/local/share/man"), 0o755);
         let examples = tree.path("/usr/local/share/doc/machine-config/examples");
         does_the_main_job(&tree.path("/usr/local/bin"), &examples);
@@ -337,7 +346,7 @@ mod from_source {
     fn the_units_follow_the_prefix() {
         let tree = Scratch::bare();
         run(install(&tree).env("PREFIX", "/opt/mc/").arg("base")).ok();
-        assert_eq!(files_below(&tree, "/opt/mc/"), base_files(""));
+        assert_eq!(files_below(&tree, "/opt/mc/"), parts("").0);
         let unit = tree.read(&format!("/opt/mc/lib/systemd/system/{DAEMON_UNIT}"));
         assert!(unit.contains("\nExecStart=/opt/mc/bin/machine-config-daemon start"), "{unit}");
     }

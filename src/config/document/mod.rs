@@ -3,6 +3,7 @@
 mod encoding;
 mod json;
 mod typed;
+mod untyped;
 mod value;
 mod yaml;
 
@@ -11,6 +12,7 @@ use std::fmt::Display;
 
 pub use encoding::decode;
 pub use typed::read;
+pub use untyped::to_json;
 pub use value::Value;
 
 use crate::error::{Problem, Severity, Source};

@@ -68,11 +68,11 @@ impl Reader<'_, '_, '_> {
     }
 
     fn boolean(&self) -> bool {
-        match (self.value, self.unquoted().map(str::to_ascii_lowercase).as_deref()) {
-            (Value::Bool(value), _) => *value,
-            (_, Some("y" | "yes" | "on")) => true,
-            (_, Some("n" | "no" | "off")) => false,
-            _ => self.mismatch("true or false"),
+        match self.value {
+            Value::Bool(value) => *value,
+            _ => {
+                self.unquoted().and_then(boolean).unwrap_or_else(|| self.mismatch("true or false"))
+            }
         }
     }
 
@@ -136,7 +136,12 @@ impl Reader<'_, '_, '_> {
     }
 }
 
-fn octal(text: &str) -> Option<i64> {
+pub(super) fn boolean(text: &str) -> Option<bool> {
+    let is_among = |words: [&str; 3]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+    is_among(["y", "yes", "on"]).then_some(true).or(is_among(["n", "no", "off"]).then_some(false))
+}
+
+pub(super) fn octal(text: &str) -> Option<i64> {
     let digits = text.strip_prefix("0o").or_else(|| text.starts_with('0').then_some(text))?;
     u32::from_str_radix(digits, 8).ok().map(i64::from)
 }

@@ -33,10 +33,12 @@ macro_rules! merged_section {
     };
 }
 
+mod lower;
 mod merge;
 mod mode;
 mod provisioning;
 mod v2;
+mod v2_writer;
 mod validate;
 mod version;
 

@@ -11,6 +11,7 @@ use crate::config::unit_file;
 use crate::error::{Problem, Source};
 use crate::paths;
 
+const FETCHED: [&str; 6] = ["http", "https", "tftp", "s3", "gs", "arn"];
 const NAME_MAX: usize = 255;
 /// `PATH_MAX`, less room for the directory that keeps originals.
 const PATH_MAX: usize = 4000;
@@ -20,6 +21,8 @@ pub enum Scrutiny {
     /// A config that may be applied.
     #[default]
     Full,
+    /// One that Ignition itself is to apply, and which may therefore have it fetch.
+    Provisioning,
     /// The record of a config that was applied, perhaps by a less particular daemon. Refusing to
     /// read it would leave no way to replace it, so only its shape is checked.
     Record,
@@ -35,7 +38,7 @@ pub fn check(
     if scrutiny == Scrutiny::Record {
         return;
     }
-    let mut checker = Checker { version, allowance, report };
+    let mut checker = Checker { version, scrutiny, allowance, report };
     let Config { storage, systemd, passwd, .. } = config;
     for (i, file) in storage.files.iter().enumerate() {
         checker.file(file, format_args!("storage.files[{i}]"));
@@ -106,6 +109,7 @@ pub fn check_merged(config: &Config) -> Vec<Problem> {
 
 struct Checker<'r, 'd> {
     version: Version,
+    scrutiny: Scrutiny,
     allowance: &'r mut Allowance,
     report: &'r mut Report<'d>,
 }
@@ -198,7 +202,11 @@ impl Checker<'_, '_> {
             return Err((HASH, "a hash needs contents.source".into()));
         }
         let Some(contents) = resource.inline() else {
-            return Err(("source", not_inline(resource.source.as_deref().unwrap_or_default())));
+            let source = resource.source.as_deref().unwrap_or_default();
+            let is_fetched =
+                source.split_once(':').is_some_and(|(scheme, _)| FETCHED.contains(&scheme));
+            let is_allowed = is_fetched && self.scrutiny == Scrutiny::Provisioning;
+            return if is_allowed { Ok(()) } else { Err(("source", not_inline(source))) };
         };
         if !resource.http_headers.is_empty() {
             return Err(("httpHeaders", "httpHeaders needs an http or https source".into()));

@@ -9,11 +9,17 @@ use crate::config::document::{Report, Value};
 pub struct Version(u8, u8);
 
 impl Version {
+    pub const V2_2: Self = Self(2, 2);
+    pub const V3_0: Self = Self(3, 0);
     pub const V3_1: Self = Self(3, 1);
     pub const V3_2: Self = Self(3, 2);
     pub const V3_3: Self = Self(3, 3);
     pub const V3_4: Self = Self(3, 4);
     pub const V3_5: Self = Self(3, 5);
+
+    pub fn numbers(self) -> (u8, u8) {
+        (self.0, self.1)
+    }
 
     pub fn is_v2(self) -> bool {
         self.0 == 2
@@ -71,7 +77,21 @@ impl Version {
 
     /// To Ignition, a field from a later spec is an unknown key: it warns and goes on without it.
     pub(super) fn drop_later_fields(self, config: &mut Config, report: &mut Report<'_>) {
-        let mut gate = Gate { version: self, report };
+        self.take_later_fields(config, &mut |place, since| {
+            report.warn(
+                place,
+                format_args!("unknown key in Ignition {self}, ignored; it needs {since}"),
+            )
+        });
+    }
+
+    /// Empties each field that this version lacks, and tells `found` which version brought it.
+    pub(super) fn take_later_fields(
+        self,
+        config: &mut Config,
+        found: &mut dyn FnMut(Arguments<'_>, Version),
+    ) {
+        let mut gate = Gate { version: self, found };
         let Config { ignition, kernel_arguments, passwd, storage, .. } = config;
         gate.field(Self::V3_1, &mut ignition.proxy, format_args!("ignition.proxy"));
         gate.field(Self::V3_2, &mut storage.luks, format_args!("storage.luks"));
@@ -148,12 +168,12 @@ impl fmt::Display for Version {
     }
 }
 
-struct Gate<'r, 'd> {
+struct Gate<'f> {
     version: Version,
-    report: &'r mut Report<'d>,
+    found: &'f mut dyn FnMut(Arguments<'_>, Version),
 }
 
-impl Gate<'_, '_> {
+impl Gate<'_> {
     fn field<T: Default + PartialEq>(
         &mut self,
         since: Version,
@@ -161,10 +181,7 @@ impl Gate<'_, '_> {
         place: Arguments<'_>,
     ) {
         if self.version < since && !is_absent(field) {
-            self.report.warn(
-                place,
-                format_args!("unknown key in Ignition {}, ignored; it needs {since}", self.version),
-            );
+            (self.found)(place, since);
             *field = T::default();
         }
     }

@@ -5,21 +5,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::*;
-use serde::Deserialize;
 
 use super::Agent;
 use super::setback::{Attempt, Setback};
 use crate::config::Mode;
 use crate::error::{Context, Error, Result};
+use crate::kube::Resource;
 use crate::kube::node::annotation;
-use crate::kube::{Meta, Resource, null_as_default};
-use crate::paths::{self, REGISTRY_SECRET};
+use crate::kube::objects::{ControllerConfig, ControllerSpec, RegistryBundle};
+use crate::paths::{self, CLOUD_CA, REGISTRY_CAS, REGISTRY_SECRET};
 use crate::plan::SuppliedFile;
 
-pub const CONTROLLER_CONFIG: &str = "machine-config-controller";
-
-const CLOUD_CA: &str = "/etc/kubernetes/static-pod-resources/configmaps/cloud-config/ca-bundle.pem";
-const REGISTRY_CAS: &str = "/etc/docker/certs.d";
 /// A config may list these too, with what they held when it was rendered.
 pub const FIXED_PATHS: [&str; 3] = [paths::KUBELET_CA, CLOUD_CA, REGISTRY_SECRET];
 
@@ -30,35 +26,6 @@ pub struct Certificates {
     pub failure: Option<String>,
 }
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct ControllerConfig {
-    metadata: Meta,
-    spec: Spec,
-}
-
-/// All data is in base64.
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    #[serde(rename = "kubeAPIServerServingCAData")]
-    kubelet_ca: Option<String>,
-    #[serde(rename = "cloudProviderCAData")]
-    cloud_ca: Option<String>,
-    internal_registry_pull_secret: Option<String>,
-    #[serde(deserialize_with = "null_as_default")]
-    image_registry_bundle_data: Vec<Bundle>,
-    #[serde(deserialize_with = "null_as_default")]
-    image_registry_bundle_user_data: Vec<Bundle>,
-}
-
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
-struct Bundle {
-    file: String,
-    data: Option<String>,
-}
-
 impl Certificates {
     /// Returns whether it is news.
     pub fn observe(&mut self, config: Option<ControllerConfig>) -> bool {
@@ -66,14 +33,14 @@ impl Certificates {
     }
 }
 
-impl Spec {
+impl ControllerSpec {
     fn files(&self, has_registry_directory: bool) -> Result<Vec<SuppliedFile>> {
         let fixed = [&self.kubelet_ca, &self.cloud_ca, &self.internal_registry_pull_secret];
         let mut sources =
             BTreeMap::from_iter(FIXED_PATHS.map(PathBuf::from).into_iter().zip(fixed));
         let bundles =
             self.image_registry_bundle_data.iter().chain(&self.image_registry_bundle_user_data);
-        for Bundle { file, data } in bundles.filter(|_| has_registry_directory) {
+        for RegistryBundle { file, data } in bundles.filter(|_| has_registry_directory) {
             // The key of a ConfigMap cannot hold the colon before a port.
             let registry = file.replace("..", ":");
             if matches!(registry.as_str(), "" | ".") || registry.contains(['/', '\0']) {
@@ -104,7 +71,11 @@ impl Agent {
     pub(super) fn write_certificates(&mut self, is_first: bool) -> Attempt<()> {
         // The first validation must know which files are not the config's, and the watch may lag.
         if is_first && self.certificates.source.is_none() {
-            match self.cluster.client.get(&Resource::CONTROLLER_CONFIGS.named(CONTROLLER_CONFIG)) {
+            match self
+                .cluster
+                .client
+                .get(&Resource::CONTROLLER_CONFIGS.named(ControllerConfig::NAME))
+            {
                 Err(error) if error.is_forbidden() => {
                     log::warn!("writing no certificates: {error}")
                 }
@@ -113,9 +84,10 @@ impl Agent {
         }
         self.certificates.failure =
             match self.certificates.source.clone().map(|source| self.supply(&source)) {
-                Some(Err(Setback::Failure { reason, .. })) => {
-                    Some(format!("following the ControllerConfig {CONTROLLER_CONFIG}: {reason}"))
-                }
+                Some(Err(Setback::Failure { reason, .. })) => Some(format!(
+                    "following the ControllerConfig {}: {reason}",
+                    ControllerConfig::NAME
+                )),
                 Some(Err(passing)) => return Err(passing),
                 Some(Ok(())) | None => None,
             };

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 
 use super::Agent;
-use super::certificates::{CONTROLLER_CONFIG, ControllerConfig};
 use super::cluster::Cluster;
 use super::setback::Next;
 use crate::error::Result;
 use crate::kube::node::Node;
+use crate::kube::objects::ControllerConfig;
 use crate::kube::{self, ApiResult, Resource};
 use crate::sys::sync::spawn;
 
@@ -43,7 +43,7 @@ impl Inbox {
         inbox.follow(
             cluster,
             Resource::CONTROLLER_CONFIGS,
-            CONTROLLER_CONFIG,
+            ControllerConfig::NAME,
             Wake::ControllerConfig,
         )?;
         Ok(inbox)

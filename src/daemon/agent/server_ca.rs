@@ -1,28 +1,19 @@
 //! Gives the kubelet a new certificate authority for the API server.
 
-use std::collections::BTreeMap;
-
 use base64::prelude::*;
-use serde::Deserialize;
 
 use super::Agent;
 use super::setback::Attempt;
 use crate::config::Mode;
 use crate::config::document::{Text, Value};
 use crate::error::{Context, Error, Result};
+use crate::kube::objects::ConfigMap;
 use crate::kube::{MCO_NAMESPACE, Resource, pem};
 use crate::paths;
 use crate::plan::KUBELET;
 
-const CONFIG_MAP: &str = "kubeconfig-data";
-const KEY: &str = "ca-bundle.crt";
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ConfigMap {
-    data: BTreeMap<String, String>,
-    binary_data: BTreeMap<String, String>,
-}
+const CONFIG_MAP: &str = ConfigMap::SERVER_CA.0;
+const KEY: &str = ConfigMap::SERVER_CA.1;
 
 impl Agent {
     /// Both kubeconfigs change in one transaction, which is undone if the kubelet fails to restart.
@@ -51,12 +42,9 @@ impl Agent {
     }
 }
 
-fn bundle_in(ConfigMap { data, binary_data }: ConfigMap) -> Result<Vec<u8>> {
-    let bundle = match (binary_data.get(KEY), data.get(KEY)) {
-        (Some(encoded), _) => BASE64_STANDARD.decode(encoded).context(|| "not base64")?,
-        (None, Some(text)) => text.clone().into(),
-        (None, None) => return Err(Error::new("it does not exist")),
-    };
+fn bundle_in(map: ConfigMap) -> Result<Vec<u8>> {
+    let bundle = map.binary(KEY)?.or_else(|| Some(map.data.get(KEY)?.clone().into()));
+    let bundle = bundle.ok_or_else(|| Error::new("it does not exist"))?;
     pem::certificates(&bundle)?;
     Ok(bundle)
 }

@@ -1,9 +1,12 @@
 //! The faults that a real API server will not produce on demand, from a scripted one.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::thread;
+use std::time::Instant;
 
+use super::events::Versioned;
 use super::*;
 use crate::kube::Origin;
 

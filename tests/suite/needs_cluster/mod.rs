@@ -7,4 +7,5 @@ mod drain;
 mod drift;
 mod joining;
 mod recovery;
+mod server;
 mod updates;

@@ -8,4 +8,5 @@ mod os;
 mod os_in_cluster;
 mod reboots;
 mod safeguards;
+mod server;
 mod services;

@@ -2,4 +2,5 @@
 
 mod faults;
 mod https;
+mod server_tls;
 mod systemctl;

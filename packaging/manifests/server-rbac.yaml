@@ -1,0 +1,42 @@
+# All that machine-config-server reads. It writes nothing.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: openshift-machine-config-operator
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: machine-config-server
+  namespace: openshift-machine-config-operator
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: machine-config-server-reader
+rules:
+  - apiGroups: [machineconfiguration.openshift.io]
+    resources: [machineconfigpools, machineconfigs, controllerconfigs, machineosconfigs, machineosbuilds]
+    verbs: [list, watch]
+  # The API server's certificate authority.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubeconfig-data]
+    verbs: [list, watch]
+  # To tell an image in the cluster's own registry.
+  - apiGroups: [route.openshift.io]
+    resources: [routes]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: machine-config-server-reader
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: machine-config-server-reader
+subjects:
+  - kind: ServiceAccount
+    name: machine-config-server
+    namespace: openshift-machine-config-operator

@@ -1,0 +1,32 @@
+//! A document as plain JSON, for objects that are passed on whole.
+
+use serde_json::Value as Json;
+
+use super::{Text, Value, decode, typed};
+
+/// The first document of an input. Unquoted scalars follow YAML 1.1, as they do in Kubernetes.
+pub fn to_json(bytes: Vec<u8>) -> Result<Json, String> {
+    let text = decode(bytes)?;
+    let text = Text::new(&text);
+    Ok(convert(text.documents()?.first().ok_or("it holds no document")?, &text))
+}
+
+fn convert(value: &Value<'_>, text: &Text<'_>) -> Json {
+    match value {
+        Value::Null => Json::Null,
+        Value::Bool(value) => (*value).into(),
+        Value::Int(value) => (*value).into(),
+        Value::Float(value) => (*value).into(),
+        Value::Text(scalar) => {
+            let plain = Some(&**scalar).filter(|scalar| text.is_unquoted(scalar));
+            let boolean = plain.and_then(typed::boolean).map(Json::from);
+            boolean
+                .or(plain.and_then(typed::octal).map(Json::from))
+                .unwrap_or_else(|| (**scalar).into())
+        }
+        Value::List(items) => items.iter().map(|item| convert(item, text)).collect(),
+        Value::Map(members) => {
+            members.iter().map(|member| (&*member.key, convert(&member.value, text))).collect()
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The objects that more than one of our programs reads.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::*;
+use serde::Deserialize;
+
+use super::{Meta, null_as_default};
+use crate::error::{Context, Result};
+
+/// Gives each type, which has `metadata`, a place in a `Mirror`.
+macro_rules! mirrored {
+    ($($type:ty),*) => {$(
+        impl crate::kube::Object for $type {
+            fn name(&self) -> &str {
+                &self.metadata.name
+            }
+        }
+    )*};
+}
+pub(crate) use mirrored;
+
+mirrored!(ControllerConfig, ConfigMap, Pool);
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ControllerConfig {
+    pub metadata: Meta,
+    pub spec: ControllerSpec,
+}
+
+impl ControllerConfig {
+    pub const NAME: &str = "machine-config-controller";
+}
+
+/// All data is in base64.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ControllerSpec {
+    #[serde(rename = "kubeAPIServerServingCAData")]
+    pub kubelet_ca: Option<String>,
+    #[serde(rename = "cloudProviderCAData")]
+    pub cloud_ca: Option<String>,
+    pub internal_registry_pull_secret: Option<String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub image_registry_bundle_data: Vec<RegistryBundle>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub image_registry_bundle_user_data: Vec<RegistryBundle>,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct RegistryBundle {
+    pub file: String,
+    pub data: Option<String>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ConfigMap {
+    metadata: Meta,
+    pub data: BTreeMap<String, String>,
+    binary_data: BTreeMap<String, String>,
+}
+
+impl ConfigMap {
+    /// The one that holds the API server's certificate authority, and its key there.
+    pub const SERVER_CA: (&str, &str) = ("kubeconfig-data", "ca-bundle.crt");
+
+    pub fn binary(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        let decoded = self.binary_data.get(key).map(|encoded| BASE64_STANDARD.decode(encoded));
+        decoded.transpose().context(|| "not base64")
+    }
+}
+
+/// A MachineConfigPool.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Pool {
+    pub metadata: Meta,
+    pub spec: PoolSide,
+    pub status: PoolSide,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolSide {
+    pub configuration: Reference,
+    pub updated_machine_count: u32,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Reference {
+    pub name: String,
+}

@@ -1,0 +1,127 @@
+//! One watch's stream of events, and the pace at which the next is opened.
+
+use std::io::{BufRead, BufReader, Read};
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use ureq::BodyReader;
+
+use crate::kube::client::{Client, LARGEST_REPLY, decode};
+use crate::kube::error::{ApiError, ApiResult};
+use crate::kube::meta::escape;
+use crate::sys::backoff::{Backoff, jitter};
+
+/// How long the server is asked to keep a watch open, at most.
+pub const LIFETIME: Duration = Duration::from_secs(10 * 60);
+/// The server sends a bookmark each minute, so this much silence means a dead connection.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+/// An API that is absent or forbidden usually stays so.
+const SLOW_RETRIES: Backoff = Backoff::new(Duration::from_secs(1), LIFETIME);
+
+pub enum Event<T> {
+    Put(T),
+    /// With the object's name.
+    Deleted(String),
+    Bookmark,
+}
+
+pub struct Events(BufReader<BodyReader<'static>>);
+
+/// What to ask for.
+pub struct Query<'a> {
+    /// It must end in a query.
+    pub selection: &'a str,
+    pub version: &'a str,
+    pub has_bookmarks: bool,
+    pub lifetime: Duration,
+    pub idle_timeout: Duration,
+}
+
+#[derive(Deserialize)]
+struct Line<T> {
+    r#type: Kind,
+    object: T,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Kind {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+#[derive(Deserialize)]
+pub struct Versioned {
+    #[serde(default)]
+    pub metadata: Version,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Version {
+    name: String,
+    pub resource_version: String,
+}
+
+impl Events {
+    pub fn open(client: &Client, query: &Query<'_>) -> ApiResult<Self> {
+        let path = format!(
+            "{}&watch=true&allowWatchBookmarks={}&timeoutSeconds={}&resourceVersion={}",
+            query.selection,
+            query.has_bookmarks,
+            jitter(query.lifetime).as_secs(),
+            escape(query.version)
+        );
+        Ok(Self(BufReader::new(client.stream(&path, query.idle_timeout)?)))
+    }
+
+    /// Moves `version` on. Returns nothing once the server has ended the watch.
+    pub fn next<T: DeserializeOwned>(
+        &mut self,
+        version: &mut String,
+    ) -> ApiResult<Option<Event<T>>> {
+        let mut line = Vec::new();
+        let read = self.0.by_ref().take(LARGEST_REPLY).read_until(b'\n', &mut line);
+        if read.map_err(|why| ApiError::Unreachable(format!("the watch broke off: {why}")))? == 0 {
+            return Ok(None);
+        }
+        let Line { r#type, object: Versioned { metadata } } = decode(&line)?;
+        let event = match r#type {
+            Kind::Added | Kind::Modified => Event::Put(decode::<Line<T>>(&line)?.object),
+            Kind::Deleted => Event::Deleted(metadata.name),
+            Kind::Bookmark => Event::Bookmark,
+            Kind::Error => return Err(ApiError::Refused(decode::<Line<_>>(&line)?.object)),
+        };
+        *version = metadata.resource_version;
+        Ok(Some(event))
+    }
+}
+
+pub struct Pace {
+    retries: Backoff,
+    slow_retries: Backoff,
+    /// When the last watch was to begin.
+    began: Instant,
+}
+
+impl Pace {
+    pub fn new() -> Self {
+        Self { retries: RETRIES, slow_retries: SLOW_RETRIES, began: Instant::now() }
+    }
+
+    /// Waits after a watch that has ended, with this error if there was one.
+    pub fn pause(&mut self, error: Option<&ApiError>) {
+        if self.began.elapsed() > Duration::from_secs(5) {
+            *self = Self::new();
+        }
+        let is_transient = error.is_none_or(ApiError::is_transient);
+        let backoff = if is_transient { &mut self.retries } else { &mut self.slow_retries };
+        std::thread::sleep(backoff.delay(error.and_then(ApiError::retry_after)));
+        self.began = Instant::now();
+    }
+}

@@ -1,0 +1,109 @@
+//! Following objects for as long as the program runs. Here, one by its name.
+
+mod events;
+mod mirror;
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+pub use self::mirror::{Change, Mirror, Object, follow_all};
+
+use self::events::{Event, Events, IDLE_TIMEOUT, LIFETIME, Pace, Query};
+use super::client::Client;
+use super::error::{ApiError, ApiResult};
+use super::meta::Resource;
+
+/// Gives `receive` each state of the object (none once it is deleted) and each failure to learn
+/// it, until that breaks. Nothing is ever listed.
+pub fn follow<T: DeserializeOwned>(
+    client: &Client,
+    resource: Resource<'_>,
+    name: &str,
+    receive: impl FnMut(ApiResult<Option<T>>) -> ControlFlow<()>,
+) {
+    Watch::new(client, resource, name).run(receive)
+}
+
+struct Watch<'a> {
+    client: &'a Client,
+    resource: Resource<'a>,
+    name: &'a str,
+    idle_timeout: Duration,
+    /// Where to resume. With none, the server begins with the present state.
+    version: String,
+    /// Such a server can begin only with what it has cached, and then sends no bookmarks.
+    has_old_etcd: bool,
+}
+
+impl<'a> Watch<'a> {
+    fn new(client: &'a Client, resource: Resource<'a>, name: &'a str) -> Self {
+        let (idle_timeout, version) = (IDLE_TIMEOUT, String::new());
+        Self { client, resource, name, idle_timeout, version, has_old_etcd: false }
+    }
+
+    fn run<T: DeserializeOwned>(
+        mut self,
+        mut receive: impl FnMut(ApiResult<Option<T>>) -> ControlFlow<()>,
+    ) {
+        let (mut pace, mut has_gap) = (Pace::new(), false);
+        loop {
+            match self.stream(&mut has_gap, &mut receive) {
+                Ok(Break(())) => return,
+                Ok(Continue(())) => pace.pause(None),
+                Err(error) if !self.has_old_etcd && blames_old_etcd(&error) => {
+                    (self.has_old_etcd, has_gap) = (true, true)
+                }
+                Err(error) => {
+                    // After any failure the version may be one that the server has forgotten, or,
+                    // restored from a backup, has yet to reach.
+                    has_gap |= !std::mem::take(&mut self.version).is_empty();
+                    if !error.is_expired() && receive(Err(error.clone())).is_break() {
+                        return;
+                    }
+                    pace.pause(Some(&error));
+                }
+            }
+        }
+    }
+
+    fn stream<T: DeserializeOwned>(
+        &mut self,
+        has_gap: &mut bool,
+        receive: &mut impl FnMut(ApiResult<Option<T>>) -> ControlFlow<()>,
+    ) -> ApiResult<ControlFlow<()>> {
+        // A new watch says nothing of an object that was deleted during the gap.
+        if *has_gap && receive(Ok(self.client.get(&self.resource.named(self.name))?)).is_break() {
+            return Ok(Break(()));
+        }
+        *has_gap = false;
+        let (version, has_bookmarks, lifetime) = match self.version.as_str() {
+            // The server must end this one before we take its silence for death.
+            "" if self.has_old_etcd => ("0", false, IDLE_TIMEOUT * 4 / 5),
+            version => (version, true, LIFETIME),
+        };
+        let (selection, idle_timeout) = (&self.resource.only(self.name), self.idle_timeout);
+        let query = Query { selection, version, has_bookmarks, lifetime, idle_timeout };
+        let mut events = Events::open(self.client, &query)?;
+        while let Some(event) = events.next(&mut self.version)? {
+            let flow = match event {
+                Event::Put(object) => receive(Ok(Some(object))),
+                Event::Deleted(_) => receive(Ok(None)),
+                Event::Bookmark => Continue(()),
+            };
+            if flow.is_break() {
+                return Ok(flow);
+            }
+        }
+        Ok(Continue(()))
+    }
+}
+
+/// Kubernetes 1.34 says this on etcd before 3.4.31 or 3.5.13, and gives no reason code.
+fn blames_old_etcd(error: &ApiError) -> bool {
+    matches!(error, ApiError::Refused(status) if status.message.contains("RequestWatchProgress"))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,165 @@
+//! What each path answers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::accept::{self, SERVED};
+use super::ingredients::Ingredients;
+use super::replies::{Refusal, Replies, Reply};
+use super::token::Token;
+use crate::config::ignition::Version;
+use crate::http::metrics::Exposition;
+use crate::http::{Connections, Request, Response, Site, Status};
+use crate::sys::logging::{Throttle, printable};
+use crate::sys::sync::Shared;
+
+/// Where the ingredients of replies come from.
+pub trait Supplier: Send + Sync {
+    /// The name may be any text.
+    fn ingredients(&self, pool: &str) -> Result<Ingredients, Refusal>;
+    /// Those that it ought to be able to serve.
+    fn pools(&self) -> Vec<String>;
+    /// Why what it serves may be out of date.
+    fn troubles(&self) -> Vec<String>;
+}
+
+pub struct Routes {
+    pub supplier: Arc<dyn Supplier>,
+    pub replies: Arc<Replies>,
+    pub token: Option<Token>,
+    pub connections: Arc<Connections>,
+    pub log: Throttle,
+    pub counts: Shared<Counts>,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    by_status: BTreeMap<Status, u64>,
+    /// By pool and version. Only pools that exist get here.
+    served: BTreeMap<(String, String), u64>,
+}
+
+impl Site for Routes {
+    fn answer(&self, request: &Request<'_>) -> Response {
+        match request.path.as_str() {
+            "/healthz" => Response::empty(Status::OK),
+            "/readyz" => self.readiness(request),
+            "/metrics" => self.metrics(),
+            "/config" => Response::empty(Status::MOVED).with("Location", "/config/"),
+            path if path.starts_with("/config/") => self.config(request),
+            _ => Response::empty(Status::NOT_FOUND),
+        }
+    }
+
+    fn note(&self, status: Status) {
+        *self.counts.lock().by_status.entry(status).or_default() += 1;
+    }
+}
+
+impl Routes {
+    fn config(&self, request: &Request<'_>) -> Response {
+        let pool = request.path.split('/').rfind(|segment| !segment.is_empty()).unwrap_or_default();
+        let (peer, shown) = (request.peer.ip(), format!("{pool:.100}"));
+        let (Reply { config, body, etag }, version) = match self.reply(pool, request) {
+            Ok(found) => found,
+            Err(Refusal { status, reason, is_public }) => {
+                if self.log.allows() {
+                    log::warn!(peer:%; "answered {} to {peer} for the pool {shown:?}: {reason}", status.0);
+                }
+                return match status {
+                    _ if is_public => Response::text(status, printable(&reason) + "\n"),
+                    Status::UNAUTHORIZED => {
+                        Response::empty(status).with("WWW-Authenticate", "Bearer")
+                    }
+                    _ => Response::empty(status),
+                };
+            }
+        };
+        let is_known = request
+            .items("If-None-Match")
+            .any(|tag| tag == "*" || tag.trim_start_matches("W/") == etag);
+        if !is_known && request.method == "GET" {
+            *self.counts.lock().served.entry((pool.into(), version.to_string())).or_default() += 1;
+            if self.log.allows() {
+                let agent = format!("{:.100}", request.header("User-Agent").unwrap_or_default());
+                log::info!(peer:%, pool, config = config.as_str(); "served {config} as {version} to {peer}, {agent:?}");
+            }
+        }
+        let response = match is_known {
+            true => Response::empty(Status::NOT_MODIFIED),
+            false => Response::new(Status::OK, "application/json", body),
+        };
+        response
+            .with("ETag", &etag)
+            .with("Vary", "Accept")
+            .with("Cache-Control", "private, no-cache")
+    }
+
+    fn reply(&self, pool: &str, request: &Request<'_>) -> Result<(Reply, Version), Refusal> {
+        if !self.admits(request)? {
+            return Err(Refusal::new(Status::UNAUTHORIZED, "the token is missing or wrong"));
+        }
+        let version =
+            accept::choose(request.header("Accept").unwrap_or_default()).ok_or_else(|| {
+                Refusal::new(Status::BAD_REQUEST, "it accepts no version from 2.2 to 3.x")
+            })?;
+        Ok((self.replies.get(pool, self.supplier.ingredients(pool)?, version)?, version))
+    }
+
+    fn admits(&self, request: &Request<'_>) -> crate::error::Result<bool> {
+        let authorization = request.header("Authorization").unwrap_or_default();
+        self.token.as_ref().map_or(Ok(true), |token| token.admits(authorization))
+    }
+
+    fn readiness(&self, request: &Request<'_>) -> Response {
+        match self.troubles() {
+            none if none.is_empty() => Response::empty(Status::OK),
+            // They name paths and objects, so they are for those who may have the configs.
+            _ if !self.admits(request).unwrap_or_default() => Response::empty(Status::UNAVAILABLE),
+            troubles => Response::text(
+                Status::UNAVAILABLE,
+                troubles.iter().map(|line| printable(line) + "\n").collect(),
+            ),
+        }
+    }
+
+    /// Why a machine might not get its pool's current config, in the newest version.
+    pub fn troubles(&self) -> Vec<String> {
+        let mut troubles = self.supplier.troubles();
+        troubles
+            .extend(self.token.as_ref().and_then(|token| Some(token.digest().err()?.to_string())));
+        for pool in self.supplier.pools() {
+            let reply = self
+                .supplier
+                .ingredients(&pool)
+                .and_then(|found| self.replies.get(&pool, found, SERVED[0]));
+            troubles.extend(reply.err().map(|refusal| format!("{pool}: {}", refusal.reason)));
+        }
+        troubles
+    }
+
+    fn metrics(&self) -> Response {
+        let (mut page, (open, evicted)) = (Exposition::default(), self.connections.counts());
+        page.metric("mcs_ready", "gauge", "Whether /readyz answers 200.")
+            .sample(&[], self.troubles().is_empty().into());
+        page.metric("mcs_builds_total", "counter", "Replies that were built.")
+            .sample(&[], self.replies.builds());
+        page.metric("mcs_connections", "gauge", "Open connections.").sample(&[], open as u64);
+        page.metric(
+            "mcs_connections_evicted_total",
+            "counter",
+            "Connections that were closed to make room.",
+        )
+        .sample(&[], evicted);
+        let counts = self.counts.lock();
+        page.metric("mcs_requests_total", "counter", "Requests, by the status of their answer.");
+        for (status, count) in &counts.by_status {
+            page.sample(&[("code", &status.0.to_string())], *count);
+        }
+        page.metric("mcs_configs_served_total", "counter", "Configs that were sent.");
+        for ((pool, version), count) in &counts.served {
+            page.sample(&[("pool", pool), ("version", version)], *count);
+        }
+        page.into_response()
+    }
+}
