@@ -46,7 +46,8 @@ pub struct Claim {
 impl<'d> Draft<'d> {
     pub fn new(mut tree: Tree<'d>) -> Result<Self> {
         let accounts = Accounts::read(&tree)?;
-        tree.homes = accounts.people().filter_map(|user| tree.follow(&user.home).ok()).collect();
+        let homes = accounts.people().filter_map(|user| tree.follow(&user.home).ok()).collect();
+        tree.set_homes(homes);
         let mut draft = Self {
             accounts,
             originals: Originals::locate(&tree)?,

@@ -18,15 +18,22 @@ pub struct Tree<'d> {
     pub disk: &'d dyn Disk,
     seen: RefCell<HashMap<OsString, Option<Node>>>,
     listed: RefCell<HashMap<OsString, BTreeSet<OsString>>>,
+    /// Where directories lead, for as long as no link is edited.
+    followed: RefCell<HashMap<OsString, PathBuf>>,
     edits: BTreeMap<OsString, Option<Node>>,
     /// Below these, any link may have been placed by a user.
-    pub homes: Vec<PathBuf>,
+    homes: Vec<PathBuf>,
 }
 
 impl<'d> Tree<'d> {
     pub fn new(disk: &'d dyn Disk) -> Self {
-        let (seen, listed) = Default::default();
-        Self { disk, seen, listed, edits: BTreeMap::new(), homes: Vec::new() }
+        let (seen, listed, followed) = Default::default();
+        Self { disk, seen, listed, followed, edits: BTreeMap::new(), homes: Vec::new() }
+    }
+
+    pub fn set_homes(&mut self, homes: Vec<PathBuf>) {
+        self.homes = homes;
+        self.followed.get_mut().clear();
     }
 
     /// What is at a resolved path now, whatever the edits say. Each path is looked at once.
@@ -58,6 +65,16 @@ impl<'d> Tree<'d> {
     }
 
     pub fn set(&mut self, path: &Path, node: Option<Node>) {
+        let key = path.as_os_str();
+        let old = self.edits.get(key).or(self.seen.get_mut().get(key));
+        if [old, Some(&node)]
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|node| node.link_target().is_some())
+        {
+            self.followed.get_mut().clear();
+        }
         self.edits.insert(path.into(), node);
     }
 
@@ -99,15 +116,29 @@ impl<'d> Tree<'d> {
     pub fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
         let path = path.as_ref();
         match (path.parent(), path.file_name()) {
-            (Some(parent), Some(name)) => Ok(self.follow(parent)?.join(name)),
+            (Some(parent), Some(name)) => Ok(self.follow_directory(parent)?.join(name)),
             _ => self.follow(path),
         }
     }
 
     /// As `resolve`, and follows the last component too.
     pub fn follow(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        let path = path.as_ref();
+        let (mut resolved, rest) = match path.parent().zip(path.file_name()) {
+            Some((parent, name)) => (self.follow_directory(parent)?, Path::new(name)),
+            None => ("/".into(), path),
+        };
+        self.walk(&mut resolved, rest, &mut 0)?;
+        Ok(resolved)
+    }
+
+    fn follow_directory(&self, path: &Path) -> Result<PathBuf> {
+        if let Some(resolved) = self.followed.borrow().get(path.as_os_str()) {
+            return Ok(resolved.clone());
+        }
         let mut resolved = PathBuf::from("/");
-        self.walk(&mut resolved, path.as_ref(), &mut 0)?;
+        self.walk(&mut resolved, path, &mut 0)?;
+        self.followed.borrow_mut().insert(path.into(), resolved.clone());
         Ok(resolved)
     }
 
