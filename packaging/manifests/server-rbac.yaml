@@ -18,12 +18,7 @@ rules:
   - apiGroups: [machineconfiguration.openshift.io]
     resources: [machineconfigpools, machineconfigs, controllerconfigs, machineosconfigs, machineosbuilds]
     verbs: [list, watch]
-  # The API server's certificate authority.
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [kubeconfig-data]
-    verbs: [list, watch]
-  # To tell an image in the cluster's own registry.
+  # To tell an image in the cluster's own registry, whose namespace may not exist yet.
   - apiGroups: [route.openshift.io]
     resources: [routes]
     verbs: [list, watch]
@@ -35,6 +30,32 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
+  name: machine-config-server-reader
+subjects:
+  - kind: ServiceAccount
+    name: machine-config-server
+    namespace: openshift-machine-config-operator
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: machine-config-server-reader
+  namespace: openshift-machine-config-operator
+rules:
+  # The API server's certificate authority.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubeconfig-data]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: machine-config-server-reader
+  namespace: openshift-machine-config-operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
   name: machine-config-server-reader
 subjects:
   - kind: ServiceAccount

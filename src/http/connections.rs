@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::{IpAddr, Shutdown, TcpStream};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::sys::sync::Shared;
 
@@ -21,14 +21,34 @@ struct Table {
     threads: usize,
     admitted: u64,
     evicted: u64,
+    is_closed: bool,
 }
 
 struct Entry {
     socket: Arc<TcpStream>,
-    peer: IpAddr,
-    is_answering: bool,
-    /// When that last changed.
+    client: IpAddr,
+    stage: Stage,
+    /// When it last got anywhere.
     since: Instant,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    /// Before its first request.
+    New,
+    Answering,
+    Idle,
+}
+
+/// Long enough for a client that means to ask something to have done so.
+const FIRST_REQUEST: Duration = Duration::from_secs(1);
+
+/// Whoever has one IPv6 address has the whole of its /64.
+fn client_at(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V4(_) => address,
+        IpAddr::V6(address) => IpAddr::V6((address.to_bits() & (u128::MAX << 64)).into()),
+    }
 }
 
 /// A connection's place, which it gives up when this is dropped.
@@ -48,8 +68,22 @@ impl Connections {
         (table.open.len(), table.evicted)
     }
 
-    pub fn are_answering(&self) -> bool {
-        self.table.lock().open.values().any(|entry| entry.is_answering)
+    /// From now on no connection is accepted, and none is kept after its reply.
+    pub fn close(&self) {
+        self.table.lock().is_closed = true;
+    }
+
+    pub(super) fn are_closed(&self) -> bool {
+        self.table.lock().is_closed
+    }
+
+    /// Whether to stop now would cost a client its reply.
+    pub fn are_busy(&self) -> bool {
+        self.table.lock().open.values().any(|entry| match entry.stage {
+            Stage::New => entry.since.elapsed() < FIRST_REQUEST,
+            Stage::Answering => true,
+            Stage::Idle => false,
+        })
     }
 
     pub(super) fn admit(self: &Arc<Self>, socket: &Arc<TcpStream>, peer: IpAddr) -> Option<Ticket> {
@@ -62,9 +96,10 @@ impl Connections {
         }
         (table.admitted, table.threads) = (table.admitted + 1, table.threads + 1);
         let (number, socket) = (table.admitted, socket.clone());
-        table
-            .open
-            .insert(number, Entry { socket, peer, is_answering: false, since: Instant::now() });
+        table.open.insert(
+            number,
+            Entry { socket, client: client_at(peer), stage: Stage::New, since: Instant::now() },
+        );
         Some(Ticket { connections: self.clone(), number })
     }
 
@@ -74,12 +109,12 @@ impl Connections {
 }
 
 impl Table {
-    /// Of the address that has the most, the one that has been longest without getting anywhere.
+    /// Of the client that has the most, the one that has been longest without getting anywhere.
     fn evict(&mut self) {
         let mut held = HashMap::<_, usize>::new();
-        self.open.values().for_each(|entry| *held.entry(entry.peer).or_default() += 1);
+        self.open.values().for_each(|entry| *held.entry(entry.client).or_default() += 1);
         let worst =
-            self.open.iter().max_by_key(|(_, entry)| (held[&entry.peer], Reverse(entry.since)));
+            self.open.iter().max_by_key(|(_, entry)| (held[&entry.client], Reverse(entry.since)));
         if let Some(entry) =
             worst.map(|(number, _)| *number).and_then(|number| self.open.remove(&number))
         {
@@ -91,10 +126,23 @@ impl Table {
 }
 
 impl Ticket {
-    pub fn set_answering(&self, is_answering: bool) {
+    /// Notes that it has got somewhere.
+    pub fn reach(&self, stage: Stage) {
         if let Some(entry) = self.connections.table.lock().open.get_mut(&self.number) {
-            (entry.is_answering, entry.since) = (is_answering, Instant::now());
+            (entry.stage, entry.since) = (stage, Instant::now());
         }
+    }
+
+    pub fn note_bytes_taken(&self) {
+        let mut table = self.connections.table.lock();
+        if let Some(Entry { stage: Stage::Answering, since, .. }) = table.open.get_mut(&self.number)
+        {
+            *since = Instant::now();
+        }
+    }
+
+    pub fn may_stay(&self) -> bool {
+        !self.connections.are_closed()
     }
 }
 
@@ -123,7 +171,11 @@ mod tests {
         let open =
             || std::collections::BTreeSet::from_iter(connections.table.lock().open.keys().copied());
         let mut tickets = Vec::from([1, 2, 2, 2].map(admit));
-        tickets[1].as_ref().unwrap().set_answering(true);
+        let [reader, staller, idler] = [1, 2, 3].map(|at| tickets[at].as_ref().unwrap());
+        reader.reach(Stage::Answering);
+        staller.reach(Stage::Answering);
+        idler.reach(Stage::Idle);
+        reader.note_bytes_taken();
         tickets.push(admit(3));
         assert_eq!((open(), connections.counts()), ([1, 2, 4, 5].into(), (4, 1)));
 
@@ -132,5 +184,12 @@ mod tests {
         assert!(admit(4).is_none());
         tickets.clear();
         assert!(admit(4).is_some());
+    }
+
+    #[test]
+    fn an_ipv6_network_is_one_client() {
+        let [a, b, c] = ["2001:db8::1", "2001:db8::ffff:0:0:2", "2001:db8:0:1::1"]
+            .map(|address| client_at(address.parse().unwrap()));
+        assert!(a == b && a != c);
     }
 }

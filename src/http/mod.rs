@@ -8,15 +8,18 @@ mod socket;
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
 
 pub use self::connections::Connections;
 pub use self::message::{Request, Response, Status};
 pub use self::socket::{Timed, listen};
 
-use self::connections::Ticket;
+use self::connections::{Stage, Ticket};
 use self::message::Inbox;
 use self::socket::Deadline;
 use crate::sys::sync::spawn;
@@ -40,7 +43,7 @@ pub trait Site: Send + Sync + 'static {
     fn note(&self, _status: Status) {}
 }
 
-/// Never returns.
+/// Returns once `connections` are closed.
 pub fn serve(
     listener: &TcpListener,
     layer: Option<Layer>,
@@ -48,6 +51,11 @@ pub fn serve(
     site: Arc<dyn Site>,
 ) {
     loop {
+        // A socket that systemd holds keeps what we do not accept, for our successor.
+        _ = poll(&mut [PollFd::new(listener, PollFlags::IN)], None);
+        if connections.are_closed() {
+            return;
+        }
         let (socket, peer) = match listener.accept() {
             Ok((socket, peer)) => (Arc::new(socket), peer),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
@@ -63,7 +71,7 @@ pub fn serve(
         let Some(ticket) = connections.admit(&socket, peer.ip()) else { continue };
         let (layer, site) = (layer.clone(), site.clone());
         let work = move || {
-            if let Err(error) = converse(socket, peer, layer, &ticket, &*site) {
+            if let Err(error) = converse(socket, peer, layer, Rc::new(ticket), &*site) {
                 log::debug!("serving {peer}: {error}");
             }
         };
@@ -75,19 +83,19 @@ fn converse(
     socket: Arc<TcpStream>,
     peer: SocketAddr,
     layer: Option<Layer>,
-    ticket: &Ticket,
+    ticket: Rc<Ticket>,
     site: &dyn Site,
 ) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let deadline = Deadline::after(REQUEST_TIME);
-    let timed = Timed { socket, deadline: deadline.clone() };
+    let timed = Timed { socket, deadline: deadline.clone(), ticket: ticket.clone() };
     let mut stream = match layer {
         Some(layer) => layer(timed.clone())?,
         None => Box::new(timed.clone()),
     };
     let mut inbox = Inbox::default();
     while let Some(head) = inbox.next_head(&mut *stream)? {
-        ticket.set_answering(true);
+        ticket.reach(Stage::Answering);
         let request = head.and_then(|head| Request::parse(head, peer));
         let response = match &request {
             Ok(request) if matches!(request.method, "GET" | "HEAD") => site.answer(request),
@@ -96,10 +104,10 @@ fn converse(
         };
         site.note(response.status);
         let has_body = request.as_ref().is_ok_and(|request| request.method != "HEAD");
-        let is_last = !request.is_ok_and(|request| request.allows_another());
+        let is_last = !request.is_ok_and(|request| request.allows_another() && ticket.may_stay());
         deadline.reset(REPLY_TIME);
         response.write_to(&mut *stream, has_body, is_last)?;
-        ticket.set_answering(false);
+        ticket.reach(Stage::Idle);
         if is_last {
             break;
         }

@@ -10,9 +10,12 @@ use std::time::{Duration, Instant};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::Stream;
+use super::connections::Ticket;
 
 /// A whole pool may boot at once.
 const BACKLOG: i32 = 1024;
+/// A long write returns this often, so that a slow reader is not taken for a stalled one.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Takes Go's `HOST:PORT`, in which no host means all addresses of both IP families.
 pub fn listen(address: &str) -> io::Result<TcpListener> {
@@ -61,6 +64,7 @@ impl Deadline {
 pub struct Timed {
     pub(super) socket: Arc<TcpStream>,
     pub(super) deadline: Deadline,
+    pub(super) ticket: Rc<Ticket>,
 }
 
 /// A socket's time-out reads as "would block", which to TLS means "try again".
@@ -81,8 +85,13 @@ impl Write for Timed {
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.socket.set_write_timeout(Some(self.deadline.left()?))?;
-        (&*self.socket).write_vectored(slices).map_err(timed_out)
+        loop {
+            self.socket.set_write_timeout(Some(self.deadline.left()?.min(PROGRESS_INTERVAL)))?;
+            match (&*self.socket).write_vectored(slices) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                written => return written.inspect(|_| self.ticket.note_bytes_taken()),
+            }
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -93,5 +102,22 @@ impl Write for Timed {
 impl Stream for Timed {
     fn finish(&mut self) -> io::Result<()> {
         self.socket.shutdown(Shutdown::Write)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::http::Connections;
+
+    #[test]
+    fn a_peer_that_never_reads_runs_out_of_time() {
+        let listener = listen("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let socket = Arc::new(TcpStream::connect(address).unwrap());
+        let ticket = Rc::new(Connections::at_most(1).admit(&socket, address.ip()).unwrap());
+        let mut timed = Timed { socket, ticket, deadline: Deadline::after(PROGRESS_INTERVAL * 3) };
+        let error = io::copy(&mut io::repeat(0), &mut timed).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
     }
 }

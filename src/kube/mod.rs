@@ -18,4 +18,4 @@ pub use client::Client;
 pub use error::{ApiError, ApiResult};
 pub use meta::{MCO_NAMESPACE, Meta, Resource, is_object_name, null_as_default};
 pub use settings::{Loaded, Origin, ReadFile, Settings};
-pub use watch::{Change, Mirror, Object, follow, follow_all};
+pub use watch::{Change, Knowledge, Mirror, Object, follow, follow_all};

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::kube::objects::{Reference, mirrored};
-use crate::kube::{Meta, Mirror};
+use crate::kube::{ApiError, Knowledge, Meta, Mirror};
 
 pub const REGISTRY_NAMESPACE: &str = "openshift-image-registry";
 
@@ -43,6 +43,15 @@ impl BuiltImages {
         self.configs.is_starting() || self.builds.is_starting() || self.routes.is_starting()
     }
 
+    /// Why a new machine may miss its image, which costs it a reboot. Only where images are built
+    /// is it wrong to be forbidden their builds or the routes.
+    pub fn failure(&self) -> Option<&ApiError> {
+        let others = [&self.builds.failure, &self.routes.failure].into_iter().flatten();
+        let mut others = others.filter(|error| !error.is_not_found());
+        let is_in_use = !self.configs.objects.is_empty();
+        self.configs.failure_if_optional().or(others.next().filter(|_| is_in_use))
+    }
+
     pub fn image_for(&self, pool: &str, config: &str) -> Option<String> {
         let wanted = self
             .configs
@@ -63,9 +72,7 @@ impl BuiltImages {
     /// A machine that has yet to join can pull nothing from the cluster's own registry.
     fn is_outside(&self, image: &str) -> bool {
         let host = image.split(['/', ':']).next().unwrap_or_default();
-        let knows_routes = self.routes.is_filled
-            || self.routes.failure.as_ref().is_some_and(|error| error.is_not_found());
-        knows_routes
+        matches!(self.routes.knowledge, Knowledge::Listed | Knowledge::NoSuchApi)
             && !host.split('.').any(|label| label == "svc")
             && self.routes.objects.values().all(|route| route.spec.host != host)
     }

@@ -18,7 +18,9 @@ use super::routes::Supplier;
 use crate::error::{Context, Error, Result};
 use crate::http::Status;
 use crate::kube::objects::{ConfigMap, ControllerConfig, Pool};
-use crate::kube::{self, ApiError, Change, Client, MCO_NAMESPACE, Mirror, Object, Resource};
+use crate::kube::{
+    self, ApiError, Change, Client, Knowledge, MCO_NAMESPACE, Mirror, Object, Resource,
+};
 use crate::sys::heap;
 use crate::sys::sync::{Shared, spawn};
 
@@ -112,7 +114,15 @@ impl Cluster {
             kube::follow_all(&cluster.client, &selection, |change| {
                 let mut state = cluster.state.lock();
                 let Some(mirror) = find(&mut state) else { return Break(()) };
-                if let (Change::Failed(error), None) = (&change, &mirror.failure) {
+                let is_news = |error: &ApiError| {
+                    mirror
+                        .failure
+                        .as_ref()
+                        .is_none_or(|old| old.is_transient() != error.is_transient())
+                };
+                if let Change::Failed(error) = &change
+                    && is_news(error)
+                {
                     let level =
                         if error.is_not_found() { log::Level::Debug } else { log::Level::Warn };
                     log::log!(level, "watching {}: {error}", selection.trim_end_matches('?'));
@@ -158,9 +168,18 @@ impl Cluster {
         served
             .retain(|pool, _| pools.objects.get(pool).is_some_and(|pool| !chosen(pool).is_empty()));
         for (name, pool) in &pools.objects {
-            let stored =
-                configs.get(chosen(pool)).and_then(|(_, mirror)| mirror.objects.values().next());
-            let Some(Stored(config)) = stored.map(|stored| &**stored) else { continue };
+            let find = |name: &str| Some(&configs.get(name)?.1.objects.values().next()?.0);
+            let is_gone = configs.get(chosen(pool)).is_some_and(|(_, mirror)| mirror.is_filled());
+            // One that was deleted before we started leaves only the pool's other config.
+            let other = || {
+                let sides = [&pool.spec, &pool.status];
+                sides.iter().find_map(|side| find(&side.configuration.name))
+            };
+            let config = match find(chosen(pool)) {
+                None if is_gone && !served.contains_key(name) => other(),
+                found => found,
+            };
+            let Some(config) = config else { continue };
             if served.insert(name.clone(), config.clone()).is_none_or(|old| old.name != config.name)
             {
                 log::info!("the pool {name} is served {}", config.name);
@@ -193,16 +212,12 @@ impl State {
             || self.built_images.is_starting()
     }
 
-    /// The ConfigMap is optional, so we may well not be allowed to look for it.
-    fn server_ca_failure(&self) -> Option<&ApiError> {
-        self.server_ca.failure.as_ref().filter(|error| !error.is_forbidden())
-    }
-
-    /// Without it, a machine could be given an authority that has been rotated out.
+    /// The ConfigMap is optional, and may be forbidden. But to go without it when it is merely
+    /// unknown could give a machine an authority that has been rotated out.
     fn is_filled(&self) -> bool {
-        let knows_server_ca = self.server_ca.is_filled
-            || (!self.server_ca.is_starting() && self.server_ca_failure().is_none());
-        self.pools.is_filled && self.controller.is_filled && knows_server_ca
+        self.pools.is_filled()
+            && self.controller.is_filled()
+            && self.server_ca.knowledge != Knowledge::None
     }
 }
 
@@ -218,7 +233,10 @@ impl Supplier for Cluster {
         let config = state
             .served
             .get(name)
-            .ok_or_else(|| unavailable("the pool has no rendered config"))?
+            .ok_or_else(|| match chosen(pool) {
+                "" => unavailable("the pool has no rendered config"),
+                name => unavailable(&format!("there is no {name}")),
+            })?
             .clone();
         let controller = state.controller.objects.values().next();
         let controller = controller.ok_or_else(|| {
@@ -259,7 +277,8 @@ impl Supplier for Cluster {
         let failures = [
             state.pools.failure.as_ref(),
             state.controller.failure.as_ref(),
-            state.server_ca_failure(),
+            state.server_ca.failure_if_optional(),
+            state.built_images.failure(),
         ];
         let mut failures = failures
             .into_iter()
@@ -276,9 +295,9 @@ impl Supplier for Cluster {
             let is_gone = state
                 .configs
                 .get(name)
-                .is_none_or(|(_, mirror)| mirror.is_filled && mirror.objects.is_empty());
+                .is_none_or(|(_, mirror)| mirror.is_filled() && mirror.objects.is_empty());
             is_gone.then(|| {
-                format!("{pool}: there is no {name}, so the last copy of {} is served", served.name)
+                format!("{pool}: there is no {name}, so a copy of {} is served", served.name)
             })
         });
         stale.collect()

@@ -1,6 +1,7 @@
 //! All that a pool's reply is made from, and how it is made.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use base64::prelude::*;
@@ -8,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::config::ignition::{self, File, Resource, Version};
+use crate::config::ignition::{self, File, Resource, Storage, Version};
 use crate::config::{Mode, document, read_for_provisioning};
 use crate::error::{Context, Error, Problem, Result, Source};
 use crate::kube::node::{State, annotation};
@@ -79,11 +80,7 @@ impl Ingredients {
         }
         self.add_authorities(&mut ignition)?;
         for (path, mode, bytes) in self.appended_files(object, version)? {
-            if ignition.storage.files.iter().any(|file| file.path == path) {
-                let (place, why) =
-                    (format!("storage.files[{path}]"), "the server writes this file itself");
-                return Err(Error::Refused(vec![Problem::error(&Source::default(), place, why)]));
-            }
+            check_room(&ignition.storage, &path)?;
             ignition.storage.files.push(new_file(path, mode, &bytes));
         }
         ignition.into_version(version)
@@ -101,7 +98,10 @@ impl Ingredients {
             let file = new_file(path.into(), Mode::FILE, &bytes);
             match config.storage.files.iter_mut().find(|listed| listed.path == path) {
                 Some(listed) => listed.contents = file.contents,
-                None => config.storage.files.push(file),
+                None => {
+                    check_room(&config.storage, path)?;
+                    config.storage.files.push(file)
+                }
             }
         }
         Ok(())
@@ -143,6 +143,20 @@ impl Ingredients {
         files.push((paths::ENCAPSULATED_CONFIG.into(), Mode::PRIVATE_FILE, compact(&object)?));
         Ok(files)
     }
+}
+
+/// Ignition would give up on a config in which two entries cannot both exist.
+fn check_room(storage: &Storage, ours: &str) -> Result<()> {
+    let files = storage.files.iter().map(|file| ("files", &file.path));
+    let links = storage.links.iter().map(|link| ("links", &link.path));
+    let directories = storage.directories.iter().map(|directory| ("directories", &directory.path));
+    let clash = files.chain(links).chain(directories).find(|(list, theirs)| {
+        Path::new(theirs).starts_with(ours)
+            || (*list != "directories" && Path::new(ours).starts_with(theirs))
+    });
+    let Some((list, theirs)) = clash else { return Ok(()) };
+    let (place, why) = (format!("storage.{list}[{theirs}]"), format!("the server writes {ours}"));
+    Err(Error::Refused(vec![Problem::error(&Source::default(), place, why)]))
 }
 
 fn new_file(path: String, mode: Mode, bytes: &[u8]) -> File {

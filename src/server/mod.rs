@@ -75,14 +75,14 @@ fn serve(args: &Args) -> Result<()> {
     let tls = needs_tls.then(|| tls::layer(args, &profile)).transpose()?;
 
     let connections = Connections::at_most(MOST_CONNECTIONS);
-    let (log, counts) = (Throttle::default(), Default::default());
     let routes = Arc::new(Routes {
         supplier,
         replies,
         token,
         connections: connections.clone(),
-        log,
-        counts,
+        refusal_log: Throttle::default(),
+        success_log: Throttle::default(),
+        counts: Default::default(),
     });
     for Listener { socket, is_secure } in listeners {
         let address = socket.local_addr().context(|| "listening")?;
@@ -95,9 +95,14 @@ fn serve(args: &Args) -> Result<()> {
 
     signals::wait_for_stop()?;
     notify::stopping();
+    connections.close();
+    log::info!("stopping");
     let stopped = Instant::now();
-    while connections.are_answering() && stopped.elapsed() < STOP_PATIENCE {
+    while connections.are_busy() && stopped.elapsed() < STOP_PATIENCE {
         std::thread::sleep(Duration::from_millis(20));
+    }
+    if connections.are_busy() {
+        log::warn!("cutting off replies that are still under way");
     }
     Ok(())
 }

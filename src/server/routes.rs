@@ -28,7 +28,9 @@ pub struct Routes {
     pub replies: Arc<Replies>,
     pub token: Option<Token>,
     pub connections: Arc<Connections>,
-    pub log: Throttle,
+    /// Apart, so that a flood of refusals cannot hide who got a config.
+    pub refusal_log: Throttle,
+    pub success_log: Throttle,
     pub counts: Shared<Counts>,
 }
 
@@ -63,7 +65,7 @@ impl Routes {
         let (Reply { config, body, etag }, version) = match self.reply(pool, request) {
             Ok(found) => found,
             Err(Refusal { status, reason, is_public }) => {
-                if self.log.allows() {
+                if self.refusal_log.allows() {
                     log::warn!(peer:%; "answered {} to {peer} for the pool {shown:?}: {reason}", status.0);
                 }
                 return match status {
@@ -80,7 +82,7 @@ impl Routes {
             .any(|tag| tag == "*" || tag.trim_start_matches("W/") == etag);
         if !is_known && request.method == "GET" {
             *self.counts.lock().served.entry((pool.into(), version.to_string())).or_default() += 1;
-            if self.log.allows() {
+            if self.success_log.allows() {
                 let agent = format!("{:.100}", request.header("User-Agent").unwrap_or_default());
                 log::info!(peer:%, pool, config = config.as_str(); "served {config} as {version} to {peer}, {agent:?}");
             }

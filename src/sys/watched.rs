@@ -54,3 +54,37 @@ impl<T: PartialEq> Watched<T> {
         self.get(path, parse)?.ok_or("there is no such file").context(|| path.display())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::fs;
+    use std::os::unix::fs::symlink;
+    use std::time::{Duration, Instant};
+
+    use super::*;
+
+    #[test]
+    fn a_settled_file_is_not_read_again_until_it_is_rewritten_or_swapped() {
+        let scratch = tempfile::tempdir().unwrap();
+        let [rewritten, old, new, link] =
+            ["a", "b", "c", "d"].map(|name| scratch.path().join(name));
+        for (path, text) in [(&rewritten, "1"), (&new, "2"), (&old, "1")] {
+            fs::write(path, text).unwrap();
+        }
+        symlink(&old, &link).unwrap();
+        let files = [&rewritten, &link].map(|path| (path, Watched::default()));
+        let (was_read, started) = (Cell::new(true), Instant::now());
+        let read = || {
+            let parse = |bytes| Ok((was_read.set(true), bytes).1);
+            files.each_ref().map(|(path, file)| file.require(path, parse).unwrap()[0])
+        };
+        while was_read.replace(false) {
+            assert!(read() == *b"11" && started.elapsed().as_secs() < 60);
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        fs::write(&rewritten, "2").unwrap();
+        fs::remove_file(&link).and_then(|()| symlink(&new, &link)).unwrap();
+        assert_eq!(read(), *b"22");
+    }
+}

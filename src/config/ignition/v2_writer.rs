@@ -59,6 +59,10 @@ pub fn inexpressible(config: &v3::Config) -> Vec<String> {
     places.extend(
         unformatted.map(|found| format!("storage.filesystems[{}], with no format,", found.device)),
     );
+    // Such a file keeps its mode if it exists, and otherwise gets 0644. Spec 2 can do only one.
+    let modeless =
+        storage.files.iter().filter(|file| file.mode.is_none() && file.contents.source.is_none());
+    places.extend(modeless.map(|file| format!("storage.files[{}], with no mode,", file.path)));
     places
 }
 
@@ -94,21 +98,18 @@ impl Mounts {
         let v3::File { path, mode, user, group, overwrite, contents, append, .. } = file;
         let node = |overwrite| self.node(&path, user.clone(), group.clone(), overwrite);
         // Spec 2 would give a new file no permissions at all.
-        let new_mode = mode.or(Some(Mode::FILE));
-        let appended = |contents, mode| Node { append: true, contents, mode, ..node(None) };
+        let mode = mode.or(Some(Mode::FILE));
+        let appended = |contents| Node { append: true, contents, mode, ..node(None) };
         let first = match (&contents.source, append.0.is_empty()) {
-            (Some(_), _) => Some(Node { contents, mode: new_mode, ..node(overwrite) }),
+            (Some(_), _) => Some(Node { contents, mode, ..node(overwrite) }),
             // To append nothing is to make the file only if it is absent.
-            (None, true) => Some(appended(
-                Resource { source: Some(data_url::EMPTY.into()), ..Resource::default() },
-                new_mode,
-            )),
+            (None, true) => Some(appended(Resource {
+                source: Some(data_url::EMPTY.into()),
+                ..Resource::default()
+            })),
             (None, false) => None,
         };
-        first
-            .into_iter()
-            .chain(append.0.into_iter().map(|contents| appended(contents, mode)))
-            .collect()
+        first.into_iter().chain(append.0.into_iter().map(appended)).collect()
     }
 
     fn link(&self, v3::Link { path, target, hard, user, group, overwrite, .. }: v3::Link) -> Node {

@@ -13,8 +13,9 @@ use crate::kube::meta::escape;
 use crate::sys::backoff::{Backoff, jitter};
 
 /// How long the server is asked to keep a watch open, at most.
-pub const LIFETIME: Duration = Duration::from_secs(10 * 60);
-/// The server sends a bookmark each minute, so this much silence means a dead connection.
+const LIFETIME: Duration = Duration::from_secs(10 * 60);
+/// This much silence may be a dead connection. Or the server has no bookmark to send, as its etcd
+/// has told it of no progress. Opening the watch again shows which.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 /// An API that is absent or forbidden usually stays so.
@@ -35,7 +36,6 @@ pub struct Query<'a> {
     pub selection: &'a str,
     pub version: &'a str,
     pub has_bookmarks: bool,
-    pub lifetime: Duration,
     pub idle_timeout: Duration,
 }
 
@@ -74,21 +74,23 @@ impl Events {
             "{}&watch=true&allowWatchBookmarks={}&timeoutSeconds={}&resourceVersion={}",
             query.selection,
             query.has_bookmarks,
-            jitter(query.lifetime).as_secs(),
+            jitter(LIFETIME).as_secs(),
             escape(query.version)
         );
         Ok(Self(BufReader::new(client.stream(&path, query.idle_timeout)?)))
     }
 
-    /// Moves `version` on. Returns nothing once the server has ended the watch.
+    /// Moves `version` on. Returns nothing once the watch has ended or fallen silent.
     pub fn next<T: DeserializeOwned>(
         &mut self,
         version: &mut String,
     ) -> ApiResult<Option<Event<T>>> {
         let mut line = Vec::new();
         let read = self.0.by_ref().take(LARGEST_REPLY).read_until(b'\n', &mut line);
-        if read.map_err(|why| ApiError::Unreachable(format!("the watch broke off: {why}")))? == 0 {
-            return Ok(None);
+        match read.map_err(ureq::Error::from) {
+            Ok(0) | Err(ureq::Error::Timeout(_)) => return Ok(None),
+            Ok(_) => {}
+            Err(why) => return Err(ApiError::Unreachable(format!("the watch broke off: {why}"))),
         }
         let Line { r#type, object: Versioned { metadata } } = decode(&line)?;
         let event = match r#type {

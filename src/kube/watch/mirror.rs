@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::events::{Event, Events, IDLE_TIMEOUT, LIFETIME, Pace, Query};
+use super::events::{Event, Events, IDLE_TIMEOUT, Pace, Query};
 use crate::kube::{ApiError, ApiResult, Client};
 
 pub trait Object: DeserializeOwned + PartialEq {
@@ -22,22 +22,39 @@ pub enum Change<T> {
 pub struct Mirror<T> {
     /// They stay as they were while the watch is down.
     pub objects: BTreeMap<String, Arc<T>>,
-    /// Whether there has ever been a list.
-    pub is_filled: bool,
+    pub knowledge: Knowledge,
     /// Why it is not current.
     pub failure: Option<ApiError>,
 }
 
+/// The API server's last definite answer, which an outage does not take back.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Knowledge {
+    None,
+    NoSuchApi,
+    Forbidden,
+    Listed,
+}
+
 impl<T> Default for Mirror<T> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), is_filled: false, failure: None }
+        Self { objects: BTreeMap::new(), knowledge: Knowledge::None, failure: None }
     }
 }
 
 impl<T: Object> Mirror<T> {
     /// Whether the API server has yet to give any answer.
     pub fn is_starting(&self) -> bool {
-        !self.is_filled && self.failure.is_none()
+        self.knowledge == Knowledge::None && self.failure.is_none()
+    }
+
+    pub fn is_filled(&self) -> bool {
+        self.knowledge == Knowledge::Listed
+    }
+
+    /// Why it is not current, if we can do without a list that we may not have.
+    pub fn failure_if_optional(&self) -> Option<&ApiError> {
+        self.failure.as_ref().filter(|error| !error.is_not_found() && !error.is_forbidden())
     }
 
     pub fn apply(&mut self, change: Change<T>) {
@@ -46,12 +63,20 @@ impl<T: Object> Mirror<T> {
                 let names = std::collections::BTreeSet::from_iter(objects.iter().map(T::name));
                 self.objects.retain(|name, _| names.contains(name.as_str()));
                 objects.into_iter().for_each(|object| self.put(object));
-                (self.is_filled, self.failure) = (true, None);
+                (self.knowledge, self.failure) = (Knowledge::Listed, None);
             }
             Change::Event(Event::Put(object)) => self.put(object),
             Change::Event(Event::Deleted(name)) => _ = self.objects.remove(&name),
             Change::Event(Event::Bookmark) => {}
-            Change::Failed(error) => self.failure = Some(error),
+            Change::Failed(error) => {
+                self.knowledge = match self.knowledge {
+                    Knowledge::Listed => Knowledge::Listed,
+                    _ if error.is_not_found() => Knowledge::NoSuchApi,
+                    _ if error.is_forbidden() => Knowledge::Forbidden,
+                    earlier => earlier,
+                };
+                self.failure = Some(error);
+            }
         }
     }
 
@@ -100,13 +125,7 @@ fn stream<T: DeserializeOwned>(
     if receive(change).is_break() {
         return Ok(Break(()));
     }
-    let query = Query {
-        selection,
-        version,
-        has_bookmarks: true,
-        lifetime: LIFETIME,
-        idle_timeout: IDLE_TIMEOUT,
-    };
+    let query = Query { selection, version, has_bookmarks: true, idle_timeout: IDLE_TIMEOUT };
     let mut events = Events::open(client, &query)?;
     while let Some(event) = events.next(version)? {
         if receive(Change::Event(event)).is_break() {

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-pub use self::mirror::{Change, Mirror, Object, follow_all};
+pub use self::mirror::{Change, Knowledge, Mirror, Object, follow_all};
 
-use self::events::{Event, Events, IDLE_TIMEOUT, LIFETIME, Pace, Query};
+use self::events::{Event, Events, IDLE_TIMEOUT, Pace, Query};
 use super::client::Client;
 use super::error::{ApiError, ApiResult};
 use super::meta::Resource;
@@ -78,13 +78,12 @@ impl<'a> Watch<'a> {
             return Ok(Break(()));
         }
         *has_gap = false;
-        let (version, has_bookmarks, lifetime) = match self.version.as_str() {
-            // The server must end this one before we take its silence for death.
-            "" if self.has_old_etcd => ("0", false, IDLE_TIMEOUT * 4 / 5),
-            version => (version, true, LIFETIME),
+        let (version, has_bookmarks) = match self.version.as_str() {
+            "" if self.has_old_etcd => ("0", false),
+            version => (version, true),
         };
         let (selection, idle_timeout) = (&self.resource.only(self.name), self.idle_timeout);
-        let query = Query { selection, version, has_bookmarks, lifetime, idle_timeout };
+        let query = Query { selection, version, has_bookmarks, idle_timeout };
         let mut events = Events::open(self.client, &query)?;
         while let Some(event) = events.next(&mut self.version)? {
             let flow = match event {

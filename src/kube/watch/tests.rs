@@ -73,13 +73,19 @@ fn resumes_at_a_bookmark_and_finds_a_deletion_that_a_410_hid() {
 }
 
 #[test]
-fn a_silent_or_garbled_watch_is_replaced() {
-    for fault in [HANG, "{\"type\":"] {
-        let (asked, received) = follow_script(vec![
-            format!("{STREAM}{}{fault}", event("ADDED", 1)),
-            format!(r#"{STREAM}{{"metadata":{{"resourceVersion":"2"}}}}"#),
-        ]);
-        assert_eq!(targets(&asked), ["resourceVersion=", "n", "resourceVersion="]);
+fn a_silent_watch_is_resumed_and_is_no_failure() {
+    let (asked, received) = follow_script(vec![format!("{STREAM}{}{HANG}", event("ADDED", 1))]);
+    assert_eq!(targets(&asked), ["resourceVersion=", "resourceVersion=1"]);
+    assert_eq!(received, ["1"]);
+}
+
+#[test]
+fn a_garbled_or_unanswered_watch_is_replaced() {
+    let first = format!("{STREAM}{}", event("ADDED", 1));
+    let object = format!(r#"{STREAM}{{"metadata":{{"resourceVersion":"2"}}}}"#);
+    for faults in [vec![format!("{first}{{\"type\":")], vec![first, HANG.into()]] {
+        let (asked, received) = follow_script([faults, vec![object.clone()]].concat());
+        assert!(targets(&asked).ends_with(&["n", "resourceVersion="]));
         assert_eq!(received, ["1", "failure", "2"]);
     }
 }

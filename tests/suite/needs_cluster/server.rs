@@ -115,6 +115,15 @@ fn each_input_is_watched_and_no_request_reaches_the_api_server() {
         ]
     );
 
+    // A config that no pool points at is let go, so it has to be fetched again.
+    cluster.put_pool("last", ["b", "b"], 0);
+    cluster.put_pool("worker", ["c", "c"], 0);
+    server.wait_for("worker", has_note("c"));
+    cluster.put_pool("worker", ["a", "a"], 0);
+    server.wait_for("worker", has_note("a"));
+    let lists = ours(&cluster).into_iter().filter(|request| request == "list machineconfigs a");
+    assert_eq!(lists.count(), 2);
+
     server.files.remove("/token");
     assert_eq!((server.config("worker", "3.5.0").status, server.get("/readyz").status), (500, 503));
     cluster.api.delete(&format!("{MCO_API}/machineconfigpools/worker"));
@@ -133,12 +142,28 @@ fn the_last_good_reply_outlasts_its_config_and_the_api_server_and_readiness_says
         (server.config("worker", "3.2.0").body, server.config("worker", "3.1.0").file(NOTE)),
         (good, "a".into())
     );
+    cluster.put_pool("worker", ["a", "b"], 0);
+    cluster.put_pool("stuck", ["a", "a"], 0);
+    server.wait_for("stuck", |answer| answer.status == 503);
+    assert!(has_note("a")(&server.config("worker", "3.2.0")));
+    // With no copy of its own, it still has the pool's other config.
+    cluster.kubectl(&["delete", "-n", MCO_NAMESPACE, "role", "machine-config-server-reader"]).ok();
+    wait_until("the ConfigMap is forbidden", || {
+        server.start(&[]);
+        server.wait_for("worker", has_note("b"));
+        server.log().contains("is forbidden").then_some(())
+    });
+    wait_for_readiness(&server, 503, "stuck: there is no a");
+    cluster.api.delete(&format!("{MCO_API}/machineconfigpools/stuck"));
     cluster.put_pool("worker", ["b", "b"], 0);
-    server.wait_for("worker", has_note("b"));
     wait_for_readiness(&server, 200, "");
 
     cluster.kill_api_server();
     wait_for_readiness(&server, 503, "cannot be followed");
+    wait_until("even what was forbidden is out of reach", || {
+        let is_lost = |line: &str| line.contains("configmaps") && !line.contains("is forbidden");
+        server.log().lines().any(is_lost).then_some(())
+    });
     server.files.write("/token", "next-token");
     let answer = server.config("worker", "3.3.0");
     assert!(has_note("b")(&answer) && answer.file(SERVED_KUBECONFIG).contains("next-token"));
@@ -219,4 +244,14 @@ fn an_image_that_the_cluster_has_built_is_served_once_a_new_machine_can_use_it()
         "registry.test/os:1"
     );
     assert_eq!(answer.object(ENCAPSULATED_CONFIG)["spec"]["osImageURL"], "registry.test/os:1");
+
+    let rule = r#"[{"op": "remove", "path": "/rules/1"}]"#;
+    let role = "clusterrole/machine-config-server-reader";
+    cluster.kubectl(&["patch", role, "--type=json", "-p", rule]).ok();
+    wait_until("it cannot tell whose registry that is, and says so", || {
+        server.start(&[]);
+        server.config("worker", "3.2.0");
+        server.get("/readyz").body.contains("routes").then_some(())
+    });
+    assert!(!server.config("worker", "3.2.0").body.contains("os%3A1"));
 }

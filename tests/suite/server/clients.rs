@@ -89,8 +89,26 @@ fn a_stop_waits_for_a_reply_that_is_under_way_and_not_for_an_idle_client() {
     stream.read_exact(&mut [0]).unwrap();
     let process = server.process.as_mut().unwrap();
     process.signal(Signal::TERM);
+    wait_until("it is stopping", || process.output().contains("stopping").then_some(()));
+    let late = TcpStream::connect(server.plain).and_then(|mut late| {
+        late.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").and_then(|()| late.read(&mut [0]))
+    });
+    assert!(late.is_err(), "it has accepted another connection");
     let mut rest = String::new();
     stream.read_to_string(&mut rest).unwrap();
     serde_json::from_str::<Value>(rest.split_once("\r\n\r\n").unwrap().1).unwrap();
-    assert!(process.wait().success());
+    assert!(server.process.as_mut().unwrap().wait().success());
+    assert!(!server.log().contains("cutting off"));
+}
+
+#[test]
+fn a_flood_of_refusals_is_abridged_and_does_not_hide_who_got_a_config() {
+    let server = Server::of(&empty());
+    let flood = "GET /config/other HTTP/1.1\r\n\r\n".repeat(300);
+    server.exchange(flood + "GET /config/master HTTP/1.0\r\n\r\n");
+    assert!(server.log().contains("served first"));
+    wait_until("it has owned up", || {
+        server.get("/config/other");
+        server.log().contains("lines were left out").then_some(())
+    });
 }

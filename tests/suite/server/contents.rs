@@ -75,9 +75,20 @@ fn yaml_is_read_as_kubernetes_reads_it() {
 
 #[test]
 fn a_config_that_has_one_of_the_servers_files_is_refused() {
-    let answer = Server::of(&files([file(SERVED_KUBECONFIG, "")])).config("master", "3.5.0");
-    assert_eq!(answer.status, 500);
-    assert!(answer.body.contains(SERVED_KUBECONFIG), "{}", answer.body);
+    let link = |path: &str| json!({"links": [{"path": path, "target": "/a"}]});
+    for storage in [
+        json!({"files": [file(SERVED_KUBECONFIG, "")]}),
+        json!({"directories": [{"path": SERVED_KUBECONFIG}]}),
+        json!({"files": [file(&format!("{SERVED_KUBECONFIG}/a"), "")]}),
+        link(SERVED_KUBECONFIG),
+        link("/etc/kubernetes"),
+    ] {
+        let answer = Server::of(&ignition(json!({"storage": storage}))).config("master", "3.5.0");
+        assert_eq!(answer.status, 500, "{storage}");
+        assert!(answer.body.contains(SERVED_KUBECONFIG), "{}", answer.body);
+    }
+    let parent = ignition(json!({"storage": {"directories": [{"path": "/etc/kubernetes"}]}}));
+    assert_eq!(Server::of(&parent).config("master", "3.5.0").status, 200);
 }
 
 #[test]
