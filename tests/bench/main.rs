@@ -13,6 +13,7 @@ mod support;
 mod apply;
 mod daemon;
 mod score;
+mod server;
 
 use std::env;
 use std::path::Path;
@@ -31,8 +32,11 @@ fn main() -> ExitCode {
     if is_chosen("apply") {
         apply::measure(&mut score, typical.as_deref());
     }
-    if let Some(typical) = typical.filter(|_| is_chosen("daemon")) {
-        daemon::measure(&mut score, &typical);
+    if let Some(typical) = typical.as_ref().filter(|_| is_chosen("daemon")) {
+        daemon::measure(&mut score, typical);
+    }
+    if let Some(typical) = typical.as_ref().filter(|_| is_chosen("server")) {
+        server::measure(&mut score, typical);
     }
     if score.has_missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
