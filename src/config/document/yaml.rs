@@ -32,6 +32,12 @@ fn describe(error: &serde_yaml::Error, text: &str) -> String {
     if message.contains("repetition limit") {
         return "aliases repeat each other beyond the expansion limit".into();
     }
+    // A scalar that does not fit its tag is quoted, and may be a secret.
+    if let Some((place, _)) = message.split_once("invalid value: string ")
+        && let Some((_, expected)) = message.rsplit_once(", expected ")
+    {
+        return format!("{place}its tag calls for {expected}");
+    }
     // The parser often stumbles a line or two after the cause, and is silent about line 1.
     let number = error.location().map_or(0, |at| at.line());
     let nearby = text.lines().zip(1..=number).skip(number.saturating_sub(3));
