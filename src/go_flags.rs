@@ -46,6 +46,22 @@ pub fn setting(parser: &mut lexopt::Parser) -> Result<Option<OsString>> {
     Ok(Some(parser.value()?).filter(|value| !value.is_empty()))
 }
 
+/// A list flag, which is one record of CSV. Empty items are dropped.
+pub fn list(parser: &mut lexopt::Parser) -> Result<Vec<String>> {
+    let text = parser.value()?.string()?;
+    let mut is_quoted = false;
+    let items = text.split(|c| {
+        is_quoted ^= c == '"';
+        c == ',' && !is_quoted
+    });
+    let unquote = |item: &str| match item.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'))
+    {
+        Some(inside) => inside.replace("\"\"", "\""),
+        None => item.trim().into(),
+    };
+    Ok(items.map(unquote).filter(|item| !item.is_empty()).collect())
+}
+
 /// A boolean flag, which takes a value only after `=`.
 pub fn switch(parser: &mut lexopt::Parser) -> Result<bool> {
     let Some(value) = parser.optional_value() else { return Ok(true) };

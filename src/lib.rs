@@ -1,8 +1,9 @@
 //! Keeps RHCOS and Fedora CoreOS hosts at a declared MachineConfig.
 //!
-//! The library's whole interface is one entry point for each program. The modules are listed
-//! here from the bottom layer up, and each uses only those of lower layers;
-//! `machine-config-internals(7)` tells how they fit together.
+//! The library's whole interface is one entry point for each program; that of the static pod
+//! installer also takes an operator's pod mutations. The modules are listed here from the bottom
+//! layer up, and each uses only those of lower layers; `machine-config-internals(7)` tells
+//! how they fit together.
 
 mod error;
 mod format;
@@ -26,9 +27,12 @@ mod update;
 mod ctl;
 mod daemon;
 mod server;
+mod static_pod;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+
+pub use static_pod::StaticPodInstaller;
 
 /// Runs `mcdctl` with `arguments`, which do not include the program's name.
 pub fn mcdctl(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {

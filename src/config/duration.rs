@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-const UNITS: [(&str, f64); 7] = [
+const UNITS: [(&str, f64); 8] = [
     ("ns", 1e-9),
     ("us", 1e-6),
-    ("µs", 1e-6),
+    ("\u{b5}s", 1e-6),
+    ("\u{3bc}s", 1e-6),
     ("ms", 1e-3),
     ("s", 1.0),
     ("m", 60.0),
@@ -13,7 +14,7 @@ const UNITS: [(&str, f64); 7] = [
 ];
 
 pub fn parse(text: &str) -> Result<Duration, &'static str> {
-    sum(text).ok_or("expected a duration, such as 90s or 1h30m")
+    sum(text.strip_prefix('+').unwrap_or(text)).ok_or("expected a duration, such as 90s or 1h30m")
 }
 
 fn sum(text: &str) -> Option<Duration> {
@@ -33,9 +34,14 @@ fn sum(text: &str) -> Option<Duration> {
 mod tests {
     #[test]
     fn reads_what_go_reads() {
-        for (text, milliseconds) in
-            [("0", 0), ("1h30m", 5_400_000), ("1.5s", 1500), ("2m5ms", 120_005)]
-        {
+        for (text, milliseconds) in [
+            ("0", 0),
+            ("1h30m", 5_400_000),
+            ("1.5s", 1500),
+            ("2m5ms", 120_005),
+            ("+.5s", 500),
+            ("2000\u{3bc}s", 2),
+        ] {
             assert_eq!(super::parse(text).unwrap().as_millis(), milliseconds, "{text}");
         }
         for text in ["", "5", "s", "1d", "-1s", "1 s", "1.2.3s", "9999999999h"] {

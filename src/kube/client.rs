@@ -27,6 +27,7 @@ const PAGE_SIZE: usize = 100;
 pub struct Client {
     connection: Arc<Connection>,
     understudy: Option<Arc<Understudy>>,
+    timeout: Duration,
 }
 
 /// Another identity, for what the first is forbidden.
@@ -51,14 +52,19 @@ impl<'a> Call<'a> {
 
 impl Client {
     pub fn new(origin: Origin) -> Self {
-        Self { connection: Arc::new(Connection::new(origin)), understudy: None }
+        Self { connection: Arc::new(Connection::new(origin)), understudy: None, timeout: TIMEOUT }
+    }
+
+    /// For each request.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// A client that asks as `other` for whatever this one is forbidden.
     pub fn or_else_as(&self, other: &Self) -> Self {
         let understudy =
             Understudy { connection: other.connection.clone(), goes_first: false.into() };
-        Self { connection: self.connection.clone(), understudy: Some(understudy.into()) }
+        Self { understudy: Some(understudy.into()), ..self.clone() }
     }
 
     /// Fails if no connection could be made with the credentials, whatever the server says.
@@ -142,21 +148,22 @@ impl Client {
     }
 
     fn send(&self, call: &Call<'_>) -> ApiResult<Body> {
-        let Some(understudy) = &self.understudy else { return exchange(&self.connection, call) };
+        let ask = |connection| exchange(connection, call, self.timeout);
+        let Some(understudy) = &self.understudy else { return ask(&self.connection) };
         let goes_first = understudy.goes_first.load(Ordering::Relaxed);
         let mut order = [&self.connection, &understudy.connection];
         order.rotate_left(goes_first.into());
-        match exchange(order[0], call) {
+        match ask(order[0]) {
             Err(error) if error.is_forbidden() && order[1].session().is_ok() => {
                 let flip = |_: &Body| understudy.goes_first.store(!goes_first, Ordering::Relaxed);
-                exchange(order[1], call).inspect(flip)
+                ask(order[1]).inspect(flip)
             }
             other => other,
         }
     }
 }
 
-fn exchange(connection: &Connection, call: &Call<'_>) -> ApiResult<Body> {
+fn exchange(connection: &Connection, call: &Call<'_>, timeout: Duration) -> ApiResult<Body> {
     let session = connection.session().map_err(|why| ApiError::Unreachable(why.to_string()))?;
     let (settings, agent) = (&session.settings, &session.agent);
     let failure = |why: &dyn std::fmt::Display| {
@@ -173,8 +180,8 @@ fn exchange(connection: &Connection, call: &Call<'_>) -> ApiResult<Body> {
     }
     let request = agent
         .configure_request(request.body(()).map_err(|why| failure(&why))?)
-        .timeout_global(call.idle_timeout.is_none().then_some(TIMEOUT))
-        .timeout_per_write(Some(TIMEOUT))
+        .timeout_global(call.idle_timeout.is_none().then_some(timeout))
+        .timeout_per_write(Some(timeout))
         .timeout_per_read(call.idle_timeout)
         .build();
     let response = match call.body {

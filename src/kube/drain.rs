@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::objects::Pod;
 use super::{ApiError, ApiResult, Client, Meta, Resource};
 use crate::sys::backoff::Backoff;
 use crate::sys::sync;
@@ -15,19 +15,6 @@ use crate::sys::sync;
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const CONCURRENT_EVICTIONS: usize = 16;
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Pod {
-    metadata: Meta,
-    status: PodStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodStatus {
-    phase: String,
-}
 
 /// A pod that has yet to go.
 pub struct Straggler {
@@ -79,7 +66,9 @@ impl Drain {
         };
         let due: Vec<_> = pods.iter().map(|pod| &pod.metadata).filter(is_due).collect();
         for batch in due.chunks(CONCURRENT_EVICTIONS) {
-            for (pod, outcome) in batch.iter().zip(evict_together(client, batch)) {
+            for (pod, outcome) in
+                batch.iter().zip(sync::map(batch, batch.len(), |pod| evict(client, pod)))
+            {
                 self.note(pod, outcome)?;
             }
         }
@@ -98,8 +87,8 @@ impl Drain {
         Ok(stragglers)
     }
 
-    fn fate_of(&self, client: &Client, Pod { metadata: pod, status }: &Pod) -> ApiResult<Fate> {
-        let is_finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
+    fn fate_of(&self, client: &Client, pod: &Pod) -> ApiResult<Fate> {
+        let (is_finished, pod) = (pod.has_ended(), &pod.metadata);
         let stays = match pod.controller() {
             _ if pod.annotations.contains_key(MIRROR) => true,
             // A replacement that came straight back ignores the cordon, and so would the next.
@@ -143,14 +132,6 @@ impl Drain {
 fn is_from_webhook(error: &ApiError) -> bool {
     let message = error.to_string();
     message.contains("admission webhook") || message.contains("AdmissionPolicy")
-}
-
-fn evict_together(client: &Client, pods: &[&Meta]) -> Vec<ApiResult<()>> {
-    let Some((last, others)) = pods.split_last() else { return Vec::new() };
-    let (outcome, mut outcomes) =
-        sync::both(|| evict(client, last), || evict_together(client, others));
-    outcomes.push(outcome);
-    outcomes
 }
 
 fn evict(client: &Client, pod: &Meta) -> ApiResult<()> {

@@ -56,6 +56,11 @@ impl ApiError {
         self.code() == Some(403)
     }
 
+    /// Whether it does not know who we are, or does not let us.
+    pub fn is_denial(&self) -> bool {
+        matches!(self.code(), Some(401 | 403))
+    }
+
     pub fn is_not_found(&self) -> bool {
         self.code() == Some(404)
     }

@@ -1,4 +1,4 @@
-//! Events about a node, sent in the background so that none delays the work that it tells of.
+//! Events. Those about a node are sent in the background, so that none delays the work.
 
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
@@ -21,10 +21,60 @@ const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from
 /// Plain Kubernetes has only the second.
 const NAMESPACES: [&str; 2] = [MCO_NAMESPACE, "default"];
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub enum Severity {
     Normal,
     Warning,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subject {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+pub struct Event<'a> {
+    pub subject: Subject,
+    pub component: &'a str,
+    pub host: &'a str,
+    pub severity: Severity,
+    pub reason: &'a str,
+    pub message: &'a str,
+    pub time: Timestamp,
+    /// Ends its name, after the subject's and the time.
+    pub suffix: &'a str,
+}
+
+impl Event<'_> {
+    /// May be repeated, as its name stays the same.
+    pub fn post(&self, client: &Client, namespace: &str) -> ApiResult<()> {
+        let Self { subject, component, host, severity, reason, message, time, suffix } = self;
+        let (stem, stamp) = (format!("{:.220}", subject.name), format!("{time:.0}"));
+        let name =
+            format!("{}.{:x}{suffix}", stem.trim_end_matches(['.', '-']), time.as_nanosecond());
+        let event = serde_json::json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": name},
+            "involvedObject": subject,
+            "source": {"component": component, "host": host},
+            "type": severity,
+            "reason": reason,
+            "message": format!("{message:.LONGEST_MESSAGE$}"),
+            "count": 1,
+            "firstTimestamp": stamp,
+            "lastTimestamp": stamp,
+        });
+        match client.create(&Resource::EVENTS.within(namespace).all(), &event) {
+            // An earlier attempt did arrive.
+            Err(error) if error.is_conflict() => Ok(()),
+            other => other,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -57,7 +107,7 @@ impl Recorder {
             uid: node.uid.clone(),
             severity,
             reason,
-            message: format!("{message:.LONGEST_MESSAGE$}"),
+            message: message.into(),
             time: Timestamp::now(),
         };
         if self.0.try_send(Message::Event(occurrence)).is_err() {
@@ -105,8 +155,6 @@ impl Courier {
             }
             match sent {
                 Ok(()) => return,
-                // An earlier attempt did arrive.
-                Err(error) if error.is_conflict() => return,
                 Err(error) if error.is_transient() && attempt < ATTEMPTS => {
                     thread::sleep(retries.delay(error.retry_after()))
                 }
@@ -118,28 +166,18 @@ impl Courier {
     }
 
     fn post(&self, occurrence: &Occurrence) -> ApiResult<()> {
-        let Occurrence { node, uid, severity, reason, message, time } = occurrence;
-        let (namespace, stamp) = (self.namespaces[0], format!("{time:.0}"));
-        let stem = format!("{node:.230}");
-        let event = serde_json::json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": format!("{}.{:x}", stem.trim_end_matches(['.', '-']), time.as_nanosecond())},
+        let Occurrence { ref node, ref uid, severity, reason, ref message, time } = *occurrence;
+        let (namespace, component) = (self.namespaces[0], self.component);
+        let subject = Subject {
+            api_version: String::new(),
+            kind: "Node".into(),
             // Outside `default`, the server wants an event in its object's namespace.
-            "involvedObject": {
-                "kind": "Node",
-                "name": node,
-                "uid": uid,
-                "namespace": if namespace == MCO_NAMESPACE { namespace } else { "" },
-            },
-            "source": {"component": self.component, "host": node},
-            "type": severity,
-            "reason": reason,
-            "message": message,
-            "count": 1,
-            "firstTimestamp": stamp,
-            "lastTimestamp": stamp,
-        });
-        self.client.create(&Resource::EVENTS.within(namespace).all(), &event)
+            namespace: if namespace == MCO_NAMESPACE { namespace } else { "" }.into(),
+            name: node.clone(),
+            uid: uid.clone(),
+        };
+        let event =
+            Event { subject, component, host: node, severity, reason, message, time, suffix: "" };
+        event.post(&self.client, namespace)
     }
 }

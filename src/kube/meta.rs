@@ -22,6 +22,8 @@ impl<'a> Resource<'a> {
     pub const PODS: Self = Self::new("/api/v1", "pods");
     pub const EVENTS: Self = Self::new("/api/v1", "events");
     pub const CONFIG_MAPS: Self = Self::new("/api/v1", "configmaps");
+    pub const SECRETS: Self = Self::new("/api/v1", "secrets");
+    pub const REPLICA_SETS: Self = Self::new("/apis/apps/v1", "replicasets");
     pub const DAEMON_SETS: Self = Self::new("/apis/apps/v1", "daemonsets");
     pub const MACHINE_CONFIGS: Self = Self::new(Self::MCO, "machineconfigs");
     pub const CONTROLLER_CONFIGS: Self = Self::new(Self::MCO, "controllerconfigs");
@@ -96,8 +98,9 @@ pub struct Meta {
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct OwnerReference {
+    pub api_version: String,
     pub kind: String,
     pub name: String,
     pub uid: String,

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use lexopt::prelude::*;
 
 use crate::error::{Error, Result};
-use crate::go_flags::{is_ignored_setting, is_ignored_switch, setting, switch};
+use crate::go_flags::{is_ignored_setting, is_ignored_switch, list, setting, switch};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Command {
@@ -75,9 +75,7 @@ impl Args {
                 Long("cert") => args.certificate = parser.value()?.into(),
                 Long("key") => args.key = parser.value()?.into(),
                 Long("tls-min-version") => args.tls_min_version = parser.value()?.string()?,
-                Long("tls-cipher-suites") => {
-                    args.tls_cipher_suites.extend(list(&parser.value()?.string()?))
-                }
+                Long("tls-cipher-suites") => args.tls_cipher_suites.extend(list(&mut parser)?),
                 // An unset shell variable must not come to mean that anybody is served.
                 Long("auth-token-file") => args.auth_token_file = Some(parser.value()?.into()),
                 Long("apiserver-url") => args.api_server_url = parser.value()?.string()?,
@@ -115,10 +113,6 @@ impl Args {
     pub fn address(&self, port: u16) -> String {
         self.bind_address.map_or(format!(":{port}"), |ip| SocketAddr::new(ip, port).to_string())
     }
-}
-
-fn list(text: &str) -> impl Iterator<Item = String> {
-    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from)
 }
 
 fn ip_address(text: &str) -> Result<Option<IpAddr>, &'static str> {

@@ -21,12 +21,22 @@ pub fn create(directory: impl AsFd, name: &str, mode: Mode) -> io::Result<File> 
 
 /// Atomically replaces a file that has no other writer.
 pub fn replace(directory: &File, name: &str, bytes: &[u8]) -> io::Result<()> {
+    prepare(directory, name, bytes)?;
+    reveal(directory, name)
+}
+
+/// The first half of `replace`, which needs the space and changes nothing in sight.
+pub fn prepare(directory: &File, name: &str, bytes: &[u8]) -> io::Result<()> {
     let temporary = temporary_for(name);
     remove(directory, &temporary)?;
     let mut file = create(directory, &temporary, Mode::RUSR | Mode::WUSR)?;
     file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::renameat(directory, temporary, directory, name)?;
+    file.sync_all()
+}
+
+/// The second half.
+pub fn reveal(directory: &File, name: &str) -> io::Result<()> {
+    fs::renameat(directory, temporary_for(name), directory, name)?;
     directory.sync_all()
 }
 

@@ -1,8 +1,12 @@
 //! Holding off requests to stop.
 
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
+
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 
 use crate::error::{Context, Result};
 
@@ -40,5 +44,44 @@ impl Drop for DeferredStop {
         if let Err(error) = self.previous.thread_set_mask() {
             log::warn!("unblocking signals: {error}");
         }
+    }
+}
+
+/// Requests to stop, for a program that looks for them whenever it waits.
+pub struct StopRequests(SignalFd);
+
+pub enum Woken {
+    Stop,
+    Ready,
+    Timeout,
+}
+
+impl StopRequests {
+    /// For good, and for the threads that this one goes on to start.
+    pub fn take_over() -> Result<Self> {
+        stops().thread_block().context(|| "blocking signals")?;
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        SignalFd::with_flags(&stops(), flags).map(Self).context(|| "listening for signals")
+    }
+
+    /// Until there is a request, `other` is readable or closed, or it is `until`.
+    pub fn wait(&self, other: Option<BorrowedFd<'_>>, until: Instant) -> Result<Woken> {
+        let watched = [self.0.as_fd()].into_iter().chain(other);
+        let mut fds = Vec::from_iter(watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        loop {
+            let left = Timespec::try_from(until.saturating_duration_since(Instant::now())).ok();
+            return Ok(match poll(&mut fds, left.as_ref()) {
+                Err(Errno::INTR) => continue,
+                Err(error) => return Err(error).context(|| "waiting"),
+                Ok(0) => Woken::Timeout,
+                Ok(_) if fds[0].revents().is_empty() => Woken::Ready,
+                Ok(_) => Woken::Stop,
+            });
+        }
+    }
+
+    /// Returns whether there was one. Until it is taken, it ends every wait.
+    pub fn take(&self) -> bool {
+        matches!(self.0.read_signal(), Ok(Some(_)))
     }
 }

@@ -1,5 +1,6 @@
 //! Threads, and what they share.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{process, thread};
@@ -31,4 +32,25 @@ pub fn both<A: Send, B>(aside: impl Fn() -> A + Sync, here: impl FnOnce() -> B) 
         let second = here();
         (thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(&aside), second)
     })
+}
+
+/// Works on up to `most` items at once. The results are in the order of the items.
+pub fn map<T: Sync, R: Send>(items: &[T], most: usize, work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let (queue, results) =
+        (Shared(Mutex::new(items.iter().enumerate())), Shared::<BTreeMap<_, _>>::default());
+    let next = || queue.lock().next();
+    let take_turns = || {
+        while let Some((place, item)) = next() {
+            let result = work(item);
+            results.lock().insert(place, result);
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..most.min(items.len()) {
+            // Fewer threads are only slower.
+            _ = thread::Builder::new().spawn_scoped(scope, take_turns);
+        }
+        take_turns();
+    });
+    std::mem::take(&mut *results.lock()).into_values().collect()
 }

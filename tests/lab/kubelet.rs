@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 use super::{HOST_ADDRESS, HostNode, KUBELET_KUBECONFIG};
 use crate::support::*;
 
-const IMAGE: &str = "lab.test/busybox:1";
+pub const IMAGE: &str = "lab.test/busybox:1";
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
 const CONTAINERD_CONFIG: &str = r#"version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -66,7 +67,7 @@ impl HostNode {
             .write("/etc/resolv.conf", "")
             .write("/etc/cni/net.d/none.conf", network.to_string())
             .write("/etc/containerd/config.toml", CONTAINERD_CONFIG)
-            .write("/var/lib/kubelet/config.yaml", config.to_string())
+            .write(KUBELET_CONFIG, config.to_string())
             .write("/srv/image.tar", image())
             .write("/srv/before-kubelet", BEFORE_KUBELET)
             .chmod("/srv/before-kubelet", 0o755)
@@ -78,7 +79,7 @@ impl HostNode {
                 "/usr/lib/systemd/system/kubelet.service",
                 format!(
                     "[Unit]\nRequires=containerd.service\nAfter=containerd.service\n[Service]\nExecStartPre=/srv/before-kubelet\n\
-                    ExecStart=kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig={KUBELET_KUBECONFIG} \
+                    ExecStart=kubelet --config={KUBELET_CONFIG} --kubeconfig={KUBELET_KUBECONFIG} \
                     --hostname-override={name} --node-ip={HOST_ADDRESS}\n{wanted}"
                 ),
             );

@@ -14,6 +14,7 @@ mod node;
 mod pki;
 mod scratch_node;
 mod server;
+mod static_pod;
 mod workloads;
 
 pub use api::*;
@@ -22,6 +23,7 @@ pub use host::*;
 pub use host_node::*;
 pub use ignition::*;
 pub use image_based::*;
+pub use kubelet::*;
 pub use network::*;
 pub use node::*;
 pub use pki::*;

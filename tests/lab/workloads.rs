@@ -7,7 +7,7 @@ const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
 impl Node {
     /// The path of a core resource in the namespace, which is made on first use.
-    fn namespaced(&self, resource: &str) -> String {
+    pub fn namespaced(&self, resource: &str) -> String {
         let (api, namespace) = (&self.cluster.api, format!("/api/v1/namespaces/{}", self.name));
         if api.find(&namespace).is_none() {
             api.create("/api/v1/namespaces", &json!({"metadata": {"name": self.name}}));

@@ -52,9 +52,9 @@ fn the_same_bytes_in_another_encoding_are_no_change() {
 fn applying_again_writes_nothing() {
     let scenario = crash::Scenario::of_everything();
     let host = &scenario.start;
-    host.mcdctl(&scenario.update(host)).ok();
+    run(&mut scenario.update(host)).ok();
     let before = host.stamps();
-    host.mcdctl(&scenario.update(host)).ok().says("Needs: nothing");
+    run(&mut scenario.update(host)).ok().says("Needs: nothing");
     assert_eq!(host.stamps(), before);
 }
 

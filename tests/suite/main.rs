@@ -26,6 +26,7 @@ mod reconcile;
 mod refusals;
 mod render;
 mod server;
+mod static_pod;
 mod units;
 
 mod needs_cluster;

@@ -7,7 +7,8 @@ use std::process::Command;
 
 use crate::support::*;
 
-const PROGRAMS: [&str; 3] = ["machine-config-daemon", "machine-config-server", "mcdctl"];
+const PROGRAMS: [&str; 4] =
+    ["machine-config-daemon", "machine-config-server", "mcdctl", "static-pod-installer"];
 const DAEMON_UNIT: &str = "machine-config-daemon.service";
 const FIRST_BOOT_UNIT: &str = "machine-config-daemon-firstboot.service";
 const UNITS: [&str; 4] = [

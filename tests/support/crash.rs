@@ -10,7 +10,7 @@ const CALLS: &str = "?open,openat,?creat,write,pwrite64,writev,copy_file_range,s
     ?rename,?renameat,renameat2,?link,linkat,?symlink,symlinkat,?unlink,unlinkat,?mkdir,mkdirat,?rmdir,\
     fchmod,fchmodat,fchown,fchownat,utimensat,fsetxattr,lsetxattr";
 
-/// The `nth` call, from 1, of one system call.
+/// The `nth` call, from 1, of one system call in its thread.
 #[derive(Debug)]
 pub struct Point {
     pub call: String,
@@ -98,10 +98,10 @@ impl Scenario {
         Self { old: settled(&start), new: settled(&end), start, new_config: new_config.to_string() }
     }
 
-    /// The arguments that update `host` to the new config.
-    pub fn update(&self, host: &Scratch) -> [&'static str; 2] {
+    /// Updates `host` to the new config.
+    pub fn update(&self, host: &Scratch) -> Command {
         host.input("config.json", &self.new_config);
-        ["apply", "config.json"]
+        host.command(&["apply", "config.json"])
     }
 
     /// Recovers, and returns whether that led to the new config and not the old.
@@ -140,24 +140,24 @@ fn is_directory(item: &Item) -> bool {
     rustix::fs::FileType::from_raw_mode(item.mode).is_dir()
 }
 
-fn strace(host: &Scratch, options: &[&str], arguments: &[&str]) -> Ran {
+/// The trace goes to `trace` in the command's directory.
+fn strace(traced: &Command, options: &[&str]) -> Ran {
     let mut command = Command::new("strace");
-    command
-        .current_dir(host.directory.path())
-        .args(["-f", "-qq", "-y", "-o", "trace"])
-        .args(options);
-    run(command.arg(MCDCTL).arg("--root").arg(&host.root).args(arguments))
+    command.current_dir(traced.get_current_dir().unwrap());
+    command.envs(traced.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.args(["-f", "-qq", "-y", "-o", "trace"]).args(options);
+    run(command.arg(traced.get_program()).args(traced.get_args()))
 }
 
 /// Runs a command to its end, and lists its calls that change the disk.
-pub fn points(host: &Scratch, arguments: &[&str]) -> Vec<Point> {
-    strace(host, &["-e", &format!("trace={CALLS}")], arguments).ok();
+pub fn points(command: &Command) -> Vec<Point> {
+    strace(command, &["-e", &format!("trace={CALLS}")]).ok();
     let mut counts = HashMap::new();
-    let trace = std::fs::read_to_string(host.directory.path().join("trace")).unwrap();
-    let points = trace.lines().filter_map(|line| {
-        let line = line.trim_start_matches(|c: char| c.is_ascii_digit()).trim_start();
-        let call = line.split_once('(')?.0;
-        let nth = *counts.entry(call).and_modify(|count| *count += 1).or_insert(1);
+    let trace = std::fs::read_to_string(command.get_current_dir().unwrap().join("trace")).unwrap();
+    let points = trace.lines().filter(|line| !line.contains(" resumed>")).filter_map(|line| {
+        let (thread, line) = line.split_once(' ')?;
+        let call = line.trim_start().split_once('(')?.0;
+        let nth = *counts.entry((thread, call)).and_modify(|count| *count += 1).or_insert(1);
         let only_reads = call.starts_with("open") && !line.contains("O_CREAT");
         (!only_reads && !line.contains("<pipe:")).then(|| Point {
             call: call.into(),
@@ -170,16 +170,16 @@ pub fn points(host: &Scratch, arguments: &[&str]) -> Vec<Point> {
 
 impl Point {
     /// `fault` is in strace's words, such as `error=ENOSPC`.
-    pub fn inject(&self, host: &Scratch, fault: &str, onwards: bool, arguments: &[&str]) -> Ran {
+    pub fn inject(&self, command: &Command, fault: &str, onwards: bool) -> Ran {
         let Self { call, nth, .. } = self;
         let injection =
             format!("inject={call}:{fault}:when={nth}{}", if onwards { "+" } else { "" });
-        strace(host, &["-e", &format!("trace={call}"), "-e", &injection], arguments)
+        strace(command, &["-e", &format!("trace={call}"), "-e", &injection])
     }
 
     #[track_caller]
-    pub fn kill(&self, host: &Scratch, arguments: &[&str]) {
-        let ran = self.inject(host, "signal=KILL", false, arguments);
+    pub fn kill(&self, command: &Command) {
+        let ran = self.inject(command, "signal=KILL", false);
         assert_eq!(ran.code, None, "{self:?} was not reached: {}", ran.stderr);
     }
 }

@@ -5,7 +5,9 @@ mod process;
 mod rpm;
 mod run;
 mod scratch;
+mod scripted_api;
 mod snapshot;
+pub mod static_pod;
 
 pub use configs::*;
 pub use mounted::*;
@@ -13,5 +15,6 @@ pub use process::*;
 pub use rpm::*;
 pub use run::*;
 pub use scratch::*;
+pub use scripted_api::*;
 pub use serde_json::{Value, json};
 pub use snapshot::*;

@@ -6,7 +6,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::wait_until;
+use super::{Scratch, wait_until};
 
 pub struct Process {
     child: Child,
@@ -38,6 +38,20 @@ impl Process {
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
         wait_until("the program ends", || self.status())
+    }
+
+    /// As `start`, with a log of its own beside `host`, and waits until that has `text`.
+    #[track_caller]
+    pub fn start_until(command: &mut Command, host: &Scratch, text: &str) -> Self {
+        let log = host.directory.path().join(format!("{}.log", fastrand::u64(..)));
+        let process = Self::start(command, log);
+        process.wait_for_output(text);
+        process
+    }
+
+    #[track_caller]
+    pub fn wait_for_output(&self, text: &str) {
+        wait_until(&format!("it says {text:?}"), || self.output().contains(text).then_some(()));
     }
 
     pub fn output(&self) -> String {

@@ -11,6 +11,7 @@ use serde_json::Value;
 pub const MCDCTL: &str = env!("CARGO_BIN_EXE_mcdctl");
 pub const DAEMON: &str = env!("CARGO_BIN_EXE_machine-config-daemon");
 pub const SERVER: &str = env!("CARGO_BIN_EXE_machine-config-server");
+pub const INSTALLER: &str = env!("CARGO_BIN_EXE_static-pod-installer");
 pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 pub const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/examples");
 pub const PATIENCE: Duration = Duration::from_secs(120);

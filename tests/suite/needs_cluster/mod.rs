@@ -8,4 +8,5 @@ mod drift;
 mod joining;
 mod recovery;
 mod server;
+mod static_pod;
 mod updates;

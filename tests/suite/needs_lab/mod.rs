@@ -10,3 +10,4 @@ mod reboots;
 mod safeguards;
 mod server;
 mod services;
+mod static_pod;

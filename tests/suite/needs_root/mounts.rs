@@ -14,7 +14,7 @@ fn an_update_spans_etc_and_var_with_everything_else_read_only() {
         tool("mount", &[&"-o", &"remount,bind,rw", &mounted.0]);
         mounted
     });
-    host.mcdctl(&scenario.update(&host)).ok();
+    run(&mut scenario.update(&host)).ok();
     settled(&host).assert_same(&scenario.new, "after the update");
 
     let config =

@@ -2,7 +2,10 @@
 
 use std::fs::File;
 
+use nix::sched::{CloneFlags, unshare};
+
 use crate::support::crash::{Scenario, commit_point, points, settled};
+use crate::support::static_pod::Upgrade;
 use crate::support::*;
 
 /// Two filesystems, so that nothing orders a write to one against a write to the other.
@@ -19,6 +22,10 @@ struct Machine {
 
 impl Machine {
     fn new(like: &Scratch) -> Self {
+        // A lab host that another test boots would keep a copy of our mounts, and so the dead
+        // filesystem would be the one that is mounted again.
+        unshare(CloneFlags::CLONE_NEWNS).unwrap();
+        tool("mount", &[&"--make-rprivate", &"/"]);
         let mut machine = Self { mounts: Vec::new(), host: like.copy() };
         for (_, kind, size) in DISKS {
             let image = machine.host.directory.path().join(kind);
@@ -81,14 +88,14 @@ fn cut_anywhere_an_update_recovers_to_one_side() {
     let mut machine = Machine::new(&scenario.start);
     machine.reset_to(&scenario.start);
     let update = scenario.update(&machine.host);
-    let points = points(&machine.host, &update);
+    let points = points(&update);
     let mut sides = [0, 0];
     for (i, point) in points.iter().enumerate() {
         // Around renames and syncs, where order matters, every kind of luck is tried.
         let is_critical = point.call.starts_with("rename") || point.call == "fsync";
         for luck in if is_critical { &LUCK[..] } else { &LUCK[i % 3..=i % 3] } {
             machine.reset_to(&scenario.start);
-            point.kill(&machine.host, &update);
+            point.kill(&update);
             machine.cut_power(*luck);
             scenario.assert_nothing_torn(&machine.host, &(point, luck));
             sides[usize::from(scenario.recover(&machine.host, &(point, luck)))] += 1;
@@ -104,13 +111,13 @@ fn cut_during_recovery_it_still_goes_back() {
     let mut machine = Machine::new(&scenario.start);
     machine.reset_to(&scenario.start);
     let update = scenario.update(&machine.host);
-    let update_points = points(&machine.host, &update);
+    let update_points = points(&update);
     machine.reset_to(&scenario.start);
-    commit_point(&update_points).kill(&machine.host, &update);
+    commit_point(&update_points).kill(&update);
     let switched = machine.host.copy();
-    for (i, point) in points(&machine.host, &["recover"]).iter().enumerate() {
+    for (i, point) in points(&machine.host.command(&["recover"])).iter().enumerate() {
         machine.reset_to(&switched);
-        point.kill(&machine.host, &["recover"]);
+        point.kill(&machine.host.command(&["recover"]));
         machine.cut_power(LUCK[i % 3]);
         assert!(!scenario.recover(&machine.host, point), "{point:?}");
     }
@@ -131,9 +138,32 @@ fn an_apply_that_succeeded_survives_with_no_recovery() {
         let mut machine = Machine::new(&scenario.start);
         for luck in LUCK {
             machine.reset_to(&scenario.start);
-            machine.host.mcdctl(&scenario.update(&machine.host)).ok();
+            run(&mut scenario.update(&machine.host)).ok();
             machine.cut_power(luck);
             settled(&machine.host).assert_same(&scenario.new, format_args!("{luck:?}"));
         }
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn cut_anywhere_a_static_pod_is_whole_and_a_rerun_completes() {
+    let upgrade = Upgrade::new();
+    let mut machine = Machine::new(&upgrade.start);
+    machine.reset_to(&upgrade.start);
+    let mut install = upgrade.command(&machine.host);
+    let mut sides = [0, 0];
+    for (i, point) in points(&install).iter().enumerate() {
+        let is_critical = point.call.starts_with("rename") || point.call == "fsync";
+        for luck in if is_critical { &LUCK[..] } else { &LUCK[i % 3..=i % 3] } {
+            machine.reset_to(&upgrade.start);
+            point.kill(&install);
+            machine.cut_power(*luck);
+            sides[usize::from(upgrade.assert_whole(&machine.host, &(point, luck)))] += 1;
+            run(&mut install).ok();
+            machine.cut_power(LUCK[0]);
+            upgrade.assert_done(&machine.host, &(point, luck));
+        }
+    }
+    assert!(sides[0] > 0 && sides[1] > 0, "{sides:?}");
 }

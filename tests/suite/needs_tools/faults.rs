@@ -5,7 +5,7 @@ use crate::support::*;
 
 fn update_points(scenario: &Scenario) -> Vec<Point> {
     let host = scenario.start.copy();
-    points(&host, &scenario.update(&host))
+    points(&scenario.update(&host))
 }
 
 #[test]
@@ -16,7 +16,7 @@ fn killed_anywhere_an_update_recovers_to_one_side() {
     let mut is_committed = false;
     for point in &points {
         let host = scenario.start.copy();
-        point.kill(&host, &scenario.update(&host));
+        point.kill(&scenario.update(&host));
         scenario.assert_nothing_torn(&host, point);
         assert_eq!(scenario.recover(&host, point), is_committed, "{point:?}");
         is_committed |= std::ptr::eq(point, commit_point(&points));
@@ -31,7 +31,7 @@ fn out_of_space_anywhere_the_exit_status_tells_the_side() {
         // Once, and then for every later call too, which also breaks the way back.
         for onwards in [false, true] {
             let host = scenario.start.copy();
-            let ran = point.inject(&host, "error=ENOSPC", onwards, &scenario.update(&host));
+            let ran = point.inject(&scenario.update(&host), "error=ENOSPC", onwards);
             scenario.assert_nothing_torn(&host, &point);
             let before_recovery = host.tree();
             let is_new = scenario.recover(&host, &point);
@@ -55,10 +55,10 @@ fn out_of_space_anywhere_the_exit_status_tells_the_side() {
 fn recovery_can_itself_be_killed_anywhere() {
     let scenario = Scenario::of_everything();
     let switched = scenario.start.copy();
-    commit_point(&update_points(&scenario)).kill(&switched, &scenario.update(&switched));
-    for point in points(&switched.copy(), &["recover"]) {
+    commit_point(&update_points(&scenario)).kill(&scenario.update(&switched));
+    for point in points(&switched.copy().command(&["recover"])) {
         let host = switched.copy();
-        point.kill(&host, &["recover"]);
+        point.kill(&host.command(&["recover"]));
         scenario.assert_nothing_torn(&host, &point);
         assert!(!scenario.recover(&host, &point), "{point:?}");
     }
@@ -70,8 +70,8 @@ fn a_first_apply_killed_anywhere_can_be_run_again() {
     let scenario = Scenario::new(Scratch::bare(), &files([file("/etc/a", "a")]));
     for point in update_points(&scenario) {
         let host = Scratch::bare();
-        point.kill(&host, &scenario.update(&host));
-        host.mcdctl(&scenario.update(&host)).ok();
+        point.kill(&scenario.update(&host));
+        run(&mut scenario.update(&host)).ok();
         settled(&host).assert_same(&scenario.new, format_args!("{point:?}"));
     }
 }
@@ -81,7 +81,7 @@ fn a_first_apply_killed_anywhere_can_be_run_again() {
 fn an_interrupted_update_is_reported_until_it_is_recovered() {
     let scenario = Scenario::of_everything();
     let host = scenario.start.copy();
-    commit_point(&update_points(&scenario)).kill(&host, &scenario.update(&host));
+    commit_point(&update_points(&scenario)).kill(&scenario.update(&host));
     let status = host.mcdctl(&["status", "--json"]).ok().json();
     assert_eq!(
         status["unfinishedUpdate"],
@@ -92,7 +92,7 @@ fn an_interrupted_update_is_reported_until_it_is_recovered() {
     host.mcdctl(&["status"])
         .ok()
         .says("ago, applying config: the interrupted update to config was undone");
-    host.mcdctl(&scenario.update(&host)).ok();
+    run(&mut scenario.update(&host)).ok();
     host.mcdctl(&["status"]).ok().says("Last error: none");
 }
 
@@ -106,7 +106,7 @@ fn sigterm_waits_for_the_end_and_is_then_obeyed() {
         .find(|point| point.call.starts_with("rename") && point.line.contains(".new"))
         .unwrap();
     let host = scenario.start.copy();
-    let ran = first_switch.inject(&host, "signal=TERM", false, &scenario.update(&host));
+    let ran = first_switch.inject(&scenario.update(&host), "signal=TERM", false);
     assert_eq!(ran.says("Applied config").code, None);
     settled(&host).assert_same(&scenario.new, "with no recovery");
 }

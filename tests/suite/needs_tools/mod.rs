@@ -3,4 +3,5 @@
 mod faults;
 mod https;
 mod server_tls;
+mod static_pod;
 mod systemctl;

@@ -1,0 +1,58 @@
+//! Requests that are repeated for as long as their failure may pass, and there is time.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::kube::{ApiError, ApiResult, Client};
+use crate::sys::backoff::Backoff;
+
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+/// How long an API server that has just started may take to learn who is allowed what.
+const WAKING_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Api {
+    pub client: Client,
+    pub deadline: Instant,
+}
+
+impl Api {
+    /// It blocks, and so belongs in `Patience::await_work`.
+    pub fn persist<T>(&self, request: impl Fn(&Client) -> ApiResult<T>) -> ApiResult<T> {
+        let (mut retries, mut doubt, mut complaint) = (RETRIES, Doubt::default(), String::new());
+        loop {
+            let error = match request(&self.client) {
+                Err(error) if doubt.may_pass(&error, &self.client) => error,
+                ended => return ended,
+            };
+            let delay = retries.delay(error.retry_after());
+            if Instant::now() + delay >= self.deadline {
+                return Err(error);
+            }
+            if complaint != error.to_string() {
+                complaint = error.to_string();
+                log::warn!("{complaint}; trying again");
+            }
+            thread::sleep(delay);
+        }
+    }
+}
+
+/// Tells a real denial from that of an API server which is still starting.
+#[derive(Default)]
+struct Doubt {
+    denied_since: Option<Instant>,
+    was_ready: bool,
+}
+
+impl Doubt {
+    fn may_pass(&mut self, error: &ApiError, client: &Client) -> bool {
+        if !error.is_denial() {
+            *self = Self::default();
+            return error.is_transient();
+        }
+        let since = *self.denied_since.get_or_insert_with(Instant::now);
+        let was_ready = std::mem::replace(&mut self.was_ready, client.get_raw("/readyz").is_ok());
+        !was_ready && since.elapsed() < WAKING_TIME
+    }
+}
