@@ -11,6 +11,7 @@ mod meta;
 pub mod node;
 pub mod objects;
 pub mod pem;
+pub mod quantity;
 mod settings;
 mod watch;
 

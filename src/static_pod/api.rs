@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use crate::kube::{ApiError, ApiResult, Client};
 use crate::sys::backoff::Backoff;
 
+pub const REQUEST_TIME: Duration = Duration::from_secs(14);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
 /// How long an API server that has just started may take to learn who is allowed what.
 const WAKING_TIME: Duration = Duration::from_secs(10);
@@ -17,6 +18,13 @@ pub struct Api {
 }
 
 impl Api {
+    /// For what the run can do without, and so must leave it half of its time.
+    pub fn sparing(&self) -> Self {
+        let quarter = self.deadline.saturating_duration_since(Instant::now()) / 4;
+        let client = self.client.clone().with_timeout(quarter.min(REQUEST_TIME));
+        Self { client, deadline: Instant::now() + quarter }
+    }
+
     /// It blocks, and so belongs in `Patience::await_work`.
     pub fn persist<T>(&self, request: impl Fn(&Client) -> ApiResult<T>) -> ApiResult<T> {
         let (mut retries, mut doubt, mut complaint) = (RETRIES, Doubt::default(), String::new());

@@ -18,8 +18,35 @@ use crate::kube::{ApiResult, Client, Meta, Resource, is_object_name};
 const TIME_TO_REPORT: Duration = Duration::from_secs(5);
 const TIME_AFTER_A_SIGNAL: Duration = Duration::from_secs(1);
 
+/// It is found first, as installing a revision may take the API server away.
+pub fn subject(request: &Install, api: &Api, patience: &Patience) -> Subject {
+    let (api, namespace, own_pod) =
+        (api.sparing(), request.namespace.clone(), request.own_pod.clone());
+    let find = move || {
+        api.persist(|client| Finder { client, namespace: &namespace }.subject(own_pod.as_deref()))
+    };
+    let finding = "finding the event's subject";
+    let found = match request.is_standalone {
+        true => Ok(None),
+        false => patience.await_work(finding, find).and_then(|found| found.context(|| finding)),
+    };
+    found.inspect_err(|error| log::warn!("{error}")).ok().flatten().unwrap_or_else(|| Subject {
+        api_version: "v1".into(),
+        kind: "Namespace".into(),
+        name: request.namespace.clone(),
+        namespace: request.namespace.clone(),
+        uid: String::new(),
+    })
+}
+
 /// A failure to is only logged.
-pub fn report(request: &Install, outcome: &Result<()>, client: &Client, patience: &mut Patience) {
+pub fn report(
+    request: &Install,
+    subject: Subject,
+    outcome: &Result<()>,
+    client: &Client,
+    patience: &mut Patience,
+) {
     let revision = request.revision;
     let (severity, reason, message) = match outcome {
         Ok(()) => (
@@ -36,18 +63,7 @@ pub fn report(request: &Install, outcome: &Result<()>, client: &Client, patience
     patience.renew(|is_stopping| if is_stopping { TIME_AFTER_A_SIGNAL } else { TIME_TO_REPORT });
     let api = Api { client: client.clone(), deadline: patience.deadline };
     let (namespace, time) = (request.namespace.clone(), Timestamp::now());
-    let (own_pod, is_standalone) = (request.own_pod.clone(), request.is_standalone);
     let send = move || {
-        let finder = Finder { client: &api.client, namespace: &namespace };
-        let found = if is_standalone { Ok(None) } else { finder.subject(own_pod.as_deref()) };
-        let found = found.inspect_err(|error| log::warn!("finding the event's subject: {error}"));
-        let subject = found.ok().flatten().unwrap_or_else(|| Subject {
-            api_version: "v1".into(),
-            kind: "Namespace".into(),
-            name: namespace.clone(),
-            namespace: namespace.clone(),
-            uid: String::new(),
-        });
         let digest = sha256(format!("{severity:?}{reason}{message}").as_bytes());
         let suffix = format!(".{}", &digest[digest.len() - 8..]);
         let event = Event {

@@ -1,7 +1,6 @@
 //! Fetching and checking all that a revision is made of.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 
 use base64::prelude::*;
 use serde::Deserialize;
@@ -17,8 +16,6 @@ use crate::kube::{ApiResult, Resource, null_as_default};
 use crate::sys::sync;
 
 const MOST_AT_ONCE: usize = 16;
-/// The kubelet's version is not worth the whole run.
-const NODE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A Secret or a ConfigMap.
 #[derive(Clone, Default, Deserialize)]
@@ -41,6 +38,7 @@ pub fn delivery(
 ) -> Result<Delivery> {
     let Install { layout, revision, objects, .. } = request;
     let holder = layout.name_of(*revision);
+    let kubelet = kubelet_version(request, api, patience)?;
     let answers = fetch_all(request, &holder, api, patience)?;
     let files_of = |kind, name: &str| -> Result<Option<_>> {
         let about = || format!("{}/{name}", kind_name(kind));
@@ -71,7 +69,6 @@ pub fn delivery(
         return Err(Error::new(problems.join("; ")));
     }
 
-    let kubelet = kubelet_version(request, api, patience)?;
     let manifests = pods.into_iter().map(|pod| pod.finish(kubelet.as_ref(), mutations));
     Ok(Delivery {
         bases: [layout.revision_dir(*revision)]
@@ -160,8 +157,7 @@ fn kubelet_version(
     struct Info {
         kubelet_version: String,
     }
-    let spare = api.deadline.saturating_duration_since(Instant::now()) / 2;
-    let api = Api { deadline: Instant::now() + spare.min(NODE_PATIENCE), ..api.clone() };
+    let api = api.sparing();
     let path = Resource::NODES.named(&request.node);
     let version = patience.await_work("reading the Node", move || {
         let node: Option<Node> = api.persist(|client| client.get(&path)).context(|| &path)?;

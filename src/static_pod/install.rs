@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::de::IgnoredAny;
 
-use super::api::Api;
+use super::api::{Api, REQUEST_TIME};
 use super::args::Install;
-use super::layout::Revision;
+use super::layout::{Revision, labelled_revision};
 use super::locks::Locks;
 use super::manifest::Mutation;
 use super::patience::Patience;
@@ -15,8 +15,8 @@ use super::{event, fetch};
 use crate::error::{Context, Error, Result};
 use crate::kube::{Client, Origin, Resource};
 use crate::program;
+use crate::sys::backoff::jitter;
 
-const REQUEST_TIME: Duration = Duration::from_secs(14);
 const LOCK_RETRY: Duration = Duration::from_millis(200);
 
 pub fn run(request: &Install, mutations: &[Box<Mutation>]) -> Result<()> {
@@ -28,11 +28,17 @@ pub fn run(request: &Install, mutations: &[Box<Mutation>]) -> Result<()> {
     if request.is_dry_run {
         return run.preview();
     }
-    // The mask would change modes between two calls, where a kill could leave them so.
-    let mask = rustix::process::umask(rustix::fs::Mode::empty());
+    let subject = event::subject(request, &api, &patience);
     let outcome = run.install();
+    event::report(request, subject, &outcome, &api.client, &mut patience);
+    outcome
+}
+
+/// Otherwise a mode would take two calls, between which a kill could leave it wrong.
+fn unmasked<T>(work: impl FnOnce() -> T) -> T {
+    let mask = rustix::process::umask(rustix::fs::Mode::empty());
+    let outcome = work();
     rustix::process::umask(mask);
-    event::report(request, &outcome, &api.client, &mut patience);
     outcome
 }
 
@@ -56,23 +62,23 @@ impl Run<'_> {
         let peers = Peers { request, api, patience };
         let outdated = self.check_live_manifest_at_first()?;
         peers.settle()?;
-        // Only now, as a certificate may be rotated during the pause.
-        let delivery = fetch::delivery(request, mutations, api, patience)?;
-        let _locks = loop {
-            let locks = Locks::take(request, patience)?;
-            if peers.check_at_once()? {
-                break locks;
+        // A certificate may be rotated during any wait, so none comes between fetching and writing.
+        let (delivery, _locks) = loop {
+            let delivery = fetch::delivery(request, mutations, api, patience)?;
+            let locks = unmasked(|| Locks::take(request, patience))?;
+            if !locks.has_waited && peers.check_at_once()? {
+                break (delivery, locks);
             }
             // The startup monitor may need the lock to bring the API server back.
             drop(locks);
-            patience.sleep(LOCK_RETRY, "waiting for the API server")?;
+            patience.sleep(jitter(LOCK_RETRY), "waiting to try again")?;
             peers.check()?;
         };
         match self.newer_live_manifest()? {
             Some((newer, manifest)) if Some(&manifest) != outdated.as_ref() => {
                 return Err(self.superseded(newer));
             }
-            _ => delivery.write()?,
+            _ => unmasked(|| delivery.write())?,
         }
         log::info!("installed revision {} of {}", request.revision, request.layout.pod);
         Ok(())
@@ -101,7 +107,10 @@ impl Run<'_> {
     fn newer_live_manifest(&self) -> Result<Option<(Revision, Vec<u8>)>> {
         let Install { layout, revision, .. } = self.request;
         let Some(manifest) = layout.live_manifest()? else { return Ok(None) };
-        let newest = layout.revisions_of(&manifest)?.pop_last();
+        let newest = match labelled_revision(&manifest) {
+            None => layout.revisions_of(&manifest)?.pop_last(),
+            labelled => labelled,
+        };
         Ok(newest.filter(|newest| newest > revision).map(|newer| (newer, manifest)))
     }
 

@@ -61,9 +61,7 @@ impl Layout {
     /// that has a copy of it.
     pub fn revisions_of(&self, manifest: &[u8]) -> Result<BTreeSet<Revision>> {
         let mut named = self.revisions_mentioned_in(manifest);
-        let pod = document::to_json(manifest.into()).unwrap_or_default();
-        let label = pod["metadata"]["labels"]["revision"].as_str();
-        named.extend(label.and_then(|label| label.parse::<Revision>().ok()));
+        named.extend(labelled_revision(manifest));
         if !named.is_empty() {
             return Ok(named);
         }
@@ -86,6 +84,13 @@ impl Layout {
             text.split('/').skip(1).filter_map(|rest| rest.split(is_outside_name).next());
         components.filter_map(|name| self.revision_named(name)).collect()
     }
+}
+
+pub fn labelled_revision(manifest: &[u8]) -> Option<Revision> {
+    document::to_json(manifest.into()).ok()?["metadata"]["labels"]["revision"]
+        .as_str()?
+        .parse()
+        .ok()
 }
 
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {

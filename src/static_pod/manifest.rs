@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::layout::Layout;
+use super::shape;
 use crate::config::document;
 use crate::error::{Context, Error, Result};
 
@@ -13,18 +14,6 @@ pub type Mutation = dyn Fn(&mut Map<String, Value>) -> Result<(), Box<dyn std::e
 const MAIN_KEY: &str = "pod.yaml";
 /// Earlier kubelets notice that a manifest was written again only by its UID.
 const FIRST_TO_NEED_NO_UID: semver::Version = semver::Version::new(1, 23, 0);
-/// Where a bare `REVISION` would become a number, for which the kubelet drops the whole pod.
-const TEXT_FIELDS: [&str; 9] = [
-    "metadata.name",
-    "metadata.labels.*",
-    "metadata.annotations.*",
-    "spec.containers.*.command.*",
-    "spec.containers.*.args.*",
-    "spec.containers.*.env.*.value",
-    "spec.initContainers.*.command.*",
-    "spec.initContainers.*.args.*",
-    "spec.initContainers.*.env.*.value",
-];
 
 /// It is kept as JSON, so that fields which we do not know reach the kubelet.
 pub struct Pod {
@@ -54,34 +43,8 @@ pub fn pods_in(mut files: BTreeMap<String, Vec<u8>>, layout: &Layout) -> Result<
 
 fn parse(bytes: Vec<u8>) -> Result<Map<String, Value>, String> {
     let pod = document::to_json(bytes)?;
-    if pod["apiVersion"] != "v1" || pod["kind"] != "Pod" {
-        return Err("it is not a Pod of apiVersion v1".into());
-    }
-    if let Some(place) = TEXT_FIELDS.iter().find_map(|field| find_other_than_text(&pod, field)) {
-        return Err(format!("{} must be text, so quote it", place.trim_start_matches('.')));
-    }
-    match pod {
-        Value::Object(pod)
-            if pod.get("metadata").is_none_or(|it| it.is_object() || it.is_null()) =>
-        {
-            Ok(pod)
-        }
-        _ => Err("metadata must be a mapping".into()),
-    }
-}
-
-/// The place, among those that `field` matches, of a value that is neither text nor null.
-fn find_other_than_text(value: &Value, field: &str) -> Option<String> {
-    let (step, rest) = field.split_once('.').unwrap_or((field, ""));
-    let below = |key: &str, value| Some(format!(".{key}{}", find_other_than_text(value, rest)?));
-    match (step, value) {
-        ("", _) => (!value.is_string() && !value.is_null()).then(String::new),
-        ("*", Value::Object(members)) => members.iter().find_map(|(key, value)| below(key, value)),
-        ("*", Value::Array(items)) => {
-            items.iter().enumerate().find_map(|(i, item)| below(&i.to_string(), item))
-        }
-        _ => below(step, value.get(step)?),
-    }
+    shape::check(&pod)?;
+    serde_json::from_value(pod).or(Err("it is not a mapping".into()))
 }
 
 impl Pod {
@@ -101,6 +64,8 @@ impl Pod {
         for mutation in mutations {
             mutation(&mut object).context(|| format!("changing {file_name}"))?;
         }
-        Ok(Manifest { file_name, bytes: format!("{}\n", Value::Object(object)).into() })
+        let pod = Value::Object(object);
+        shape::check(&pod).context(|| format!("after changing {file_name}"))?;
+        Ok(Manifest { file_name, bytes: format!("{pod}\n").into() })
     }
 }

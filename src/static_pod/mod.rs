@@ -12,6 +12,7 @@ mod manifest;
 mod patience;
 mod peers;
 mod prune;
+mod shape;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

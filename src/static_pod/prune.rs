@@ -53,7 +53,7 @@ fn old_revisions(Prune { layout, newest_eligible, protected, .. }: &Prune) -> Re
             None => log::warn!("skipping {}, whose name holds no revision", path.display()),
             Some(revision) if revision > *newest_eligible || protected.contains(&revision) => {}
             Some(revision) if live.contains(&revision) => {
-                log::warn!("keeping {}, which a live manifest uses", path.display())
+                log::warn!("keeping {}, which a live manifest or a link uses", path.display())
             }
             Some(_) => old.push(path),
         }
@@ -74,6 +74,13 @@ fn live_revisions(layout: &Layout) -> Result<BTreeSet<Revision>> {
         let path = layout.manifest_dir.join(&name);
         if path.is_file() && !name.as_encoded_bytes().starts_with(b".") {
             live.extend(layout.revisions_mentioned_in(&read(&path)?.unwrap_or_default()));
+        }
+    }
+    // As the startup monitor's link to the last revision that worked.
+    for name in names_in(&layout.resource_dir)? {
+        if let Ok(target) = fs::read_link(layout.resource_dir.join(name)) {
+            let names = target.iter().filter_map(|name| name.to_str());
+            live.extend(names.filter_map(|name| layout.revision_named(name)));
         }
     }
     Ok(live)

@@ -59,9 +59,14 @@ pub enum Woken {
 impl StopRequests {
     /// For good, and for the threads that this one goes on to start.
     pub fn take_over() -> Result<Self> {
-        stops().thread_block().context(|| "blocking signals")?;
+        let mut stops = stops();
+        // A signal that is blocked is queued even if it is ignored, which would defeat `nohup`.
+        if is_ignored(Signal::SIGHUP) {
+            stops.remove(Signal::SIGHUP);
+        }
+        stops.thread_block().context(|| "blocking signals")?;
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-        SignalFd::with_flags(&stops(), flags).map(Self).context(|| "listening for signals")
+        SignalFd::with_flags(&stops, flags).map(Self).context(|| "listening for signals")
     }
 
     /// Until there is a request, `other` is readable or closed, or it is `until`.
@@ -84,4 +89,11 @@ impl StopRequests {
     pub fn take(&self) -> bool {
         matches!(self.0.read_signal(), Ok(Some(_)))
     }
+}
+
+fn is_ignored(signal: Signal) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & 1 << (signal as u32 - 1) != 0)
 }

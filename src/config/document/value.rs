@@ -169,6 +169,14 @@ impl<'a> Visitor<'a> for Builder<'_> {
         self.scalar(Value::Int(value))
     }
 
+    fn visit_u128<E: de::Error>(self, value: u128) -> Result<Self::Value, E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_i128<E: de::Error>(self, value: i128) -> Result<Self::Value, E> {
+        self.visit_f64(value as f64)
+    }
+
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<Value<'a>, E> {
         self.scalar(i64::try_from(value).map_or(Value::Float(value as f64), Value::Int))
     }

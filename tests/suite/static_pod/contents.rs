@@ -122,6 +122,17 @@ fn a_bad_revision_writes_nothing_and_quotes_nothing() {
         (configmap("web-pod-2", json!({"other": POD})), "configmap/web-pod-2: it has no pod.yaml"),
         (pod(&POD.replace("Pod", "Job")), "pod.yaml: it is not a Pod"),
         (pod(SECRET), "pod.yaml: "),
+        (pod(&POD.replace("spec:", "other:")), "it has no spec.containers"),
+        (pod(&POD.replace("env: [", "env: {a: ").replace("}]}]", "}}}]")), "0.env must be a list"),
+        (
+            pod(&POD.replace("env:", "ports: [{containerPort: '80'}], env:")),
+            "must be a whole number",
+        ),
+        (
+            pod(&POD.replace("env:", "resources: {limits: {memory: 1GB}}, env:")),
+            "must be a quantity",
+        ),
+        (pod(&POD.replace(SECRET, &"9".repeat(25))), "spec.containers.0.env.0.value must be text"),
         (pod(&format!("a: [{SECRET}")), "pod.yaml: "),
         (pod(&format!("a: !!int {SECRET}")), "a: its tag calls for an integer at line 1"),
         (pod(&format!("{SECRET}: 1\n{SECRET}: [")), "pod.yaml: "),

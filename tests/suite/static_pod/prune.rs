@@ -62,7 +62,9 @@ fn the_revision_that_a_live_manifest_uses_stays() {
         let host = with_directories("web-pod-1 web-pod-2 web-pod-22");
         host.write(path, manifest);
         host.write(&format!("{RESOURCES}/web-pod-2/web-pod.yaml"), "known only by its copy");
-        prune(&host, &["--max-eligible-revision=30"]).ok().says("which a live manifest uses");
+        prune(&host, &["--max-eligible-revision=30"])
+            .ok()
+            .says("which a live manifest or a link uses");
         assert_eq!(left(&host), "web-pod-2", "{manifest}");
     }
 }
@@ -103,4 +105,12 @@ fn wrong_options_remove_nothing() {
         prune(&host, &["--max-eligible-revision=1", option]).exits(2);
     }
     assert_eq!(left(&host), "web-pod-1");
+}
+
+#[test]
+fn the_revision_that_a_startup_monitor_would_fall_back_to_stays() {
+    let host = with_directories("web-pod-1 web-pod-2");
+    host.link(&format!("{RESOURCES}/web-last-known-good"), &format!("{RESOURCES}/web-pod-2/file"));
+    prune(&host, &["--max-eligible-revision=2"]).ok();
+    assert_eq!(left(&host), "web-last-known-good web-pod-2");
 }

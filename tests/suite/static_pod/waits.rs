@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier, Mutex};
 
@@ -133,5 +134,48 @@ fn a_signal_ends_each_wait_and_is_reported() {
     source.0.script(|path| path.ends_with("/keys-1").then_some(503));
     let retrying = start(&source, &host, 1, &[patient], "trying again");
     stop(retrying, &source, Signal::TERM, "fetching");
+    assert!(host.everything().0.is_empty());
+}
+
+#[test]
+fn a_certificate_that_is_rotated_during_the_wait_for_a_lock_is_not_put_back() {
+    let (host, source) = (Scratch::bare(), Source::new());
+    let directory = File::open(host.write(&format!("{RESOURCES}/other"), "").path(RESOURCES));
+    directory.as_ref().unwrap().lock().unwrap();
+    let mut installer = start(&source, &host, 1, &[], "to unlock");
+    source.publish(certificate("new"));
+    directory.unwrap().unlock().unwrap();
+    assert!(installer.wait().success());
+    assert_eq!(host.read(&format!("{CERTS}/secrets/serving/tls.key")), "new");
+}
+
+#[test]
+fn the_label_outranks_text_that_looks_like_a_revision() {
+    let (host, source) = (Scratch::bare(), Source::new());
+    let pod = POD.replace("none", "example.com/web-pod-2024:1");
+    source.publish(configmap("web-pod-1", json!({"pod.yaml": pod})));
+    source.install(&host, 1, &[]).ok();
+    source.install(&host, 2, &[]).ok();
+}
+
+#[test]
+fn under_nohup_it_outlasts_a_hangup() {
+    let (host, source) = (Scratch::bare(), Source::new());
+    let (lock, install) = (locked(&host), source.command(&host, 1));
+    let mut nohup = Command::new("nohup");
+    nohup.arg(INSTALLER).args(install.get_args()).arg(LOCKING).env("NODE_NAME", NODE);
+    let mut installer =
+        Process::start_until(nohup.current_dir(host.directory.path()), &host, "to unlock");
+    installer.signal(Signal::HUP);
+    lock.unlock().unwrap();
+    assert!(installer.wait().success(), "{}", installer.output());
+}
+
+#[test]
+fn after_other_installers_it_pauses_for_30_seconds() {
+    let (host, source) = (Scratch::bare(), Source::new());
+    let ended = json!({"metadata": {"name": "installer-1-n"}, "status": {"phase": "Succeeded"}});
+    source.0.put("/api/v1/namespaces/web/pods", json!({"metadata": {}, "items": [ended]}));
+    let _pausing = start(&source, &host, 2, &[], "pausing for 30s");
     assert!(host.everything().0.is_empty());
 }
