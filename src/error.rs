@@ -23,6 +23,12 @@ impl Error {
     pub fn new(message: impl Into<String>) -> Self {
         Self::Failed(message.into())
     }
+
+    pub fn unknown_command(word: Option<&str>) -> Self {
+        Self::Usage(
+            word.map_or("no command was given".into(), |it| format!("there is no command {it:?}")),
+        )
+    }
 }
 
 impl Display for Error {

@@ -45,6 +45,11 @@ pub const REGISTRY_CAS: &str = "/etc/docker/certs.d";
 pub const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
 /// The pull secret, and the credentials for the cluster's own registry.
 pub const REGISTRY_SECRET: &str = "/etc/mco/internal-registry-pull-secret.json";
+/// The daemon takes these from the ControllerConfig. A config may list them too, with what they
+/// held when it was rendered.
+pub const SUPPLIED_FILES: [&str; 3] = [KUBELET_CA, CLOUD_CA, REGISTRY_SECRET];
+pub const TRUST_BUNDLE: &str =
+    "/etc/pki/ca-trust/source/anchors/openshift-config-user-ca-bundle.crt";
 pub const SHADOW: &str = "/etc/shadow";
 pub const UNIT_DIR: &str = "/etc/systemd/system";
 

@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
 use crate::error::{Context, Error, Problem, Result};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -37,8 +39,11 @@ pub fn conclude(program: &str, result: Result<Exit>) -> ExitCode {
 
 /// As the Go programs word it.
 pub fn print_version(name: &str) -> Result<()> {
-    let commit = option_env!("MACHINE_CONFIG_COMMIT").unwrap_or("unknown");
-    print(&format!("{name} v{VERSION}-{commit}\n"))
+    print(&format!("{name} {}\n", build()))
+}
+
+pub fn build() -> String {
+    format!("v{VERSION}-{}", option_env!("MACHINE_CONFIG_COMMIT").unwrap_or("unknown"))
 }
 
 /// Tells Kubernetes why a container has ended.
@@ -65,4 +70,11 @@ pub fn print(text: &str) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other.context(|| "writing to standard output"),
     }
+}
+
+/// Whether standard output is a pipe that nobody reads any more.
+pub fn has_lost_reader() -> bool {
+    let stdout = io::stdout();
+    let mut output = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut output, Some(&Timespec::default())).is_ok_and(|count| count > 0)
 }

@@ -42,8 +42,12 @@ impl Inputs {
 
     /// Merges the configs in name order.
     pub fn render(mut self) -> Result<Rendered> {
-        let mut problems = refuse_on_error(self.problems)?;
         self.configs.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+        self.render_as_added()
+    }
+
+    pub fn render_as_added(self) -> Result<Rendered> {
+        let mut problems = refuse_on_error(self.problems)?;
         for [(a, first), (b, second)] in self.configs.array_windows() {
             if a.name == b.name && first.input != second.input {
                 let message = format!(

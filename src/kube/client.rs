@@ -15,6 +15,7 @@ use super::connection::Connection;
 use super::error::{ApiError, ApiResult, Status};
 use super::meta::{escape, null_as_default};
 use super::settings::Origin;
+use super::tenure::Tenure;
 use crate::error::Result;
 use crate::sys::fetch;
 
@@ -28,6 +29,7 @@ pub struct Client {
     connection: Arc<Connection>,
     understudy: Option<Arc<Understudy>>,
     timeout: Duration,
+    tenure: Option<Arc<Tenure>>,
 }
 
 /// Another identity, for what the first is forbidden.
@@ -52,12 +54,26 @@ impl<'a> Call<'a> {
 
 impl Client {
     pub fn new(origin: Origin) -> Self {
-        Self { connection: Arc::new(Connection::new(origin)), understudy: None, timeout: TIMEOUT }
+        Self {
+            connection: Arc::new(Connection::new(origin)),
+            understudy: None,
+            timeout: TIMEOUT,
+            tenure: None,
+        }
     }
 
     /// For each request.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// One that refuses to write unless we lead.
+    pub fn writing_during(self, tenure: Arc<Tenure>) -> Self {
+        Self { tenure: Some(tenure), ..self }
+    }
+
+    pub fn server(&self) -> Result<String> {
+        Ok(self.connection.session()?.settings.server.clone())
     }
 
     /// A client that asks as `other` for whatever this one is forbidden.
@@ -128,6 +144,35 @@ impl Client {
         decode(&self.write(Method::PATCH, path, "application/merge-patch+json", patch)?)
     }
 
+    pub fn replace<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        object: &impl Serialize,
+    ) -> ApiResult<T> {
+        decode(&self.write(Method::PUT, path, "application/json", object)?)
+    }
+
+    /// Server-side apply. With `force`, it takes fields that another manager has set.
+    pub fn apply<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        manager: &str,
+        force: bool,
+        object: &impl Serialize,
+    ) -> ApiResult<T> {
+        let path = format!("{path}?fieldManager={}&force={force}", escape(manager));
+        decode(&self.write(Method::PATCH, &path, "application/apply-patch+yaml", object)?)
+    }
+
+    /// Unless it has been replaced by one with another UID. One that is gone is no failure.
+    pub fn delete(&self, path: &str, uid: &str) -> ApiResult<()> {
+        let options = serde_json::json!({"preconditions": {"uid": uid}});
+        match self.write(Method::DELETE, path, "application/json", &options) {
+            Err(error) if error.is_not_found() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
     pub(super) fn stream(&self, path: &str, idle: Duration) -> ApiResult<BodyReader<'static>> {
         Ok(self.send(&Call { idle_timeout: Some(idle), ..Call::get(path) })?.into_reader())
     }
@@ -140,11 +185,9 @@ impl Client {
         body: &impl Serialize,
     ) -> ApiResult<Vec<u8>> {
         let body = serde_json::to_vec(body).map_err(|why| ApiError::Malformed(why.to_string()))?;
-        read_whole(self.send(&Call {
-            method,
-            body: Some((content_type, &body)),
-            ..Call::get(path)
-        })?)
+        let call = Call { method, body: Some((content_type, &body)), ..Call::get(path) };
+        let within = |time: Duration| self.clone().with_timeout(self.timeout.min(time)).send(&call);
+        read_whole(self.tenure.as_ref().map_or_else(|| self.send(&call), |it| it.allow(within))?)
     }
 
     fn send(&self, call: &Call<'_>) -> ApiResult<Body> {

@@ -65,6 +65,11 @@ impl ApiError {
         self.code() == Some(404)
     }
 
+    /// Whether the object itself is at fault.
+    pub fn is_invalid(&self) -> bool {
+        matches!(self.code(), Some(400 | 413 | 422))
+    }
+
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409)
     }

@@ -1,4 +1,4 @@
-//! Events. Those about a node are sent in the background, so that none delays the work.
+//! Events. A `Recorder` sends them in the background, so that none delays the work.
 
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
@@ -27,7 +27,7 @@ pub enum Severity {
     Warning,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Subject {
     pub api_version: String,
@@ -35,6 +35,20 @@ pub struct Subject {
     pub namespace: String,
     pub name: String,
     pub uid: String,
+}
+
+impl Subject {
+    /// An object that is in no namespace.
+    pub fn new(api_version: &str, kind: &str, object: &Meta) -> Self {
+        let (name, uid) = (object.name.clone(), object.uid.clone());
+        Self {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            namespace: String::new(),
+            name,
+            uid,
+        }
+    }
 }
 
 pub struct Event<'a> {
@@ -86,8 +100,7 @@ enum Message {
 }
 
 struct Occurrence {
-    node: String,
-    uid: String,
+    subject: Subject,
     severity: Severity,
     reason: &'static str,
     message: String,
@@ -102,9 +115,18 @@ impl Recorder {
     }
 
     pub fn record(&self, node: &Meta, severity: Severity, reason: &'static str, message: &str) {
+        self.record_about(Subject::new("", "Node", node), severity, reason, message);
+    }
+
+    pub fn record_about(
+        &self,
+        subject: Subject,
+        severity: Severity,
+        reason: &'static str,
+        message: &str,
+    ) {
         let occurrence = Occurrence {
-            node: node.name.clone(),
-            uid: node.uid.clone(),
+            subject,
             severity,
             reason,
             message: message.into(),
@@ -166,18 +188,13 @@ impl Courier {
     }
 
     fn post(&self, occurrence: &Occurrence) -> ApiResult<()> {
-        let Occurrence { ref node, ref uid, severity, reason, ref message, time } = *occurrence;
+        let Occurrence { ref subject, severity, reason, ref message, time } = *occurrence;
         let (namespace, component) = (self.namespaces[0], self.component);
-        let subject = Subject {
-            api_version: String::new(),
-            kind: "Node".into(),
-            // Outside `default`, the server wants an event in its object's namespace.
-            namespace: if namespace == MCO_NAMESPACE { namespace } else { "" }.into(),
-            name: node.clone(),
-            uid: uid.clone(),
-        };
-        let event =
-            Event { subject, component, host: node, severity, reason, message, time, suffix: "" };
+        let host = if subject.kind == "Node" { subject.name.as_str() } else { "" };
+        // Outside `default`, the server wants an event in its object's namespace.
+        let home = if namespace == MCO_NAMESPACE { namespace } else { "" };
+        let subject = Subject { namespace: home.into(), ..subject.clone() };
+        let event = Event { subject, component, host, severity, reason, message, time, suffix: "" };
         event.post(&self.client, namespace)
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub const MCO_NAMESPACE: &str = "openshift-machine-config-operator";
+pub const MCO_API: &str = "machineconfiguration.openshift.io/v1";
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -23,11 +24,14 @@ impl<'a> Resource<'a> {
     pub const EVENTS: Self = Self::new("/api/v1", "events");
     pub const CONFIG_MAPS: Self = Self::new("/api/v1", "configmaps");
     pub const SECRETS: Self = Self::new("/api/v1", "secrets");
+    pub const LEASES: Self = Self::new("/apis/coordination.k8s.io/v1", "leases");
     pub const REPLICA_SETS: Self = Self::new("/apis/apps/v1", "replicasets");
     pub const DAEMON_SETS: Self = Self::new("/apis/apps/v1", "daemonsets");
     pub const MACHINE_CONFIGS: Self = Self::new(Self::MCO, "machineconfigs");
     pub const CONTROLLER_CONFIGS: Self = Self::new(Self::MCO, "controllerconfigs");
     pub const POOLS: Self = Self::new(Self::MCO, "machineconfigpools");
+    pub const KUBELET_CONFIGS: Self = Self::new(Self::MCO, "kubeletconfigs");
+    pub const RUNTIME_CONFIGS: Self = Self::new(Self::MCO, "containerruntimeconfigs");
     pub const OS_CONFIGS: Self = Self::new(Self::MCO, "machineosconfigs");
     pub const OS_BUILDS: Self = Self::new(Self::MCO, "machineosbuilds");
     pub const ROUTES: Self = Self::new("/apis/route.openshift.io/v1", "routes");
@@ -36,7 +40,7 @@ impl<'a> Resource<'a> {
 
     const MCO: &'static str = "/apis/machineconfiguration.openshift.io/v1";
 
-    const fn new(prefix: &'static str, plural: &'static str) -> Self {
+    pub const fn new(prefix: &'static str, plural: &'static str) -> Self {
         Self { prefix, namespace: None, plural }
     }
 
@@ -61,6 +65,10 @@ impl<'a> Resource<'a> {
 
     pub fn only(self, name: &str) -> String {
         self.where_field("metadata.name", name)
+    }
+
+    pub fn labelled(self, selector: &str) -> String {
+        format!("{}?labelSelector={}", self.all(), escape(selector))
     }
 
     /// As `everything` and `only`, it ends in a query, to which more may be added.
@@ -91,13 +99,15 @@ pub struct Meta {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
+    pub creation_timestamp: Option<String>,
     pub deletion_timestamp: Option<String>,
+    pub finalizers: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub owner_references: Vec<OwnerReference>,
 }
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OwnerReference {
     pub api_version: String,
@@ -111,6 +121,18 @@ impl Meta {
     /// An empty annotation means the same as none.
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// How an object that this one controls refers to it. It is of our own API.
+    pub fn as_owner(&self, kind: &str) -> OwnerReference {
+        let (name, uid) = (self.name.clone(), self.uid.clone());
+        OwnerReference {
+            api_version: MCO_API.into(),
+            kind: kind.into(),
+            name,
+            uid,
+            controller: true,
+        }
     }
 
     pub fn controller(&self) -> Option<&OwnerReference> {

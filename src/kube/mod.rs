@@ -1,22 +1,35 @@
 //! A small, blocking Kubernetes client. Objects have only the fields that we read, and every
-//! write is a patch or a new object, so no field that we do not know is lost.
+//! write is a patch or a whole object of our own, so no field that we do not know is lost.
 
 mod client;
+pub mod conditions;
 mod connection;
 pub mod drain;
 mod error;
 pub mod events;
 mod kubeconfig;
+mod lease;
 mod meta;
 pub mod node;
 pub mod objects;
 pub mod pem;
+pub mod policy;
+pub mod pool;
 pub mod quantity;
+pub mod selector;
 mod settings;
+mod tenure;
+pub mod tls_profile;
 mod watch;
 
 pub use client::Client;
 pub use error::{ApiError, ApiResult};
-pub use meta::{MCO_NAMESPACE, Meta, Resource, is_object_name, null_as_default};
+pub use lease::Candidate;
+pub use meta::{
+    MCO_API, MCO_NAMESPACE, Meta, OwnerReference, Resource, is_object_name, null_as_default,
+};
 pub use settings::{Loaded, Origin, ReadFile, Settings};
-pub use watch::{Change, Knowledge, Mirror, Object, follow, follow_all};
+pub use tenure::Tenure;
+#[cfg(test)]
+pub use watch::Change;
+pub use watch::{Hub, Knowledge, Mirror, Object, follow, follow_all};

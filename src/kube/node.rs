@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ApiResult, Client, Meta, Resource};
+use super::conditions::{Condition, Conditions};
+use super::{ApiResult, Client, Meta, Object, Resource};
 
 pub mod annotation {
     macro_rules! shared_with_go {
@@ -36,8 +37,12 @@ pub mod annotation {
     /// During a drain: who placed the cordon.
     pub const CORDON: &str = "machine-config/cordon";
     pub const HOLD: &str = "machine-config/hold";
+    /// When the controller last chose the node for an update.
+    pub const TURN: &str = "machine-config/turn";
 }
 
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+pub const MASTER_ROLE: &str = "node-role.kubernetes.io/master";
 pub const UPDATE_TAINT: &str = "UpdateInProgress";
 const MOST_CONFLICTS: usize = 10;
 
@@ -61,11 +66,31 @@ impl State {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Node {
     pub metadata: Meta,
     pub spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Conditions,
+}
+
+impl Object for Node {
+    fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    /// Most of a kubelet's reports change nothing that we read.
+    fn differs_from(&self, new: &Self) -> bool {
+        !self.means_the_same(new)
+            || (&self.metadata.labels, &self.spec, &self.status)
+                != (&new.metadata.labels, &new.spec, &new.status)
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -88,10 +113,16 @@ impl Node {
         self.metadata.annotation(key)
     }
 
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.get(kind)
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.spec.taints.iter().any(|taint| taint.key == key)
+    }
+
     pub fn is_control_plane(&self) -> bool {
-        let has_role =
-            |role| self.metadata.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
-        has_role("master") || has_role("control-plane")
+        [MASTER_ROLE, CONTROL_PLANE].iter().any(|role| self.metadata.labels.contains_key(*role))
     }
 
     pub fn state(&self) -> State {
@@ -170,6 +201,14 @@ impl Patch {
         self.conditional()
     }
 
+    /// One that only asks the scheduler to prefer other nodes.
+    pub fn with_soft_taint(mut self, node: &Node, key: &str) -> Self {
+        let rest = [("effect".into(), "PreferNoSchedule".into())].into_iter().collect();
+        let added = (!node.has_taint(key)).then(|| Taint { key: key.into(), rest });
+        self.spec.taints = Some(node.spec.taints.iter().cloned().chain(added).collect());
+        self.conditional()
+    }
+
     pub fn without_taint(mut self, node: &Node, key: &str) -> Self {
         let kept = node.spec.taints.iter().filter(|taint| taint.key != key);
         self.spec.taints = Some(kept.cloned().collect());
@@ -182,7 +221,7 @@ impl Patch {
     }
 
     /// The patch to send, unless `node` is so already.
-    fn against(mut self, node: &Node) -> Option<Self> {
+    pub fn against(mut self, node: &Node) -> Option<Self> {
         let SpecPatch { unschedulable, taints } = &self.spec;
         let mut annotations = self.metadata.annotations.iter();
         let is_so = unschedulable.is_none_or(|wanted| wanted == node.spec.unschedulable)

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::*;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
+use super::policy::MachineConfiguration;
+use super::pool::Pool;
 use super::{Meta, null_as_default};
 use crate::error::{Context, Result};
 
@@ -21,7 +23,7 @@ macro_rules! mirrored {
 }
 pub(crate) use mirrored;
 
-mirrored!(ControllerConfig, ConfigMap, Pool);
+mirrored!(Bare, ConfigMap, ControllerConfig, MachineConfiguration, Pool);
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -32,6 +34,13 @@ pub struct ControllerConfig {
 
 impl ControllerConfig {
     pub const NAME: &str = "machine-config-controller";
+}
+
+/// Those of the ControllerConfig.
+pub mod template_condition {
+    pub const RUNNING: &str = "TemplateControllerRunning";
+    pub const COMPLETED: &str = "TemplateControllerCompleted";
+    pub const FAILING: &str = "TemplateControllerFailing";
 }
 
 /// All data is in base64.
@@ -56,10 +65,30 @@ pub struct RegistryBundle {
     pub data: Option<String>,
 }
 
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Proxy {
+    http_proxy: String,
+    https_proxy: String,
+    no_proxy: String,
+}
+
+impl Proxy {
+    /// Those that are set.
+    pub fn variables(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let all = [
+            ("HTTP_PROXY", &self.http_proxy),
+            ("HTTPS_PROXY", &self.https_proxy),
+            ("NO_PROXY", &self.no_proxy),
+        ];
+        all.into_iter().filter(|(_, value)| !value.is_empty())
+    }
+}
+
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ConfigMap {
-    metadata: Meta,
+    pub metadata: Meta,
     pub data: BTreeMap<String, String>,
     binary_data: BTreeMap<String, String>,
 }
@@ -74,26 +103,11 @@ impl ConfigMap {
     }
 }
 
-/// A MachineConfigPool.
+/// Any object, for its metadata alone.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct Pool {
+pub struct Bare {
     pub metadata: Meta,
-    pub spec: PoolSide,
-    pub status: PoolSide,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PoolSide {
-    pub configuration: Reference,
-    pub updated_machine_count: u32,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Reference {
-    pub name: String,
 }
 
 #[derive(Default, Deserialize)]

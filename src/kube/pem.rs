@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use base64::prelude::*;
+use jiff::Timestamp;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -40,4 +42,25 @@ pub(super) fn client_identity(
 pub(super) fn common_name(pem: &[u8]) -> Option<String> {
     let leaf = x509_cert::Certificate::from_der(certificates(pem).ok()?.first()?).ok()?;
     Some(leaf.tbs_certificate().subject().common_name().ok()??.value().into())
+}
+
+pub struct Summary {
+    pub subject: String,
+    pub signer: String,
+    pub validity: [Timestamp; 2],
+}
+
+pub fn summary(certificate: &CertificateDer<'_>) -> Option<Summary> {
+    let certificate = x509_cert::Certificate::from_der(certificate).ok()?;
+    let signed = certificate.tbs_certificate();
+    let [from, to] = [signed.validity().not_before, signed.validity().not_after].map(|time| {
+        Timestamp::UNIX_EPOCH.checked_add(time.to_unix_duration()).unwrap_or(Timestamp::MAX)
+    });
+    let (subject, signer) = (signed.subject().to_string(), signed.issuer().to_string());
+    Some(Summary { subject, signer, validity: [from, to] })
+}
+
+pub fn encode(certificate: &CertificateDer<'_>) -> String {
+    let lines = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n");
+    format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", String::from_iter(lines))
 }

@@ -11,7 +11,7 @@ use super::node::{Disk, Kind, Node, Owner};
 use super::policy::REGISTRIES;
 use super::registries::Registries;
 use super::{Options, Plan, Policy, reconcile};
-use crate::config::{Contents, MachineConfig, Mode};
+use crate::config::{Contents, MachineConfig, Mode, ignition};
 use crate::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::paths;
 
@@ -42,6 +42,25 @@ pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> R
         warnings: refuse_on_error(problems)?,
         ..Plan::default()
     })
+}
+
+/// Whether no host could tell the two apart, however they are spelt.
+pub fn means_the_same(a: &MachineConfig, b: &MachineConfig) -> Result<bool> {
+    let [first, second] = [a, b].map(|config| Desired::new(&config.ignition));
+    let [settings, other_settings] = [a, b].map(|config| ignition::Meta {
+        version: String::new(),
+        ..config.ignition.ignition.clone()
+    });
+    let is_reconcilable = |old: &MachineConfig, new: &MachineConfig| {
+        !reconcile::check(&old.ignition, &new.ignition, None).iter().any(Problem::is_error)
+    };
+    Ok(a.os == b.os
+        && settings == other_settings
+        && is_reconcilable(a, b)
+        && is_reconcilable(b, a)
+        && host_dependent(&first, &second).chain(host_dependent(&second, &first)).next().is_none()
+        && enablement_changes(&first, &second).is_empty()
+        && entry_changes(&first, &second)?.is_empty())
 }
 
 /// Warns of entries that only `one` has, and whose effect only a host can tell.

@@ -37,7 +37,7 @@ use serde::Serialize;
 
 pub use self::adoption::{Adoption, Unmanaged};
 pub use self::change::{Action, Change, Difference, Operation, OsChange};
-pub use self::compare::{NoDisk, check_known_files, compare};
+pub use self::compare::{NoDisk, check_known_files, compare, means_the_same};
 pub use self::desired::Subject;
 pub use self::disruption::{Level, Needs, ServiceAction, ServiceCommand};
 pub use self::drift::Drift;

@@ -57,10 +57,7 @@ impl Default for Policy {
             ("/etc/containers/registries.d", reload_crio()),
             ("/etc/crio/policies", reload_crio()),
             ("/etc/machine-config-daemon/no-reboot/containers-gpg.pub", reload_crio()),
-            (
-                "/etc/pki/ca-trust/source/anchors/openshift-config-user-ca-bundle.crt",
-                vec![restart(UPDATE_CA_TRUST), restart(CRIO)],
-            ),
+            (paths::TRUST_BUNDLE, vec![restart(UPDATE_CA_TRUST), restart(CRIO)]),
             ("/etc/pki/ca-trust/source/anchors/iri-root-ca.crt", vec![restart(UPDATE_CA_TRUST)]),
             ("/etc/kubernetes/credential-providers", vec![restart(KUBELET)]),
             (

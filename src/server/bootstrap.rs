@@ -8,12 +8,13 @@ use super::args::Args;
 use super::ingredients::{Authorities, Ingredients, Rendered};
 use super::replies::Refusal;
 use super::routes::Supplier;
-use super::tls::Profile;
 use crate::config::document;
 use crate::error::{Context, Error, Result};
 use crate::http::Status;
 use crate::kube::is_object_name;
-use crate::kube::objects::{ControllerConfig, Pool};
+use crate::kube::objects::ControllerConfig;
+use crate::kube::pool::Pool;
+use crate::kube::tls_profile::Profile;
 use crate::sys::optional;
 use crate::sys::watched::Watched;
 

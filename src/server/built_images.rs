@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::kube::objects::{Reference, mirrored};
+use crate::kube::objects::mirrored;
+use crate::kube::pool::Reference;
 use crate::kube::{ApiError, Knowledge, Meta, Mirror};
 
 pub const REGISTRY_NAMESPACE: &str = "openshift-image-registry";

@@ -17,10 +17,9 @@ use super::replies::{Refusal, Replies};
 use super::routes::Supplier;
 use crate::error::{Context, Error, Result};
 use crate::http::Status;
-use crate::kube::objects::{ConfigMap, ControllerConfig, Pool};
-use crate::kube::{
-    self, ApiError, Change, Client, Knowledge, MCO_NAMESPACE, Mirror, Object, Resource,
-};
+use crate::kube::objects::{ConfigMap, ControllerConfig};
+use crate::kube::pool::Pool;
+use crate::kube::{self, Client, Knowledge, MCO_NAMESPACE, Mirror, Object, Resource};
 use crate::sys::heap;
 use crate::sys::sync::{Shared, spawn};
 
@@ -73,8 +72,8 @@ impl Object for Stored {
 
 /// Once one node has taken the pool's target, new ones may start on it.
 fn chosen(pool: &Pool) -> &str {
-    let side = if pool.status.updated_machine_count > 0 { &pool.spec } else { &pool.status };
-    &side.configuration.name
+    let [target, last] = pool.configs();
+    if pool.status.updated_machine_count > 0 { target } else { last }
 }
 
 impl Cluster {
@@ -114,20 +113,7 @@ impl Cluster {
             kube::follow_all(&cluster.client, &selection, |change| {
                 let mut state = cluster.state.lock();
                 let Some(mirror) = find(&mut state) else { return Break(()) };
-                let is_news = |error: &ApiError| {
-                    mirror
-                        .failure
-                        .as_ref()
-                        .is_none_or(|old| old.is_transient() != error.is_transient())
-                };
-                if let Change::Failed(error) = &change
-                    && is_news(error)
-                {
-                    let level =
-                        if error.is_not_found() { log::Level::Debug } else { log::Level::Warn };
-                    log::log!(level, "watching {}: {error}", selection.trim_end_matches('?'));
-                }
-                mirror.apply(change);
+                mirror.apply(change, &selection);
                 cluster.follow_pools(&mut state);
                 drop(state);
                 cluster.has_changed.notify_all();
@@ -139,17 +125,10 @@ impl Cluster {
 
     /// Brings the configs that are watched, served and built into line with the pools.
     fn follow_pools(self: &Arc<Self>, State { pools, configs, watches, served, .. }: &mut State) {
-        let sides = pools.objects.values().flat_map(|pool| [&pool.spec, &pool.status]);
-        let wanted = BTreeSet::from_iter(
-            sides.map(|side| &side.configuration.name).filter(|name| kube::is_object_name(name)),
-        );
+        let named = pools.objects.values().flat_map(|pool| pool.configs().map(String::from));
+        let wanted = BTreeSet::from_iter(named.filter(|name| kube::is_object_name(name)));
         configs.retain(|name, _| wanted.contains(name));
-        for name in wanted
-            .into_iter()
-            .filter(|name| !configs.contains_key(*name))
-            .cloned()
-            .collect::<Vec<_>>()
-        {
+        for name in Vec::from_iter(wanted.into_iter().filter(|name| !configs.contains_key(name))) {
             *watches += 1;
             let (number, key) = (*watches, name.clone());
             let started = self.follow(Resource::MACHINE_CONFIGS.only(&name), move |state| {
@@ -171,10 +150,7 @@ impl Cluster {
             let find = |name: &str| Some(&configs.get(name)?.1.objects.values().next()?.0);
             let is_gone = configs.get(chosen(pool)).is_some_and(|(_, mirror)| mirror.is_filled());
             // One that was deleted before we started leaves only the pool's other config.
-            let other = || {
-                let sides = [&pool.spec, &pool.status];
-                sides.iter().find_map(|side| find(&side.configuration.name))
-            };
+            let other = || pool.configs().into_iter().find_map(find);
             let config = match find(chosen(pool)) {
                 None if is_gone && !served.contains_key(name) => other(),
                 found => found,

@@ -91,10 +91,13 @@ impl Ingredients {
         for (path, data) in
             [paths::KUBELET_CA, paths::CLOUD_CA].into_iter().zip(&self.authorities.0)
         {
-            let Some(data) = data.as_ref().filter(|data| !data.is_empty()) else { continue };
+            let Some(data) = data else { continue };
             let bytes = BASE64_STANDARD
                 .decode(data)
                 .context(|| format!("the ControllerConfig's data for {path}"))?;
+            if bytes.trim_ascii().is_empty() {
+                continue;
+            }
             let file = new_file(path.into(), Mode::FILE, &bytes);
             match config.storage.files.iter_mut().find(|listed| listed.path == path) {
                 Some(listed) => listed.contents = file.contents,

@@ -17,17 +17,9 @@ use super::args::Args;
 use crate::error::{Context, Error, Result};
 use crate::http::{Layer, Stream, Timed};
 use crate::kube::pem;
+use crate::kube::tls_profile::{NamedProfile, Profile};
 use crate::sys::sync::Shared;
 use crate::sys::watched::Watched;
-
-/// As OpenShift words it. What is empty is as in its Intermediate profile.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Profile {
-    #[serde(rename = "minTLSVersion")]
-    min_version: String,
-    ciphers: Vec<String>,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -41,25 +33,14 @@ struct ApiServerSpec {
     tls_security_profile: Option<NamedProfile>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NamedProfile {
-    r#type: String,
-    custom: Option<Profile>,
-}
-
+/// What is empty is as in the Intermediate profile.
 impl Profile {
     pub fn of_flags(args: &Args) -> Self {
         Self { min_version: args.tls_min_version.clone(), ciphers: args.tls_cipher_suites.clone() }
     }
 
     pub fn of_api_server(object: ApiServer) -> Self {
-        let NamedProfile { r#type, custom } = object.spec.tls_security_profile.unwrap_or_default();
-        match r#type.as_str() {
-            "Modern" => Self { min_version: "VersionTLS13".into(), ciphers: Vec::new() },
-            "Custom" => custom.unwrap_or_default(),
-            _ => Self::default(),
-        }
+        object.spec.tls_security_profile.unwrap_or_default().resolve()
     }
 
     /// As in Go, the list has no say in TLS 1.3. What cannot be done is warned of and passed over.

@@ -149,8 +149,7 @@ impl Args {
             Some("version") => Command::Version,
             Some("installer") => Command::Install(flags.for_install()?.into()),
             Some("prune") => Command::Prune(flags.for_prune()?),
-            Some(other) => return Err(usage(format!("there is no command {other:?}"))),
-            None => return Err(usage("no command was given")),
+            other => return Err(Error::unknown_command(other)),
         };
         Ok(Self { command, verbosity })
     }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 
 use super::PROGRAM;
 use super::api::Api;
@@ -12,6 +11,7 @@ use super::patience::Patience;
 use crate::config::sha256;
 use crate::error::{Context, Result};
 use crate::kube::events::{Event, Severity, Subject};
+use crate::kube::objects::Bare;
 use crate::kube::{ApiResult, Client, Meta, Resource, is_object_name};
 
 /// It comes on top of the run's own, as a run that ran out of time has something to report too.
@@ -85,11 +85,6 @@ pub fn report(
     }
 }
 
-#[derive(Deserialize)]
-struct Owned {
-    metadata: Meta,
-}
-
 struct Finder<'a> {
     client: &'a Client,
     namespace: &'a str,
@@ -103,11 +98,11 @@ impl Finder<'_> {
             Some(name) if is_object_name(name) => self.client.get(&pods.named(name))?,
             Some(_) => None,
             None => {
-                let mut all = self.client.list::<Owned>(&pods.everything())?.into_iter();
+                let mut all = self.client.list::<Bare>(&pods.everything())?.into_iter();
                 all.find(|pod| pod.metadata.controller().is_some())
             }
         };
-        let Some(Owned { metadata: pod }) = pod else { return Ok(None) };
+        let Some(Bare { metadata: pod }) = pod else { return Ok(None) };
         let Some(owner) = self.controller_of(&pod) else {
             let (api_version, kind, namespace) = ("v1".into(), "Pod".into(), self.namespace.into());
             return Ok(Some(Subject {
@@ -122,7 +117,7 @@ impl Finder<'_> {
             return Ok(Some(owner));
         }
         let path = Resource::REPLICA_SETS.within(self.namespace).named(&owner.name);
-        let set = self.client.get::<Owned>(&path)?;
+        let set = self.client.get::<Bare>(&path)?;
         Ok(set.map(|set| self.controller_of(&set.metadata).unwrap_or(owner)))
     }
 

@@ -8,6 +8,7 @@ use crate::config::{Input, Inputs, MachineConfig};
 use crate::error::{Problem, Result};
 use crate::format::Format;
 use crate::kube::node::State;
+use crate::kube::policy::MachineConfiguration;
 use crate::plan::{Options, Policy};
 
 /// The node as the daemon last saw it. A host that has this belongs to a cluster.
@@ -53,7 +54,7 @@ impl Wanted {
         let mut options = Options { image: self.image.clone(), ..Options::default() };
         if let Some(text) = &self.policy {
             let (policy, warnings) =
-                Policy::parse("the cluster's NodeDisruptionPolicy", text.clone().into())?;
+                Policy::parse(MachineConfiguration::POLICY, text.clone().into())?;
             options.policy = Some(policy);
             rendered.warnings.extend(warnings);
         }

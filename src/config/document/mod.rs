@@ -12,7 +12,7 @@ use std::fmt::Display;
 
 pub use encoding::decode;
 pub use typed::read;
-pub use untyped::to_json;
+pub use untyped::{all_to_json, to_json};
 pub use value::Value;
 
 use crate::error::{Problem, Severity, Source};

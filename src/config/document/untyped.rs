@@ -6,9 +6,13 @@ use super::{Text, Value, decode, typed};
 
 /// The first document of an input. Unquoted scalars follow YAML 1.1, as they do in Kubernetes.
 pub fn to_json(bytes: Vec<u8>) -> Result<Json, String> {
+    Ok(all_to_json(bytes)?.into_iter().next().ok_or("it holds no document")?)
+}
+
+pub fn all_to_json(bytes: Vec<u8>) -> Result<Vec<Json>, String> {
     let text = decode(bytes)?;
     let text = Text::new(&text);
-    Ok(convert(text.documents()?.first().ok_or("it holds no document")?, &text))
+    Ok(text.documents()?.iter().map(|document| convert(document, &text)).collect())
 }
 
 fn convert(value: &Value<'_>, text: &Text<'_>) -> Json {

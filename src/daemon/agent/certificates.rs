@@ -13,11 +13,8 @@ use crate::error::{Context, Error, Result};
 use crate::kube::Resource;
 use crate::kube::node::annotation;
 use crate::kube::objects::{ControllerConfig, ControllerSpec, RegistryBundle};
-use crate::paths::{self, CLOUD_CA, REGISTRY_CAS, REGISTRY_SECRET};
+use crate::paths::{self, REGISTRY_CAS, REGISTRY_SECRET};
 use crate::plan::SuppliedFile;
-
-/// A config may list these too, with what they held when it was rendered.
-pub const FIXED_PATHS: [&str; 3] = [paths::KUBELET_CA, CLOUD_CA, REGISTRY_SECRET];
 
 #[derive(Default)]
 pub struct Certificates {
@@ -37,7 +34,7 @@ impl ControllerSpec {
     fn files(&self, has_registry_directory: bool) -> Result<Vec<SuppliedFile>> {
         let fixed = [&self.kubelet_ca, &self.cloud_ca, &self.internal_registry_pull_secret];
         let mut sources =
-            BTreeMap::from_iter(FIXED_PATHS.map(PathBuf::from).into_iter().zip(fixed));
+            BTreeMap::from_iter(paths::SUPPLIED_FILES.map(PathBuf::from).into_iter().zip(fixed));
         let bundles =
             self.image_registry_bundle_data.iter().chain(&self.image_registry_bundle_user_data);
         for RegistryBundle { file, data } in bundles.filter(|_| has_registry_directory) {
@@ -53,11 +50,11 @@ impl ControllerSpec {
             let data = BASE64_STANDARD.decode(data.as_deref().unwrap_or_default());
             let mut bytes = data.context(|| format!("the data for {}", path.display()))?;
             match bytes.last() {
-                None => continue,
+                _ if bytes.trim_ascii().is_empty() => continue,
                 Some(&last) if last != b'\n' && !path.starts_with(REGISTRY_CAS) => {
                     bytes.push(b'\n')
                 }
-                Some(_) => {}
+                _ => {}
             }
             let mode =
                 if path == Path::new(REGISTRY_SECRET) { Mode::PRIVATE_FILE } else { Mode::FILE };

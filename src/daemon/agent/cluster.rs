@@ -2,9 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::Value;
-
 use super::progress::Target;
 use super::setback::{Attempt, Setback};
 use crate::daemon::credentials::Credentials;
@@ -12,7 +9,8 @@ use crate::daemon::metrics::Metrics;
 use crate::error::Result;
 use crate::kube::events::{Recorder, Severity};
 use crate::kube::node::{Node, Patch, State, annotation};
-use crate::kube::{ApiResult, Client, Meta, Resource, is_object_name};
+use crate::kube::policy::MachineConfiguration;
+use crate::kube::{ApiResult, Client, Resource, is_object_name};
 use crate::sys::now;
 
 const LONGEST_REASON: usize = 2000;
@@ -110,30 +108,17 @@ impl Cluster {
 
     /// The cluster's NodeDisruptionPolicy, as JSON.
     pub fn policy(&self) -> ApiResult<Option<String>> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct MachineConfiguration {
-            metadata: Meta,
-            spec: Value,
-            status: Value,
-        }
-        let object = match self.client.get(&Resource::MACHINE_CONFIGURATIONS.named("cluster")) {
+        let object = match self
+            .client
+            .get(&Resource::MACHINE_CONFIGURATIONS.named(MachineConfiguration::NAME))
+        {
             Err(error) if error.is_forbidden() => {
                 log::warn!("using the host's disruption policy: {error}");
                 None
             }
             other => other?,
         };
-        // The status is the spec laid over the defaults, which we can do without the operator.
-        Ok(object.map(|MachineConfiguration { metadata, spec, status }| {
-            let merged = &status["nodeDisruptionPolicyStatus"]["clusterPolicies"];
-            let is_current =
-                status["observedGeneration"] == metadata.generation && merged.is_object();
-            match if is_current { merged } else { &spec["nodeDisruptionPolicy"] } {
-                Value::Null => "{}".into(),
-                policy => policy.to_string(),
-            }
-        }))
+        Ok(object.as_ref().map(MachineConfiguration::policy))
     }
 }
 

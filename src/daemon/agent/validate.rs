@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use super::certificates::FIXED_PATHS;
 use super::setback::{Attempt, Setback};
 use super::{Agent, PROGRAM};
 use crate::error::{Error, Result};
@@ -63,9 +62,9 @@ impl Agent {
 
     /// Drops what is not held against the node.
     fn excuse(&mut self, drift: &mut Drift) {
-        drift
-            .changes
-            .retain(|change| !FIXED_PATHS.iter().any(|path| change.path == Path::new(path)));
+        drift.changes.retain(|change| {
+            !paths::SUPPLIED_FILES.iter().any(|path| change.path == Path::new(path))
+        });
         if let Some(takeover) = &mut self.progress.takeover {
             // Once a path has been put right, it is held to the config as any other is.
             takeover

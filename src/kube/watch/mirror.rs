@@ -11,6 +11,11 @@ use crate::kube::{ApiError, ApiResult, Client};
 
 pub trait Object: DeserializeOwned + PartialEq {
     fn name(&self) -> &str;
+
+    /// Whether a change from this to `new` is worth waking anybody for.
+    fn differs_from(&self, _new: &Self) -> bool {
+        true
+    }
 }
 
 pub enum Change<T> {
@@ -48,6 +53,10 @@ impl<T: Object> Mirror<T> {
         self.knowledge == Knowledge::None && self.failure.is_none()
     }
 
+    pub fn all(&self) -> Vec<&T> {
+        self.objects.values().map(|object| &**object).collect()
+    }
+
     pub fn is_filled(&self) -> bool {
         self.knowledge == Knowledge::Listed
     }
@@ -57,34 +66,49 @@ impl<T: Object> Mirror<T> {
         self.failure.as_ref().filter(|error| !error.is_not_found() && !error.is_forbidden())
     }
 
-    pub fn apply(&mut self, change: Change<T>) {
+    /// Returns whether that made a difference. `selection` is for the log.
+    pub fn apply(&mut self, change: Change<T>, selection: &str) -> bool {
         match change {
             Change::Listed(objects) => {
                 let names = std::collections::BTreeSet::from_iter(objects.iter().map(T::name));
                 self.objects.retain(|name, _| names.contains(name.as_str()));
-                objects.into_iter().for_each(|object| self.put(object));
+                objects.into_iter().for_each(|object| _ = self.put(object));
                 (self.knowledge, self.failure) = (Knowledge::Listed, None);
+                true
             }
             Change::Event(Event::Put(object)) => self.put(object),
-            Change::Event(Event::Deleted(name)) => _ = self.objects.remove(&name),
-            Change::Event(Event::Bookmark) => {}
+            Change::Event(Event::Deleted(name)) => self.objects.remove(&name).is_some(),
+            Change::Event(Event::Bookmark) => false,
             Change::Failed(error) => {
-                self.knowledge = match self.knowledge {
+                let known = self.knowledge;
+                self.knowledge = match known {
                     Knowledge::Listed => Knowledge::Listed,
                     _ if error.is_not_found() => Knowledge::NoSuchApi,
                     _ if error.is_forbidden() => Knowledge::Forbidden,
                     earlier => earlier,
                 };
+                let is_other = |old: &ApiError| old.is_transient() != error.is_transient();
+                let is_news = self.failure.as_ref().is_none_or(is_other);
+                if is_news {
+                    let level =
+                        if error.is_not_found() { log::Level::Debug } else { log::Level::Warn };
+                    log::log!(level, "watching {}: {error}", selection.trim_end_matches('?'));
+                }
                 self.failure = Some(error);
+                is_news || known != self.knowledge
             }
         }
     }
 
     /// One that is as it was stays the very same, which is quick to see.
-    fn put(&mut self, object: T) {
-        if self.objects.get(object.name()).is_none_or(|old| **old != object) {
-            self.objects.insert(object.name().into(), Arc::new(object));
+    fn put(&mut self, object: T) -> bool {
+        let old = self.objects.get(object.name());
+        if old.is_some_and(|old| **old == object) {
+            return false;
         }
+        let differs = old.is_none_or(|old| old.differs_from(&object));
+        self.objects.insert(object.name().into(), Arc::new(object));
+        differs
     }
 }
 

@@ -1,6 +1,7 @@
 //! Following objects for as long as the program runs. Here, one by its name.
 
 mod events;
+mod hub;
 mod mirror;
 
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -8,7 +9,10 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-pub use self::mirror::{Change, Knowledge, Mirror, Object, follow_all};
+pub use self::hub::Hub;
+#[cfg(test)]
+pub use self::mirror::Change;
+pub use self::mirror::{Knowledge, Mirror, Object, follow_all};
 
 use self::events::{Event, Events, IDLE_TIMEOUT, Pace, Query};
 use super::client::Client;

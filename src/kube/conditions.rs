@@ -1,0 +1,73 @@
+//! The conditions in an object's status.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+const LONGEST_MESSAGE: usize = 4000;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub last_transition_time: Option<String>,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Option<Vec<Condition>>")]
+pub struct Conditions(pub Vec<Condition>);
+
+impl From<Option<Vec<Condition>>> for Conditions {
+    fn from(list: Option<Vec<Condition>>) -> Self {
+        Self(list.unwrap_or_default())
+    }
+}
+
+impl Condition {
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+impl Conditions {
+    pub fn get(&self, kind: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.r#type == kind)
+    }
+
+    pub fn if_true(&self, kind: &str) -> Option<&Condition> {
+        self.get(kind).filter(|condition| condition.is_true())
+    }
+
+    pub fn is_true(&self, kind: &str) -> bool {
+        self.if_true(kind).is_some()
+    }
+
+    /// The time moves only with the status, and one that changes at all goes to the end.
+    pub fn set(&mut self, kind: &str, is_true: bool, reason: &str, message: &str) {
+        let status = if is_true { "True" } else { "False" };
+        let since = self.get(kind).filter(|old| old.status == status);
+        let since = since.and_then(|old| old.last_transition_time.clone());
+        let new = Condition {
+            r#type: kind.into(),
+            status: status.into(),
+            last_transition_time: since.or_else(|| Some(format!("{:.0}", Timestamp::now()))),
+            reason: reason.into(),
+            message: format!("{message:.LONGEST_MESSAGE$}"),
+        };
+        if self.get(kind) != Some(&new) {
+            self.remove(kind);
+            self.0.push(new);
+        }
+    }
+
+    /// True if there is a message.
+    pub fn flag(&mut self, kind: &str, message: Option<&str>) {
+        self.set(kind, message.is_some(), "", message.unwrap_or_default());
+    }
+
+    pub fn remove(&mut self, kind: &str) {
+        self.0.retain(|condition| condition.r#type != kind);
+    }
+}

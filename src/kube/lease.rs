@@ -1,0 +1,137 @@
+//! Leader election by a Lease, as client-go holds one, so that a Go program and ours exclude
+//! each other. No clock is compared with another machine's.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{ApiResult, Client, Meta, Resource, Tenure};
+
+const LONGEST_POLL: Duration = Duration::from_secs(2);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Lease {
+    metadata: Meta,
+    spec: Spec,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    holder_identity: String,
+    lease_duration_seconds: u32,
+    acquire_time: Option<String>,
+    renew_time: Option<String>,
+    lease_transitions: i32,
+}
+
+pub struct Candidate {
+    client: Client,
+    namespace: String,
+    name: &'static str,
+    duration: Duration,
+    identity: String,
+    pub tenure: Arc<Tenure>,
+    /// A version of the Lease, and when we first saw it.
+    seen: (String, Instant),
+    standing: String,
+}
+
+impl Candidate {
+    pub fn new(client: Client, namespace: &str, name: &'static str, duration: Duration) -> Self {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Self {
+            client: client.with_timeout(duration / 4),
+            namespace: namespace.into(),
+            name,
+            duration,
+            identity: format!("{host}_{:016x}", RandomState::new().hash_one(())),
+            tenure: Arc::default(),
+            seen: (String::new(), Instant::now()),
+            standing: String::new(),
+        }
+    }
+
+    /// Takes or renews the Lease if it can. Returns when to do so again.
+    pub fn campaign(&mut self) -> Instant {
+        let (began, interval) = (Instant::now(), self.duration / 6);
+        let (standing, pause) = match self.claim() {
+            Ok(None) => {
+                // The last third is for a write that is still on its way, and for clocks that drift.
+                self.tenure.extend(began + self.duration * 2 / 3);
+                (format!("leading, as {}", self.identity), interval)
+            }
+            Ok(Some(holder)) => {
+                self.tenure.end();
+                (format!("standing by, as {holder} leads"), interval.min(LONGEST_POLL))
+            }
+            Err(error) => {
+                let role = if self.tenure.is_held() { "still leading" } else { "standing by" };
+                let standing = format!("{role}, with no Lease {}: {error}", self.name);
+                (standing, interval.min(LONGEST_POLL))
+            }
+        };
+        if standing != self.standing {
+            log::info!("{standing}");
+            self.standing = standing;
+        }
+        began + pause
+    }
+
+    /// So that another need not wait for the Lease to run out.
+    pub fn resign(&self) -> ApiResult<()> {
+        let was_held = self.tenure.is_held();
+        self.tenure.end();
+        match if was_held { self.client.get::<Lease>(&self.path())? } else { None } {
+            Some(Lease { metadata, spec }) if spec.holder_identity == self.identity => {
+                let free =
+                    Spec { holder_identity: String::new(), lease_duration_seconds: 1, ..spec };
+                self.update(&metadata, &free)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns who holds it, if we do not.
+    fn claim(&mut self) -> ApiResult<Option<String>> {
+        let found: Option<Lease> = self.client.get(&self.path())?;
+        let (exists, Lease { metadata, spec: old }) = (found.is_some(), found.unwrap_or_default());
+        if self.seen.0 != metadata.resource_version {
+            self.seen = (metadata.resource_version.clone(), Instant::now());
+        }
+        let is_ours = old.holder_identity == self.identity;
+        let has_run_out = self.seen.1.elapsed().as_secs() >= old.lease_duration_seconds.into();
+        if !is_ours && !old.holder_identity.is_empty() && !has_run_out {
+            return Ok(Some(old.holder_identity));
+        }
+        let now = Some(format!("{:.6}", Timestamp::now()));
+        let spec = Spec {
+            holder_identity: self.identity.clone(),
+            lease_duration_seconds: self.duration.as_secs_f64().ceil() as u32,
+            acquire_time: if is_ours { old.acquire_time } else { now.clone() },
+            renew_time: now,
+            lease_transitions: old.lease_transitions.saturating_add((exists && !is_ours).into()),
+        };
+        if exists {
+            self.update(&metadata, &spec)?;
+        } else {
+            let lease = json!({"metadata": {"name": self.name}, "spec": spec});
+            self.client.create(&Resource::LEASES.within(&self.namespace).all(), &lease)?;
+        }
+        Ok(None)
+    }
+
+    fn update(&self, seen: &Meta, spec: &Spec) -> ApiResult<()> {
+        let patch = json!({"metadata": {"resourceVersion": seen.resource_version}, "spec": spec});
+        self.client.patch::<Lease>(&self.path(), &patch).map(drop)
+    }
+
+    fn path(&self) -> String {
+        Resource::LEASES.within(&self.namespace).named(self.name)
+    }
+}

@@ -1,0 +1,62 @@
+//! Many watches that feed one thread, which owns all their mirrors and so needs no lock.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::Instant;
+
+use super::mirror::{Mirror, Object, follow_all};
+use crate::error::Result;
+use crate::kube::Client;
+use crate::sys::sync::spawn;
+
+/// Beyond this, the watches wait for the thread.
+const QUEUE_LENGTH: usize = 1024;
+
+/// Returns whether it made a difference.
+type News<S> = Box<dyn FnOnce(&mut S) -> bool + Send>;
+
+pub struct Hub<S> {
+    client: Client,
+    sender: SyncSender<News<S>>,
+    queue: Receiver<News<S>>,
+}
+
+impl<S: 'static> Hub<S> {
+    pub fn new(client: Client) -> Self {
+        let (sender, queue) = mpsc::sync_channel(QUEUE_LENGTH);
+        Self { client, sender, queue }
+    }
+
+    pub fn follow<T: Object + Send + 'static>(
+        &self,
+        selection: String,
+        find: impl Fn(&mut S) -> &mut Mirror<T> + Clone + Send + 'static,
+    ) -> Result<()> {
+        let (client, sender) = (self.client.clone(), self.sender.clone());
+        spawn("watch", move || {
+            follow_all(&client, &selection, |change| {
+                let (find, selection) = (find.clone(), selection.clone());
+                let news = move |state: &mut S| find(state).apply(change, &selection);
+                sender.send(Box::new(news)).map_or(Break(()), Continue)
+            })
+        })
+    }
+
+    /// Until something has made a difference, or it is `until`.
+    pub fn wait(&self, state: &mut S, until: Option<Instant>) {
+        loop {
+            let news = match until.map(|until| until.checked_duration_since(Instant::now())) {
+                Some(left) => left.and_then(|left| self.queue.recv_timeout(left).ok()),
+                None => self.queue.recv().ok(),
+            };
+            if news.is_none_or(|news| news(state)) {
+                return;
+            }
+        }
+    }
+
+    /// Takes in what has already arrived.
+    pub fn catch_up(&self, state: &mut S) {
+        self.queue.try_iter().take(QUEUE_LENGTH).for_each(|news| _ = news(state));
+    }
+}
