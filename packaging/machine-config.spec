@@ -50,8 +50,8 @@ Summary:        The cluster's side of machine-config
 Requires:       %{name}%{?_isa} = %{version}-%{release}
 
 %description cluster
-The server that gives new machines their Ignition configs, and the manifests
-that a cluster needs so that machine-config can manage its nodes.
+The operator, the controller, the server that gives new machines their Ignition
+configs, and the manifests that install them in a cluster.
 
 %prep
 %setup -q -a 1

@@ -20,12 +20,16 @@ mod kube;
 mod plan;
 mod program;
 
+mod fleet;
 mod host;
+mod leader;
 
 mod update;
 
+mod controller;
 mod ctl;
 mod daemon;
+mod operator;
 mod server;
 mod static_pod;
 
@@ -47,4 +51,14 @@ pub fn daemon(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 /// Runs `machine-config-server` with `arguments`, which do not include the program's name.
 pub fn server(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     server::main(arguments)
+}
+
+/// Runs `machine-config-controller` with `arguments`, which do not include the program's name.
+pub fn controller(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    controller::main(arguments)
+}
+
+/// Runs `machine-config-operator` with `arguments`, which do not include the program's name.
+pub fn operator(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    operator::main(arguments)
 }

@@ -13,7 +13,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: machine-config-server-reader
+  name: machine-config-server
 rules:
   - apiGroups: [machineconfiguration.openshift.io]
     resources: [machineconfigpools, machineconfigs, controllerconfigs, machineosconfigs, machineosbuilds]
@@ -22,15 +22,20 @@ rules:
   - apiGroups: [route.openshift.io]
     resources: [routes]
     verbs: [list, watch]
+  # As a pod on OpenShift.
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [hostnetwork]
+    verbs: [use]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: machine-config-server-reader
+  name: machine-config-server
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: machine-config-server-reader
+  name: machine-config-server
 subjects:
   - kind: ServiceAccount
     name: machine-config-server
@@ -39,7 +44,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: machine-config-server-reader
+  name: machine-config-server
   namespace: openshift-machine-config-operator
 rules:
   # The API server's certificate authority.
@@ -51,12 +56,12 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: machine-config-server-reader
+  name: machine-config-server
   namespace: openshift-machine-config-operator
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: machine-config-server-reader
+  name: machine-config-server
 subjects:
   - kind: ServiceAccount
     name: machine-config-server

@@ -25,9 +25,10 @@ pub enum Command {
     Adopt,
     Hold,
     Release,
+    Pools,
 }
 
-const COMMANDS: [(&str, Command); 14] = [
+const COMMANDS: [(&str, Command); 15] = [
     ("help", Command::Help),
     ("version", Command::Version),
     ("validate", Command::Validate),
@@ -42,6 +43,7 @@ const COMMANDS: [(&str, Command); 14] = [
     ("adopt", Command::Adopt),
     ("hold", Command::Hold),
     ("release", Command::Release),
+    ("pools", Command::Pools),
 ];
 
 #[derive(Default)]
@@ -62,6 +64,8 @@ pub struct Args {
     pub allow_lockout: bool,
     pub desired: bool,
     pub force: bool,
+    pub watch: bool,
+    pub kubeconfig: Option<PathBuf>,
 }
 
 impl Args {
@@ -93,6 +97,8 @@ impl Args {
                 Long("allow-lockout") => args.allow_lockout = true,
                 Long("desired") => args.desired = true,
                 Long("force") => args.force = true,
+                Short('w') | Long("watch") => args.watch = true,
+                Long("kubeconfig") => args.kubeconfig = Some(parser.value()?.into()),
                 Value(word) if name.is_none() => name = Some(word.string()?),
                 Value(input) => args.inputs.push(input),
                 other => return Err(other.unexpected().into()),
@@ -108,7 +114,7 @@ impl Args {
 
     fn check(&self) -> Result<(), String> {
         use Command::*;
-        let restricted: [(&str, bool, &[Command]); 12] = [
+        let restricted: [(&str, bool, &[Command]); 14] = [
             ("INPUT", !self.inputs.is_empty(), &[Validate, Render, Plan, Apply, Adopt, Hold, Help]),
             ("--ignition", self.ignition, &[Render]),
             ("--diff", self.diff, &[Plan, Verify]),
@@ -120,6 +126,8 @@ impl Args {
             ("--reboot", self.reboot, &[Apply, Repair, Recover, Complete]),
             ("--desired", self.desired, &[Plan]),
             ("--force", self.force, &[Apply]),
+            ("--watch", self.watch, &[Pools]),
+            ("--kubeconfig", self.kubeconfig.is_some(), &[Pools]),
             ("--allow-lockout", self.allow_lockout, &[Apply, Repair]),
         ];
         if let Some((what, ..)) = restricted

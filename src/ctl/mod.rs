@@ -10,6 +10,7 @@ mod configs;
 mod describe;
 mod diffs;
 mod page;
+mod pools;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -54,5 +55,6 @@ fn run(args: &Args) -> Result<Exit> {
         Command::Adopt => adopt::adopt(args),
         Command::Hold => cluster::hold(args),
         Command::Release => cluster::release(args),
+        Command::Pools => pools::pools(args),
     }
 }

@@ -69,19 +69,33 @@ impl Api {
             object["metadata"]["resourceVersion"].as_str()?.parse().ok()
         };
         let present = number(&self.get(&format!("{collection}/{name}")));
-        let path =
-            format!("{collection}?watch=true&resourceVersion=0&fieldSelector=metadata.name={name}");
-        let body = self.send("GET", &path, None).unwrap().into_body().into_reader();
-        let mut versions = BufReader::new(body)
-            .lines()
-            .map_while(|line| {
-                Some(serde_json::from_str::<Value>(&line.ok()?).ok()?["object"].take())
-            })
-            .skip_while(move |object| number(object) < present);
+        let versions = self.versions(&format!(
+            "{collection}?fieldSelector=metadata.name={name}&resourceVersion=0"
+        ));
+        let mut versions = versions.skip_while(move |object| number(object) < present);
         let (sender, receiver) = mpsc::channel();
         sender.send(versions.next().unwrap()).unwrap();
         thread::spawn(move || versions.try_for_each(|version| sender.send(version)));
         receiver
+    }
+
+    /// Each present object, and then each change to any.
+    pub fn watch_all(&self, collection: &str) -> Receiver<Value> {
+        let list = self.get(collection);
+        let version = list["metadata"]["resourceVersion"].as_str().unwrap();
+        let changes = self.versions(&format!("{collection}?resourceVersion={version}"));
+        let mut versions = list["items"].as_array().unwrap().clone().into_iter().chain(changes);
+        let (sender, receiver) = mpsc::channel();
+        thread::spawn(move || versions.try_for_each(|version| sender.send(version)));
+        receiver
+    }
+
+    fn versions(&self, selection: &str) -> impl Iterator<Item = Value> + use<> {
+        let response = self.send("GET", &format!("{selection}&watch=true"), None).unwrap();
+        let lines = BufReader::new(response.into_body().into_reader()).lines();
+        lines.map_while(|line| {
+            Some(serde_json::from_str::<Value>(&line.ok()?).ok()?["object"].take())
+        })
     }
 
     #[track_caller]
@@ -92,7 +106,7 @@ impl Api {
         status.is_success().then(|| serde_json::from_str(&text).unwrap())
     }
 
-    fn send(
+    pub fn send(
         &self,
         method: &str,
         path: &str,

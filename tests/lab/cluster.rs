@@ -38,11 +38,16 @@ impl Cluster {
     /// One of the caller's own, to break or to give cluster-wide settings.
     pub fn start() -> Arc<Self> {
         // By default, and on Debian's etcd, a watch cannot begin with bookmarks. This way it can.
-        Self::start_with("--feature-gates=WatchList=false")
+        Self::start_with("--feature-gates=WatchList=false").with_apis()
     }
 
     /// As `start`, with the API server's own defaults.
     pub fn start_as_shipped() -> Arc<Self> {
+        Self::start_empty().with_apis()
+    }
+
+    /// Without our APIs.
+    pub fn start_empty() -> Arc<Self> {
         Self::start_with("")
     }
 
@@ -74,7 +79,6 @@ impl Cluster {
             "--kubeconfig=kubeconfig --controllers={CONTROLLERS} --leader-elect=false --secure-port=0"
         );
         cluster.others.push(cluster.run(which("kube-controller-manager"), &manager));
-        cluster.install_apis();
         Arc::new(cluster)
     }
 
@@ -125,7 +129,7 @@ impl Cluster {
         wait_until("the API is served", || self.api.find(&format!("/apis/{group}/v1/{plural}")));
     }
 
-    fn install_apis(&self) {
+    fn with_apis(self: Arc<Self>) -> Arc<Self> {
         for kind in ["MachineConfig", "MachineConfigPool", "ControllerConfig"] {
             self.install_api("machineconfiguration.openshift.io", kind, "Cluster");
         }
@@ -136,6 +140,7 @@ impl Cluster {
             &format!("{PROJECT}/packaging/manifests/daemon-node-rbac.yaml"),
         ])
         .ok();
+        self
     }
 
     /// For `user`, with the authority inline.

@@ -3,14 +3,18 @@
 
 mod api;
 mod cluster;
+mod fleet;
 mod gates;
 mod host;
 mod host_node;
 mod ignition;
 mod image_based;
+mod installation;
 mod kubelet;
+mod lagging_proxy;
 mod network;
 mod node;
+mod openshift;
 mod pki;
 mod scratch_node;
 mod server;
@@ -23,9 +27,33 @@ pub use host::*;
 pub use host_node::*;
 pub use ignition::*;
 pub use image_based::*;
+pub use installation::*;
 pub use kubelet::*;
+pub use lagging_proxy::*;
 pub use network::*;
 pub use node::*;
+pub use openshift::*;
 pub use pki::*;
 pub use scratch_node::*;
 pub use server::*;
+
+/// Makes a module of each function's name, with a test for each platform.
+#[allow(unused_macros, reason = "the benchmark has no tests")]
+macro_rules! on_each_platform {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[test]
+            #[ignore = "needs a cluster"]
+            fn plain() {
+                super::$name(crate::lab::Platform::Plain)
+            }
+
+            #[test]
+            #[ignore = "needs a cluster and MC_CORPUS"]
+            fn needs_corpus_openshift() {
+                super::$name(crate::lab::Platform::OpenShift)
+            }
+        }
+    )*};
+}
+pub(crate) use on_each_platform;

@@ -34,9 +34,13 @@ pub fn annotation_key(name: &str) -> String {
 
 impl Node {
     pub fn register(cluster: Arc<Cluster>) -> Self {
+        Self::register_as(cluster, json!({}))
+    }
+
+    pub fn register_as(cluster: Arc<Cluster>, metadata: Value) -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(1);
         let name = format!("node-{}", NEXT.fetch_add(1, Ordering::Relaxed));
-        cluster.api.create(NODES, &json!({"metadata": {"name": name}}));
+        cluster.api.create(NODES, &json!({"metadata": with(metadata, json!({"name": name}))}));
         Self { cluster, name }
     }
 

@@ -193,6 +193,8 @@ fn the_manual_has_exactly_the_commands_and_options_of_the_help() {
         (MCDCTL, include_str!("../../man/mcdctl.8.md")),
         (DAEMON, include_str!("../../man/machine-config-daemon.8.md")),
         (SERVER, include_str!("../../man/machine-config-server.8.md")),
+        (CONTROLLER, include_str!("../../man/machine-config-controller.8.md")),
+        (OPERATOR, include_str!("../../man/machine-config-operator.8.md")),
         (INSTALLER, include_str!("../../man/static-pod-installer.8.md")),
     ] {
         let headings: String = manual.lines().filter(|line| line.starts_with("**-")).collect();

@@ -9,6 +9,7 @@ mod lab;
 mod support;
 
 mod adopt;
+mod bootstrap;
 mod command_line;
 mod completion;
 mod disruption;

@@ -1,17 +1,8 @@
 //! Public MachineConfigs, from the directory that `MC_CORPUS` names.
 
-use std::path::PathBuf;
-
 use sha2::{Digest, Sha256};
 
 use crate::support::*;
-
-fn corpus(name: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os("MC_CORPUS").expect("MC_CORPUS is set"))
-        .canonicalize()
-        .unwrap()
-        .join(name)
-}
 
 #[test]
 #[ignore = "needs MC_CORPUS"]

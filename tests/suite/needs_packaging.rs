@@ -7,8 +7,14 @@ use std::process::Command;
 
 use crate::support::*;
 
-const PROGRAMS: [&str; 4] =
-    ["machine-config-daemon", "machine-config-server", "mcdctl", "static-pod-installer"];
+const PROGRAMS: [&str; 6] = [
+    "machine-config-controller",
+    "machine-config-daemon",
+    "machine-config-operator",
+    "machine-config-server",
+    "mcdctl",
+    "static-pod-installer",
+];
 const DAEMON_UNIT: &str = "machine-config-daemon.service";
 const FIRST_BOOT_UNIT: &str = "machine-config-daemon-firstboot.service";
 const UNITS: [&str; 4] = [
@@ -60,8 +66,11 @@ fn all_files(page_suffix: &str) -> BTreeMap<String, u32> {
 
 /// Those of the base part, and those of the cluster's.
 fn parts(page_suffix: &str) -> (BTreeMap<String, u32>, BTreeMap<String, u32>) {
-    let is_base =
-        |path: &str| ["-server", "-cluster", "/manifests/"].iter().all(|sign| !path.contains(sign));
+    let is_base = |path: &str| {
+        ["-controller", "-operator", "-server", "-cluster", "/manifests/"]
+            .iter()
+            .all(|sign| !path.contains(sign))
+    };
     all_files(page_suffix).into_iter().partition(|(path, _)| is_base(path))
 }
 

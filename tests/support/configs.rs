@@ -87,3 +87,27 @@ pub fn changed_paths(report: &Value) -> Vec<&str> {
         .map(|change| change["path"].as_str().unwrap())
         .collect()
 }
+
+/// What a MachineConfig has at `path`, if that is in base64.
+pub fn file_in(config: &Value, path: &str) -> Option<String> {
+    let mut files = config["spec"]["config"]["storage"]["files"].as_array()?.iter();
+    let source = files.find(|file| file["path"] == path)?["contents"]["source"].as_str()?;
+    String::from_utf8(BASE64_STANDARD.decode(source.strip_prefix("data:;base64,")?).ok()?).ok()
+}
+
+/// For the nodes that have the role of its name.
+pub fn custom_pool(name: &str, configs: Value) -> Value {
+    let nodes = json!({"matchLabels": {format!("node-role.kubernetes.io/{name}"): ""}});
+    let spec = json!({"machineConfigSelector": configs, "nodeSelector": nodes});
+    with(machine_config(name, spec), json!({"kind": "MachineConfigPool"}))
+}
+
+/// A KubeletConfig or a ContainerRuntimeConfig, for the workers.
+pub fn tuning(kind: &str, name: &str, spec: Value) -> Value {
+    let pools =
+        json!({"matchLabels": {"pools.operator.machineconfiguration.openshift.io/worker": ""}});
+    with(
+        machine_config(name, with(json!({"machineConfigPoolSelector": pools}), spec)),
+        json!({"kind": kind}),
+    )
+}

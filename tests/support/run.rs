@@ -11,6 +11,8 @@ use serde_json::Value;
 pub const MCDCTL: &str = env!("CARGO_BIN_EXE_mcdctl");
 pub const DAEMON: &str = env!("CARGO_BIN_EXE_machine-config-daemon");
 pub const SERVER: &str = env!("CARGO_BIN_EXE_machine-config-server");
+pub const CONTROLLER: &str = env!("CARGO_BIN_EXE_machine-config-controller");
+pub const OPERATOR: &str = env!("CARGO_BIN_EXE_machine-config-operator");
 pub const INSTALLER: &str = env!("CARGO_BIN_EXE_static-pod-installer");
 pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 pub const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/examples");
@@ -98,6 +100,11 @@ pub fn run_with_input(command: &mut Command, input: impl AsRef<[u8]>) -> Ran {
 #[track_caller]
 pub fn tool(program: &str, arguments: &[&dyn AsRef<OsStr>]) -> String {
     run(Command::new(program).args(arguments)).ok().stdout.clone()
+}
+
+pub fn corpus(name: &str) -> PathBuf {
+    let directory = PathBuf::from(std::env::var_os("MC_CORPUS").expect("MC_CORPUS is set"));
+    directory.canonicalize().unwrap().join(name)
 }
 
 pub fn which(program: &str) -> PathBuf {

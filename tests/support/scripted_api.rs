@@ -38,13 +38,7 @@ impl ScriptedApi {
     }
 
     pub fn kubeconfig(&self) -> Value {
-        let server = format!("http://{}", self.listener.local_addr().unwrap());
-        json!({
-            "current-context": "c",
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-            "clusters": [{"name": "c", "cluster": {"server": server}}],
-            "users": [{"name": "u", "user": {"token": "t"}}],
-        })
+        plain_kubeconfig(&self.listener)
     }
 
     /// A query makes no difference to what is served.
@@ -61,23 +55,52 @@ impl ScriptedApi {
     }
 }
 
-fn answer(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
-    let mut reader = BufReader::new(stream);
-    let lines = reader.by_ref().lines().map_while(Result::ok);
-    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-    let path = head.first()?.split([' ', '?']).nth(1)?;
-    let length = |line: &String| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok();
-    let mut body = vec![0; head.iter().find_map(length).unwrap_or(0)];
-    reader.read_exact(&mut body).ok()?;
+pub fn plain_kubeconfig(listener: &TcpListener) -> Value {
+    let server = format!("http://{}", listener.local_addr().unwrap());
+    json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": {"server": server}}],
+        "users": [{"name": "u", "user": {"token": "t"}}],
+    })
+}
 
+/// A request.
+pub struct Asked {
+    pub method: String,
+    pub target: String,
+    pub body: Option<Value>,
+}
+
+impl Asked {
+    pub fn read(stream: &TcpStream) -> Option<Self> {
+        let mut reader = BufReader::new(stream);
+        let lines = reader.by_ref().lines().map_while(Result::ok);
+        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+        let length =
+            |line: &String| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok();
+        let mut body = vec![0; head.iter().find_map(length).unwrap_or(0)];
+        reader.read_exact(&mut body).ok()?;
+        let mut words = head.first()?.split(' ').map(String::from);
+        Some(Self {
+            method: words.next()?,
+            target: words.next()?,
+            body: serde_json::from_slice(&body).ok(),
+        })
+    }
+}
+
+fn answer(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
+    let Asked { target, body, .. } = Asked::read(stream)?;
+    let path = target.split('?').next()?;
     let script = state.lock().unwrap().script.clone();
     let refusal = script.and_then(|script| script(path));
     let failure = |code| (code, json!({"kind": "Status", "code": code, "message": "as scripted"}));
     let mut state = state.lock().unwrap();
-    let (code, reply) = match (refusal, serde_json::from_slice::<Value>(&body)) {
+    let (code, reply) = match (refusal, body) {
         (Some(code), _) => failure(code),
-        (None, Ok(object)) => (201, state.posted.push_mut(object).clone()),
-        (None, Err(_)) => state.objects.get(path).map_or(failure(404), |it| (200, it.clone())),
+        (None, Some(object)) => (201, state.posted.push_mut(object).clone()),
+        (None, None) => state.objects.get(path).map_or(failure(404), |it| (200, it.clone())),
     };
     drop(state);
     let reply = reply.to_string();

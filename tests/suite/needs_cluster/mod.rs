@@ -1,4 +1,4 @@
-//! The daemon on scratch roots, against a real API server. The tests play the controller.
+//! The programs against a real API server, with scratch roots for hosts.
 
 mod administration;
 mod certificates;
@@ -6,7 +6,10 @@ mod credentials;
 mod drain;
 mod drift;
 mod joining;
+mod operator;
 mod recovery;
+mod rendering;
+mod rollouts;
 mod server;
 mod static_pod;
 mod updates;

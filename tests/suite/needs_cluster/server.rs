@@ -147,7 +147,7 @@ fn the_last_good_reply_outlasts_its_config_and_the_api_server_and_readiness_says
     server.wait_for("stuck", |answer| answer.status == 503);
     assert!(has_note("a")(&server.config("worker", "3.2.0")));
     // With no copy of its own, it still has the pool's other config.
-    cluster.kubectl(&["delete", "-n", MCO_NAMESPACE, "role", "machine-config-server-reader"]).ok();
+    cluster.kubectl(&["delete", "-n", MCO_NAMESPACE, "role", "machine-config-server"]).ok();
     wait_until("the ConfigMap is forbidden", || {
         server.start(&[]);
         server.wait_for("worker", has_note("b"));
@@ -246,7 +246,7 @@ fn an_image_that_the_cluster_has_built_is_served_once_a_new_machine_can_use_it()
     assert_eq!(answer.object(ENCAPSULATED_CONFIG)["spec"]["osImageURL"], "registry.test/os:1");
 
     let rule = r#"[{"op": "remove", "path": "/rules/1"}]"#;
-    let role = "clusterrole/machine-config-server-reader";
+    let role = "clusterrole/machine-config-server";
     cluster.kubectl(&["patch", role, "--type=json", "-p", rule]).ok();
     wait_until("it cannot tell whose registry that is, and says so", || {
         server.start(&[]);

@@ -7,6 +7,7 @@ mod kubelet;
 mod os;
 mod os_in_cluster;
 mod reboots;
+mod rollout;
 mod safeguards;
 mod server;
 mod services;

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    machine_config::controller(std::env::args_os().skip(1))
+}

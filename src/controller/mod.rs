@@ -1,0 +1,40 @@
+//! `machine-config-controller`, which renders each pool's config and rolls it out.
+
+mod args;
+mod bootstrap;
+mod drains;
+mod generated;
+mod generators;
+mod nodes;
+mod objects;
+mod pass;
+mod render;
+mod targets;
+mod writer;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use self::args::{Args, Command};
+use self::pass::Controller;
+use crate::go_flags;
+use crate::program::{self, Exit};
+use crate::sys::logging;
+
+const PROGRAM: &str = "machine-config-controller";
+
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let args = Args::parse(arguments);
+    logging::start(PROGRAM, go_flags::log_level(args.as_ref().map_or(0, |args| args.verbosity)));
+    let result = args.and_then(|args| match args.command {
+        Command::Help => program::print(include_str!("help.txt")),
+        Command::Version => program::print_version("MachineConfigController"),
+        Command::Start(office) => {
+            office.hold(Controller::start).inspect_err(program::note_termination)
+        }
+        Command::Bootstrap(request) => {
+            bootstrap::run(&request).inspect_err(program::note_termination)
+        }
+    });
+    program::conclude(PROGRAM, result.map(|()| Exit::Success))
+}

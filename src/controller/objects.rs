@@ -1,0 +1,206 @@
+//! The objects that only the controller reads.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::*;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::config::{Input, MachineConfig, read_record};
+use crate::error::{Error, Result};
+use crate::kube::conditions::Conditions;
+use crate::kube::objects::{ControllerSpec, Proxy, mirrored};
+use crate::kube::pool::{Pool, annotation};
+use crate::kube::selector::Selector;
+use crate::kube::{Meta, null_as_default};
+
+pub const ROLE: &str = "machineconfiguration.openshift.io/role";
+/// On each config that we have generated.
+pub const GENERATED: &str = "machine-config/generated";
+
+mirrored!(Placed, Secret, Settings, Source, Tuning);
+
+/// A MachineConfig. Of one that was rendered, only the metadata is kept.
+#[derive(PartialEq, Deserialize)]
+#[serde(from = "Whole")]
+pub struct Source {
+    pub metadata: Meta,
+    /// As JSON.
+    pub spec: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Whole {
+    pub metadata: Meta,
+    pub spec: Value,
+}
+
+impl From<Whole> for Source {
+    fn from(Whole { metadata, spec }: Whole) -> Self {
+        let is_rendered = metadata.controller().is_some_and(|owner| owner.kind == Pool::KIND)
+            || (metadata.name.starts_with("rendered-") && metadata.labels.is_empty());
+        Self { metadata, spec: (!is_rendered).then(|| spec.to_string()) }
+    }
+}
+
+impl Source {
+    pub fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    pub fn role(&self) -> &str {
+        self.metadata.labels.get(ROLE).map_or("", String::as_str)
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.metadata.annotation(GENERATED).is_some()
+    }
+
+    pub fn is_owned_by(&self, kind: &str) -> bool {
+        self.metadata.owner_references.iter().any(|owner| owner.kind == kind)
+    }
+
+    /// Whether the Go controller made it from OpenShift's node templates.
+    pub fn is_from_templates(&self) -> bool {
+        let is_generated = self.is_owned_by(Settings::KIND)
+            || self.metadata.annotation(annotation::CONTROLLER_VERSION).is_some();
+        self.spec.is_some() && is_generated && !self.is_ours()
+    }
+
+    pub fn input(&self) -> Input {
+        let spec = self.spec.as_deref().unwrap_or("{}");
+        let bytes = format!(r#"{{"kind":"MachineConfig","spec":{spec}}}"#).into();
+        Input { label: self.name().into(), default_name: self.name().into(), bytes }
+    }
+
+    /// If it can be read. What is wrong with it is for the render to say.
+    pub fn config(&self) -> Option<MachineConfig> {
+        read_record(self.name(), self.input().bytes).ok()
+    }
+}
+
+/// The ControllerConfig.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub metadata: Meta,
+    pub spec: SettingsSpec,
+    #[serde(deserialize_with = "null_as_default")]
+    pub status: SettingsStatus,
+}
+
+/// All data is in base64.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SettingsSpec {
+    #[serde(flatten)]
+    pub supplied: ControllerSpec,
+    #[serde(rename = "rootCAData")]
+    pub root_ca: Option<String>,
+    pub additional_trust_bundle: Option<String>,
+    pub cloud_provider_config: Option<String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub proxy: Proxy,
+    #[serde(deserialize_with = "null_as_default")]
+    pub pull_secret: Meta,
+    #[serde(rename = "osImageURL")]
+    old_image: String,
+    #[serde(rename = "baseOSContainerImage")]
+    image: String,
+    #[serde(rename = "baseOSExtensionsContainerImage")]
+    pub extensions_image: String,
+    infra: Value,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SettingsStatus {
+    pub observed_generation: i64,
+    pub conditions: Conditions,
+    #[serde(deserialize_with = "null_as_default")]
+    pub controller_certificates: Vec<Certificate>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Certificate {
+    pub subject: String,
+    pub signer: String,
+    pub not_before: Option<String>,
+    pub not_after: Option<String>,
+    pub bundle_file: String,
+}
+
+impl Settings {
+    pub const KIND: &str = "ControllerConfig";
+
+    pub fn image(&self) -> &str {
+        if self.spec.image.is_empty() { &self.spec.old_image } else { &self.spec.image }
+    }
+
+    pub fn topology(&self) -> Option<&str> {
+        self.spec.infra["status"]["controlPlaneTopology"].as_str()
+    }
+}
+
+/// A KubeletConfig or a ContainerRuntimeConfig.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Tuning {
+    pub metadata: Meta,
+    pub spec: TuningSpec,
+    #[serde(deserialize_with = "null_as_default")]
+    pub status: TuningStatus,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TuningSpec {
+    #[serde(deserialize_with = "null_as_default")]
+    pub machine_config_pool_selector: Selector,
+    /// It is read later, so that one object's mistake is that object's failure.
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TuningStatus {
+    pub observed_generation: i64,
+    pub conditions: Conditions,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Secret {
+    metadata: Meta,
+    data: BTreeMap<String, String>,
+    string_data: BTreeMap<String, String>,
+}
+
+impl Secret {
+    pub fn docker_config(&self) -> Result<Value> {
+        const KEY: &str = ".dockerconfigjson";
+        let plain = self.string_data.get(KEY).map(|text| text.clone().into_bytes());
+        let bytes = plain.or_else(|| BASE64_STANDARD.decode(self.data.get(KEY)?).ok());
+        let config = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        config
+            .filter(Value::is_object)
+            .ok_or_else(|| Error::new(format!("it has no JSON at {KEY}")))
+    }
+}
+
+/// A pod, for where it runs.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Placed {
+    metadata: Meta,
+    pub spec: Placement,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    pub node_name: String,
+}

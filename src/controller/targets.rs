@@ -1,0 +1,280 @@
+//! Gives each pool the config that its sources come to, and prunes those that it had.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::objects::{Settings, Source};
+use super::pass::Cluster;
+use super::render::{self, Cost};
+use super::writer::Writer;
+use crate::config::{MachineConfig, read_record};
+use crate::error::Error;
+use crate::kube::events::Severity;
+use crate::kube::node::annotation::{CURRENT_CONFIG, DESIRED_CONFIG};
+use crate::kube::objects::Bare;
+use crate::kube::policy::MachineConfiguration;
+use crate::kube::pool::{Pool, annotation};
+use crate::kube::{ApiError, Meta, Resource, is_object_name};
+use crate::plan::{self, Policy};
+
+/// How long the sources must be quiet, so that objects which are applied together roll out together.
+const QUIET: Duration = Duration::from_secs(2);
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
+const KEPT: usize = 10;
+
+/// By the pool's UID.
+#[derive(Default)]
+pub struct Targets(BTreeMap<String, Target>);
+
+#[derive(Default)]
+struct Target {
+    /// The versions of its sources.
+    sources: Vec<String>,
+    /// When those first and last changed, if they have yet to be rendered.
+    changes: Option<[Instant; 2]>,
+    /// All else that the last render depended on.
+    context: Vec<String>,
+    verdict: Option<Result<(), String>>,
+}
+
+enum Setback {
+    /// The sources are at fault.
+    Refused(Error),
+    Api(ApiError),
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl From<ApiError> for Setback {
+    fn from(error: ApiError) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl Targets {
+    pub fn verdict(&self, pool: &Pool) -> Option<&Result<(), String>> {
+        self.0.get(&pool.metadata.uid)?.verdict.as_ref()
+    }
+
+    pub fn follow(&mut self, cluster: &Cluster, writer: &mut Writer) {
+        let Some(settings) = cluster.settings() else { return };
+        let pools = cluster.pools.all();
+        self.0.retain(|uid, _| pools.iter().any(|pool| pool.metadata.uid == *uid));
+        for pool in pools.into_iter().filter(|pool| pool.metadata.deletion_timestamp.is_none()) {
+            let sources = render::sources_of(pool, cluster.configs.all());
+            let target = self.0.entry(pool.metadata.uid.clone()).or_default();
+            target.follow(&Job { pool, sources, settings, cluster }, writer);
+        }
+    }
+}
+
+impl Target {
+    fn follow(&mut self, job: &Job<'_>, writer: &mut Writer) {
+        let (pool, now) = (job.pool, Instant::now());
+        let sources =
+            Vec::from_iter(job.sources.iter().map(|it| it.metadata.resource_version.clone()));
+        if sources != self.sources {
+            self.changes = Some([self.changes.map_or(now, |[first, _]| first), now]);
+            (self.sources, self.context) = (sources, Vec::new());
+        }
+        if let Some(due) =
+            self.changes.map(|[first, last]| (last + QUIET).min(first + LONGEST_DELAY))
+            && due > now
+        {
+            return writer.alarm.set(due - now);
+        }
+        let context = job.context();
+        if context == self.context {
+            return job.prune(writer);
+        }
+        self.changes = None;
+        let selectors = [&pool.spec.machine_config_selector, &pool.spec.node_selector];
+        let [selects_all_configs, selects_all_nodes] =
+            selectors.map(|it| it.as_ref().is_some_and(|it| it.is_empty()));
+        if selects_all_configs || selects_all_nodes {
+            writer.tell(
+                pool,
+                Severity::Warning,
+                "SelectingAll",
+                "an empty selector is taken to select nothing",
+            );
+        }
+        let failure = match if selects_all_configs { Ok(()) } else { job.run(writer) } {
+            Ok(()) => None,
+            Err(Setback::Refused(error)) => Some(render::explain(error)),
+            Err(Setback::Api(error)) => {
+                writer.fail(format_args!("rendering for pool {}", pool.metadata.name), &error);
+                if !error.is_transient() {
+                    self.judge(pool, Some(error.to_string()));
+                }
+                return;
+            }
+        };
+        self.judge(pool, failure);
+        self.context = context;
+        writer.alarm.set(Duration::ZERO);
+    }
+
+    fn judge(&mut self, pool: &Pool, failure: Option<String>) {
+        let name = &pool.metadata.name;
+        let failure =
+            failure.map(|why| format!("Failed to render configuration for pool {name}: {why}"));
+        failure.iter().for_each(|failure| log::warn!("{failure}"));
+        self.verdict = Some(failure.map_or(Ok(()), Err));
+    }
+}
+
+struct Job<'a> {
+    pool: &'a Pool,
+    sources: Vec<&'a Source>,
+    settings: &'a Settings,
+    cluster: &'a Cluster,
+}
+
+/// A rendered config as the API server has it now.
+struct Stored {
+    metadata: Meta,
+    /// None if it cannot be read.
+    config: Option<MachineConfig>,
+}
+
+impl Job<'_> {
+    fn context(&self) -> Vec<String> {
+        let Self { pool, settings, cluster, .. } = self;
+        let configs =
+            pool.configs().map(|name| cluster.configs.objects.get(name).map(|it| &it.metadata));
+        let policy = cluster.policy.objects.values().next().map(|it| &it.metadata);
+        let objects = configs.into_iter().chain([policy, Some(&settings.metadata)]);
+        let versions =
+            objects.map(|it| it.map(|it| it.resource_version.clone()).unwrap_or_default());
+        versions.chain([pool.metadata.generation.to_string()]).collect()
+    }
+
+    fn run(&self, writer: &Writer) -> Result<(), Setback> {
+        let Self { pool, sources, settings, .. } = self;
+        let mut config = render::merge(pool, sources, settings)?;
+        let [target, last] = pool.configs().map(|name| fetch(name, writer));
+        let [target, last] = [target?, last?].map(|stored| stored?.config);
+        for earlier in [&target, &last].into_iter().flatten() {
+            if plan::means_the_same(earlier, &config).unwrap_or(false) {
+                config.name.clone_from(&earlier.name);
+                break;
+            }
+        }
+        let policy = self.policy();
+        let cost_from = |old: &MachineConfig| Cost::between(old, &config, policy.as_ref());
+        let [from_target, from_last] = [&target, &last]
+            .map(|old| old.as_ref().filter(|old| old.name != config.name).map(cost_from));
+        // Most nodes are at the last config. With none, they are about to be adopted.
+        let is_first = pool.status.configuration.name.is_empty();
+        let from_nothing = || is_first.then(|| cost_from(&MachineConfig::default()).ok())?;
+        let from_target = from_target.transpose()?;
+        let cost = from_last.and_then(Result::ok).or_else(from_nothing).or(from_target);
+
+        let annotations = render::annotations(&config, settings, cost.as_ref());
+        self.store(&config, &annotations, writer)?;
+        let wanted = render::configuration(&config.name, sources);
+        if wanted == pool.spec.configuration {
+            return Ok(());
+        }
+        let metadata = json!({"resourceVersion": pool.metadata.resource_version});
+        let patch = json!({"metadata": metadata, "spec": {"configuration": wanted}});
+        writer.client.patch::<IgnoredAny>(&Resource::POOLS.named(&pool.metadata.name), &patch)?;
+        if config.name != pool.target() {
+            let message = format!("{} is the target", config.name);
+            let message =
+                cost.map_or(message.clone(), |cost| format!("{message}; {}", cost.reason()));
+            writer.tell(pool, Severity::Normal, "RolloutPlanned", &message);
+            if config.os.image != settings.image() {
+                let message = format!("{} has the image {}", config.name, config.os.image);
+                writer.tell(pool, Severity::Normal, "OSImageURLOverridden", &message);
+            }
+        }
+        Ok(())
+    }
+
+    fn policy(&self) -> Option<Policy> {
+        let text = self.cluster.policy.objects.values().next()?.policy();
+        let parsed = Policy::parse(MachineConfiguration::POLICY, text.into());
+        Some(parsed.inspect_err(|error| log::warn!("{error}")).ok()?.0)
+    }
+
+    fn store(
+        &self,
+        config: &MachineConfig,
+        annotations: &BTreeMap<&str, Option<String>>,
+        writer: &Writer,
+    ) -> Result<(), Setback> {
+        let (path, client) = (Resource::MACHINE_CONFIGS.named(&config.name), &writer.client);
+        let mut object = render::object(config, self.pool, annotations)?;
+        let Some(Stored { metadata, config: stored }) = fetch(&config.name, writer)? else {
+            client.create(&Resource::MACHINE_CONFIGS.all(), &object)?;
+            let message = format!("{} was generated", config.name);
+            writer.tell(self.pool, Severity::Normal, "RenderedConfigGenerated", &message);
+            return Ok(());
+        };
+        object["metadata"]["resourceVersion"] = json!(metadata.resource_version);
+        if !stored.is_some_and(|stored| plan::means_the_same(&stored, config).unwrap_or(false)) {
+            log::warn!("putting back {}, which was edited", config.name);
+            return Ok(client.replace(&path, &object).map(|IgnoredAny| ())?);
+        }
+        let is_owned = metadata.controller().is_some_and(|it| it.uid == self.pool.metadata.uid);
+        if !is_owned
+            || annotations.iter().any(|(key, it)| metadata.annotations.get(*key) != it.as_ref())
+        {
+            object["metadata"]["annotations"] = json!(annotations);
+            client.patch::<IgnoredAny>(&path, &json!({"metadata": object["metadata"]}))?;
+        }
+        Ok(())
+    }
+
+    fn prune(&self, writer: &mut Writer) {
+        let Self { pool, cluster, .. } = self;
+        let is_its_own = |it: &&Meta| {
+            it.controller().is_some_and(|owner| owner.uid == pool.metadata.uid)
+                && it.annotation(annotation::CONTROLLER_VERSION).is_some()
+        };
+        let mut rendered = Vec::from_iter(
+            cluster.configs.objects.values().map(|it| &it.metadata).filter(is_its_own),
+        );
+        if rendered.len() <= KEPT {
+            return;
+        }
+        let of_nodes = cluster
+            .nodes
+            .objects
+            .values()
+            .flat_map(|node| [CURRENT_CONFIG, DESIRED_CONFIG].map(|key| node.annotation(key)));
+        let of_pools = cluster.pools.objects.values().flat_map(|pool| pool.configs());
+        let in_use = BTreeSet::from_iter(of_nodes.flatten().chain(of_pools));
+        // Times are in whole seconds. Within one, versions tell the order, unless we have patched it.
+        rendered.sort_by_key(|it| {
+            let version = it
+                .resource_version
+                .parse::<u64>()
+                .ok()
+                .filter(|_| !in_use.contains(it.name.as_str()));
+            Reverse((&it.creation_timestamp, version))
+        });
+        for old in rendered[KEPT..].iter().filter(|it| !in_use.contains(it.name.as_str())) {
+            writer.delete_config(old, "which is old and not in use");
+        }
+    }
+}
+
+fn fetch(name: &str, writer: &Writer) -> Result<Option<Stored>, ApiError> {
+    let path = Resource::MACHINE_CONFIGS.named(name);
+    let json = if is_object_name(name) { writer.client.get_raw(&path)? } else { None };
+    Ok(json.map(|json| {
+        let Bare { metadata } = serde_json::from_slice(&json).unwrap_or_default();
+        Stored { metadata, config: read_record(name, json).ok() }
+    }))
+}

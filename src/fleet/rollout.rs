@@ -1,0 +1,94 @@
+//! Whose turn it is in one pool.
+
+use super::member::{Member, Standing};
+use crate::kube::pool::{ARBITER, MASTER, Pool, Share};
+use crate::prose::abridge;
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+pub(super) const MOST_NAMED: usize = 10;
+
+pub struct Rollout<'a> {
+    pub pool: &'a Pool,
+    pub members: Vec<Member<'a>>,
+    /// A sentence for each node that this and another custom pool both match.
+    pub conflicts: Vec<String>,
+    /// The pool that must go first.
+    pub waits_for: Option<&'static str>,
+}
+
+impl<'a> Rollout<'a> {
+    pub(super) fn new(pool: &'a Pool) -> Self {
+        Self { pool, members: Vec::new(), conflicts: Vec::new(), waits_for: None }
+    }
+
+    pub fn is_active(&self) -> bool {
+        let Pool { metadata, spec, .. } = self.pool;
+        !self.pool.target().is_empty() && !spec.paused && metadata.deletion_timestamp.is_none()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        let is_ready = |it: &Member<'_>| it.standing() == Standing::Updated && it.is_healthy();
+        !self.pool.target().is_empty() && self.members.iter().all(is_ready)
+    }
+
+    /// How many nodes may be out at once.
+    pub fn limit(&self) -> Result<usize, &'static str> {
+        let count = self.members.len();
+        let asked = match &self.pool.spec.max_unavailable {
+            None => Some(1),
+            Some(Share::Count(number)) => usize::try_from(*number).ok(),
+            Some(Share::Text(text)) => (text.strip_suffix('%'))
+                .and_then(|percent| percent.parse::<usize>().ok()?.checked_mul(count))
+                .map(|hundredths| hundredths / 100),
+        };
+        let most = match self.pool.metadata.name.as_str() {
+            MASTER => count.saturating_sub(count / 2 + 1),
+            ARBITER => 1,
+            _ => usize::MAX,
+        };
+        Ok(asked.ok_or("maxUnavailable is neither a count nor a percentage")?.min(most).max(1))
+    }
+
+    /// The members that are to be given the target now. The node named `last` goes after the others.
+    pub fn turns(&self, last: &str) -> Vec<Member<'a>> {
+        let Some(limit) = self.limit().ok().filter(|_| self.is_active()) else { return Vec::new() };
+        let mut waiting = Vec::from_iter(self.members.iter().copied().filter(Member::is_waiting));
+        waiting.sort_by_cached_key(|member| {
+            let metadata = &member.node.metadata;
+            let zone = metadata.labels.get(ZONE);
+            let place = (member.name() == last, zone.is_none(), zone, &metadata.creation_timestamp);
+            (!member.is_in_transit(), place)
+        });
+        // These are out already, so another config for them costs nothing.
+        let (mut turns, others): (Vec<_>, Vec<_>) =
+            waiting.into_iter().partition(|member| member.is_in_transit() || member.is_not_ready());
+        if self.pool.metadata.name == MASTER {
+            let is_one_at_it = self.members.iter().any(|it| it.standing() == Standing::Updating);
+            turns.truncate((!is_one_at_it).into());
+        }
+        let out = self.members.iter().filter(|member| member.is_out()).count();
+        let room = if self.waits_for.is_some() { 0 } else { limit.saturating_sub(out) };
+        turns.extend(others.into_iter().filter(Member::is_healthy).take(room));
+        turns
+    }
+
+    /// Why the rollout will not finish by itself, if that is so.
+    pub fn stall(&self) -> Option<String> {
+        if let Some(fault) = self.pool.spec.node_selector.as_ref().and_then(|it| it.fault()) {
+            return Some(format!("nodeSelector: {fault}"));
+        }
+        if !self.is_active() || self.is_finished() {
+            return None;
+        }
+        if let Err(fault) = self.limit() {
+            return Some(fault.into());
+        }
+        let is_moving = |member: &Member<'_>| member.is_busy() && member.trouble().is_none();
+        if self.members.iter().any(is_moving) || !self.turns("").is_empty() {
+            return None;
+        }
+        let troubles =
+            self.members.iter().filter_map(|it| Some(format!("{} {}", it.name(), it.trouble()?)));
+        Some(abridge(troubles, MOST_NAMED).join("; ")).filter(|troubles| !troubles.is_empty())
+    }
+}

@@ -1,0 +1,216 @@
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::kube::Change;
+use crate::kube::node::annotation;
+use crate::kube::pool::condition;
+
+const NOW: &str = "2030-01-01T12:00:00Z";
+
+/// As in `worker a>b Working cordoned`: its pools, its current and desired config, and the rest.
+fn node(number: usize, description: &str) -> Node {
+    let mut words = description.split(' ');
+    let roles = words.next().unwrap().split('+').map(|role| (role, ""));
+    let (current, desired) = words.next().unwrap().split_once('>').unwrap();
+    let state = if current.is_empty() { "" } else { "Done" };
+    let mut node = json!({"metadata": {
+        "name": format!("n{number}"),
+        "labels": BTreeMap::from_iter(roles),
+        "annotations": {annotation::CURRENT_CONFIG: current, annotation::DESIRED_CONFIG: desired, annotation::STATE: state},
+    }});
+    for word in words {
+        let (key, value) = word.split_once('=').unwrap_or((word, "2030-01-01T11:55:00Z"));
+        match key {
+            "cordoned" => node["spec"]["unschedulable"] = true.into(),
+            "NotReady" | "DiskPressure" => {
+                let (kind, status) =
+                    if key == "NotReady" { ("Ready", "Unknown") } else { (key, "True") };
+                node["status"]["conditions"] =
+                    json!([{"type": kind, "status": status, "lastTransitionTime": value}]);
+            }
+            "zone" => node["metadata"]["labels"]["topology.kubernetes.io/zone"] = value.into(),
+            "os" => node["metadata"]["labels"]["kubernetes.io/os"] = value.into(),
+            "born" => node["metadata"]["creationTimestamp"] = value.into(),
+            "turn" => node["metadata"]["annotations"][annotation::TURN] = value.into(),
+            "reason" => node["metadata"]["annotations"][annotation::REASON] = value.into(),
+            state => node["metadata"]["annotations"][annotation::STATE] = state.into(),
+        }
+    }
+    Node::deserialize(node).unwrap()
+}
+
+/// Every pool has the target `t`, and `spec`.
+fn with_fleet<T>(spec: Value, descriptions: &[&str], look: impl FnOnce(Fleet<'_>) -> T) -> T {
+    let pool = |name| {
+        let mut spec = spec.clone();
+        spec["configuration"]["name"] = "t".into();
+        spec["nodeSelector"]["matchLabels"][name] = "".into();
+        Pool::deserialize(json!({"metadata": {"name": name}, "spec": spec})).unwrap()
+    };
+    let (mut pools, mut nodes) = (Mirror::default(), Mirror::default());
+    pools.apply(Change::Listed([MASTER, WORKER, ARBITER, "gpu", "infra"].map(pool).into()), "");
+    nodes.apply(Change::Listed((0..).zip(descriptions).map(|(i, it)| node(i, it)).collect()), "");
+    look(Fleet::of(&pools, &nodes, NOW.parse().unwrap()))
+}
+
+fn turns(most: impl Into<Value>, nodes: &[&str]) -> String {
+    with_fleet(json!({"maxUnavailable": most.into()}), nodes, |fleet| {
+        let turns = fleet.rollouts.values().flat_map(|rollout| rollout.turns("n9"));
+        Vec::from_iter(turns.map(|member| member.name())).join(" ")
+    })
+}
+
+fn stall(nodes: &[&str]) -> Option<String> {
+    with_fleet(json!({}), nodes, |fleet| fleet.rollouts[WORKER].stall())
+}
+
+#[test]
+fn a_node_is_in_one_pool_at_most() {
+    for (description, pool) in [
+        ("worker a>a", Some(WORKER)),
+        ("worker+master a>a", Some(MASTER)),
+        ("worker+gpu a>a", Some("gpu")),
+        ("gpu a>a", Some("gpu")),
+        ("master+gpu a>a", Some(MASTER)),
+        ("worker+gpu+infra a>a", None),
+        ("master+gpu+infra a>a", None),
+        ("worker a>a os=windows", None),
+        ("other a>a", None),
+    ] {
+        with_fleet(json!({}), &[description], |fleet| {
+            let homes = fleet.rollouts.iter().filter(|(_, rollout)| !rollout.members.is_empty());
+            assert_eq!(Vec::from_iter(homes.map(|(name, _)| *name)), Vec::from_iter(pool));
+            let status = fleet.rollouts["infra"].status(Default::default());
+            assert_eq!(
+                status.conditions.is_true(condition::NODE_CONFLICT),
+                description.contains("infra")
+            );
+        });
+    }
+}
+
+#[test]
+fn the_limit_is_at_least_one_and_keeps_the_masters_quorum() {
+    let count = |most: Value, description, nodes| {
+        turns(most, &vec![description; nodes]).matches('n').count()
+    };
+    for (most, workers, masters) in [
+        (json!(null), 1, 1),
+        (json!(0), 1, 1),
+        (json!(3), 3, 2),
+        (json!("10%"), 1, 1),
+        (json!("79%"), 3, 2),
+        (json!("100%"), 5, 2),
+        (json!(-1), 0, 0),
+        (json!("3"), 0, 0),
+    ] {
+        assert_eq!(
+            [count(most.clone(), "worker a>a", 5), count(most, "master a>a", 5)],
+            [workers, masters]
+        );
+    }
+    assert_eq!([1, 2, 3, 4].map(|nodes| count(json!(9), "master a>a", nodes)), [1, 1, 1, 1]);
+}
+
+#[test]
+fn zones_go_in_order_and_then_the_oldest() {
+    let mut nodes = vec!["worker t>t"; 10];
+    nodes[..4].copy_from_slice(&[
+        "worker a>a",
+        "worker a>a zone=b",
+        "worker a>a zone=a born=2",
+        "worker a>a zone=a born=1",
+    ]);
+    nodes[9] = "worker a>a zone=a";
+    assert_eq!(turns(9, &nodes), "n3 n2 n1 n0 n9");
+}
+
+#[test]
+fn whatever_is_out_takes_one_place() {
+    for out in [
+        "worker t>t cordoned",
+        "worker t>t NotReady",
+        "worker a>a cordoned",
+        "worker a>a DiskPressure",
+        "worker a>t",
+        "worker >t",
+        "worker a>t Degraded cordoned",
+        "worker t>t Degraded",
+    ] {
+        let nodes = [out, "worker a>a", "worker a>a"];
+        assert_eq!([turns(1, &nodes), turns(2, &nodes)], ["", "n1"], "{out}");
+    }
+    assert_eq!(turns(1, &["worker >", "worker >"]), "n0");
+    assert_eq!(turns(1, &["worker a>a Degraded", "worker a>a Degraded"]), "");
+}
+
+#[test]
+fn a_node_that_is_out_anyway_is_retargeted_in_spite_of_the_limit() {
+    for out in
+        ["a>a NotReady", "a>b Unreconcilable", "a>b Degraded cordoned", "a>b Working cordoned"]
+    {
+        let [worker, master] = [WORKER, MASTER].map(|role| format!("{role} {out}"));
+        assert_eq!(turns(1, &["worker a>a", &worker, &worker]), "n1 n2", "{out}");
+        assert_eq!(turns(1, &["master a>a", &master, &master]), "n1", "{out}");
+        assert_eq!(turns(1, &["master a>t", &master, &master]), "", "{out}");
+    }
+}
+
+#[test]
+fn an_arbiter_and_the_masters_take_turns() {
+    assert_eq!(turns(1, &["master a>a", "arbiter a>a"]), "n0");
+    assert_eq!(turns(1, &["master t>t", "arbiter a>a"]), "n1");
+    assert_eq!(turns(1, &["master a>a", "arbiter t>t NotReady"]), "");
+}
+
+#[test]
+fn a_reboot_is_no_stall_but_a_dead_node_is() {
+    for (first, expected) in [
+        ("a>a", None),
+        ("a>t Working cordoned NotReady turn=2030-01-01T11:50:00Z", None),
+        ("a>t Working cordoned NotReady turn=2030-01-01T11:59:00Z", Some("n0 is NotReady")),
+        (
+            "a>t Working turn=2030-01-01T11:00:00Z",
+            Some("n0 has been updating since 2030-01-01T11:00:00Z"),
+        ),
+        (
+            ">t turn=2030-01-01T11:00:00Z",
+            Some("n0 has had no answer from a daemon since 2030-01-01T11:00:00Z"),
+        ),
+        ("a>t Working cordoned reason=budget", Some("n0 is held up: budget")),
+        ("a>t Degraded reason=full", Some("n0 is Degraded: full")),
+        ("a>a cordoned", Some("n0 is cordoned")),
+    ] {
+        assert_eq!(
+            stall(&[&format!("worker {first}"), "worker a>a"]).as_deref(),
+            expected,
+            "{first}"
+        );
+    }
+    assert_eq!(stall(&["worker t>t"]), None);
+}
+
+#[test]
+fn the_status_counts_as_the_go_controller_does() {
+    let nodes = [
+        "worker t>t",
+        "worker t>t cordoned",
+        "worker a>t Degraded reason=x",
+        "worker >",
+        "worker a>a",
+    ];
+    let status =
+        with_fleet(json!({}), &nodes, |fleet| fleet.rollouts[WORKER].status(Default::default()));
+    let counts = [
+        status.machine_count,
+        status.updated_machine_count,
+        status.ready_machine_count,
+        status.unavailable_machine_count,
+        status.degraded_machine_count,
+    ];
+    assert_eq!((counts, &*status.configuration.name), ([5, 2, 1, 2, 1], ""));
+    let degraded = status.conditions.if_true(condition::NODE_DEGRADED).unwrap();
+    assert_eq!(degraded.message, r#"Node n2 is reporting: "x""#);
+    assert!(status.conditions.is_true(condition::DEGRADED));
+}

@@ -1,0 +1,37 @@
+//! `machine-config-operator`, which installs the other programs in a cluster and watches over them.
+
+mod args;
+mod inputs;
+mod manifests;
+mod objects;
+mod openshift;
+mod pass;
+mod plain;
+mod report;
+mod server_secrets;
+mod steps;
+mod waits;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use self::args::{Args, Command};
+use self::pass::Operator;
+use crate::go_flags;
+use crate::program::{self, Exit};
+use crate::sys::logging;
+
+const PROGRAM: &str = "machine-config-operator";
+
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let args = Args::parse(arguments);
+    logging::start(PROGRAM, go_flags::log_level(args.as_ref().map_or(0, |args| args.verbosity)));
+    let result = args.and_then(|args| match args.command {
+        Command::Help => program::print(include_str!("help.txt")),
+        Command::Version => program::print_version("MachineConfigOperator"),
+        Command::Start(office, options) => office
+            .hold(|client| Operator::start(client, options))
+            .inspect_err(program::note_termination),
+    });
+    program::conclude(PROGRAM, result.map(|()| Exit::Success))
+}

@@ -1,0 +1,298 @@
+//! The steps of one pass, in their order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::*;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::args::{Daemon, Options};
+use super::inputs::Inputs;
+use super::manifests::{self, INFRASTRUCTURES, Manifest, is_workload, title};
+use super::objects::{Document, Objects, is_ours_alone};
+use super::waits::{self, USUAL_LIMIT, Wait};
+use super::{openshift, plain, server_secrets};
+use crate::error::{Error, Result};
+use crate::kube::node::{CONTROL_PLANE, MASTER_ROLE, annotation::SERVICE_CA_ROTATE};
+use crate::kube::objects::ConfigMap;
+use crate::kube::pool::{MASTER, annotation, condition};
+use crate::kube::{MCO_NAMESPACE, Resource};
+use crate::program;
+
+/// On each workload and the ControllerConfig: the version and the image that it is from.
+const RELEASE: &str = "machine-config/release";
+/// On the copy of the API server's CA.
+const CHANGED: &str = "machine-config/changed";
+/// How long the daemons are told of a new CA. Each must see that in its watch.
+const ROTATION_TIME: SignedDuration = SignedDuration::from_mins(1);
+
+pub struct Steps<'a> {
+    pub objects: &'a mut Objects,
+    pub options: &'a Options,
+    /// Whether the cluster has yet to be at our version.
+    pub is_upgrade: bool,
+    /// The one that was begun last.
+    pub step: &'static str,
+    pub waits: Vec<Wait>,
+}
+
+impl Steps<'_> {
+    /// What is not ready holds up only a new release of what comes after it. So one node that is
+    /// down never keeps a new certificate from the others.
+    pub fn run(&mut self) -> Result<()> {
+        self.step = "RenderConfig";
+        let definition = self.definitions()?;
+        if !self.waits.is_empty() {
+            return Ok(());
+        }
+        self.objects.follow_pools()?;
+        let inputs = match self.objects.is_served(INFRASTRUCTURES, openshift::THE_ONE)? {
+            true => openshift::read(self.objects, self.options)?,
+            false => plain::read(self.objects)?,
+        };
+        self.step = "MachineConfigPools";
+        self.pools(&inputs)?;
+        self.step = "MachineConfigDaemon";
+        self.daemon(&inputs)?;
+        self.step = "MachineConfigController";
+        self.controller(&inputs, &definition)?;
+        self.step = "MachineConfigServer";
+        self.server(&inputs)?;
+        self.step = "RequiredPools";
+        self.required_pools()
+    }
+
+    /// Returns the ControllerConfig's.
+    fn definitions(&mut self) -> Result<Arc<Document>> {
+        let mut of_settings = Arc::new(Document(Value::Null));
+        for wanted in manifests::DEFINITIONS.objects()? {
+            let live = match self.live(&wanted)? {
+                Some(theirs) if !is_ours_alone(&theirs.0) => theirs,
+                _ => self.objects.apply(&wanted)?,
+            };
+            self.await_ready(&wanted, &live);
+            if wanted["spec"]["names"]["kind"] == "ControllerConfig" {
+                of_settings = live;
+            }
+        }
+        Ok(of_settings)
+    }
+
+    fn pools(&mut self, inputs: &Inputs) -> Result<()> {
+        for mut pool in manifests::POOLS.objects()? {
+            if !inputs.is_openshift {
+                let operator =
+                    if pool["metadata"]["name"] == MASTER { "Exists" } else { "DoesNotExist" };
+                pool["spec"]["nodeSelector"] =
+                    json!({"matchExpressions": [{"key": CONTROL_PLANE, "operator": operator}]});
+            }
+            self.install(pool)?;
+        }
+        Ok(())
+    }
+
+    fn daemon(&mut self, inputs: &Inputs) -> Result<()> {
+        let (wanted, unwanted) = match self.options.daemon {
+            Daemon::Pod => (manifests::DAEMON_POD, None),
+            Daemon::Host => (manifests::DAEMON_HOST, Some(manifests::DAEMON_POD)),
+        };
+        unwanted.into_iter().try_for_each(|manifest| self.withdraw(manifest))?;
+        self.install_all(wanted, |pod| {
+            let variables = inputs.spec.proxy.iter().flat_map(|proxy| proxy.variables());
+            let variables =
+                variables.map(|(name, value)| json!({"name": name, "value": literal(value)}));
+            extend(&mut pod["containers"][0]["env"], variables);
+        })
+    }
+
+    fn controller(&mut self, inputs: &Inputs, definition: &Document) -> Result<()> {
+        if inputs.is_openshift {
+            self.install_all(manifests::PULL_SECRET_ACCESS, |_| {})?;
+        }
+        self.install_all(manifests::CONTROLLER, |pod| match inputs.is_openshift {
+            true => pod["nodeSelector"][MASTER_ROLE] = json!(""),
+            false => run_as_nobody(pod),
+        })?;
+        let is_rotating =
+            inputs.api_server_ca.as_ref().map_or(Ok(false), |it| self.publish_server_ca(it))?;
+        let annotations = json!({
+            "machineconfiguration.openshift.io/generated-by-version": program::build(),
+            annotation::RELEASE_VERSION: self.options.version(),
+            SERVICE_CA_ROTATE: is_rotating.to_string(),
+        });
+        self.install(inputs.spec.object(annotations, &definition.0))
+    }
+
+    /// Returns whether it is new.
+    fn publish_server_ca(&mut self, bundle: &[u8]) -> Result<bool> {
+        let ((name, key), now) = (ConfigMap::SERVER_CA, Timestamp::now());
+        let live: ConfigMap = self
+            .objects
+            .read(Resource::CONFIG_MAPS.within(MCO_NAMESPACE), name)?
+            .unwrap_or_default();
+        let changed = match live.binary(key)?.as_deref() == Some(bundle) {
+            true => live
+                .metadata
+                .annotation(CHANGED)
+                .and_then(|time| time.parse().ok())
+                .unwrap_or_default(),
+            false => now,
+        };
+        let metadata = json!({"name": name, "namespace": MCO_NAMESPACE, "annotations": {CHANGED: format!("{changed:.0}")}});
+        let data = json!({key: BASE64_STANDARD.encode(bundle)});
+        self.install(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data}))?;
+        let left = Duration::try_from(ROTATION_TIME - now.duration_since(changed)).ok();
+        Ok(left.inspect(|left| self.objects.alarm.set(*left)).is_some())
+    }
+
+    fn server(&mut self, inputs: &Inputs) -> Result<()> {
+        if !inputs.is_openshift && !self.options.enables_server {
+            return self.withdraw(manifests::SERVER);
+        }
+        let url = match self.options.api_server_url.as_ref().or(inputs.api_server_url.as_ref()) {
+            Some(url) => url.clone(),
+            None if inputs.is_openshift => {
+                return Err(Error::new("the Infrastructure has no URL of the API server"));
+            }
+            None => self.objects.client.server()?,
+        };
+        if !inputs.is_openshift {
+            server_secrets::ensure(self.objects, &url)?;
+        }
+        self.install_all(manifests::SERVER_ACCESS, |_| {})?;
+        self.install_all(manifests::SERVER, |pod| {
+            let mut arguments = vec![format!("--apiserver-url={}", literal(&url))];
+            if inputs.is_openshift {
+                pod["nodeSelector"][MASTER_ROLE] = json!("");
+            } else {
+                pod["nodeSelector"][CONTROL_PLANE] = json!("");
+                run_as_nobody(pod);
+                // The plain port would show the token to the network.
+                arguments.extend(
+                    ["--auth-token-file=/etc/mcs/auth/token", "--insecure-port=0"]
+                        .map(String::from),
+                );
+                extend(
+                    &mut pod["volumes"],
+                    [json!({"name": "auth", "secret": {"secretName": server_secrets::AUTH_TOKEN}})],
+                );
+                extend(
+                    &mut pod["containers"][0]["volumeMounts"],
+                    [json!({"name": "auth", "mountPath": "/etc/mcs/auth"})],
+                );
+            }
+            extend(&mut pod["containers"][0]["args"], arguments.into_iter().map(Value::from));
+        })
+    }
+
+    fn required_pools(&mut self) -> Result<()> {
+        let (mirrors, step) = (&self.objects.mirrors, self.step);
+        let pools = mirrors.pools.all();
+        if !mirrors.configs.is_filled() || !pools.iter().any(|pool| pool.metadata.name == MASTER) {
+            let (name, obstacle) = ("the pools".into(), "they have yet to be listed".into());
+            self.waits.push(Wait { step, name, obstacle, limit: USUAL_LIMIT });
+            return Ok(());
+        }
+        let machines: usize = pools
+            .iter()
+            .filter(|it| waits::is_required(it))
+            .map(|it| it.status.machine_count)
+            .sum();
+        let limit = USUAL_LIMIT * u32::try_from(machines.max(1)).unwrap_or(u32::MAX);
+        for pool in pools {
+            let Some(obstacle) = waits::pool_obstacle(pool, mirrors, self.options.version()) else {
+                continue;
+            };
+            let (name, conditions) =
+                (format!("pool {}", pool.metadata.name), &pool.status.conditions);
+            // An administrator may pause a pool to look at a change, but not sit out an upgrade.
+            let is_resting = pool.spec.paused
+                && !conditions.is_true(condition::UPDATED)
+                && !conditions.is_true(condition::DEGRADED);
+            match (is_resting, self.is_upgrade) {
+                (true, true) => {
+                    return Err(Error::new(format!("{name} is paused, and {obstacle}")));
+                }
+                (true, false) => {}
+                (false, _) => self.waits.push(Wait { step, name, obstacle, limit }),
+            }
+        }
+        Ok(())
+    }
+
+    /// `adapt` gets the spec of a workload's pod.
+    fn install_all(&mut self, manifest: Manifest, adapt: impl Fn(&mut Value)) -> Result<()> {
+        for mut object in manifest.objects()? {
+            if is_workload(&object) {
+                let pod = &mut object["spec"]["template"]["spec"];
+                pod["containers"][0]["image"] = json!(self.options.image);
+                adapt(pod);
+            }
+            self.install(object)?;
+        }
+        Ok(())
+    }
+
+    fn install(&mut self, mut wanted: Value) -> Result<()> {
+        if is_workload(&wanted) || wanted["kind"] == "ControllerConfig" {
+            let release = json!(format!("{} {}", self.options.version(), self.options.image));
+            let is_older =
+                |live: Arc<Document>| live.0["metadata"]["annotations"][RELEASE] != release;
+            if !self.waits.is_empty() && self.live(&wanted)?.is_some_and(is_older) {
+                return Ok(());
+            }
+            wanted["metadata"]["annotations"][RELEASE] = release;
+        }
+        let live = self.objects.apply(&wanted)?;
+        self.await_ready(&wanted, &live);
+        Ok(())
+    }
+
+    /// Its workload, and the rights that it had.
+    fn withdraw(&mut self, manifest: Manifest) -> Result<()> {
+        let is_active = |it: &Value| {
+            is_workload(it)
+                || it["metadata"]["name"] == "machine-config-daemon"
+                    && it["kind"] == "ClusterRoleBinding"
+        };
+        manifest
+            .objects()?
+            .iter()
+            .filter(|it| is_active(it))
+            .try_for_each(|it| self.objects.withdraw(it))
+    }
+
+    fn live(&mut self, wanted: &Value) -> Result<Option<Arc<Document>>> {
+        let (resource, name) = manifests::address(wanted)?;
+        self.objects.get(resource, name)
+    }
+
+    fn await_ready(&mut self, wanted: &Value, live: &Document) {
+        let kind = wanted["kind"].as_str().unwrap_or_default();
+        let limit = if kind == "ControllerConfig" { USUAL_LIMIT / 2 } else { USUAL_LIMIT };
+        let obstacle = waits::obstacle(kind, &live.0);
+        self.waits.extend(obstacle.map(|obstacle| Wait {
+            step: self.step,
+            name: title(wanted),
+            obstacle,
+            limit,
+        }));
+    }
+}
+
+/// OpenShift picks a user itself, and refuses any other.
+fn run_as_nobody(pod: &mut Value) {
+    pod["securityContext"] = json!({"runAsNonRoot": true, "runAsUser": 65534, "runAsGroup": 65534});
+}
+
+/// The kubelet would expand `$(NAME)` in an argument or a variable.
+fn literal(text: &str) -> String {
+    text.replace('$', "$$")
+}
+
+fn extend(list: &mut Value, more: impl IntoIterator<Item = Value>) {
+    if let Value::Array(items) = list {
+        items.extend(more);
+    }
+}
