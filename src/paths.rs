@@ -38,6 +38,8 @@ pub const FORCE_FILE: &str = "/run/machine-config-daemon-force";
 /// What the kubelet bootstraps with, and what it then goes on with.
 pub const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/kubeconfig";
 pub const KUBELET_KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
+/// On OpenShift the kubelet's settings, and under kubeadm its kubeconfig.
+pub const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 pub const KUBELET_CA: &str = "/etc/kubernetes/kubelet-ca.crt";
 pub const CLOUD_CA: &str =
     "/etc/kubernetes/static-pod-resources/configmaps/cloud-config/ca-bundle.pem";

@@ -6,7 +6,7 @@ use crate::config::duration;
 use crate::error::Result;
 
 /// Where OpenShift and kubeadm keep the KubeletConfiguration.
-const CONFIGS: [&str; 2] = ["/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/config.yaml"];
+const CONFIGS: [&str; 2] = [crate::paths::KUBELET_CONF, "/var/lib/kubelet/config.yaml"];
 
 /// Whether the kubelet wants to be running at a shutdown, to end the last pods itself.
 pub fn shuts_down_gracefully(host: &Host) -> Result<bool> {

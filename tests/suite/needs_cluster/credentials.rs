@@ -115,3 +115,20 @@ fn with_no_other_word_the_node_has_the_hosts_name() {
     node.start(&[&node.save_kubeconfig(json!({"token": node.cluster.api.token}))]);
     node.wait_for_log(&format!("waiting for the Node {}", tool("uname", &[&"-n"]).to_lowercase()));
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn under_kubeadm_the_kubelets_kubeconfig_is_found_too() {
+    let mut node = ScratchNode::provision(Cluster::shared(), &noted("a"));
+    let kubeconfig =
+        node.files.read(KUBELET_KUBECONFIG).replace(": pki/", ": /var/lib/kubelet/pki/");
+    node.files
+        .remove(KUBELET_KUBECONFIG)
+        .write("/etc/kubernetes/kubelet.conf", "kind: KubeletConfiguration");
+    node.start(&[]);
+    node.wait_for_log("waiting for /var/lib/kubelet/kubeconfig");
+    node.files.write("/new", kubeconfig);
+    std::fs::rename(node.files.path("/new"), node.files.path("/etc/kubernetes/kubelet.conf"))
+        .unwrap();
+    node.wait_for_done("a");
+}
