@@ -40,22 +40,17 @@ rules:
       - machine-config-daemon-events
       - machine-config-daemon-node
       - machine-config-server
-    verbs: [list, watch, create, patch, bind, escalate]
+    verbs: [list, watch, create, patch, delete, bind, escalate]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings]
     resourceNames: [system-bootstrap-node-bootstrapper, system-bootstrap-node-renewal]
-    verbs: [list, watch, create, patch]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
     resourceNames:
       - system:node-bootstrapper
       - system:certificates.k8s.io:certificatesigningrequests:selfnodeclient
     verbs: [bind]
-  # For --daemon=host.
-  - apiGroups: [rbac.authorization.k8s.io]
-    resources: [clusterrolebindings]
-    resourceNames: [machine-config-daemon]
-    verbs: [delete]
   # What it reports on, and where.
   - apiGroups: [machineconfiguration.openshift.io]
     resources: [machineconfigpools, machineconfigs]
@@ -90,16 +85,19 @@ rules:
     resources: [daemonsets, deployments]
     resourceNames: [machine-config-controller, machine-config-daemon, machine-config-server]
     verbs: [list, watch, create, patch, delete]
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [machine-config-operator], verbs: [list, watch]}
   - apiGroups: [""]
     resources: [serviceaccounts]
     resourceNames: [machine-config-controller, machine-config-daemon, machine-config-server, node-bootstrapper]
     verbs: [list, watch, create, patch]
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeconfig-data], verbs: [create, patch]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [node-bootstrapper-token], verbs: [patch]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [node-bootstrapper-token], verbs: [patch, delete]}
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [node-bootstrapper-token, machine-config-server-tls, machine-config-server-auth-token]
     verbs: [list, watch]
+  # For its own pod, on OpenShift.
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [nonroot-v2], verbs: [use]}
   - {apiGroups: [""], resources: [events, secrets], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [machine-config], verbs: [get, patch]}
@@ -124,6 +122,7 @@ spec:
       serviceAccountName: machine-config-operator
       priorityClassName: system-cluster-critical
       nodeSelector: {kubernetes.io/os: linux}
+      securityContext: {runAsNonRoot: true, runAsUser: 65534, runAsGroup: 65534}
       tolerations:
         - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}

@@ -58,6 +58,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: machine-config-controller, namespace: openshift-machine-config-operator}
 spec:
+  replicas: 1
   selector:
     matchLabels: {k8s-app: machine-config-controller}
   template:

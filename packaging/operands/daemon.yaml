@@ -55,6 +55,8 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: machine-config-daemon, namespace: openshift-machine-config-operator}
 spec:
+  # A node that is down must not use up all of it.
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 10%}}
   selector:
     matchLabels: {k8s-app: machine-config-daemon}
   template:

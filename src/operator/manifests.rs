@@ -39,6 +39,7 @@ const CORE: &str = "/api/v1";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 const CONFIG: &str = "/apis/config.openshift.io/v1";
 
+pub const DEPLOYMENTS: Resource<'_> = Resource::new("/apis/apps/v1", "deployments");
 pub const SERVICES: Resource<'_> = Resource::new(CORE, "services");
 pub const CLUSTER_OPERATORS: Resource<'_> = Resource::new(CONFIG, "clusteroperators");
 pub const INFRASTRUCTURES: Resource<'_> = Resource::new(CONFIG, "infrastructures");
@@ -63,7 +64,7 @@ pub fn address(object: &Value) -> Result<(Resource<'_>, &str)> {
         "Role" => Resource::new(RBAC, "roles"),
         "RoleBinding" => Resource::new(RBAC, "rolebindings"),
         "DaemonSet" => Resource::DAEMON_SETS,
-        "Deployment" => Resource::new("/apis/apps/v1", "deployments"),
+        "Deployment" => DEPLOYMENTS,
         other => return Err(Error::new(format!("{other:?} is no kind that we install"))),
     };
     let metadata = &object["metadata"];

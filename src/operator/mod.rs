@@ -2,12 +2,14 @@
 
 mod args;
 mod inputs;
+mod install;
 mod manifests;
 mod objects;
 mod openshift;
 mod pass;
 mod plain;
 mod report;
+mod server_ca;
 mod server_secrets;
 mod steps;
 mod waits;

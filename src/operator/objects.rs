@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
 
 use super::{PROGRAM, manifests};
 use crate::config::sha256;
 use crate::error::{Context, Error, Result};
 use crate::kube::objects::Bare;
 use crate::kube::pool::Pool;
-use crate::kube::{ApiError, Client, Hub, Knowledge, Mirror, Object, Resource};
+use crate::kube::{ApiError, Client, Hub, Knowledge, Meta, Mirror, Object, Resource};
 use crate::leader::Alarm;
 
 /// The digest of what we last applied, which shows a field that we no longer want.
@@ -140,7 +140,7 @@ impl Objects {
             return Ok(live);
         }
         if let Some(reply) = self.replies.get(&path).filter(|it| it.digest == digest) {
-            // Others may have added to a list, which applying leaves as it is.
+            // The server may spell something otherwise than we do.
             if before.as_ref() == Some(&reply.after) {
                 return Ok(reply.after.clone());
             }
@@ -148,6 +148,14 @@ impl Objects {
                 self.alarm.set(ECHO_TIME);
                 return Ok(reply.after.clone());
             }
+        }
+        if let Some(patch) = before
+            .as_ref()
+            .filter(|_| manifests::is_workload(wanted))
+            .and_then(|live| inheritance(&live.0))
+        {
+            let patched = self.client.patch::<IgnoredAny>(&path, &patch);
+            self.check(patched, || format!("taking over {}", manifests::title(wanted)))?;
         }
         let applied = match before.as_ref().and_then(|live| replacement(&live.0, &stamped)) {
             Some(whole) => self.client.replace(&path, &whole),
@@ -166,6 +174,10 @@ impl Objects {
         self.replies
             .insert(path, Reply { digest, before, after: after.clone(), time: Instant::now() });
         Ok(after)
+    }
+
+    pub fn has_applied(&self, object: &Meta) -> bool {
+        object.annotation(APPLIED).is_some()
     }
 
     /// Only if we applied it.
@@ -204,6 +216,19 @@ pub fn is_ours_alone(live: &Value) -> bool {
         && of_spec.all(|entry| entry["manager"] == MANAGER)
 }
 
+/// Makes the Go operator's fields ours, so that applying removes those that we do not want.
+fn inheritance(live: &Value) -> Option<Value> {
+    let mut managers = live["metadata"]["managedFields"].as_array()?.clone();
+    if managers.iter().any(|entry| entry["manager"] == MANAGER) {
+        return None;
+    }
+    let theirs =
+        managers.iter_mut().find(|it| it["manager"] == PROGRAM && it["subresource"].is_null())?;
+    (theirs["manager"], theirs["operation"]) = (json!(MANAGER), json!("Apply"));
+    let version = &live["metadata"]["resourceVersion"];
+    Some(json!({"metadata": {"resourceVersion": version, "managedFields": managers}}))
+}
+
 /// Applying would leave what others had put into these parts of a ControllerConfig, and turns a
 /// mapping that it has emptied into a null, which the schema refuses.
 fn replacement(live: &Value, wanted: &Value) -> Option<Value> {
@@ -238,6 +263,12 @@ fn holds(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (Value::Object(_) | Value::Null, Value::Object(members)) => {
             members.iter().all(|(key, value)| holds_at(live, key, value))
+        }
+        // Others may add containers, variables and volumes.
+        (Value::Array(found), Value::Array(items))
+            if items.first().is_some_and(|it| it["name"].is_string() && it["kind"].is_null()) =>
+        {
+            items.iter().all(|item| found.iter().any(|found| holds(found, item)))
         }
         (Value::Array(found), Value::Array(items)) => {
             found.len() == items.len()

@@ -155,10 +155,13 @@ impl Reader<'_> {
         let Some(found) = self.0.get(resource, THE_ONE)? else { return Ok(Value::Null) };
         let [spec, status] =
             ["spec", "status"].map(|key| found.0[key].as_object().cloned().unwrap_or_default());
-        let metadata = json!({"name": THE_ONE});
-        Ok(
-            json!({"apiVersion": "config.openshift.io/v1", "kind": kind, "metadata": metadata, "spec": spec, "status": status}),
-        )
+        Ok(json!({
+            "apiVersion": "config.openshift.io/v1",
+            "kind": kind,
+            "metadata": {"name": THE_ONE},
+            "spec": spec,
+            "status": status,
+        }))
     }
 
     fn map(&mut self, namespace: &str, name: &str) -> Result<Option<ConfigMap>> {

@@ -6,13 +6,13 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::manifests::CLUSTER_OPERATORS;
+use super::manifests::{CLUSTER_OPERATORS, DEPLOYMENTS};
 use super::objects::{Mirrors, Objects};
 use super::{PROGRAM, waits};
 use crate::error::Result;
 use crate::kube::conditions::Conditions;
 use crate::kube::events::{Recorder, Severity, Subject};
-use crate::kube::objects::ControllerConfig;
+use crate::kube::objects::{Bare, ControllerConfig};
 use crate::kube::pool::{MASTER, WORKER, condition};
 use crate::kube::{Client, MCO_NAMESPACE, Meta, null_as_default};
 
@@ -85,7 +85,12 @@ impl Reporter {
 
     pub fn report(&mut self, verdict: &Verdict, objects: &mut Objects) -> Result<()> {
         let is_served = objects.is_served(CLUSTER_OPERATORS, NAME);
-        self.tell(verdict, matches!(is_served, Ok(false)));
+        let deployment = matches!(is_served, Ok(false)).then(|| {
+            let found =
+                objects.read::<Bare>(DEPLOYMENTS.within(MCO_NAMESPACE), PROGRAM).ok().flatten();
+            found.map_or_else(|| Meta { name: PROGRAM.into(), ..Meta::default() }, |it| it.metadata)
+        });
+        self.tell(verdict, deployment);
         if !is_served? {
             return Ok(());
         }
@@ -101,8 +106,13 @@ impl Reporter {
         if status == old {
             return Ok(());
         }
-        let identity = json!({"name": NAME, "resourceVersion": metadata.resource_version});
-        let object = json!({"apiVersion": API, "kind": KIND, "metadata": identity, "spec": {}, "status": status});
+        let object = json!({
+            "apiVersion": API,
+            "kind": KIND,
+            "metadata": {"name": NAME, "resourceVersion": metadata.resource_version},
+            "spec": {},
+            "status": status,
+        });
         let written = objects
             .client
             .replace::<IgnoredAny>(&format!("{}/status", CLUSTER_OPERATORS.named(NAME)), &object);
@@ -125,7 +135,7 @@ impl Reporter {
     }
 
     /// There is an event only when the kind of verdict changes, or the failure does.
-    fn tell(&mut self, verdict: &Verdict, needs_event: bool) {
+    fn tell(&mut self, verdict: &Verdict, deployment: Option<Meta>) {
         let Some(last) =
             Some(self.last.replace(verdict.clone())).filter(|it| it.as_ref() != Some(verdict))
         else {
@@ -149,8 +159,9 @@ impl Reporter {
             "{message}"
         );
         let gist = |it: &Verdict| (it.failure.clone(), it.waiting.is_some());
-        if needs_event && last.as_ref().map(gist) != Some(gist(verdict)) {
-            let deployment = Meta { name: PROGRAM.into(), ..Meta::default() };
+        if let Some(deployment) = deployment
+            && last.as_ref().map(gist) != Some(gist(verdict))
+        {
             self.events.record_about(
                 Subject::new("apps/v1", "Deployment", &deployment),
                 severity,
@@ -230,7 +241,10 @@ impl Reporter {
                 (group, "machineconfigpools", WORKER),
                 (group, "controllerconfigs", ControllerConfig::NAME),
             ];
-            status.related_objects = related.map(|(group, resource, name)| json!({"group": group, "resource": resource, "name": name})).into();
+            for (group, resource, name) in related {
+                let reference = json!({"group": group, "resource": resource, "name": name});
+                status.related_objects.push(reference);
+            }
         }
         status
     }

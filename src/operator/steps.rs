@@ -1,35 +1,23 @@
 //! The steps of one pass, in their order.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use base64::prelude::*;
-use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::args::{Daemon, Options};
 use super::inputs::Inputs;
-use super::manifests::{self, INFRASTRUCTURES, Manifest, is_workload, title};
+use super::manifests::{self, INFRASTRUCTURES};
 use super::objects::{Document, Objects, is_ours_alone};
-use super::waits::{self, USUAL_LIMIT, Wait};
-use super::{openshift, plain, server_secrets};
+use super::waits::{self, Patience, USUAL_LIMIT, Wait};
+use super::{openshift, plain, server_ca, server_secrets};
 use crate::error::{Error, Result};
-use crate::kube::node::{CONTROL_PLANE, MASTER_ROLE, annotation::SERVICE_CA_ROTATE};
-use crate::kube::objects::ConfigMap;
-use crate::kube::pool::{MASTER, annotation, condition};
-use crate::kube::{MCO_NAMESPACE, Resource};
-use crate::program;
-
-/// On each workload and the ControllerConfig: the version and the image that it is from.
-const RELEASE: &str = "machine-config/release";
-/// On the copy of the API server's CA.
-const CHANGED: &str = "machine-config/changed";
-/// How long the daemons are told of a new CA. Each must see that in its watch.
-const ROTATION_TIME: SignedDuration = SignedDuration::from_mins(1);
+use crate::kube::node::{CONTROL_PLANE, MASTER_ROLE};
+use crate::kube::pool::{MASTER, condition};
 
 pub struct Steps<'a> {
     pub objects: &'a mut Objects,
     pub options: &'a Options,
+    pub patience: &'a Patience,
     /// Whether the cluster has yet to be at our version.
     pub is_upgrade: bool,
     /// The one that was begun last.
@@ -38,8 +26,6 @@ pub struct Steps<'a> {
 }
 
 impl Steps<'_> {
-    /// What is not ready holds up only a new release of what comes after it. So one node that is
-    /// down never keeps a new certificate from the others.
     pub fn run(&mut self) -> Result<()> {
         self.step = "RenderConfig";
         let definition = self.definitions()?;
@@ -87,18 +73,18 @@ impl Steps<'_> {
                 pool["spec"]["nodeSelector"] =
                     json!({"matchExpressions": [{"key": CONTROL_PLANE, "operator": operator}]});
             }
-            self.install(pool)?;
+            self.install(&pool)?;
         }
         Ok(())
     }
 
     fn daemon(&mut self, inputs: &Inputs) -> Result<()> {
         let (wanted, unwanted) = match self.options.daemon {
-            Daemon::Pod => (manifests::DAEMON_POD, None),
-            Daemon::Host => (manifests::DAEMON_HOST, Some(manifests::DAEMON_POD)),
+            Daemon::Pod => (manifests::DAEMON_POD, manifests::DAEMON_HOST),
+            Daemon::Host => (manifests::DAEMON_HOST, manifests::DAEMON_POD),
         };
-        unwanted.into_iter().try_for_each(|manifest| self.withdraw(manifest))?;
-        self.install_all(wanted, |pod| {
+        self.withdraw(unwanted)?;
+        self.install_all(&[wanted], |pod| {
             let variables = inputs.spec.proxy.iter().flat_map(|proxy| proxy.variables());
             let variables =
                 variables.map(|(name, value)| json!({"name": name, "value": literal(value)}));
@@ -108,47 +94,21 @@ impl Steps<'_> {
 
     fn controller(&mut self, inputs: &Inputs, definition: &Document) -> Result<()> {
         if inputs.is_openshift {
-            self.install_all(manifests::PULL_SECRET_ACCESS, |_| {})?;
+            self.install_all(&[manifests::PULL_SECRET_ACCESS], |_| {})?;
         }
-        self.install_all(manifests::CONTROLLER, |pod| match inputs.is_openshift {
+        self.install_all(&[manifests::CONTROLLER], |pod| match inputs.is_openshift {
             true => pod["nodeSelector"][MASTER_ROLE] = json!(""),
             false => run_as_nobody(pod),
         })?;
-        let is_rotating =
-            inputs.api_server_ca.as_ref().map_or(Ok(false), |it| self.publish_server_ca(it))?;
-        let annotations = json!({
-            "machineconfiguration.openshift.io/generated-by-version": program::build(),
-            annotation::RELEASE_VERSION: self.options.version(),
-            SERVICE_CA_ROTATE: is_rotating.to_string(),
-        });
-        self.install(inputs.spec.object(annotations, &definition.0))
-    }
-
-    /// Returns whether it is new.
-    fn publish_server_ca(&mut self, bundle: &[u8]) -> Result<bool> {
-        let ((name, key), now) = (ConfigMap::SERVER_CA, Timestamp::now());
-        let live: ConfigMap = self
-            .objects
-            .read(Resource::CONFIG_MAPS.within(MCO_NAMESPACE), name)?
-            .unwrap_or_default();
-        let changed = match live.binary(key)?.as_deref() == Some(bundle) {
-            true => live
-                .metadata
-                .annotation(CHANGED)
-                .and_then(|time| time.parse().ok())
-                .unwrap_or_default(),
-            false => now,
-        };
-        let metadata = json!({"name": name, "namespace": MCO_NAMESPACE, "annotations": {CHANGED: format!("{changed:.0}")}});
-        let data = json!({key: BASE64_STANDARD.encode(bundle)});
-        self.install(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data}))?;
-        let left = Duration::try_from(ROTATION_TIME - now.duration_since(changed)).ok();
-        Ok(left.inspect(|left| self.objects.alarm.set(*left)).is_some())
+        let annotations = server_ca::publish(self.objects, inputs.api_server_ca.as_deref())?;
+        self.install_settings(inputs.spec.object(annotations, &definition.0))
     }
 
     fn server(&mut self, inputs: &Inputs) -> Result<()> {
         if !inputs.is_openshift && !self.options.enables_server {
-            return self.withdraw(manifests::SERVER);
+            return self
+                .withdraw(manifests::SERVER)
+                .and_then(|()| self.withdraw(manifests::SERVER_ACCESS));
         }
         let url = match self.options.api_server_url.as_ref().or(inputs.api_server_url.as_ref()) {
             Some(url) => url.clone(),
@@ -160,8 +120,7 @@ impl Steps<'_> {
         if !inputs.is_openshift {
             server_secrets::ensure(self.objects, &url)?;
         }
-        self.install_all(manifests::SERVER_ACCESS, |_| {})?;
-        self.install_all(manifests::SERVER, |pod| {
+        self.install_all(&[manifests::SERVER_ACCESS, manifests::SERVER], |pod| {
             let mut arguments = vec![format!("--apiserver-url={}", literal(&url))];
             if inputs.is_openshift {
                 pod["nodeSelector"][MASTER_ROLE] = json!("");
@@ -191,7 +150,7 @@ impl Steps<'_> {
         let pools = mirrors.pools.all();
         if !mirrors.configs.is_filled() || !pools.iter().any(|pool| pool.metadata.name == MASTER) {
             let (name, obstacle) = ("the pools".into(), "they have yet to be listed".into());
-            self.waits.push(Wait { step, name, obstacle, limit: USUAL_LIMIT });
+            self.waits.push(Wait { step, name, obstacle, progress: 0, limit: USUAL_LIMIT });
             return Ok(());
         }
         let machines: usize = pools
@@ -215,69 +174,10 @@ impl Steps<'_> {
                     return Err(Error::new(format!("{name} is paused, and {obstacle}")));
                 }
                 (true, false) => {}
-                (false, _) => self.waits.push(Wait { step, name, obstacle, limit }),
+                (false, _) => self.waits.push(Wait { step, name, obstacle, progress: 0, limit }),
             }
         }
         Ok(())
-    }
-
-    /// `adapt` gets the spec of a workload's pod.
-    fn install_all(&mut self, manifest: Manifest, adapt: impl Fn(&mut Value)) -> Result<()> {
-        for mut object in manifest.objects()? {
-            if is_workload(&object) {
-                let pod = &mut object["spec"]["template"]["spec"];
-                pod["containers"][0]["image"] = json!(self.options.image);
-                adapt(pod);
-            }
-            self.install(object)?;
-        }
-        Ok(())
-    }
-
-    fn install(&mut self, mut wanted: Value) -> Result<()> {
-        if is_workload(&wanted) || wanted["kind"] == "ControllerConfig" {
-            let release = json!(format!("{} {}", self.options.version(), self.options.image));
-            let is_older =
-                |live: Arc<Document>| live.0["metadata"]["annotations"][RELEASE] != release;
-            if !self.waits.is_empty() && self.live(&wanted)?.is_some_and(is_older) {
-                return Ok(());
-            }
-            wanted["metadata"]["annotations"][RELEASE] = release;
-        }
-        let live = self.objects.apply(&wanted)?;
-        self.await_ready(&wanted, &live);
-        Ok(())
-    }
-
-    /// Its workload, and the rights that it had.
-    fn withdraw(&mut self, manifest: Manifest) -> Result<()> {
-        let is_active = |it: &Value| {
-            is_workload(it)
-                || it["metadata"]["name"] == "machine-config-daemon"
-                    && it["kind"] == "ClusterRoleBinding"
-        };
-        manifest
-            .objects()?
-            .iter()
-            .filter(|it| is_active(it))
-            .try_for_each(|it| self.objects.withdraw(it))
-    }
-
-    fn live(&mut self, wanted: &Value) -> Result<Option<Arc<Document>>> {
-        let (resource, name) = manifests::address(wanted)?;
-        self.objects.get(resource, name)
-    }
-
-    fn await_ready(&mut self, wanted: &Value, live: &Document) {
-        let kind = wanted["kind"].as_str().unwrap_or_default();
-        let limit = if kind == "ControllerConfig" { USUAL_LIMIT / 2 } else { USUAL_LIMIT };
-        let obstacle = waits::obstacle(kind, &live.0);
-        self.waits.extend(obstacle.map(|obstacle| Wait {
-            step: self.step,
-            name: title(wanted),
-            obstacle,
-            limit,
-        }));
     }
 }
 

@@ -1,15 +1,18 @@
 //! What is not ready yet. Nothing here blocks: each pass looks again.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::objects::Mirrors;
+use super::report::Failure;
 use crate::kube::Meta;
 use crate::kube::conditions::Conditions;
 use crate::kube::objects::template_condition;
 use crate::kube::pool::{Pool, annotation, condition};
+use crate::leader::Alarm;
 use crate::program;
 
 const REQUIRED: &str = "operator.machineconfiguration.openshift.io/required-for-upgrade";
@@ -20,8 +23,39 @@ pub struct Wait {
     /// What is waited for.
     pub name: String,
     pub obstacle: String,
+    /// Each time that this rises, the time starts again.
+    pub progress: i64,
     /// After this long, the operator is degraded.
     pub limit: Duration,
+}
+
+/// By name, how far each wait has come, and since when.
+#[derive(Default)]
+pub struct Patience(BTreeMap<String, (i64, Instant)>);
+
+impl Patience {
+    pub fn is_overdue(&self, wait: &Wait) -> bool {
+        self.0
+            .get(&wait.name)
+            .is_some_and(|(most, since)| wait.progress <= *most && since.elapsed() > wait.limit)
+    }
+
+    /// Returns the first wait that has taken too long.
+    pub fn judge(&mut self, waits: &[Wait], now: Instant, alarm: &mut Alarm) -> Option<Failure> {
+        self.0.retain(|name, (most, _)| {
+            waits.iter().any(|it| it.name == *name && it.progress <= *most)
+        });
+        let mut overdue = None;
+        for Wait { step, name, obstacle, progress, limit } in waits {
+            let (_, since) = *self.0.entry(name.clone()).or_insert((*progress, now));
+            let why = format!("timed out waiting for {name}: {obstacle}");
+            match limit.checked_sub(now - since) {
+                Some(left) => alarm.set(left),
+                None => _ = overdue.get_or_insert(Failure { step, why }),
+            }
+        }
+        overdue
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -45,7 +79,8 @@ struct Status {
 }
 
 /// For a CRD, a workload or the ControllerConfig. All else is ready once it exists.
-pub fn obstacle(kind: &str, live: &Value) -> Option<String> {
+/// Also returns how many pods are updated.
+pub fn obstacle(kind: &str, live: &Value) -> Option<(String, i64)> {
     let Operand { metadata, status, .. } = Operand::deserialize(live).unwrap_or_default();
     let Status {
         conditions,
@@ -54,14 +89,13 @@ pub fn obstacle(kind: &str, live: &Value) -> Option<String> {
         unavailable_replicas: unavailable,
         ..
     } = &status;
-    match kind {
+    let is_seen = status.observed_generation >= metadata.generation;
+    let obstacle = match kind {
         _ if metadata.deletion_timestamp.is_some() => Some("it is being deleted".into()),
         "CustomResourceDefinition" => {
             (!conditions.is_true("Established")).then(|| "it is not established".into())
         }
-        "DaemonSet" | "Deployment" | "ControllerConfig"
-            if status.observed_generation < metadata.generation =>
-        {
+        "DaemonSet" | "Deployment" | "ControllerConfig" if !is_seen => {
             Some("its controller has yet to see the last change".into())
         }
         "DaemonSet" | "Deployment" if updated != replicas || *unavailable != 0 => {
@@ -74,7 +108,8 @@ pub fn obstacle(kind: &str, live: &Value) -> Option<String> {
             .then(|| "it is not complete".into()),
         },
         _ => None,
-    }
+    };
+    obstacle.zip(Some(if is_seen { *updated } else { -1 }))
 }
 
 pub fn is_required(pool: &Pool) -> bool {
@@ -142,5 +177,34 @@ pub fn describe(pool: &Pool) -> String {
         )
     } else {
         "<unknown>".into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_unbroken_wait_with_no_progress_runs_out() {
+        let (minute, mut patience, start) =
+            (Duration::from_secs(60), Patience::default(), Instant::now());
+        let mut at = |minutes, progress: Option<i64>| {
+            let wait = |progress| Wait {
+                step: "",
+                name: "it".into(),
+                obstacle: "slow".into(),
+                progress,
+                limit: minute * 10,
+            };
+            let (waits, mut alarm) = (Vec::from_iter(progress.map(wait)), Alarm::default());
+            let failure = patience.judge(&waits, start + minute * minutes, &mut alarm);
+            assert_eq!(alarm.0.is_some(), progress.is_some() && failure.is_none());
+            failure.map(|it| it.why)
+        };
+        assert_eq!(
+            [at(0, Some(0)), at(9, None), at(11, Some(0)), at(22, Some(1))],
+            [None, None, None, None]
+        );
+        assert_eq!(at(33, Some(1)).unwrap(), "timed out waiting for it: slow");
     }
 }

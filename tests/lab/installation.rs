@@ -83,6 +83,7 @@ impl Installation {
         if let Some(mut operator) = self.operator.take() {
             operator.signal(rustix::process::Signal::TERM);
             assert!(operator.wait().success());
+            assert_never_forbidden(&operator);
         }
     }
 
@@ -222,18 +223,18 @@ impl Installation {
     }
 }
 
+/// A role that has just been bound may take a moment to hold for a watch.
+fn assert_never_forbidden(process: &Process) {
+    let log = process.output();
+    assert!(log.lines().all(|it| !it.contains("(status 403)") || it.contains("watching")), "{log}");
+}
+
 impl Drop for Installation {
     fn drop(&mut self) {
         for process in [&self.operator, &self.controller].into_iter().flatten() {
-            let log = process.output();
-            if std::thread::panicking() {
-                eprintln!("A log:\n{log}");
-            } else {
-                // A role that has just been bound may take a moment to hold for a watch.
-                assert!(
-                    log.lines().all(|it| !it.contains("(status 403)") || it.contains("watching")),
-                    "{log}"
-                );
+            match std::thread::panicking() {
+                true => eprintln!("A log:\n{}", process.output()),
+                false => assert_never_forbidden(process),
             }
         }
     }

@@ -74,7 +74,12 @@ fn it_repairs_its_operands_and_otherwise_writes_nothing(platform: Platform) {
     lab.wait_for_pool("worker", "Updated", "True");
     match platform {
         Platform::OpenShift => _ = wait_for_status(&lab, "Progressing", "False"),
-        _ => _ = lab.wait_for_event("Progressing", "waiting for"),
+        _ => {
+            lab.wait_for_event("Available", "the cluster has deployed");
+            let describe =
+                ["describe", "-n", MCO_NAMESPACE, "deployment", "machine-config-operator"];
+            lab.cluster.kubectl(&describe).ok().says("the cluster has deployed");
+        }
     }
 
     // Each is started again, and seen to make its passes by a change that it must answer.
@@ -87,7 +92,7 @@ fn it_repairs_its_operands_and_otherwise_writes_nothing(platform: Platform) {
     };
     let before = writes(&lab).map(|writes| writes.len());
     lab.start_operator(&[]);
-    lab.controller = Some(lab.start_controller(&[]));
+    lab.controller = Some(lab.start_controller(&[SHORT_LEASE]));
     lab.operator.as_ref().unwrap().wait_for_output("the cluster has deployed");
     lab.apply(&custom_pool("probe", json!({"matchLabels": {ROLE: "worker"}})));
     lab.wait_for_pool("probe", "Updated", "True");
@@ -99,6 +104,30 @@ fn it_repairs_its_operands_and_otherwise_writes_nothing(platform: Platform) {
         };
         assert_eq!(Vec::from_iter(writes[before..].iter().filter(|it| !is_answer(it))), [""; 0]);
     }
+
+    // With all of that answered, changes that are no concern of theirs bring no write at all.
+    let user = format!("system:serviceaccount:{MCO_NAMESPACE}:machine-config-controller");
+    let renewals = || {
+        lab.cluster.requests_by(&user).iter().filter(|it| it.starts_with("patch leases")).count()
+    };
+    let a_while = || {
+        let seen = renewals();
+        wait_until("the Lease is renewed twice", || (renewals() >= seen + 2).then_some(()));
+    };
+    a_while();
+    let settled = writes(&lab);
+    let sidecar = json!([{"op": "add", "path": "/spec/template/spec/containers/-", "value": {"name": "theirs", "image": "i"}}]);
+    api.patch(&workload(&format!("{DAEMON_SET}/status")), &json!({"status": {"numberReady": 1}}));
+    lab.patch(
+        "machineconfigs/02-worker-cluster-inputs",
+        json!({"metadata": {"annotations": {"a": "b"}}}),
+    );
+    a_while();
+    assert_eq!(writes(&lab), settled);
+    api.patch(&workload(DAEMON_SET), &sidecar);
+    lab.report_pods(DAEMON_SET, 0);
+    a_while();
+    assert!(!writes(&lab)[0][settled[0].len()..].iter().any(|it| it.contains("daemonsets")));
 
     // A new release reaches the controller only once the daemons have it.
     lab.start_operator(&["--image=next"]);
@@ -200,6 +229,10 @@ fn on_plain_kubernetes_the_server_gets_its_own_certificate_and_token() {
     lab.start_operator(&["--daemon=host"]);
     wait_until("the server is gone", || image_of(&lab, SERVER_SET).is_none().then_some(()));
     assert_eq!(secrets(&lab), made);
+    for binding in ["system-bootstrap-node-bootstrapper", "machine-config-server"] {
+        let path = format!("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{binding}");
+        wait_until("its rights are gone", || lab.cluster.api.find(&path).is_none().then_some(()));
+    }
 }
 
 #[test]
@@ -340,6 +373,16 @@ fn needs_corpus_the_version_is_reported_once_the_masters_have_it() {
     );
     let before = lab.target("master");
     release(&lab, "2");
+    // While the daemons roll, a certificate is passed on and the OS image is not.
+    lab.publish_map(
+        "openshift-config-managed",
+        "kube-apiserver-server-ca",
+        json!({"ca-bundle.crt": "new!"}),
+    );
+    let is_rotating =
+        |it: &Value| it["metadata"]["annotations"][annotation_key("service-ca-rotate")] == "true";
+    let settings = wait_until("the daemons are told", || lab.find(SETTINGS).filter(is_rotating));
+    assert_eq!(settings["spec"]["baseOSContainerImage"], "os.test/1");
     wait_until("the masters have a new target", || {
         [DAEMON_SET, DEPLOYMENT, SERVER_SET].iter().for_each(|name| lab.report_pods(name, 0));
         (lab.target("master") != before).then_some(())
@@ -368,4 +411,39 @@ fn needs_corpus_the_version_is_reported_once_the_masters_have_it() {
         ),
         "False: "
     );
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_go_operators_workloads_are_taken_over_whole_and_in_order() {
+    let mut lab = Installation::prepare(Platform::Plain);
+    let api = &lab.cluster.clone().api;
+    let by_go = |path: &str, object| {
+        _ = api.create(&format!("{path}?fieldManager=machine-config-operator"), &object)
+    };
+    for path in [DAEMON_SET, DEPLOYMENT] {
+        let (plural, name) = path.split_once('/').unwrap();
+        let (labels, proxy) =
+            (json!({"k8s-app": name}), json!([{"name": "HTTP_PROXY", "value": "old"}]));
+        let containers = json!([{"name": name, "image": "go", "env": proxy}, {"name": "kube-rbac-proxy", "image": "go"}]);
+        let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": {"containers": containers}}});
+        by_go(&workload(plural), json!({"metadata": {"name": name}, "spec": spec}));
+    }
+    let (roles, rules) = (
+        "/apis/rbac.authorization.k8s.io/v1/clusterroles",
+        json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"]}]),
+    );
+    by_go(roles, json!({"metadata": {"name": "machine-config-controller"}, "rules": rules}));
+    let has_go_rules = || api.get(&format!("{roles}/machine-config-controller"))["rules"] == rules;
+
+    lab.start_operator(&[]);
+    wait_until("the pass is through", || lab.find(SETTINGS));
+    assert!(image_of(&lab, DEPLOYMENT).unwrap() == "go" && has_go_rules());
+    lab.report_pods(DAEMON_SET, 0);
+    wait_until("the controller is next", || image_of(&lab, DEPLOYMENT).filter(|it| it != "go"));
+    assert!(!has_go_rules());
+    for name in [DAEMON_SET, DEPLOYMENT] {
+        let pod = api.get(&workload(name))["spec"]["template"].to_string();
+        assert!(!pod.contains("kube-rbac-proxy") && !pod.contains("HTTP_PROXY"), "{pod}");
+    }
 }
