@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::writer::Writer;
 use crate::kube::drain::Drain;
 use crate::kube::events::Severity;
-use crate::kube::node::annotation::{DESIRED_DRAIN, LAST_APPLIED_DRAIN};
+use crate::kube::node::annotation::{DESIRED_DRAIN, DRAIN_OBSTACLE, LAST_APPLIED_DRAIN};
 use crate::kube::node::{Node, Patch};
 use crate::kube::{ApiResult, Mirror, Resource};
 
@@ -38,6 +38,16 @@ impl Drains {
         self.0.retain(|name, it| {
             nodes.objects.get(name).is_some_and(|node| pending(node) == Some(&it.text))
         });
+        // A daemon may have withdrawn its request.
+        let is_outdated =
+            |it: &&Node| pending(it).is_none() && it.annotation(DRAIN_OBSTACLE).is_some();
+        for node in nodes.objects.values().map(|it| &**it).filter(is_outdated) {
+            writer.patch(
+                Resource::NODES,
+                &node.metadata,
+                &Patch::default().set_or_remove(DRAIN_OBSTACLE, None),
+            );
+        }
         for (name, text) in
             nodes.objects.iter().filter_map(|(name, node)| Some((name, pending(node)?)))
         {
@@ -65,7 +75,8 @@ impl Request {
         let is_asked = |node: &Node| pending(node) == Some(&text);
         let if_so =
             |is_so: bool, patch: Patch| if is_so { patch.conditional() } else { Patch::default() };
-        let answer = || Patch::default().set(LAST_APPLIED_DRAIN, &text);
+        let answer =
+            || Patch::default().set(LAST_APPLIED_DRAIN, &text).set_or_remove(DRAIN_OBSTACLE, None);
         match text.split('-').next() {
             Some("uncordon") => {
                 node.amend(client, |it| if_so(is_asked(it), answer().unschedulable(false)))
@@ -75,7 +86,7 @@ impl Request {
                     self.pods = Drain::default();
                 }
                 node.amend(client, |it| if_so(is_asked(it), Patch::default().unschedulable(true)))?;
-                if !is_asked(&node) || !self.evict(&node, writer)? {
+                if !is_asked(&node) || !self.evict(&mut node, writer)? {
                     return Ok(());
                 }
                 log::info!("drained {name}");
@@ -95,12 +106,16 @@ impl Request {
     }
 
     /// Returns whether the node is empty.
-    fn evict(&mut self, node: &Node, writer: &Writer) -> ApiResult<bool> {
+    fn evict(&mut self, node: &mut Node, writer: &Writer) -> ApiResult<bool> {
         let stragglers = self.pods.pass(&writer.client, &node.metadata.name)?;
         for blocked in stragglers.iter().filter(|straggler| straggler.obstacle.is_some()) {
             self.warn(node, writer, "DrainBlocked", &blocked.pod, &blocked.to_string());
         }
         let Some(first) = stragglers.first() else { return Ok(true) };
+        let obstacle = first.obstacle.is_some().then(|| first.to_string());
+        node.amend(&writer.client, |_| {
+            Patch::default().set_or_remove(DRAIN_OBSTACLE, obstacle.as_deref())
+        })?;
         for (reason, limit) in WARNINGS {
             if self.began.elapsed() > limit {
                 let message =

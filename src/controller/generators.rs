@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::{Duration, Instant};
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -16,10 +17,14 @@ use crate::kube::objects::template_condition as condition;
 use crate::kube::pool::ARBITER;
 use crate::kube::{Mirror, Resource};
 
+/// One object whose writes keep failing must not stop every pool from being rendered.
+const LONGEST_DELAY: Duration = Duration::from_secs(20);
+
 #[derive(Default)]
 pub struct Generators {
     /// A digest of the inputs for which nothing was left to do, and the verdict on them.
     settled: Option<(u64, bool)>,
+    unsettled_since: Option<Instant>,
 }
 
 impl Generators {
@@ -45,7 +50,10 @@ impl Generators {
             }
         }
         self.settled = (!keeper.has_work).then_some((digest, is_complete));
-        is_complete && !keeper.has_work
+        let since = self.unsettled_since.take().unwrap_or_else(Instant::now);
+        self.unsettled_since = keeper.has_work.then_some(since);
+        let patience = LONGEST_DELAY.checked_sub(since.elapsed()).filter(|_| keeper.has_work);
+        is_complete && patience.inspect(|left| writer.alarm.set(*left)).is_none()
     }
 }
 
@@ -128,9 +136,9 @@ impl Keeper<'_> {
     fn follow_tuning(&mut self, family: &Family, Outcome { tuning, owned, wanted }: Outcome<'_>) {
         let metadata = &tuning.metadata;
         let stored = wanted.and_then(|wanted| {
-            let stale = Vec::from_iter(
-                owned.iter().filter(|it| !wanted.names.iter().any(|name| name == it.name())),
-            );
+            let present = owned.iter().filter(|it| it.metadata.deletion_timestamp.is_none());
+            let stale =
+                Vec::from_iter(present.filter(|it| !wanted.names.contains(&it.metadata.name)));
             for config in &stale {
                 self.writer.delete_config(
                     &config.metadata,

@@ -8,6 +8,7 @@ mod generators;
 mod nodes;
 mod objects;
 mod pass;
+mod prune;
 mod render;
 mod targets;
 mod writer;

@@ -11,12 +11,12 @@ use jiff::Timestamp;
 
 use super::pass::Cluster;
 use super::writer::Writer;
-use crate::fleet::{Fleet, Member, Rollout};
+use crate::fleet::{Fleet, Member, Rollout, Standing};
 use crate::kube::Resource;
 use crate::kube::events::Severity;
 use crate::kube::node::{Node, Patch, UPDATE_TAINT, annotation};
 use crate::kube::objects::Bare;
-use crate::kube::pool::MASTER;
+use crate::kube::pool::{MASTER, Pool};
 
 /// A mark that takes longer to come back says too little of the present.
 const LONGEST_LAG: Duration = Duration::from_secs(5);
@@ -24,10 +24,15 @@ const LONGEST_LAG: Duration = Duration::from_secs(5);
 const MOST_CHORES: usize = 20;
 /// A stall may be only a matter of time.
 const RECHECK: Duration = Duration::from_secs(60);
+/// How long a pool rests after the API server has refused a node its turn.
+const REST: Duration = Duration::from_secs(10);
 
 /// By pool.
 #[derive(Default)]
-pub struct Turns(BTreeMap<String, Mark>);
+pub struct Turns {
+    marks: BTreeMap<String, Mark>,
+    refusals: BTreeMap<String, (String, Instant)>,
+}
 
 struct Mark {
     node: String,
@@ -36,8 +41,12 @@ struct Mark {
 }
 
 impl Turns {
+    pub fn refusal(&self, pool: &Pool) -> Option<&str> {
+        Some(&self.refusals.get(&pool.metadata.name)?.0)
+    }
+
     pub fn give(&mut self, fleet: &Fleet<'_>, cluster: &Cluster, writer: &mut Writer) {
-        self.0.retain(|_, mark| mark.made.elapsed() < LONGEST_LAG);
+        self.marks.retain(|_, mark| mark.made.elapsed() < LONGEST_LAG);
         let topology = cluster.settings().and_then(|settings| settings.topology());
         let operator =
             cluster.operators.objects.values().next().map_or("", |pod| &pod.spec.node_name);
@@ -45,15 +54,20 @@ impl Turns {
         for rollout in fleet.rollouts.values().filter(|rollout| rollout.is_active()) {
             let turns =
                 rollout.turns(if rollout.pool.metadata.name == MASTER { operator } else { "" });
-            if self.is_mirror_proven(rollout, &turns, cluster, writer) {
-                grant(rollout, &turns, topology, writer);
-            }
+            self.give_to(rollout, &turns, topology, cluster, writer);
             let others = rollout
                 .members
                 .iter()
                 .filter(|it| turns.iter().all(|turn| turn.name() != it.name()));
             chores.extend(others.filter_map(|it| {
-                upkeep(it.node, it.is_waiting(), topology).against(it.node).zip(Some(it.node))
+                let mut patch = upkeep(it.node, it.is_waiting(), topology);
+                // The Go controller gave it its turn, and its time counts from now.
+                if it.standing() == Standing::Updating
+                    && it.node.annotation(annotation::TURN).is_none()
+                {
+                    patch = patch.set(annotation::TURN, &Timestamp::now().to_string());
+                }
+                patch.against(it.node).zip(Some(it.node))
             }));
             if !rollout.is_finished() {
                 writer.alarm.set(RECHECK);
@@ -72,6 +86,37 @@ impl Turns {
         done.take(MOST_CHORES).for_each(drop);
     }
 
+    fn give_to(
+        &mut self,
+        rollout: &Rollout<'_>,
+        turns: &[Member<'_>],
+        topology: Option<&str>,
+        cluster: &Cluster,
+        writer: &mut Writer,
+    ) {
+        let pool = &rollout.pool.metadata.name;
+        if turns.is_empty() || !cluster.configs.objects.contains_key(rollout.pool.target()) {
+            self.refusals.remove(pool);
+            return;
+        }
+        if let Some(left) =
+            self.refusals.get(pool).and_then(|(_, time)| REST.checked_sub(time.elapsed()))
+        {
+            return writer.alarm.set(left);
+        }
+        writer.refusal = None;
+        if self.is_mirror_proven(rollout, turns, cluster, writer) {
+            self.refusals.remove(pool);
+            grant(rollout, turns, topology, writer);
+        }
+        if let Some(why) = writer.refusal.take() {
+            self.refusals.insert(
+                pool.clone(),
+                (format!("a node could not be given its turn: {why}"), Instant::now()),
+            );
+        }
+    }
+
     fn is_mirror_proven(
         &mut self,
         rollout: &Rollout<'_>,
@@ -83,14 +128,14 @@ impl Turns {
             return false;
         };
         writer.alarm.set(LONGEST_LAG);
-        if let Some(Mark { node, value, .. }) = self.0.get(pool) {
+        if let Some(Mark { node, value, .. }) = self.marks.get(pool) {
             let is_back = cluster
                 .nodes
                 .objects
                 .get(node)
                 .is_some_and(|it| it.annotation(annotation::TURN) == Some(value));
             // It is good for one grant, as that makes the mirror lag again.
-            return is_back && self.0.remove(pool).is_some();
+            return is_back && self.marks.remove(pool).is_some();
         }
         let mark = Mark {
             node: first.name().into(),
@@ -102,7 +147,7 @@ impl Turns {
             &first.node.metadata,
             &Patch::default().set(annotation::TURN, &mark.value),
         ) {
-            self.0.insert(pool.clone(), mark);
+            self.marks.insert(pool.clone(), mark);
         }
         false
     }

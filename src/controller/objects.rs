@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::*;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::config::{Input, MachineConfig, read_record};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::kube::conditions::Conditions;
 use crate::kube::objects::{ControllerSpec, Proxy, mirrored};
 use crate::kube::pool::{Pool, annotation};
@@ -20,27 +22,48 @@ pub const GENERATED: &str = "machine-config/generated";
 
 mirrored!(Placed, Secret, Settings, Source, Tuning);
 
+/// An object's spec, as JSON. It is read only when it is needed, so that one which cannot be read
+/// is that object's failure, and not the watch's.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(from = "Box<RawValue>")]
+pub struct Unread(String);
+
+impl From<Box<RawValue>> for Unread {
+    fn from(raw: Box<RawValue>) -> Self {
+        Self(Box::<str>::from(raw).into())
+    }
+}
+
+impl Unread {
+    fn text(&self) -> &str {
+        if matches!(&*self.0, "" | "null") { "{}" } else { &self.0 }
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_str(self.text()).context(|| "spec")
+    }
+}
+
 /// A MachineConfig. Of one that was rendered, only the metadata is kept.
 #[derive(PartialEq, Deserialize)]
 #[serde(from = "Whole")]
 pub struct Source {
     pub metadata: Meta,
-    /// As JSON.
-    pub spec: Option<String>,
+    pub spec: Option<Unread>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Whole {
-    pub metadata: Meta,
-    pub spec: Value,
+struct Whole {
+    metadata: Meta,
+    spec: Unread,
 }
 
 impl From<Whole> for Source {
     fn from(Whole { metadata, spec }: Whole) -> Self {
         let is_rendered = metadata.controller().is_some_and(|owner| owner.kind == Pool::KIND)
             || (metadata.name.starts_with("rendered-") && metadata.labels.is_empty());
-        Self { metadata, spec: (!is_rendered).then(|| spec.to_string()) }
+        Self { metadata, spec: (!is_rendered).then_some(spec) }
     }
 }
 
@@ -69,7 +92,7 @@ impl Source {
     }
 
     pub fn input(&self) -> Input {
-        let spec = self.spec.as_deref().unwrap_or("{}");
+        let spec = self.spec.as_ref().map_or("{}", Unread::text);
         let bytes = format!(r#"{{"kind":"MachineConfig","spec":{spec}}}"#).into();
         Input { label: self.name().into(), default_name: self.name().into(), bytes }
     }
@@ -149,19 +172,20 @@ impl Settings {
 #[serde(default)]
 pub struct Tuning {
     pub metadata: Meta,
-    pub spec: TuningSpec,
+    pub spec: Unread,
     #[serde(deserialize_with = "null_as_default")]
     pub status: TuningStatus,
 }
 
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct TuningSpec {
-    #[serde(deserialize_with = "null_as_default")]
-    pub machine_config_pool_selector: Selector,
-    /// It is read later, so that one object's mistake is that object's failure.
-    #[serde(flatten)]
-    pub rest: Map<String, Value>,
+impl Tuning {
+    pub fn pool_selector(&self) -> Result<Selector> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Spec {
+            machine_config_pool_selector: Option<Selector>,
+        }
+        Ok(self.spec.read::<Spec>()?.machine_config_pool_selector.unwrap_or_default())
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -121,16 +121,15 @@ impl Duty for Controller {
         self.hub.catch_up(&mut self.cluster);
         self.follow_pull_secret();
         let Self { cluster, writer, generators, targets, turns, drains, .. } = self;
-        if !cluster.is_known() {
-            return None;
-        }
-        if generators.settle(cluster, writer) {
-            targets.follow(cluster, writer);
-        }
-        let fleet = Fleet::of(&cluster.pools, &cluster.nodes, Timestamp::now());
-        turns.give(&fleet, cluster, writer);
-        for rollout in fleet.rollouts.values() {
-            report(rollout, cluster, targets, writer);
+        if cluster.is_known() {
+            let fleet = Fleet::of(&cluster.pools, &cluster.nodes, Timestamp::now());
+            if generators.settle(cluster, writer) {
+                targets.follow(&fleet, cluster, writer);
+            }
+            turns.give(&fleet, cluster, writer);
+            for rollout in fleet.rollouts.values() {
+                report(rollout, cluster, targets, turns, writer);
+            }
         }
         drains.serve(&cluster.nodes, writer);
         writer.end_pass()
@@ -141,7 +140,13 @@ impl Duty for Controller {
     }
 }
 
-fn report(rollout: &Rollout<'_>, cluster: &Cluster, targets: &Targets, writer: &mut Writer) {
+fn report(
+    rollout: &Rollout<'_>,
+    cluster: &Cluster,
+    targets: &Targets,
+    turns: &Turns,
+    writer: &mut Writer,
+) {
     let (pool, verdict) = (rollout.pool, targets.verdict(rollout.pool));
     if pool.target().is_empty() && verdict.is_none() {
         return;
@@ -160,5 +165,6 @@ fn report(rollout: &Rollout<'_>, cluster: &Cluster, targets: &Targets, writer: &
         expiry: it.not_after.clone(),
     });
     status.cert_expirys = expiries.collect();
-    writer.set_status(Resource::POOLS, &pool.metadata, &pool.status, &rollout.status(status));
+    let status = rollout.status(status, turns.refusal(pool));
+    writer.set_status(Resource::POOLS, &pool.metadata, &pool.status, &status);
 }

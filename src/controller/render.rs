@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::objects::{Settings, Source};
+use crate::config::ignition::Merge;
 use crate::config::{Inputs, MachineConfig, sha256};
 use crate::error::{Context, Error, Problem, Result, refuse_on_error};
 use crate::kube::MCO_API;
@@ -16,6 +18,14 @@ use crate::{paths, program};
 /// What etcd takes as one object.
 const LARGEST_CONFIG: usize = 1_572_864;
 const MOST_NAMED: usize = 10;
+
+#[derive(Deserialize)]
+struct Images {
+    #[serde(rename = "osImageURL")]
+    os: Option<String>,
+    #[serde(rename = "baseOSExtensionsContainerImage")]
+    of_extensions: Option<String>,
+}
 
 /// In the order of merging: the workers' come first, so that a custom pool can override them.
 pub fn sources_of<'a>(pool: &Pool, all: impl IntoIterator<Item = &'a Source>) -> Vec<&'a Source> {
@@ -41,13 +51,19 @@ pub fn merge(pool: &Pool, sources: &[&Source], settings: &Settings) -> Result<Ma
     sources.iter().for_each(|source| _ = inputs.add(source.input()));
     let mut config = inputs.render_as_added()?.config;
     refuse_on_error(plan::check_known_files(&config)?)?;
-    let os = &mut config.os;
-    let defaults = [settings.image(), &settings.spec.extensions_image];
-    for (image, default) in [&mut os.image, &mut os.extensions_image].into_iter().zip(defaults) {
-        if image.is_empty() {
-            *image = default.into();
-        }
+    // What the templates say of images is of the release that they came with.
+    let chosen = sources
+        .iter()
+        .filter(|it| !it.is_from_templates())
+        .filter_map(|it| it.spec.as_ref()?.read::<Images>().ok());
+    let (mut image, mut extensions) =
+        (settings.image().to_owned(), settings.spec.extensions_image.clone());
+    for Images { os, of_extensions } in chosen {
+        image.merge(os.unwrap_or_default());
+        extensions.merge(of_extensions.unwrap_or_default());
     }
+    config.os.image.merge(image);
+    config.os.extensions_image.merge(extensions);
     config.name.clear();
     let json = config.to_json()?;
     if json.len() > LARGEST_CONFIG {

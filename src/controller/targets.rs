@@ -1,6 +1,5 @@
 //! Gives each pool the config that its sources come to, and prunes those that it had.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -9,22 +8,22 @@ use serde_json::json;
 
 use super::objects::{Settings, Source};
 use super::pass::Cluster;
+use super::prune::prune;
 use super::render::{self, Cost};
 use super::writer::Writer;
 use crate::config::{MachineConfig, read_record};
 use crate::error::Error;
+use crate::fleet::{Fleet, Rollout};
 use crate::kube::events::Severity;
-use crate::kube::node::annotation::{CURRENT_CONFIG, DESIRED_CONFIG};
 use crate::kube::objects::Bare;
 use crate::kube::policy::MachineConfiguration;
-use crate::kube::pool::{Pool, annotation};
+use crate::kube::pool::Pool;
 use crate::kube::{ApiError, Meta, Resource, is_object_name};
 use crate::plan::{self, Policy};
 
 /// How long the sources must be quiet, so that objects which are applied together roll out together.
 const QUIET: Duration = Duration::from_secs(2);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
-const KEPT: usize = 10;
 
 /// By the pool's UID.
 #[derive(Default)]
@@ -64,16 +63,30 @@ impl Targets {
         self.0.get(&pool.metadata.uid)?.verdict.as_ref()
     }
 
-    pub fn follow(&mut self, cluster: &Cluster, writer: &mut Writer) {
-        let Some(settings) = cluster.settings() else { return };
-        let pools = cluster.pools.all();
-        self.0.retain(|uid, _| pools.iter().any(|pool| pool.metadata.uid == *uid));
-        for pool in pools.into_iter().filter(|pool| pool.metadata.deletion_timestamp.is_none()) {
+    pub fn follow(&mut self, fleet: &Fleet<'_>, cluster: &Cluster, writer: &mut Writer) {
+        // While their watch is down, the sources may be older than a pool's target.
+        let Some(settings) = cluster.settings().filter(|_| cluster.configs.failure.is_none())
+        else {
+            return;
+        };
+        let rollouts = fleet.rollouts.values();
+        self.0.retain(|uid, _| rollouts.clone().any(|it| it.pool.metadata.uid == *uid));
+        for rollout in rollouts.filter(|it| it.pool.metadata.deletion_timestamp.is_none()) {
+            let (pool, origins) = (rollout.pool, origins(rollout));
             let sources = render::sources_of(pool, cluster.configs.all());
             let target = self.0.entry(pool.metadata.uid.clone()).or_default();
-            target.follow(&Job { pool, sources, settings, cluster }, writer);
+            target.follow(&Job { pool, sources, origins, settings, cluster }, writer);
         }
     }
+}
+
+/// The configs from which a new one must be reachable. A target that no node has reached is not
+/// among them, or it could not be withdrawn.
+fn origins<'a>(rollout: &Rollout<'a>) -> BTreeSet<&'a str> {
+    let [target, last] = rollout.pool.configs();
+    let currents = rollout.members.iter().filter_map(|member| member.current());
+    let reached = currents.filter(|current| last.is_empty() || *current == target);
+    reached.chain(Some(last).filter(|last| !last.is_empty())).collect()
 }
 
 impl Target {
@@ -93,7 +106,7 @@ impl Target {
         }
         let context = job.context();
         if context == self.context {
-            return job.prune(writer);
+            return prune(pool, job.cluster, writer);
         }
         self.changes = None;
         let selectors = [&pool.spec.machine_config_selector, &pool.spec.node_selector];
@@ -135,6 +148,7 @@ impl Target {
 struct Job<'a> {
     pool: &'a Pool,
     sources: Vec<&'a Source>,
+    origins: BTreeSet<&'a str>,
     settings: &'a Settings,
     cluster: &'a Cluster,
 }
@@ -155,7 +169,8 @@ impl Job<'_> {
         let objects = configs.into_iter().chain([policy, Some(&settings.metadata)]);
         let versions =
             objects.map(|it| it.map(|it| it.resource_version.clone()).unwrap_or_default());
-        versions.chain([pool.metadata.generation.to_string()]).collect()
+        let origins = self.origins.iter().map(|name| name.to_string());
+        versions.chain(origins).chain([pool.metadata.generation.to_string()]).collect()
     }
 
     fn run(&self, writer: &Writer) -> Result<(), Setback> {
@@ -171,13 +186,18 @@ impl Job<'_> {
         }
         let policy = self.policy();
         let cost_from = |old: &MachineConfig| Cost::between(old, &config, policy.as_ref());
-        let [from_target, from_last] = [&target, &last]
-            .map(|old| old.as_ref().filter(|old| old.name != config.name).map(cost_from));
+        let mut first_cost = None;
+        // A return to the last config is always allowed.
+        for origin in self.origins.iter().filter(|_| !pool.configs().contains(&&*config.name)) {
+            let origin = fetch(origin, writer)?.and_then(|stored| stored.config);
+            first_cost = first_cost.or(origin.as_ref().map(cost_from).transpose()?);
+        }
         // Most nodes are at the last config. With none, they are about to be adopted.
-        let is_first = pool.status.configuration.name.is_empty();
-        let from_nothing = || is_first.then(|| cost_from(&MachineConfig::default()).ok())?;
-        let from_target = from_target.transpose()?;
-        let cost = from_last.and_then(Result::ok).or_else(from_nothing).or(from_target);
+        let from = |old: &Option<MachineConfig>| {
+            cost_from(old.as_ref().filter(|old| old.name != config.name)?).ok()
+        };
+        let nothing = (self.origins.is_empty()).then(MachineConfig::default);
+        let cost = from(&last).or(first_cost).or_else(|| from(&target)).or_else(|| from(&nothing));
 
         let annotations = render::annotations(&config, settings, cost.as_ref());
         self.store(&config, &annotations, writer)?;
@@ -234,39 +254,6 @@ impl Job<'_> {
             client.patch::<IgnoredAny>(&path, &json!({"metadata": object["metadata"]}))?;
         }
         Ok(())
-    }
-
-    fn prune(&self, writer: &mut Writer) {
-        let Self { pool, cluster, .. } = self;
-        let is_its_own = |it: &&Meta| {
-            it.controller().is_some_and(|owner| owner.uid == pool.metadata.uid)
-                && it.annotation(annotation::CONTROLLER_VERSION).is_some()
-        };
-        let mut rendered = Vec::from_iter(
-            cluster.configs.objects.values().map(|it| &it.metadata).filter(is_its_own),
-        );
-        if rendered.len() <= KEPT {
-            return;
-        }
-        let of_nodes = cluster
-            .nodes
-            .objects
-            .values()
-            .flat_map(|node| [CURRENT_CONFIG, DESIRED_CONFIG].map(|key| node.annotation(key)));
-        let of_pools = cluster.pools.objects.values().flat_map(|pool| pool.configs());
-        let in_use = BTreeSet::from_iter(of_nodes.flatten().chain(of_pools));
-        // Times are in whole seconds. Within one, versions tell the order, unless we have patched it.
-        rendered.sort_by_key(|it| {
-            let version = it
-                .resource_version
-                .parse::<u64>()
-                .ok()
-                .filter(|_| !in_use.contains(it.name.as_str()));
-            Reverse((&it.creation_timestamp, version))
-        });
-        for old in rendered[KEPT..].iter().filter(|it| !in_use.contains(it.name.as_str())) {
-            writer.delete_config(old, "which is old and not in use");
-        }
     }
 }
 

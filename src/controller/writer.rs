@@ -26,6 +26,8 @@ pub struct Writer {
     pub alarm: Alarm,
     /// By path, the last patch, which has the version that it was for.
     sent: HashMap<String, (String, Instant)>,
+    /// The last failure, if asking again would be of no use.
+    pub refusal: Option<String>,
     retries: Backoff,
     /// Whether anything has failed in this pass, and whether that was more than a conflict.
     failure: Option<bool>,
@@ -35,7 +37,7 @@ impl Writer {
     pub fn new(client: Client) -> Result<Self> {
         let events = Recorder::start(client.clone(), "machineconfigcontroller")?;
         let (alarm, sent) = Default::default();
-        Ok(Self { client, events, alarm, sent, retries: RETRIES, failure: None })
+        Ok(Self { client, events, alarm, sent, refusal: None, retries: RETRIES, failure: None })
     }
 
     /// Returns whether it was sent and took effect.
@@ -90,6 +92,7 @@ impl Writer {
             if is_serious { log::Level::Warn } else { log::Level::Debug },
             "{doing}: {error}"
         );
+        self.refusal = (is_serious && !error.is_transient()).then(|| error.to_string());
         self.failure = self.failure.max(Some(is_serious));
     }
 

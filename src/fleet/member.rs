@@ -116,7 +116,11 @@ impl<'a> Member<'a> {
         if !self.is_busy() {
             return self.ailment().map(String::from);
         }
-        if let Some(why) = node.annotation(annotation::HOLD).or(reason) {
+        if let Some(why) = node
+            .annotation(annotation::HOLD)
+            .or(reason)
+            .or(node.annotation(annotation::DRAIN_OBSTACLE))
+        {
             return Some(format!("is held up: {why}"));
         }
         let time = |text: Option<&str>| text?.parse::<Timestamp>().ok();
@@ -129,7 +133,7 @@ impl<'a> Member<'a> {
             return self.ailment().map(String::from);
         }
         let is_overdue = |turn: &Timestamp| self.now.duration_since(*turn) > LONGEST_UPDATE;
-        let overdue = turn.filter(|turn| self.is_in_transit() && is_overdue(turn))?;
+        let overdue = turn.filter(is_overdue)?;
         Some(match node.annotation(annotation::STATE) {
             Some(_) => format!("has been updating since {overdue:.0}"),
             None => format!("has had no answer from a daemon since {overdue:.0}"),

@@ -38,6 +38,10 @@ impl<'a> Fleet<'a> {
                     )),
                 }
             }
+            if let Some(masters) = rollouts.get_mut(MASTER).filter(|_| claimants.len() > 1) {
+                let is_down = Member::new(node, "", now).is_not_ready();
+                masters.absent += usize::from(is_down && node.is_control_plane());
+            }
             strays.extend((claimants.len() != 1).then_some(&**node));
         }
 

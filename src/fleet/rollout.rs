@@ -12,13 +12,15 @@ pub struct Rollout<'a> {
     pub members: Vec<Member<'a>>,
     /// A sentence for each node that this and another custom pool both match.
     pub conflicts: Vec<String>,
+    /// How many masters that are in no pool are down. They count against the quorum too.
+    pub(super) absent: usize,
     /// The pool that must go first.
     pub waits_for: Option<&'static str>,
 }
 
 impl<'a> Rollout<'a> {
     pub(super) fn new(pool: &'a Pool) -> Self {
-        Self { pool, members: Vec::new(), conflicts: Vec::new(), waits_for: None }
+        Self { pool, members: Vec::new(), conflicts: Vec::new(), absent: 0, waits_for: None }
     }
 
     pub fn is_active(&self) -> bool {
@@ -59,14 +61,23 @@ impl<'a> Rollout<'a> {
             let place = (member.name() == last, zone.is_none(), zone, &metadata.creation_timestamp);
             (!member.is_in_transit(), place)
         });
+        let out = self.members.iter().filter(|member| member.is_out()).count() + self.absent;
         // These are out already, so another config for them costs nothing.
         let (mut turns, others): (Vec<_>, Vec<_>) =
             waiting.into_iter().partition(|member| member.is_in_transit() || member.is_not_ready());
+        // These are at a config that they fail on. They hold places, but may still be serving.
+        let (failing, others): (Vec<_>, Vec<_>) = others.into_iter().partition(Member::is_degraded);
+        let places = limit.saturating_add(failing.len()).saturating_sub(out);
+        turns.extend(failing.into_iter().take(places));
         if self.pool.metadata.name == MASTER {
             let is_one_at_it = self.members.iter().any(|it| it.standing() == Standing::Updating);
+            let down = self.members.iter().filter(|it| it.is_not_ready()).count() + self.absent;
+            let may_reboot = down < limit && self.waits_for.is_none();
+            turns.retain(|it| {
+                may_reboot || it.is_not_ready() || it.current() == Some(self.pool.target())
+            });
             turns.truncate((!is_one_at_it).into());
         }
-        let out = self.members.iter().filter(|member| member.is_out()).count();
         let room = if self.waits_for.is_some() { 0 } else { limit.saturating_sub(out) };
         turns.extend(others.into_iter().filter(Member::is_healthy).take(room));
         turns

@@ -8,7 +8,8 @@ use crate::prose::abridge;
 
 impl Rollout<'_> {
     /// `status`, which has the verdict on rendering, with all the rest brought up to date.
-    pub fn status(&self, mut status: Status) -> Status {
+    /// `refusal` is why the API server has not let a node have its turn.
+    pub fn status(&self, mut status: Status, refusal: Option<&str>) -> Status {
         let count =
             |test: fn(&Member<'_>) -> bool| self.members.iter().filter(|it| test(it)).count();
         status.observed_generation = self.pool.metadata.generation;
@@ -47,7 +48,8 @@ impl Rollout<'_> {
         let is_degraded = causes.iter().any(|cause| conditions.is_true(cause));
         conditions.set(condition::DEGRADED, is_degraded, "", "");
 
-        conditions.flag(condition::STALLED, self.stall().as_deref());
+        conditions
+            .flag(condition::STALLED, self.stall().as_deref().or(refusal.filter(|_| !is_finished)));
         let conflicts = abridge(self.conflicts.iter().cloned(), MOST_NAMED).join("; ");
         conditions.flag(condition::NODE_CONFLICT, Some(&*conflicts).filter(|it| !it.is_empty()));
         status

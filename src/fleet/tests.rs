@@ -81,7 +81,7 @@ fn a_node_is_in_one_pool_at_most() {
         with_fleet(json!({}), &[description], |fleet| {
             let homes = fleet.rollouts.iter().filter(|(_, rollout)| !rollout.members.is_empty());
             assert_eq!(Vec::from_iter(homes.map(|(name, _)| *name)), Vec::from_iter(pool));
-            let status = fleet.rollouts["infra"].status(Default::default());
+            let status = fleet.rollouts["infra"].status(Default::default(), None);
             assert_eq!(
                 status.conditions.is_true(condition::NODE_CONFLICT),
                 description.contains("infra")
@@ -142,7 +142,6 @@ fn whatever_is_out_takes_one_place() {
         assert_eq!([turns(1, &nodes), turns(2, &nodes)], ["", "n1"], "{out}");
     }
     assert_eq!(turns(1, &["worker >", "worker >"]), "n0");
-    assert_eq!(turns(1, &["worker a>a Degraded", "worker a>a Degraded"]), "");
 }
 
 #[test]
@@ -155,6 +154,22 @@ fn a_node_that_is_out_anyway_is_retargeted_in_spite_of_the_limit() {
         assert_eq!(turns(1, &["master a>a", &master, &master]), "n1", "{out}");
         assert_eq!(turns(1, &["master a>t", &master, &master]), "", "{out}");
     }
+}
+
+#[test]
+fn a_node_that_fails_at_a_withdrawn_config_uses_the_place_that_it_holds() {
+    assert_eq!(turns(1, &["worker a>a", "worker b>b Degraded", "worker b>b Degraded"]), "n1");
+    assert_eq!(turns(1, &["worker a>t", "worker b>b Degraded"]), "");
+}
+
+#[test]
+fn a_master_that_is_serving_is_not_rebooted_while_another_member_is_down() {
+    for down in ["master t>t NotReady", "arbiter t>t NotReady"] {
+        assert_eq!(turns(1, &["master a>b Unreconcilable", "master t>t", down]), "", "{down}");
+        assert_eq!(turns(1, &["master t>b Unreconcilable", "master t>t", down]), "n0", "{down}");
+    }
+    let stray = "master+gpu+infra+node-role.kubernetes.io/master a>a NotReady";
+    assert_eq!(turns(1, &["master a>a", "master a>a", stray]), "");
 }
 
 #[test]
@@ -180,6 +195,10 @@ fn a_reboot_is_no_stall_but_a_dead_node_is() {
         ),
         ("a>t Working cordoned reason=budget", Some("n0 is held up: budget")),
         ("a>t Degraded reason=full", Some("n0 is Degraded: full")),
+        (
+            "t>t Working turn=2030-01-01T11:00:00Z",
+            Some("n0 has been updating since 2030-01-01T11:00:00Z"),
+        ),
         ("a>a cordoned", Some("n0 is cordoned")),
     ] {
         assert_eq!(
@@ -200,8 +219,9 @@ fn the_status_counts_as_the_go_controller_does() {
         "worker >",
         "worker a>a",
     ];
-    let status =
-        with_fleet(json!({}), &nodes, |fleet| fleet.rollouts[WORKER].status(Default::default()));
+    let status = with_fleet(json!({}), &nodes, |fleet| {
+        fleet.rollouts[WORKER].status(Default::default(), None)
+    });
     let counts = [
         status.machine_count,
         status.updated_machine_count,

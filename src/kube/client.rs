@@ -23,6 +23,8 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// Several times what etcd will store as one object, or a page of ordinary ones.
 pub(super) const LARGEST_REPLY: u64 = 64 << 20;
 const PAGE_SIZE: usize = 100;
+/// So many fit into a reply even if each is as large as etcd allows.
+const SAFE_PAGE_SIZE: usize = 20;
 
 #[derive(Clone)]
 pub struct Client {
@@ -123,10 +125,16 @@ impl Client {
             r#continue: String,
             resource_version: String,
         }
-        let (mut items, mut position) = (Vec::new(), String::new());
+        let (mut items, mut position, mut size) = (Vec::new(), String::new(), PAGE_SIZE);
         loop {
-            let path = format!("{selection}&limit={PAGE_SIZE}&continue={}", escape(&position));
-            let page: Page<T> = decode(&read_whole(self.send(&Call::get(&path))?)?)?;
+            let path = format!("{selection}&limit={size}&continue={}", escape(&position));
+            let page: Page<T> = match read_whole(self.send(&Call::get(&path))?) {
+                Err(ApiError::Malformed(_)) if size > SAFE_PAGE_SIZE => {
+                    size = SAFE_PAGE_SIZE;
+                    continue;
+                }
+                reply => decode(&reply?)?,
+            };
             items.extend(page.items);
             position = page.metadata.r#continue;
             if position.is_empty() {

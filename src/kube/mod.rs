@@ -18,6 +18,7 @@ pub mod pool;
 pub mod quantity;
 pub mod selector;
 mod settings;
+pub mod shape;
 mod tenure;
 pub mod tls_profile;
 mod watch;

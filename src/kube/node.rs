@@ -37,6 +37,8 @@ pub mod annotation {
     /// During a drain: who placed the cordon.
     pub const CORDON: &str = "machine-config/cordon";
     pub const HOLD: &str = "machine-config/hold";
+    /// What keeps the controller from finishing a drain that it was asked for.
+    pub const DRAIN_OBSTACLE: &str = "machine-config/drain-obstacle";
     /// When the controller last chose the node for an update.
     pub const TURN: &str = "machine-config/turn";
 }

@@ -145,6 +145,11 @@ fn whatever_is_wrong_is_named_and_nothing_is_written() {
             overridden,
             "99-zz holds /etc/kubernetes/kubelet.conf, and is merged after 99-worker-generated-kubelet",
         ),
+        (kubelet(json!({"kubeletConfig": {"maxPods": "500"}})), "maxPods must be a whole number"),
+        (
+            kubelet(json!({"kubeletConfig": {"evictionHard": "x"}})),
+            "evictionHard must be a mapping",
+        ),
         (eleven.collect(), "99-worker-generated-kubelet-9 is taken"),
         (runtime(json!({"logLevel": "loud"})), "logLevel: expected"),
         (runtime(json!({"logSizeMax": 8192})), "logSizeMax: expected"),
@@ -172,4 +177,30 @@ fn whatever_is_wrong_is_named_and_nothing_is_written() {
     bootstrap(&directory, &[])
         .exits(1)
         .says("NO_PROXY has a quote, a backslash or a control character");
+}
+
+#[test]
+fn the_image_of_a_template_yields_to_the_releases_and_that_to_a_users() {
+    let directory = manifests(json!({"baseOSContainerImage": "os.test/new"}));
+    let mut template = source("00-worker", empty());
+    template["metadata"]["annotations"] =
+        json!({annotation_key("generated-by-controller-version"): "go"});
+    let mut users = source("00-a", empty());
+    (template["spec"]["osImageURL"], users["spec"]["osImageURL"]) =
+        ("os.test/old".into(), "os.test/own".into());
+    for (config, image, is_overridden) in
+        [(template, "os.test/new", false), (users, "os.test/own", true)]
+    {
+        directory.write(
+            &format!("/in/{}", config["metadata"]["name"].as_str().unwrap()),
+            config.to_string(),
+        );
+        bootstrap(&directory, &[]).ok();
+        let config = rendered(&directory, "worker");
+        assert_eq!(config["spec"]["osImageURL"], image);
+        assert_eq!(
+            config["metadata"]["annotations"][annotation_key("os-image-url-overridden")] == "true",
+            is_overridden
+        );
+    }
 }

@@ -3,16 +3,16 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::tunings::read_spec;
+use super::kubelet_fields::FIELDS;
 use super::{Base, file};
 use crate::config::ignition::File;
 use crate::config::{Mode, document};
 use crate::controller::objects::Tuning;
 use crate::error::{Context, Error, Result};
 use crate::kube::tls_profile::NamedProfile;
-use crate::kube::{null_as_default, quantity};
+use crate::kube::{null_as_default, quantity, shape};
 
-const CONFIG: &str = "/etc/kubernetes/kubelet.conf";
+const CONFIG: &str = crate::paths::KUBELET_CONF;
 const LOGGING: &str = "/etc/systemd/system/kubelet.service.d/20-logging.conf";
 const SIZING: &str = "/etc/node-sizing-enabled.env";
 const REFUSED: [&str; 5] =
@@ -33,7 +33,7 @@ struct Spec {
 
 pub fn files(tuning: &Tuning, base: &Base<'_>) -> Result<Vec<File>> {
     let Spec { kubelet_config: mut wishes, log_level, auto_sizing_reserved, tls_security_profile } =
-        read_spec(tuning)?;
+        tuning.spec.read()?;
     if let Some(key) = REFUSED.iter().find(|key| wishes.get(**key).is_some_and(|it| !it.is_null()))
     {
         return Err(Error::new(format!("kubeletConfig.{key} may not be set")));
@@ -54,7 +54,9 @@ pub fn files(tuning: &Tuning, base: &Base<'_>) -> Result<Vec<File>> {
     // The base says what the file is.
     wishes.retain(|key, _| key != "kind" && key != "apiVersion");
     if !wishes.is_empty() {
-        overlay(&mut config, wishes.into());
+        let wishes = Value::from(wishes);
+        shape::check(&wishes, "", FIELDS).context(|| "kubeletConfig")?;
+        overlay(&mut config, wishes);
         files.push(file(CONFIG, Mode::FILE, format!("{config:#}\n")));
     }
     Ok(files)

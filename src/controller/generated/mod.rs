@@ -2,6 +2,7 @@
 
 pub mod cluster_inputs;
 mod kubelet;
+mod kubelet_fields;
 mod runtime;
 pub mod tunings;
 
@@ -41,7 +42,10 @@ impl Generated {
         found.is_ours()
             && found.role() == self.role
             && found.metadata.controller() == Some(&self.owner)
-            && found.spec == Some(self.spec.to_string())
+            && found
+                .spec
+                .as_ref()
+                .is_some_and(|it| it.read::<Value>().is_ok_and(|it| it == self.spec))
     }
 }
 

@@ -4,7 +4,6 @@ use serde::Deserialize;
 use serde_json::Value;
 use toml::Table;
 
-use super::tunings::read_spec;
 use super::{Base, file};
 use crate::config::Mode;
 use crate::config::ignition::File;
@@ -37,7 +36,7 @@ struct Wishes {
 
 pub fn files(tuning: &Tuning, base: &Base<'_>) -> Result<Vec<File>> {
     let Wishes { log_level, pids_limit, log_size_max, default_runtime, overlay_size } =
-        read_spec::<Spec>(tuning)?.container_runtime_config;
+        tuning.spec.read::<Spec>()?.container_runtime_config;
     let mut files = Vec::new();
     let mut set = |field: &str, key: &str, value: toml::Value, rule: Result<(), &str>| {
         let path = format!("/etc/crio/crio.conf.d/01-ctrcfg-{field}");

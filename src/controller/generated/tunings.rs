@@ -3,13 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use serde::de::DeserializeOwned;
-
 use super::{Base, Generated, kubelet, runtime};
 use crate::config::ignition::{Config, File};
 use crate::controller::objects::{Source, Tuning};
 use crate::controller::render::{rank, sources_of};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::kube::Resource;
 use crate::kube::pool::Pool;
 
@@ -91,10 +89,11 @@ impl Family {
         sources: &[&Source],
         taken: &BTreeSet<String>,
     ) -> Result<Wanted> {
-        let (mut wanted, selector) = (Wanted::default(), &tuning.spec.machine_config_pool_selector);
+        let mut wanted = Wanted::default();
         if tuning.metadata.deletion_timestamp.is_some() {
             return Ok(wanted);
         }
+        let selector = tuning.pool_selector()?;
         for pool in pools.iter().filter(|pool| selector.matches(&pool.metadata.labels)) {
             let role = &pool.metadata.name;
             let stem = format!("99-{role}-generated-{}", self.stem);
@@ -153,8 +152,4 @@ fn free_name(stem: &str, remembered: Option<&str>, taken: &BTreeSet<String>) -> 
     number.map(name).ok_or_else(|| {
         Error::new(format!("{} is taken, and no later name is left", name(LAST_SUFFIX)))
     })
-}
-
-pub(super) fn read_spec<T: DeserializeOwned>(tuning: &Tuning) -> Result<T> {
-    T::deserialize(&tuning.spec.rest).context(|| "spec")
 }

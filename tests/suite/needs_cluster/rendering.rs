@@ -189,3 +189,46 @@ fn kubelet_and_runtime_configs_become_machine_configs(platform: Platform) {
     let config = lab.retarget("worker", || tune("KubeletConfig", "later", json!({"logLevel": 5})));
     assert_eq!(file_in(&config, NOTE), None);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn one_objects_trouble_stays_its_own() {
+    let lab = Installation::running(Platform::Plain);
+    let [node] = lab.add_nodes("worker");
+    let deep = (0..200).fold("{}".to_owned(), |inner, _| format!(r#"{{"a":{inner}}}"#));
+    for object in [
+        machine_config("deep", json!({"config": "DEEP"})),
+        tuning("KubeletConfig", "deep", json!({"kubeletConfig": "DEEP"})),
+    ] {
+        lab.files.write("/deep.json", object.to_string().replace(r#""DEEP""#, &deep));
+        lab.cluster.kubectl(&["create", "-f", lab.files.path("/deep.json").to_str().unwrap()]).ok();
+    }
+    let result = ["get", "kubeletconfig", "deep", "--no-headers"];
+    wait_until("it has failed", || {
+        lab.cluster.kubectl(&result).stdout.contains("Failure").then_some(())
+    });
+
+    lab.apply(&tuning(
+        "ContainerRuntimeConfig",
+        "pids",
+        json!({"containerRuntimeConfig": {"pidsLimit": 99}}),
+    ));
+    lab.wait_for("containerruntimeconfigs/pids", "Success", "True");
+    lab.patch(
+        "machineconfigs/99-worker-generated-containerruntime",
+        json!({"metadata": {"finalizers": ["test/keep"]}}),
+    );
+    lab.delete("containerruntimeconfigs/pids");
+    wait_until("it is gone", || lab.find("containerruntimeconfigs/pids").is_none().then_some(()));
+    lab.retarget("master", || lab.apply_config("10-note", "master", &noted("a")));
+
+    // A new pool's first config must be one that its nodes can reach.
+    lab.apply_config("50-disks", "gpu", &storage(json!({"disks": [{"device": "/dev/sdb"}]})));
+    lab.enrol(&node, "gpu");
+    let roles =
+        json!({"matchExpressions": [{"key": ROLE, "operator": "In", "values": ["worker", "gpu"]}]});
+    lab.apply(&custom_pool("gpu", roles));
+    lab.wait_for_pool("gpu", "RenderDegraded", "50-disks");
+    assert_eq!(lab.target("gpu"), "");
+    node.wait_for_turn(&lab.retarget("gpu", || lab.delete("machineconfigs/50-disks")));
+}

@@ -37,10 +37,11 @@ fn nodes_take_turns_and_a_stall_is_reported(platform: Platform) {
     nodes[3].finish();
     nodes[1].cordon(true);
     lab.patch("machineconfigpools/worker", json!({"spec": {"paused": false}}));
-    let stall =
-        format!("{} is cordoned; {} is Degraded: the disk is full", nodes[1].name, nodes[2].name);
     let pool = lab.wait_for_pool("worker", "Stalled", &format!("{} is cordoned", nodes[1].name));
-    assert_eq!(condition(&pool, "Stalled").len(), "True: ".len() + stall.len());
+    assert!(
+        condition(&pool, "Stalled")
+            .contains(&format!("{} is Degraded: the disk is full", nodes[2].name))
+    );
     assert!(condition(&pool, "NodeDegraded").contains(r#"is reporting: "the disk is full""#));
     let report = run(&mut lab.pools_command(&["--json"])).ok().json();
     assert_eq!(
@@ -174,7 +175,9 @@ fn a_daemons_request_to_drain_is_served(platform: Platform) {
     let [node] = lab.add_nodes("worker");
     node.block_drain("web");
     node.annotate("desiredDrain", "drain-a");
+    node.annotate("state", "Working");
     lab.wait_for_event("DrainBlocked", "keep-web");
+    lab.wait_for_pool("worker", "Stalled", "web cannot be evicted: The disruption budget keep-web");
     assert!(node.get().is_cordoned() && node.get().annotation("lastAppliedDrain").is_empty());
     node.cordon(false);
     node.wait_until("it is cordoned again", Seen::is_cordoned);
@@ -182,6 +185,7 @@ fn a_daemons_request_to_drain_is_served(platform: Platform) {
     let seen =
         node.wait_until("it is drained", |seen| seen.annotation("lastAppliedDrain") == "drain-a");
     assert!(seen.is_cordoned() && node.pods().is_empty());
+    assert_eq!(seen.annotation("machine-config/drain-obstacle"), "");
 
     node.annotate("desiredDrain", "reboot-a");
     lab.wait_for_event("UnknownDrainRequest", "reboot-a");
@@ -189,4 +193,50 @@ fn a_daemons_request_to_drain_is_served(platform: Platform) {
     let seen = node
         .wait_until("it is answered", |seen| seen.annotation("lastAppliedDrain") == "uncordon-a");
     assert!(!seen.is_cordoned());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_controller_that_has_lost_its_lease_writes_nothing() {
+    let mut lab = Installation::prepare(Platform::Plain);
+    lab.start_operator(&["--daemon=host"]);
+    let controller = lab.start_controller(&[SHORT_LEASE]);
+    lab.wait_for_pool("worker", "Updated", "True");
+    let ([node], before) = (lab.add_nodes("worker"), controller.output().len());
+    let lease = format!(
+        "/apis/coordination.k8s.io/v1/namespaces/{MCO_NAMESPACE}/leases/machine-config-controller"
+    );
+    lab.cluster
+        .api
+        .patch(&lease, &json!({"spec": {"holderIdentity": "other", "leaseDurationSeconds": 3600}}));
+    controller.wait_for_output("standing by, as other leads");
+
+    node.annotate("desiredDrain", "drain-a");
+    let user = format!("system:serviceaccount:{MCO_NAMESPACE}:machine-config-controller");
+    let polls =
+        || lab.cluster.requests_by(&user).iter().filter(|it| it.starts_with("get leases")).count();
+    let seen = polls();
+    wait_until("it has looked at the Lease twice more", || (polls() >= seen + 2).then_some(()));
+    assert!(!node.get().is_cordoned(), "{}", &controller.output()[before..]);
+    lab.cluster.api.patch(&lease, &json!({"spec": {"holderIdentity": ""}}));
+    node.wait_until("it is cordoned", Seen::is_cordoned);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_turn_that_the_api_server_refuses_is_a_stall() {
+    let mut lab = Installation::running(Platform::Plain);
+    let [node] = lab.add_nodes("worker");
+    lab.stop_operator();
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/machine-config-controller";
+    lab.cluster.api.patch(
+        role,
+        &json!([{"op": "replace", "path": "/rules/0/verbs", "value": ["get", "list", "watch"]}]),
+    );
+    let _controller = lab.controller.take();
+    let config = lab.retarget("worker", || lab.apply_config("10-note", "worker", &noted("a")));
+    lab.wait_for_pool("worker", "Stalled", "True: a node could not be given its turn: ");
+    lab.start_operator(&["--daemon=host"]);
+    node.wait_for_turn(&config);
+    lab.wait_for_pool("worker", "Stalled", "False");
 }
