@@ -14,4 +14,4 @@ pub mod unit_file;
 pub use contents::{Contents, sha256};
 pub use ignition::Mode;
 pub use input::{Input, Inputs, Rendered, read_for_provisioning, read_record};
-pub use machine_config::{KernelType, MachineConfig, Os, split_command_line};
+pub use machine_config::{API_VERSION, KernelType, MachineConfig, Os, split_command_line};

@@ -15,7 +15,7 @@ use crate::config::document;
 use crate::error::{Context, Error, Result};
 use crate::inputs::read_file;
 use crate::kube::is_object_name;
-use crate::kube::objects::ControllerConfig;
+use crate::kube::objects::{ControllerConfig, typed};
 use crate::kube::pool::{ARBITER, Pool};
 use crate::sys::durable;
 
@@ -127,11 +127,6 @@ fn with_generated(
 
 fn pull_secret(path: &Path) -> Result<Value> {
     typed::<Secret>(&document::to_json(read_file(path)?).map_err(Error::new)?)?.docker_config()
-}
-
-fn typed<T: DeserializeOwned>(manifest: &Value) -> Result<T> {
-    // serde's own message may quote a value, which may be a secret.
-    T::deserialize(manifest).map_err(|_| Error::new("a field has the wrong type"))
 }
 
 impl Manifests {

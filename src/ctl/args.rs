@@ -104,10 +104,9 @@ impl Args {
                 other => return Err(other.unexpected().into()),
             }
         }
-        let name = name.ok_or_else(|| Error::Usage("no command was given".into()))?;
+        let name = name.ok_or_else(|| Error::unknown_command(None))?;
         let known = COMMANDS.iter().find(|(known, _)| *known == name);
-        args.command =
-            known.ok_or_else(|| Error::Usage(format!("there is no command {name:?}")))?.1;
+        args.command = known.ok_or_else(|| Error::unknown_command(Some(&name)))?.1;
         args.check().map_err(|fault| Error::Usage(format!("{name} {fault}")))?;
         Ok(args)
     }

@@ -120,9 +120,7 @@ impl Args {
                         "start" => Command::Start,
                         "firstboot-complete-machineconfig" => Command::FirstBoot,
                         "pivot" => Command::Pivot,
-                        other => {
-                            return Err(Error::Usage(format!("there is no command {other:?}")));
-                        }
+                        other => return Err(Error::unknown_command(Some(other))),
                     });
                 }
                 Value(image) if command == Some(Command::Pivot) && args.image.is_none() => {
@@ -131,7 +129,7 @@ impl Args {
                 other => return Err(other.unexpected().into()),
             }
         }
-        args.command = command.ok_or_else(|| Error::Usage("no command was given".into()))?;
+        args.command = command.ok_or_else(|| Error::unknown_command(None))?;
         args.image.take_if(|image| image.trim().is_empty());
         if args.command == Command::Pivot && args.image.is_some() == reads_pullspec {
             return Err(Error::Usage("pivot needs either IMAGE or --from-etc-pullspec".into()));

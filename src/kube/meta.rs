@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub const MCO_NAMESPACE: &str = "openshift-machine-config-operator";
-pub const MCO_API: &str = "machineconfiguration.openshift.io/v1";
+pub const MCO_API: &str = crate::config::API_VERSION;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 

@@ -3,13 +3,19 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::*;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::policy::MachineConfiguration;
 use super::pool::Pool;
 use super::{Meta, null_as_default};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
+
+pub fn typed<T: DeserializeOwned>(object: &Value) -> Result<T> {
+    // serde's own message may quote a value, which may be a secret.
+    T::deserialize(object).map_err(|_| Error::new("a field has the wrong type"))
+}
 
 /// Gives each type, which has `metadata`, a place in a `Mirror`.
 macro_rules! mirrored {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{PROGRAM, manifests};
 use crate::config::sha256;
 use crate::error::{Context, Error, Result};
-use crate::kube::objects::Bare;
+use crate::kube::objects::{Bare, typed};
 use crate::kube::pool::Pool;
 use crate::kube::{ApiError, Client, Hub, Knowledge, Meta, Mirror, Object, Resource};
 use crate::leader::Alarm;
@@ -101,11 +101,8 @@ impl Objects {
         resource: Resource<'_>,
         name: &str,
     ) -> Result<Option<T>> {
-        // serde's own message may quote a value, which may be a secret.
-        let typed = self
-            .get(resource, name)?
-            .map(|it| T::deserialize(&it.0).or(Err("a field has the wrong type")));
-        typed.transpose().context(|| resource.named(name))
+        let found = self.get(resource, name)?.map(|it| typed(&it.0));
+        found.transpose().context(|| resource.named(name))
     }
 
     fn mirror(&mut self, resource: Resource<'_>, name: &str) -> Result<&Mirror<Document>> {
@@ -176,10 +173,6 @@ impl Objects {
         Ok(after)
     }
 
-    pub fn has_applied(&self, object: &Meta) -> bool {
-        object.annotation(APPLIED).is_some()
-    }
-
     /// Only if we applied it.
     pub fn withdraw(&mut self, unwanted: &Value) -> Result<()> {
         let (resource, name) = manifests::address(unwanted)?;
@@ -206,6 +199,10 @@ impl Objects {
         self.has_hiccup |= outcome.as_ref().is_err_and(ApiError::is_transient);
         outcome.context(doing)
     }
+}
+
+pub fn was_applied(object: &Meta) -> bool {
+    object.annotation(APPLIED).is_some()
 }
 
 /// Whether we installed it, and nobody else has had a say in its spec since.

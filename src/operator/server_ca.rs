@@ -6,7 +6,7 @@ use base64::prelude::*;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::objects::Objects;
+use super::objects::{Objects, was_applied};
 use crate::config::sha256;
 use crate::error::Result;
 use crate::kube::node::annotation::SERVICE_CA_ROTATE;
@@ -30,9 +30,7 @@ pub fn publish(objects: &mut Objects, bundle: Option<&[u8]>) -> Result<Value> {
     let since = match settings.metadata.annotation(TOLD).and_then(|told| told.split_once(' ')) {
         Some((told, time)) if told == digest => time.parse().unwrap_or_default(),
         // The Go operator has told them.
-        None if copy.binary(key)?.as_deref() == Some(bundle)
-            && !objects.has_applied(&copy.metadata) =>
-        {
+        None if copy.binary(key)?.as_deref() == Some(bundle) && !was_applied(&copy.metadata) => {
             Timestamp::UNIX_EPOCH
         }
         _ => now,

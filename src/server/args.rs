@@ -95,15 +95,13 @@ impl Args {
                         "version" => Command::Version,
                         "start" => Command::Start,
                         "bootstrap" => Command::Bootstrap,
-                        other => {
-                            return Err(Error::Usage(format!("there is no command {other:?}")));
-                        }
+                        other => return Err(Error::unknown_command(Some(other))),
                     });
                 }
                 other => return Err(other.unexpected().into()),
             }
         }
-        args.command = command.ok_or_else(|| Error::Usage("no command was given".into()))?;
+        args.command = command.ok_or_else(|| Error::unknown_command(None))?;
         if args.command == Command::Start && args.api_server_url.is_empty() {
             return Err(Error::Usage("start needs --apiserver-url".into()));
         }

@@ -12,7 +12,7 @@ use crate::config::document;
 use crate::error::{Context, Error, Result};
 use crate::http::Status;
 use crate::kube::is_object_name;
-use crate::kube::objects::ControllerConfig;
+use crate::kube::objects::{ControllerConfig, typed};
 use crate::kube::pool::Pool;
 use crate::kube::tls_profile::Profile;
 use crate::sys::optional;
@@ -116,9 +116,7 @@ impl Supplier for Directory {
 }
 
 fn parse<T: DeserializeOwned>(bytes: Vec<u8>) -> Result<T> {
-    // serde's own message may quote a value, which may be a secret.
-    serde_json::from_value(document::to_json(bytes).map_err(Error::new)?)
-        .map_err(|_| Error::new("a field has the wrong type"))
+    typed(&document::to_json(bytes).map_err(Error::new)?)
 }
 
 fn checked_kubeconfig(bytes: Vec<u8>) -> Result<Vec<u8>> {
