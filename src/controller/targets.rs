@@ -176,9 +176,14 @@ impl Job<'_> {
     fn run(&self, writer: &Writer) -> Result<(), Setback> {
         let Self { pool, sources, settings, .. } = self;
         let mut config = render::merge(pool, sources, settings)?;
-        let [target, last] = pool.configs().map(|name| fetch(name, writer));
-        let [target, last] = [target?, last?].map(|stored| stored?.config);
-        for earlier in [&target, &last].into_iter().flatten() {
+        // These are mostly one and the same.
+        let mut stored = BTreeMap::new();
+        for name in &self.origins | &pool.configs().into() {
+            stored.insert(name, fetch(name, writer)?);
+        }
+        let named = |name: &str| stored.get(name)?.as_ref()?.config.as_ref();
+        let [target, last] = pool.configs().map(named);
+        for earlier in [target, last].into_iter().flatten() {
             if plan::means_the_same(earlier, &config).unwrap_or(false) {
                 config.name.clone_from(&earlier.name);
                 break;
@@ -186,21 +191,26 @@ impl Job<'_> {
         }
         let policy = self.policy();
         let cost_from = |old: &MachineConfig| Cost::between(old, &config, policy.as_ref());
-        let mut first_cost = None;
+        let mut reached = BTreeMap::new();
         // A return to the last config is always allowed.
         for origin in self.origins.iter().filter(|_| !pool.configs().contains(&&*config.name)) {
-            let origin = fetch(origin, writer)?.and_then(|stored| stored.config);
-            first_cost = first_cost.or(origin.as_ref().map(cost_from).transpose()?);
+            reached.extend(named(origin).map(cost_from).transpose()?.map(|cost| (*origin, cost)));
         }
         // Most nodes are at the last config. With none, they are about to be adopted.
-        let from = |old: &Option<MachineConfig>| {
-            cost_from(old.as_ref().filter(|old| old.name != config.name)?).ok()
+        let from = |old: Option<&MachineConfig>| {
+            cost_from(old.filter(|old| old.name != config.name)?).ok()
         };
-        let nothing = (self.origins.is_empty()).then(MachineConfig::default);
-        let cost = from(&last).or(first_cost).or_else(|| from(&target)).or_else(|| from(&nothing));
+        let nothing = self.origins.is_empty().then(MachineConfig::default);
+        let cost = (reached.remove(&*pool.status.configuration.name))
+            .or_else(|| from(last))
+            .or_else(|| reached.into_values().next())
+            .or_else(|| from(target))
+            .or_else(|| from(nothing.as_ref()));
 
         let annotations = render::annotations(&config, settings, cost.as_ref());
-        self.store(&config, &annotations, writer)?;
+        let present =
+            stored.remove(&*config.name).map_or_else(|| fetch(&config.name, writer), Ok)?;
+        self.store(&config, present, &annotations, writer)?;
         let wanted = render::configuration(&config.name, sources);
         if wanted == pool.spec.configuration {
             return Ok(());
@@ -230,12 +240,13 @@ impl Job<'_> {
     fn store(
         &self,
         config: &MachineConfig,
+        present: Option<Stored>,
         annotations: &BTreeMap<&str, Option<String>>,
         writer: &Writer,
     ) -> Result<(), Setback> {
         let (path, client) = (Resource::MACHINE_CONFIGS.named(&config.name), &writer.client);
         let mut object = render::object(config, self.pool, annotations)?;
-        let Some(Stored { metadata, config: stored }) = fetch(&config.name, writer)? else {
+        let Some(Stored { metadata, config: stored }) = present else {
             client.create(&Resource::MACHINE_CONFIGS.all(), &object)?;
             let message = format!("{} was generated", config.name);
             writer.tell(self.pool, Severity::Normal, "RenderedConfigGenerated", &message);
