@@ -204,3 +204,18 @@ fn the_image_of_a_template_yields_to_the_releases_and_that_to_a_users() {
         );
     }
 }
+
+#[test]
+fn a_render_has_the_lowest_version_that_holds_it() {
+    let arguments = ignition(json!({"kernelArguments": {"shouldExist": ["quiet"]}}));
+    let luks = storage(json!({"luks": [{"name": "data", "device": "/dev/sdb", "discard": true}]}));
+    for (config, version) in [(noted("a"), "3.2.0"), (arguments, "3.3.0"), (luks, "3.4.0")] {
+        let directory = manifests(json!({}));
+        directory.write("/in/more.json", source("50-more", config).to_string());
+        bootstrap(&directory, &[]).ok();
+        assert_eq!(
+            rendered(&directory, "worker")["spec"]["config"]["ignition"]["version"],
+            version
+        );
+    }
+}

@@ -447,3 +447,16 @@ fn the_go_operators_workloads_are_taken_over_whole_and_in_order() {
         assert!(!pod.contains("kube-rbac-proxy") && !pod.contains("HTTP_PROXY"), "{pod}");
     }
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_second_operator_stands_by_until_the_first_has_gone() {
+    let mut lab = Installation::prepare(Platform::Plain);
+    lab.start_operator(&[]);
+    wait_until("the first has installed", || image_of(&lab, DAEMON_SET));
+    let second = lab.launch(lab.command(OPERATOR, "deployments").arg("--image=second"));
+    second.wait_for_output("standing by, as");
+    assert_ne!(image_of(&lab, DAEMON_SET).unwrap(), "second");
+    lab.stop_operator();
+    wait_until("the second acts", || image_of(&lab, DAEMON_SET).filter(|it| it == "second"));
+}

@@ -26,6 +26,18 @@ fn a_render_is_costed_and_a_bad_one_goes_nowhere(platform: Platform) {
     assert_eq!(keys["metadata"]["ownerReferences"][0]["name"], "worker");
     assert!(keys["metadata"]["labels"].is_null() && !annotation(&keys, GO_VERSION).is_empty());
 
+    let unsafe_change = "[[registry]]\nlocation = 'a.test'\nblocked = true\n";
+    for (path, contents, level) in [
+        ("/etc/containers/policy.json", "{}", "reload"),
+        ("/etc/containers/registries.conf", unsafe_change, "drain"),
+    ] {
+        let config = lab.retarget("worker", || {
+            lab.apply_config("10-note", "worker", &files([file(path, contents)]))
+        });
+        assert_eq!(annotation(&config, "machine-config/disruption"), level);
+        assert!(annotation(&config, "machine-config/disruption-reason").ends_with(path));
+    }
+
     let both = lab.retarget("worker", || lab.apply_config("10-note", "worker", &noted("a")));
     let cost = format!("from {first}, a node needs: a drain and a reboot; for {NOTE}");
     assert_eq!(annotation(&both, "machine-config/disruption"), "reboot");
