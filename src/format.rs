@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
 
+const DAMAGED: &str = "damaged state (if it is beyond repair, remove the file)";
+
 pub trait Format: Serialize + DeserializeOwned {
     const VERSION: u32;
 }
@@ -24,14 +26,14 @@ pub fn decode<T: Format>(bytes: &[u8]) -> Result<T> {
     struct Header {
         version: u32,
     }
-    let Header { version } = serde_json::from_slice(bytes).context(|| "damaged state")?;
+    let Header { version } = serde_json::from_slice(bytes).context(|| DAMAGED)?;
     if version != T::VERSION {
         return Err(Error::new(format!(
             "it has format version {version}, and this release reads {}; use a newer release",
             T::VERSION
         )));
     }
-    serde_json::from_slice(bytes).context(|| "damaged state")
+    serde_json::from_slice(bytes).context(|| DAMAGED)
 }
 
 /// Checks that nothing in a sample under `tests/formats` is lost in reading it.

@@ -13,6 +13,7 @@ pub const GO_STATE: &str = "/etc/machine-config-daemon/state.json";
 pub const ORIGINALS: &str = "/etc/machine-config-daemon/orig";
 pub const NO_ORIGINALS: &str = "/etc/machine-config-daemon/noorig";
 pub const POLICY: &str = "/etc/machine-config-daemon/policy.yaml";
+pub const HEALTH_CHECKS: &str = "/etc/machine-config-daemon/health.d";
 
 /// Our own state. The names that follow are of things inside it.
 pub const STATE_DIR: &str = "/var/lib/machine-config-daemon";
@@ -20,9 +21,13 @@ pub const LEDGER: &str = "ledger.json";
 pub const SUPPLIED: &str = "supplied.json";
 pub const OS_UPDATE: &str = "os-update.json";
 pub const DISPLACED: &str = "displaced";
+pub const CARRIED: &str = "carried";
+pub const GENERATIONS: &str = "generations";
+pub const RESCUE: &str = "rescue";
 pub const LOCK: &str = "lock";
 pub const DAEMON_LOCK: &str = "daemon.lock";
 pub const OS_LOCK: &str = "os.lock";
+pub const HEALTH_LOCK: &str = "health.lock";
 
 /// What `mcdctl apply` reads when it is given no input.
 pub const LOCAL_CONFIGS: &str = "/etc/machine-config.d";
@@ -54,9 +59,12 @@ pub const TRUST_BUNDLE: &str =
     "/etc/pki/ca-trust/source/anchors/openshift-config-user-ca-bundle.crt";
 pub const SHADOW: &str = "/etc/shadow";
 pub const UNIT_DIR: &str = "/etc/systemd/system";
+pub const RESCUE_UNIT: &str = "/etc/systemd/system/machine-config-rescue.service";
+pub const RESCUE_LINK: &str =
+    "/etc/systemd/system/sysinit.target.wants/machine-config-rescue.service";
 
 /// What no config may write to, or below.
-pub const RESERVED: [&str; 8] = [
+pub const RESERVED: [&str; 9] = [
     CURRENT_CONFIG,
     ORIGINALS,
     NO_ORIGINALS,
@@ -65,6 +73,7 @@ pub const RESERVED: [&str; 8] = [
     GO_STATE,
     INITIAL_ANNOTATIONS,
     FORCE_FILE,
+    RESCUE_UNIT,
 ];
 
 /// Whether an entry at `path` would overwrite `reserved`, or cut it off by replacing a parent.

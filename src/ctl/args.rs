@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use lexopt::prelude::*;
 
+use crate::config::duration;
 use crate::error::{Error, Result};
 use crate::plan::service_name;
 
@@ -26,9 +28,16 @@ pub enum Command {
     Hold,
     Release,
     Pools,
+    History,
+    Diff,
+    Why,
+    Rollback,
+    Confirm,
+    Retry,
+    Rescue,
 }
 
-const COMMANDS: [(&str, Command); 15] = [
+const COMMANDS: [(&str, Command); 22] = [
     ("help", Command::Help),
     ("version", Command::Version),
     ("validate", Command::Validate),
@@ -44,6 +53,13 @@ const COMMANDS: [(&str, Command); 15] = [
     ("hold", Command::Hold),
     ("release", Command::Release),
     ("pools", Command::Pools),
+    ("history", Command::History),
+    ("diff", Command::Diff),
+    ("why", Command::Why),
+    ("rollback", Command::Rollback),
+    ("confirm", Command::Confirm),
+    ("retry", Command::Retry),
+    ("rescue", Command::Rescue),
 ];
 
 #[derive(Default)]
@@ -66,6 +82,10 @@ pub struct Args {
     pub force: bool,
     pub watch: bool,
     pub kubeconfig: Option<PathBuf>,
+    pub trial: Option<Duration>,
+    pub health_timeout: Option<Duration>,
+    /// The operands of `diff` and `rollback`.
+    pub generations: Vec<u32>,
 }
 
 impl Args {
@@ -99,6 +119,10 @@ impl Args {
                 Long("force") => args.force = true,
                 Short('w') | Long("watch") => args.watch = true,
                 Long("kubeconfig") => args.kubeconfig = Some(parser.value()?.into()),
+                Long("try") => args.trial = Some(parser.value()?.parse_with(duration::parse)?),
+                Long("health-timeout") => {
+                    args.health_timeout = Some(parser.value()?.parse_with(duration::parse)?)
+                }
                 Value(word) if name.is_none() => name = Some(word.string()?),
                 Value(input) => args.inputs.push(input),
                 other => return Err(other.unexpected().into()),
@@ -107,27 +131,40 @@ impl Args {
         let name = name.ok_or_else(|| Error::unknown_command(None))?;
         let known = COMMANDS.iter().find(|(known, _)| *known == name);
         args.command = known.ok_or_else(|| Error::unknown_command(Some(&name)))?.1;
+        if let Command::Diff | Command::Rollback = args.command {
+            let number =
+                |text: &str| text.parse().map_err(|_| "expected a number from `mcdctl history`");
+            let numbers = args.inputs.drain(..).map(|word| word.parse_with(number));
+            args.generations = numbers.collect::<Result<_, _>>()?;
+            args.diff |= args.command == Command::Diff;
+        }
         args.check().map_err(|fault| Error::Usage(format!("{name} {fault}")))?;
         Ok(args)
     }
 
     fn check(&self) -> Result<(), String> {
         use Command::*;
-        let restricted: [(&str, bool, &[Command]); 14] = [
-            ("INPUT", !self.inputs.is_empty(), &[Validate, Render, Plan, Apply, Adopt, Hold, Help]),
+        let restricted: [(&str, bool, &[Command]); 16] = [
+            (
+                "INPUT",
+                !self.inputs.is_empty(),
+                &[Validate, Render, Plan, Apply, Adopt, Hold, Why, Help],
+            ),
             ("--ignition", self.ignition, &[Render]),
-            ("--diff", self.diff, &[Plan, Verify]),
-            ("--show-secrets", self.show_secrets, &[Plan, Verify]),
+            ("--diff", self.diff, &[Plan, Verify, Diff]),
+            ("--show-secrets", self.show_secrets, &[Plan, Verify, Diff]),
             ("--from", !self.from.is_empty(), &[Plan]),
-            ("--policy", self.policy.is_some(), &[Plan, Apply, Repair]),
-            ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair]),
-            ("--yes", self.yes, &[Apply, Repair, Recover, Complete, Adopt]),
-            ("--reboot", self.reboot, &[Apply, Repair, Recover, Complete]),
+            ("--policy", self.policy.is_some(), &[Plan, Apply, Repair, Rollback]),
+            ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair, Rollback]),
+            ("--yes", self.yes, &[Apply, Repair, Rollback, Recover, Complete, Adopt]),
+            ("--reboot", self.reboot, &[Apply, Repair, Rollback, Recover, Complete]),
             ("--desired", self.desired, &[Plan]),
             ("--force", self.force, &[Apply]),
             ("--watch", self.watch, &[Pools]),
             ("--kubeconfig", self.kubeconfig.is_some(), &[Pools]),
-            ("--allow-lockout", self.allow_lockout, &[Apply, Repair]),
+            ("--allow-lockout", self.allow_lockout, &[Apply, Repair, Rollback]),
+            ("--try", self.trial.is_some(), &[Apply]),
+            ("--health-timeout", self.health_timeout.is_some(), &[Apply]),
         ];
         if let Some((what, ..)) = restricted
             .iter()
@@ -139,6 +176,15 @@ impl Args {
             && (matches!(self.command, Validate | Render | Adopt) || !self.from.is_empty())
         {
             return Err("needs an INPUT".into());
+        }
+        match (self.command, self.generations.len()) {
+            (Why, _) if self.inputs.len() != 1 => return Err("needs one PATH".into()),
+            (Diff, 0 | 3..) => return Err("needs one generation or two".into()),
+            (Rollback, 2..) => return Err("takes one generation at most".into()),
+            _ => {}
+        }
+        if self.trial.is_some_and(|length| length.is_zero()) {
+            return Err("--try needs more time than none".into());
         }
         if self.desired && !(self.inputs.is_empty() && self.from.is_empty()) {
             return Err("--desired takes no INPUT".into());

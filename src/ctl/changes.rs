@@ -1,30 +1,65 @@
-//! The commands that change a host: `apply`, `repair` and `recover`.
+//! The commands that change a host: `apply`, `repair`, `rollback` and `recover`.
 
+use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
 use super::args::{Args, Command};
 use super::page::{Page, Style, count, print_json};
+use super::probation::Unproven;
 use super::{PROGRAM, cluster, configs, describe};
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
-use crate::plan::{Action, Level, Plan, Planner, Subject};
+use crate::plan::{Action, Level, Options, Plan, Planner, Subject};
 use crate::program::{Exit, log_problems};
 use crate::sys::signals::DeferredStop;
-use crate::update::{Consent, Outcome, Recovered, Update, Writer};
+use crate::update::cluster::{Hold, View};
+use crate::update::history::History;
+use crate::update::probation::{DEFAULT_HEALTH_TIMEOUT, Rejection};
+use crate::update::record::Record;
+use crate::update::{
+    Applier, Consent, Occasion, Outcome, Recovered, Safeguards, Update, Writer, rollback,
+};
 
 pub fn apply(args: &Args) -> Result<Exit> {
     let host = Host::open(&args.root)?;
     cluster::check_may_apply(&host, args)?;
+    if args.trial.is_some() && Systemd::if_running(&host)?.is_none() {
+        return Err(Error::new("--try needs the running host's systemd; nothing was changed"));
+    }
     let (config, options) = (configs::load_for(&host, args)?, configs::options(args)?);
-    update(&host, args, |planner| planner.plan(&config, &options))
+    let safeguards = Safeguards {
+        health_timeout: args.health_timeout.unwrap_or(DEFAULT_HEALTH_TIMEOUT),
+        trial: args.trial,
+        is_control_plane: View::read(&host)?.is_some_and(|view| view.is_control_plane),
+        ..Safeguards::default()
+    };
+    let prepared = prepare(&host, args, |planner| planner.plan(&config, &options))?;
+    carry_out(&host, args, prepared, Occasion::Update(safeguards))
+}
+
+pub fn rollback(args: &Args) -> Result<Exit> {
+    let (host, number) = (Host::open(&args.root)?, Cell::new(None));
+    let prepared = prepare(&host, args, |planner| {
+        let (history, asked) = (History::of(&host)?, args.generations.first().copied());
+        let (target, course) = rollback::choose(&host, &history, planner.baseline, asked)?;
+        number.set(target.map(|target| target.number));
+        rollback::plan(&host, planner, target, Options { course, ..configs::options(args)? })
+    })?;
+    // First, or a crash would leave the daemon free to undo it.
+    if View::read(&host)?.is_some() && Hold::read(&host)?.is_none() {
+        cluster::place_hold(&host, &format!("rollback to {}", prepared.update.plan.to))?;
+        log::warn!("the daemon is held; `mcdctl release` lets it go back to the desired config");
+    }
+    carry_out(&host, args, prepared, Occasion::Rollback { to: number.get(), cause: None })
 }
 
 pub fn repair(args: &Args) -> Result<Exit> {
-    let options = configs::options(args)?;
-    update(&Host::open(&args.root)?, args, |planner| planner.repair(&options))
+    let (host, options) = (Host::open(&args.root)?, configs::options(args)?);
+    let prepared = prepare(&host, args, |planner| planner.repair(&options))?;
+    carry_out(&host, args, prepared, Occasion::Update(Safeguards::default()))
 }
 
 pub fn recover(args: &Args) -> Result<Exit> {
@@ -59,11 +94,26 @@ pub fn recover(args: &Args) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn update(
-    host: &Host,
+struct Prepared<'h> {
+    update: Update<'h>,
+    was_shown: bool,
+}
+
+fn prepare<'h>(
+    host: &'h Host,
     args: &Args,
     make_plan: impl Fn(&Planner<'_>) -> Result<Plan>,
-) -> Result<Exit> {
+) -> Result<Prepared<'h>> {
+    let mut was_shown = false;
+    let update = Update::prepare(host, PROGRAM, make_plan, |plan| {
+        let consent = approve(host, args, plan)?;
+        was_shown = matches!(consent, Consent::Considered) && io::stdout().is_terminal();
+        Ok(consent)
+    })?;
+    Ok(Prepared { update, was_shown })
+}
+
+fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>, occasion: Occasion) -> Result<Exit> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Report<'a> {
@@ -74,19 +124,22 @@ fn update(
         rebooting: bool,
         ownership_skipped: bool,
         recovered: Option<&'a Recovered>,
+        probation: Option<&'a Unproven>,
     }
-    let mut was_shown = false;
-    let update = Update::prepare(host, PROGRAM, make_plan, |plan| {
-        let consent = approve(host, args, plan)?;
-        was_shown = matches!(consent, Consent::Considered) && io::stdout().is_terminal();
-        Ok(consent)
-    })?;
-    let systemd = Systemd::if_running(host)?;
+    let Prepared { update, was_shown } = prepared;
+    let update = update.by(&format!("{} ({PROGRAM})", cluster::administrator())).on(occasion);
+    let (systemd, applier) = (Systemd::if_running(host)?, Applier::begin(host, PROGRAM)?);
 
     let stop = DeferredStop::begin()?;
     let outcome = update.download_and_carry_out(&stop)?;
+    let gated = outcome.gated.filter(|_| !stop.is_requested());
+    let (plan, recovered) = update.release();
+    // The wait may be long, and the rescue goes on with it if we are stopped.
+    let stop = gated.is_none().then_some(stop);
+    gated.map_or(Ok(()), |generation| applier.await_gate(generation))?;
+    let probation = Unproven::read(host)?;
     let rebooter = systemd.filter(|_| args.reboot && outcome.reboot_due);
-    let (plan, recovered, rebooting) = (&update.plan, update.recovered(), rebooter.is_some());
+    let (plan, recovered, rebooting) = (&plan, recovered.as_ref(), rebooter.is_some());
     let printed = if args.json {
         print_json(&Report {
             plan,
@@ -94,6 +147,7 @@ fn update(
             rebooting,
             ownership_skipped: !host.is_privileged,
             recovered,
+            probation: probation.as_ref(),
         })
     } else {
         let mut page = Page::new();
@@ -104,6 +158,7 @@ fn update(
             describe::plan(&mut page, plan);
         }
         describe_outcome(&mut page, host, plan, &outcome, rebooting);
+        probation.iter().for_each(|it| page.line(Style::Yellow, format_args!("The config {it}.")));
         page.print()
     };
     // The update stands, so the exit status must not say otherwise.
@@ -119,6 +174,10 @@ fn update(
 
 fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
     log_problems(&plan.warnings);
+    if args.command == Command::Apply {
+        Rejection::check(host, plan)?;
+        check_no_trial(host, args, plan)?;
+    }
     if host.is_running() && plan.removes_last_ssh_key && !args.allow_lockout {
         return Err(Error::new(
             "this would remove the last SSH key; nothing was changed; pass --allow-lockout if that is meant",
@@ -147,6 +206,18 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
         )));
     }
     Ok(Consent::Immediate)
+}
+
+/// Another config would either end the trial unasked, or be undone with it.
+fn check_no_trial(host: &Host, args: &Args, plan: &Plan) -> Result<()> {
+    let is_other =
+        plan.records.as_ref().is_some_and(|it| it.replaced.as_ref() != Some(&it.identity));
+    if is_other && args.trial.is_none() && Unproven::read(host)?.is_some_and(|it| it.is_trial()) {
+        return Err(Error::new(
+            "a config is on trial; nothing was changed; pass --try again, or run `mcdctl confirm` or `mcdctl rollback` first",
+        ));
+    }
+    Ok(())
 }
 
 fn ask(plan: &Plan) -> io::Result<bool> {

@@ -6,7 +6,8 @@ use super::args::Args;
 use super::cluster::Membership;
 use super::describe;
 use super::diffs::{self, Diff};
-use super::page::{Page, Style, count, print_json, some_of};
+use super::page::{Page, Style, count, print_json, some_of, span};
+use super::probation::Unproven;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::os::{Deployment, Tool, rivals};
@@ -14,6 +15,7 @@ use crate::plan::{Baseline, Drift, Tree};
 use crate::program::Exit;
 use crate::sys::now;
 use crate::update::cluster::Hold;
+use crate::update::probation::Rejection;
 use crate::update::record::Record;
 use crate::update::{LastError, Unfinished};
 
@@ -81,6 +83,8 @@ struct Status<'a> {
     drift: Option<Drift>,
     unfinished_update: Option<Unfinished>,
     last_error: Option<LastError>,
+    probation: Option<Unproven>,
+    rejected: Option<Rejection>,
     hold: Option<Hold>,
     cluster: Option<Membership>,
 }
@@ -127,6 +131,8 @@ pub fn status(args: &Args) -> Result<Exit> {
         drift: if is_midway { None } else { Some(host.planner(&baseline).drift()?) },
         unfinished_update,
         last_error: LastError::read(&host)?,
+        probation: Unproven::read(&host)?,
+        rejected: Rejection::read(&host)?,
         hold: Hold::read(&host)?,
         cluster: Membership::read(&host)?,
     };
@@ -170,14 +176,24 @@ impl Status<'_> {
         let failure = |error: &LastError| {
             format!(
                 "{} ago, applying {}: {}",
-                age(error.age_in_seconds()),
+                span(error.age_in_seconds()),
                 error.config,
                 error.message
             )
         };
         row("Last error:", "none", self.last_error.as_ref().map(failure));
+        if let Some(probation) = &self.probation {
+            row("Unproven:", "", Some(format!("the config {probation}")));
+        }
+        if let Some(Rejection { config, .. }) = &self.rejected {
+            row(
+                "Rejected:",
+                "",
+                Some(format!("{config}; see `mcdctl history` and `mcdctl retry`")),
+            );
+        }
         if let Some(hold) = &self.hold {
-            let since = age(now().saturating_sub(hold.time));
+            let since = span(now().saturating_sub(hold.time));
             row("Hold:", "", Some(format!("for {since}: {}; see `mcdctl release`", hold.note)));
         }
         if let Some(Membership { view, daemon }) = &self.cluster {
@@ -199,11 +215,4 @@ impl Status<'_> {
         }
         page
     }
-}
-
-fn age(seconds: u64) -> String {
-    let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];
-    let (length, unit) =
-        units.into_iter().find(|(length, _)| seconds >= *length).unwrap_or((1, "second"));
-    count((seconds / length) as usize, unit)
 }

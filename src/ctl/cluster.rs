@@ -64,14 +64,19 @@ pub fn desired(host: &Host, options: &mut Options) -> Result<MachineConfig> {
     })
 }
 
-pub fn hold(args: &Args) -> Result<Exit> {
-    let host = open(args)?;
+pub fn administrator() -> String {
     let who = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
-    let mut note = format!("held by {}", who.as_deref().unwrap_or("an administrator"));
-    if !args.inputs.is_empty() {
-        note += &format!(": {}", args.inputs.join(" ".as_ref()).display());
-    }
-    Hold { time: now(), note: format!("{note:.LONGEST_NOTE$}") }.write(&host)?;
+    who.unwrap_or("an administrator".into())
+}
+
+pub fn place_hold(host: &Host, reason: &str) -> Result<()> {
+    let separator = if reason.is_empty() { "" } else { ": " };
+    let note = format!("held by {}{separator}{reason}", administrator());
+    Hold { time: now(), note: format!("{note:.LONGEST_NOTE$}") }.write(host)
+}
+
+pub fn hold(args: &Args) -> Result<Exit> {
+    place_hold(&open(args)?, &args.inputs.join(" ".as_ref()).to_string_lossy())?;
     let message = "Held. After any transaction that is under way, the daemon changes nothing until `mcdctl release`.";
     report(args, true, message)
 }

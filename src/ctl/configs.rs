@@ -85,7 +85,7 @@ pub fn plan(args: &Args) -> Result<Exit> {
     show(&host.planner(&host.baseline()?).plan(&config, &options)?, &host, args)
 }
 
-fn show(plan: &Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {
+pub fn show(plan: &Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {
     #[derive(Serialize)]
     struct Report<'a> {
         #[serde(flatten)]

@@ -9,8 +9,10 @@ mod complete;
 mod configs;
 mod describe;
 mod diffs;
+mod generations;
 mod page;
 mod pools;
+mod probation;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -20,8 +22,10 @@ use log::LevelFilter;
 
 use self::args::{Args, Command};
 use crate::error::Result;
+use crate::host::Host;
 use crate::program::{self, Exit, VERSION};
 use crate::sys::logging;
+use crate::update::rescue;
 
 const PROGRAM: &str = "mcdctl";
 
@@ -56,5 +60,12 @@ fn run(args: &Args) -> Result<Exit> {
         Command::Hold => cluster::hold(args),
         Command::Release => cluster::release(args),
         Command::Pools => pools::pools(args),
+        Command::History => generations::history(args),
+        Command::Diff => generations::diff(args),
+        Command::Why => generations::why(args),
+        Command::Rollback => changes::rollback(args),
+        Command::Confirm => probation::confirm(args),
+        Command::Retry => probation::retry(args),
+        Command::Rescue => rescue::run(&Host::open(&args.root)?).map(|()| Exit::Success),
     }
 }

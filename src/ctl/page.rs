@@ -74,3 +74,11 @@ pub fn some_of(items: &[String]) -> String {
         _ => items.join(", "),
     }
 }
+
+/// In the largest unit that fits, rounded down.
+pub fn span(seconds: u64) -> String {
+    let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];
+    let (length, unit) =
+        units.into_iter().find(|(length, _)| seconds >= *length).unwrap_or((1, "second"));
+    count((seconds / length) as usize, unit)
+}

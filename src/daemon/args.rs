@@ -9,6 +9,9 @@ use lexopt::prelude::*;
 use crate::config::duration;
 use crate::error::{Error, Result};
 use crate::go_flags::{is_ignored_setting, is_ignored_switch, setting, switch};
+use crate::kube::Origin;
+use crate::update::ClusterChecks;
+use crate::update::probation::DEFAULT_HEALTH_TIMEOUT;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Command {
@@ -17,6 +20,13 @@ pub enum Command {
     Start,
     FirstBoot,
     Pivot,
+    Rescue,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnDrift {
+    Degrade,
+    Repair,
 }
 
 /// Who evicts the node's pods.
@@ -36,6 +46,8 @@ pub struct Args {
     pub kubeconfig: Option<PathBuf>,
     pub drainer: Drainer,
     pub drain_timeout: Duration,
+    pub health_timeout: Duration,
+    pub on_drift: OnDrift,
     pub checks_kubelet: bool,
     pub kubelet_endpoint: String,
     pub metrics_address: String,
@@ -57,6 +69,8 @@ impl Default for Args {
             kubeconfig: None,
             drainer: Drainer::Daemon,
             drain_timeout: Duration::from_secs(60 * 60),
+            health_timeout: DEFAULT_HEALTH_TIMEOUT,
+            on_drift: OnDrift::Degrade,
             checks_kubelet: true,
             kubelet_endpoint: "http://localhost:10248/healthz".into(),
             metrics_address: "127.0.0.1:8797".into(),
@@ -84,6 +98,10 @@ impl Args {
                 Long("drain-timeout") => {
                     args.drain_timeout = parser.value()?.parse_with(duration::parse)?
                 }
+                Long("health-timeout") => {
+                    args.health_timeout = parser.value()?.parse_with(duration::parse)?
+                }
+                Long("on-drift") => args.on_drift = parser.value()?.parse_with(on_drift)?,
                 Long("kubelet-healthz-enabled") => args.checks_kubelet = switch(&mut parser)?,
                 Long("kubelet-healthz-endpoint") => {
                     args.kubelet_endpoint = parser.value()?.string()?
@@ -120,6 +138,7 @@ impl Args {
                         "start" => Command::Start,
                         "firstboot-complete-machineconfig" => Command::FirstBoot,
                         "pivot" => Command::Pivot,
+                        "rescue" => Command::Rescue,
                         other => return Err(Error::unknown_command(Some(other))),
                     });
                 }
@@ -136,6 +155,16 @@ impl Args {
         }
         Ok(args)
     }
+
+    pub fn cluster_checks(&self, awaits_daemon: bool) -> ClusterChecks {
+        let from_environment = || Origin::paths_from_environment()?.into_iter().next();
+        let kubeconfig = self.kubeconfig.clone().or_else(from_environment);
+        ClusterChecks {
+            kubelet: self.checks_kubelet.then(|| self.kubelet_endpoint.clone()),
+            kubeconfig: kubeconfig.and_then(|path| std::path::absolute(path).ok()),
+            awaits_daemon,
+        }
+    }
 }
 
 fn path_on_host(text: &str) -> Result<String, &'static str> {
@@ -147,6 +176,14 @@ fn drainer(text: &str) -> Result<Drainer, &'static str> {
         "self" => Ok(Drainer::Daemon),
         "controller" => Ok(Drainer::Controller),
         _ => Err("expected self or controller"),
+    }
+}
+
+fn on_drift(text: &str) -> Result<OnDrift, &'static str> {
+    match text {
+        "degrade" => Ok(OnDrift::Degrade),
+        "repair" => Ok(OnDrift::Repair),
+        _ => Err("expected degrade or repair"),
     }
 }
 

@@ -1,15 +1,14 @@
 //! Who the daemon is to the API server, and which node it is on.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use super::args::Args;
-use crate::config::document;
 use crate::error::{Error, Result};
-use crate::host::Host;
+use crate::host::{Host, kubelet};
 use crate::kube::{Client, Loaded, Origin, ReadFile, Settings, is_object_name};
 use crate::paths;
 use crate::sys::notify;
@@ -25,14 +24,12 @@ pub struct Credentials {
 
 /// Whether anything points at a cluster now.
 pub fn are_at_hand(host: &Arc<Host>, args: &Args) -> Result<bool> {
-    Ok(chosen(host, args).is_some()
-        || host.has(paths::KUBELET_KUBECONFIG)?
-        || of_kubeadm(host)?.is_some())
+    Ok(chosen(host, args).is_some() || kubelet::has_credentials(host)?)
 }
 
 /// On a new node the kubelet has yet to write its kubeconfig, so this may wait.
 pub fn wait_for(host: &Arc<Host>, args: &Args) -> Result<Credentials> {
-    let kubelets = of_kubelet(host);
+    let kubelets = kubelet::credentials(host.clone(), None);
     let chosen = chosen(host, args);
     let has_own = chosen.is_some();
     let origin = chosen.unwrap_or_else(|| kubelets.clone());
@@ -76,28 +73,9 @@ fn chosen(host: &Arc<Host>, args: &Args) -> Option<Origin> {
     }
     // The service's address works only while the cluster's network does, which an update may end.
     let service = Origin::server_from_environment()?;
-    let direct = if_ready(&on_host(host, paths::BOOTSTRAP_KUBECONFIG));
+    let direct =
+        if_ready(&kubelet::credentials(host.clone(), Some(paths::BOOTSTRAP_KUBECONFIG.into())));
     Some(Origin::InCluster(direct.map_or(service, |settings| settings.server)))
-}
-
-fn of_kubelet(host: &Arc<Host>) -> Origin {
-    let host = host.clone();
-    let read: ReadFile = Arc::new(move |path| match host.read_file(path)? {
-        None if path == Path::new(paths::KUBELET_KUBECONFIG) => of_kubeadm(&host),
-        found => Ok(found),
-    });
-    Origin::Kubeconfig(vec![paths::KUBELET_KUBECONFIG.into()], read)
-}
-
-fn of_kubeadm(host: &Host) -> Result<Option<Vec<u8>>> {
-    let is_kubeconfig =
-        |bytes: &Vec<u8>| document::to_json(bytes.clone()).is_ok_and(|it| it["kind"] == "Config");
-    Ok(host.read_file(paths::KUBELET_CONF)?.filter(is_kubeconfig))
-}
-
-fn on_host(host: &Arc<Host>, path: &str) -> Origin {
-    let host = host.clone();
-    Origin::Kubeconfig(vec![path.into()], Arc::new(move |path| host.read_file(path)))
 }
 
 fn if_ready(origin: &Origin) -> Option<Settings> {

@@ -1,4 +1,4 @@
-//! Probes the kubelet. Its health shows in a metric, and never in the node's state.
+//! Probes the kubelet. Between updates, its health shows only in a metric.
 
 use std::sync::Arc;
 use std::thread;

@@ -24,6 +24,7 @@ use crate::go_flags;
 use crate::host::Host;
 use crate::program::{self, Exit};
 use crate::sys::logging;
+use crate::update::rescue;
 
 const PROGRAM: &str = "machine-config-daemon";
 /// Where a pod sees its node's root.
@@ -41,6 +42,9 @@ fn run(mut args: Args) -> Result<()> {
         Command::Version => program::print_version("MachineConfigDaemon"),
         Command::FirstBoot => first_boot::run(&open_host(&args)?, &args),
         Command::Pivot => pivot::run(&open_host(&args)?, args.image.as_deref()),
+        Command::Rescue => {
+            rescue::run(&Host::open(args.root_mount.as_deref().unwrap_or("/".as_ref()))?)
+        }
         Command::Start => {
             let host = Arc::new(open_host(&args)?);
             match args.once_from.take() {

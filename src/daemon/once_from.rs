@@ -12,11 +12,12 @@ use crate::error::{Context, Result};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::inputs;
-use crate::plan::{Baseline, Options, Planner};
+use crate::plan::{Baseline, Options, Plan, Planner};
 use crate::program::log_problems;
 use crate::sys::fetch;
 use crate::sys::signals::DeferredStop;
-use crate::update::{Consent, Update};
+use crate::update::probation::Rejection;
+use crate::update::{Applier, Consent, Occasion, Safeguards, Update};
 
 pub fn run(host: Arc<Host>, args: Args, location: &OsString) -> Result<()> {
     let Rendered { config, warnings, bare_ignition } =
@@ -27,10 +28,10 @@ pub fn run(host: Arc<Host>, args: Args, location: &OsString) -> Result<()> {
         let json = String::from_utf8_lossy(&config.to_json()?).into();
         return service::run(host, args, Goal::Once { name: config.name, json });
     }
-    add(&host, &config, bare_ignition, args.skip_reboot)
+    add(&host, &config, bare_ignition, &args)
 }
 
-fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, skip_reboot: bool) -> Result<()> {
+fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, args: &Args) -> Result<()> {
     // Given Ignition, we stand in for it on a host that has none, and no first-boot unit follows.
     let make_plan = |planner: &Planner<'_>| {
         let Baseline { config: current, image, .. } = planner.baseline;
@@ -41,16 +42,21 @@ fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, skip_reboot: bo
             None => planner.plan(config, &options),
         }
     };
-    let update = Update::prepare(host, PROGRAM, make_plan, |_| Ok(Consent::Immediate))?;
+    let approve = |plan: &Plan| Rejection::check(host, plan).map(|()| Consent::Immediate);
+    let safeguards = Safeguards { health_timeout: args.health_timeout, ..Safeguards::default() };
+    let occasion = if bare_ignition { Occasion::FirstBoot } else { Occasion::Update(safeguards) };
+    let update = Update::prepare(host, PROGRAM, make_plan, approve)?.on(occasion);
+    let applier = Applier::begin(host, PROGRAM)?;
     log_plan(host, &update.plan);
 
     let stop = DeferredStop::begin()?;
     let outcome = update.download_and_carry_out(&stop)?;
     log_skipped(&outcome);
-    drop(stop);
+    drop((update, stop));
+    outcome.gated.map_or(Ok(()), |generation| applier.await_gate(generation))?;
     match Systemd::if_running(host)? {
         _ if !outcome.reboot_due => {}
-        _ if skip_reboot => log::info!("a reboot is due, and is skipped as asked"),
+        _ if args.skip_reboot => log::info!("a reboot is due, and is skipped as asked"),
         None => {
             log::info!("a reboot is due, and is skipped as systemd is not running from this root")
         }

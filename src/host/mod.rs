@@ -2,15 +2,19 @@
 
 mod disk;
 pub mod files;
+mod health;
 pub mod journal;
 pub mod kubelet;
 pub mod os;
+mod own_program;
 pub mod processes;
 pub mod selinux;
 pub mod systemd;
 mod transient;
 
 use std::path::{Path, PathBuf};
+
+pub use self::health::Ailment;
 
 use self::os::{ImageBased, Os};
 use crate::error::{Context, Error, Result};
@@ -48,6 +52,11 @@ impl Host {
             );
         }
         host.with_os()
+    }
+
+    /// Its files alone, for whatever must own a host.
+    pub fn reopen(&self) -> Result<Self> {
+        Self::open_tree(&self.root.outside(Path::new("/")))
     }
 
     fn open_tree(path: &Path) -> Result<Self> {

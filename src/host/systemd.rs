@@ -13,7 +13,7 @@ const REBOOT_UNIT: &str = "machine-config-daemon-reboot.service";
 pub struct Systemd<'a>(&'a Runner);
 
 /// A command that is going to be run, with what is needed to take it back.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Job {
     #[serde(flatten)]
@@ -85,6 +85,10 @@ impl<'a> Systemd<'a> {
         self.systemctl(&["start", "--", unit]).map(drop)
     }
 
+    pub fn restart(&self, unit: &str) -> Result<()> {
+        self.systemctl(&["restart", "--", unit]).map(drop)
+    }
+
     pub fn reboot(&self) -> Result<()> {
         self.systemctl(&["reboot"]).map(drop)
     }
@@ -109,17 +113,20 @@ impl<'a> Systemd<'a> {
 
     /// Or is about to be, as an earlier daemon has asked.
     pub fn is_shutting_down(&self) -> bool {
-        let state = self.systemctl(&["show", "--property=SystemState", "--value"]);
-        state.is_ok_and(|state| state.trim() == "stopping")
+        self.state().is_ok_and(|state| state == "stopping")
             || self.is_active(REBOOT_UNIT).unwrap_or_default()
     }
 
-    fn is_active(&self, unit: &str) -> Result<bool> {
+    pub(super) fn state(&self) -> Result<String> {
+        Ok(self.systemctl(&["show", "--property=SystemState", "--value"])?.trim().into())
+    }
+
+    pub(super) fn is_active(&self, unit: &str) -> Result<bool> {
         let state = self.systemctl(&["show", "--property=ActiveState", "--value", "--", unit])?;
         Ok(matches!(state.trim(), "active" | "activating" | "reloading" | "refreshing"))
     }
 
-    fn systemctl(&self, arguments: &[&str]) -> Result<String> {
+    pub(super) fn systemctl(&self, arguments: &[&str]) -> Result<String> {
         self.0.run("systemctl", arguments, b"")
     }
 }

@@ -11,7 +11,7 @@ use crate::sys::{durable, optional};
 
 impl Host {
     /// Only root can read it.
-    pub(super) fn put_transient(&self, path: &str, bytes: &[u8]) -> Result<()> {
+    pub fn put_transient(&self, path: &str, bytes: &[u8]) -> Result<()> {
         self.create_at(path, |directory, name| durable::replace(directory, name, bytes))
     }
 

@@ -39,6 +39,8 @@ pub mod annotation {
     pub const HOLD: &str = "machine-config/hold";
     /// What keeps the controller from finishing a drain that it was asked for.
     pub const DRAIN_OBSTACLE: &str = "machine-config/drain-obstacle";
+    /// The config that has failed the health gate here.
+    pub const ROLLED_BACK: &str = "machine-config/rolled-back";
     /// When the controller last chose the node for an update.
     pub const TURN: &str = "machine-config/turn";
 }

@@ -33,6 +33,8 @@ pub struct Options {
     /// What images.json holds.
     pub images: BTreeMap<String, String>,
     pub daemon: Daemon,
+    /// More arguments for the daemon's pods.
+    pub daemon_options: Vec<String>,
     pub enables_server: bool,
     pub api_server_url: Option<String>,
 }
@@ -63,6 +65,7 @@ impl Args {
                         _ => Err("expected pod or host"),
                     })?
                 }
+                Long("daemon-option") => options.daemon_options.push(parser.value()?.string()?),
                 Long("enable-server") => options.enables_server = switch(&mut parser)?,
                 Long("apiserver-url") => {
                     options.api_server_url =

@@ -84,7 +84,9 @@ impl Steps<'_> {
             Daemon::Host => (manifests::DAEMON_HOST, manifests::DAEMON_POD),
         };
         self.withdraw(unwanted)?;
+        let options = self.options.daemon_options.iter().map(|option| json!(literal(option)));
         self.install_all(&[wanted], |pod| {
+            extend(&mut pod["containers"][0]["args"], options.clone());
             let variables = inputs.spec.proxy.iter().flat_map(|proxy| proxy.variables());
             let variables =
                 variables.map(|(name, value)| json!({"name": name, "value": literal(value)}));

@@ -16,7 +16,8 @@ use crate::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::paths;
 
 pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> Result<Plan> {
-    let mut problems = reconcile::check(&old.ignition, &new.ignition, None);
+    let provisioned = if options.is_retreat { new } else { old };
+    let mut problems = reconcile::check(&provisioned.ignition, &new.ignition, None);
     let [before, after] = [old, new].map(|config| Desired::new(&config.ignition));
     let mut changes = entry_changes(&before, &after)?;
     changes.extend(enablement_changes(&before, &after));

@@ -56,6 +56,26 @@ impl<'d> Edits<'d> {
         Ok(())
     }
 
+    /// Writes a file of our own, or removes it. `name` is below the state directory.
+    pub fn set_state(&mut self, name: &str, contents: Option<Contents>) -> Result<()> {
+        let (tree, path) = (&mut self.draft.tree, self.draft.state_dir.join(name));
+        if contents.is_some() {
+            ensure_directory(tree, path.parent().unwrap_or(&path), Mode::PRIVATE_DIRECTORY)?;
+        }
+        tree.set(&path, contents.map(Node::private_file));
+        Ok(())
+    }
+
+    /// Replaces any file or link that is there.
+    pub fn link(&mut self, path: &str, target: &str) -> Result<()> {
+        self.remove(path)?;
+        let tree = &mut self.draft.tree;
+        let path = tree.resolve(path)?;
+        ensure_directory(tree, path.parent().unwrap_or(&path), Mode::DIRECTORY)?;
+        tree.set(&path, Some(Node::new(Kind::Link(target.into()), Mode::LINK, Owner::ROOT)));
+        Ok(())
+    }
+
     /// Closes a file to other users, if it is there.
     pub fn make_private(&mut self, path: &str) -> Result<()> {
         let path = self.draft.tree.follow(path)?;

@@ -29,6 +29,18 @@ pub struct Ledger {
     pub reboot: Option<Reboot>,
 }
 
+impl Ledger {
+    /// Takes what `other` knows of `/etc`, for a deployment whose `/etc` was left with that.
+    pub fn take_etc_from(&mut self, other: Self) {
+        let is_in_etc = |path: &PathBuf| path.starts_with("/etc");
+        self.passwords = other.passwords;
+        self.entries.retain(|path, _| !is_in_etc(path));
+        self.entries.extend(other.entries.into_iter().filter(|(path, _)| is_in_etc(path)));
+        self.directories.retain(|path| !is_in_etc(path));
+        self.directories.extend(other.directories.into_iter().filter(is_in_etc));
+    }
+}
+
 impl Format for Ledger {
     const VERSION: u32 = 1;
 }
@@ -58,10 +70,20 @@ pub struct Reboot {
     pub because: Vec<String>,
 }
 
+/// What tells one config from another, whatever their names.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    /// The SHA-256 of its `currentconfig`.
+    pub digest: String,
+    /// An image that a cluster has put in the place of its own.
+    pub image: Option<String>,
+}
+
 /// Where a host stands.
 #[derive(Default)]
 pub struct Baseline {
     pub config: Option<MachineConfig>,
+    pub(super) digest: Option<String>,
     /// An image that a cluster has put in the place of the config's.
     pub image: Option<String>,
     pub ledger: Ledger,
@@ -85,13 +107,23 @@ impl Baseline {
         };
         for path in [paths::CURRENT_CONFIG, paths::SERVED_CONFIG] {
             if let Some(bytes) = tree.read(path)? {
-                baseline.in_step = baseline.ledger.config_digest == config::sha256(&bytes);
+                let digest = baseline.digest.insert(config::sha256(&bytes));
+                baseline.in_step = baseline.ledger.config_digest == *digest;
                 baseline.config = Some(config::read_record(path, bytes)
                     .context(|| "the host's config is unreadable (if it is beyond repair, remove the file and apply again)")?);
                 break;
             }
         }
         Ok(baseline)
+    }
+
+    pub fn identity(&self) -> Option<Identity> {
+        Some(Identity { digest: self.digest.clone()?, image: self.image.clone() })
+    }
+
+    /// Whether all that it has is first boot's record, which names none of its files.
+    pub fn is_first_boots(&self) -> bool {
+        !self.in_step && self.config.as_ref().is_some_and(|it| it.ignition.entry_count() == 0)
     }
 
     /// The image that the host is to have, if the config has a say in that.

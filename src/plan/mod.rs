@@ -6,6 +6,7 @@
 
 mod accounts;
 mod adoption;
+mod carried;
 mod change;
 mod compare;
 mod desired;
@@ -15,9 +16,11 @@ mod disruption;
 mod draft;
 mod drift;
 mod edits;
+mod explanation;
 mod keys;
 mod ledger;
 mod node;
+mod options;
 mod originals;
 pub mod os;
 mod os_release;
@@ -38,12 +41,13 @@ use serde::Serialize;
 pub use self::adoption::{Adoption, Unmanaged};
 pub use self::change::{Action, Change, Difference, Operation, OsChange};
 pub use self::compare::{NoDisk, check_known_files, compare, means_the_same};
-pub use self::desired::Subject;
+pub use self::desired::{Subject, Tag};
 pub use self::disruption::{Level, Needs, ServiceAction, ServiceCommand};
 pub use self::drift::Drift;
 pub use self::edits::Edits;
-pub use self::ledger::{Baseline, boot_id};
+pub use self::ledger::{Baseline, Identity, Ledger, boot_id};
 pub use self::node::{Attributes, Disk, Found, Kind, Node, Owner};
+pub use self::options::{Course, Options};
 pub use self::os_release::OsRelease;
 pub use self::policy::{KUBELET, Policy, UPDATE_CA_TRUST, service_name};
 pub use self::supplied::SuppliedFile;
@@ -54,9 +58,9 @@ use self::diff::Differ;
 use self::displaced::Displaced;
 use self::disruption::{Disruption, Judge};
 use self::draft::Draft;
-use self::ledger::{Held, Ledger, Reboot};
-use self::os::{Aim, Deployments, OsWork, Staging};
-use crate::config::{MachineConfig, sha256};
+use self::ledger::{Held, Reboot};
+use self::os::{Deployments, OsWork, Staging};
+use crate::config::{Contents, MachineConfig, sha256};
 use crate::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::{format, paths};
 
@@ -81,9 +85,18 @@ pub struct Plan {
     /// Afterwards, for this update or an earlier one.
     #[serde(skip)]
     pub is_reboot_due: bool,
-    /// The SHA-256 of the `currentconfig` that it leaves.
+    /// None if it leaves the config alone.
     #[serde(skip)]
-    pub digest: String,
+    pub records: Option<Records>,
+}
+
+/// What a plan leaves as `currentconfig` and the ledger.
+pub struct Records {
+    /// What the host was at before.
+    pub replaced: Option<Identity>,
+    pub identity: Identity,
+    pub config: Contents,
+    pub ledger: Contents,
 }
 
 impl Plan {
@@ -91,26 +104,15 @@ impl Plan {
         self.os_work.as_ref()?.staging.as_ref()
     }
 
+    /// The SHA-256 of the `currentconfig` that it leaves.
+    pub fn digest(&self) -> &str {
+        self.records.as_ref().map_or("", |records| &records.identity.digest)
+    }
+
     /// Whether an administrator would be told of any change.
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty() && self.os_work.is_none()
     }
-}
-
-#[derive(Default)]
-pub struct Options {
-    /// Takes the place of the host's policy file.
-    pub policy: Option<Policy>,
-    /// Units whose restart stands in for a reboot that only files ask for.
-    pub restarts: Vec<String>,
-    /// Removes the file that marks first boot as unfinished.
-    pub ends_first_boot: bool,
-    /// Takes the place of the config's image.
-    pub image: Option<String>,
-    /// Clears whatever is in the way of a managed path, as a repair does.
-    pub is_forced: bool,
-    /// Goes back to a config that the host was at, and stays with the deployment that is booted.
-    pub is_retreat: bool,
 }
 
 /// A host, as the planner sees it.
@@ -135,7 +137,7 @@ struct Outline<'d> {
 
 impl Planner<'_> {
     pub fn plan(&self, config: &MachineConfig, options: &Options) -> Result<Plan> {
-        let outline = self.outline(config, options.is_forced, options.is_retreat)?;
+        let outline = self.outline(config, options)?;
         self.complete(outline, config, options.image.as_deref(), options)
     }
 
@@ -144,18 +146,12 @@ impl Planner<'_> {
         let config = self.baseline.config.as_ref().ok_or_else(|| {
             Error::new("no config has been applied here, so there is nothing to repair")
         })?;
-        self.complete(
-            self.outline(config, true, false)?,
-            config,
-            self.baseline.image.as_deref(),
-            options,
-        )
+        self.complete(self.check(config)?, config, self.baseline.image.as_deref(), options)
     }
 
     pub fn drift(&self) -> Result<Drift> {
         let Some(config) = &self.baseline.config else { return Ok(Drift::default()) };
-        let Outline { draft, old, mut changes, mut problems, .. } =
-            self.outline(config, true, false)?;
+        let Outline { draft, old, mut changes, mut problems, .. } = self.check(config)?;
         changes.retain(|change| !change.is_inert());
         problems.retain(Problem::is_error);
         let mut paths: BTreeSet<_> = draft.claims.into_keys().collect();
@@ -169,12 +165,12 @@ impl Planner<'_> {
         Ok(Drift { changes, os, problems, paths })
     }
 
-    fn outline(
-        &self,
-        config: &MachineConfig,
-        is_repair: bool,
-        is_retreat: bool,
-    ) -> Result<Outline<'_>> {
+    /// How the host differs from a config that it should be at.
+    fn check(&self, current: &MachineConfig) -> Result<Outline<'_>> {
+        self.outline(current, &Options { is_forced: true, ..Options::default() })
+    }
+
+    fn outline(&self, config: &MachineConfig, options: &Options) -> Result<Outline<'_>> {
         let Baseline { config: current, ledger, supplied, in_step, .. } = self.baseline;
         let no_config = Default::default();
         let current = current.as_ref().map_or(&no_config, |current| &current.ignition);
@@ -187,16 +183,22 @@ impl Planner<'_> {
             old.logins.extend(ledger.passwords.keys().map(|user| Login::with_unknown_hash(user)));
         }
         let mut draft = Draft::new(Tree::new(self.disk))?;
-        let provisioned = if is_retreat { &config.ignition } else { current };
+        let provisioned = if options.is_retreat { &config.ignition } else { current };
         draft.problems = reconcile::check(provisioned, &config.ignition, Some(&draft.accounts));
         for entry in old.entries.iter().chain(&new.entries) {
             draft.originals.note_managed(&entry.tag.declared);
         }
-        if is_repair {
+        if let Some(ledger) =
+            options.earlier_ledger.as_ref().or(options.is_forced.then_some(ledger))
+        {
             new.recall_sources(ledger.entries.values().map(|held| &held.tag));
         }
 
-        release::release(&mut draft, self.baseline, &old, is_repair)?;
+        release::release(&mut draft, self.baseline, &old, options.is_forced)?;
+        if options.is_retreat {
+            // The config that is left may have replaced the files that they are read from.
+            draft.accounts = accounts::Accounts::read(&draft.tree)?;
+        }
         units::release_unlisted(&mut draft, &old, *in_step)?;
         let unknown_units = units::unknown_to_host(&draft, &new);
         for entry in &new.entries {
@@ -220,27 +222,28 @@ impl Planner<'_> {
     ) -> Result<Plan> {
         let Outline { mut draft, old, passwords, mut changes, mut operations, mut problems } =
             outline;
-        let aim = if options.is_retreat { Aim::AsBooted } else { Aim::Config(&config.os, image) };
-        let mut os = self.os_plan(&draft.tree, aim)?;
+        let mut os = self.os_plan(&draft.tree, options.course.aim(&config.os, image))?;
         problems.append(&mut os.problems);
 
         let policy = match &options.policy {
             Some(policy) => policy.clone(),
+            None if options.is_quiet => Policy::default(),
             None => incoming_policy(&draft, &mut problems)?,
         };
+        let judged = if options.is_quiet { &mut [] } else { &mut changes[..] };
         let disruption = Judge { policy: &policy, restarts: &options.restarts, disk: self.disk }
-            .judge(&mut changes, os.reboots_for(), &mut problems);
+            .judge(judged, os.reboots_for(), &mut problems);
         let removes_last_ssh_key = changes.iter().any(|change| change.before.is_some())
             && !keys::any_key(&draft.tree, &draft.accounts.users)
             && keys::any_key(&Tree::new(self.disk), &draft.accounts.users);
 
         let displaced = displaced::keep(&mut draft, &old, &operations)?;
         let reboot = self.reboot_for_files(&changes, &disruption);
-        let ledger = self.keep_books(&mut draft, config, passwords, reboot)?;
+        let mut ledger = self.make_ledger(&mut draft, passwords, reboot)?;
+        let records = self.keep_books(&mut draft, config, image, &mut ledger)?;
         os.keep_books(&mut draft)?;
-        if image != self.baseline.image.as_deref() {
-            let record = image.map(|image| Node::private_file(image.into()));
-            draft.tree.set(&draft.tree.resolve(paths::CURRENT_IMAGE)?, record);
+        if os.is_switch() {
+            carried::pack(&mut draft)?;
         }
         if options.ends_first_boot {
             let marker = draft.tree.resolve(paths::ENCAPSULATED_CONFIG)?;
@@ -266,7 +269,7 @@ impl Planner<'_> {
             removes_last_ssh_key,
             warnings: refuse_on_error(problems)?,
             operations,
-            digest: ledger.config_digest,
+            records: Some(records),
         })
     }
 
@@ -289,11 +292,10 @@ impl Planner<'_> {
         Differ { draft, compare_owners: self.is_privileged }
     }
 
-    /// Adds the originals, `currentconfig` and the ledger to the draft, so they change with the rest.
-    fn keep_books(
+    /// Also adds the originals to the draft.
+    fn make_ledger(
         &self,
         draft: &mut Draft<'_>,
-        config: &MachineConfig,
         passwords: BTreeMap<String, String>,
         reboot: Option<Reboot>,
     ) -> Result<Ledger> {
@@ -326,22 +328,38 @@ impl Planner<'_> {
             entries.insert(path.clone(), held);
         }
         draft.originals.tidy(&mut draft.tree)?;
+        let directories = draft.made.clone();
+        Ok(Ledger { config_digest: String::new(), entries, directories, passwords, reboot })
+    }
 
+    /// Adds our records to the draft, so that they change with the rest.
+    fn keep_books(
+        &self,
+        draft: &mut Draft<'_>,
+        config: &MachineConfig,
+        image: Option<&str>,
+        ledger: &mut Ledger,
+    ) -> Result<Records> {
         let current = config.to_json()?;
-        let ledger = Ledger {
-            config_digest: sha256(&current),
-            entries,
-            directories: draft.made.clone(),
-            passwords,
-            reboot,
+        ledger.config_digest = sha256(&current);
+        let records = Records {
+            replaced: self.baseline.identity(),
+            identity: Identity {
+                digest: ledger.config_digest.clone(),
+                image: image.map(Into::into),
+            },
+            config: Contents::new(current),
+            ledger: Contents::new(format::encode(ledger)?),
         };
-        let current_path = draft.tree.resolve(paths::CURRENT_CONFIG)?;
-        draft.tree.set(&current_path, Some(Node::private_file(current)));
-        draft.tree.set(
-            &draft.state_dir.join(paths::LEDGER),
-            Some(Node::private_file(format::encode(&ledger)?)),
-        );
-        Ok(ledger)
+        let tree = &mut draft.tree;
+        let file = |contents: &Contents| Some(Node::private_file(contents.clone()));
+        tree.set(&tree.resolve(paths::CURRENT_CONFIG)?, file(&records.config));
+        tree.set(&draft.state_dir.join(paths::LEDGER), file(&records.ledger));
+        if image != self.baseline.image.as_deref() {
+            let record = image.and_then(|image| file(&Contents::new(image)));
+            tree.set(&tree.resolve(paths::CURRENT_IMAGE)?, record);
+        }
+        Ok(records)
     }
 }
 

@@ -90,8 +90,8 @@ impl Node {
         Self { kind, attributes: Attributes { mode, owner }, found: None }
     }
 
-    pub fn private_file(bytes: Vec<u8>) -> Self {
-        Self::new(Kind::File(Some(Contents::new(bytes))), Mode::PRIVATE_FILE, Owner::ROOT)
+    pub fn private_file(contents: Contents) -> Self {
+        Self::new(Kind::File(Some(contents)), Mode::PRIVATE_FILE, Owner::ROOT)
     }
 
     pub fn is_directory(&self) -> bool {

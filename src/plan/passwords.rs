@@ -42,7 +42,7 @@ pub fn place(
         Some(claim) if is_supplied => claim.original.clone(),
         _ => draft.tree.get(&path)?,
     };
-    let file = file.filter(Node::is_file).unwrap_or_else(|| Node::private_file(Vec::new()));
+    let file = file.filter(Node::is_file).unwrap_or_else(|| Node::private_file(Contents::new([])));
     let mut shadow = Shadow::parse(&file.bytes(draft.tree.disk)?);
     let mut originals = BTreeMap::new();
     let mut wanted = given_back.clone();

@@ -53,7 +53,7 @@ impl Runner {
         self.run_within(program, arguments, b"", DOWNLOAD_DEADLINE, cancel)
     }
 
-    fn run_within(
+    pub fn run_within(
         &self,
         program: &str,
         arguments: &[&str],

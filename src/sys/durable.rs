@@ -1,7 +1,7 @@
 //! Writes that survive a power cut.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -26,11 +26,20 @@ pub fn replace(directory: &File, name: &str, bytes: &[u8]) -> io::Result<()> {
 }
 
 /// The first half of `replace`, which needs the space and changes nothing in sight.
-pub fn prepare(directory: &File, name: &str, bytes: &[u8]) -> io::Result<()> {
+pub fn prepare(directory: &File, name: &str, mut bytes: &[u8]) -> io::Result<()> {
+    prepare_from(directory, name, Mode::RUSR | Mode::WUSR, &mut bytes)
+}
+
+pub fn prepare_from(
+    directory: &File,
+    name: &str,
+    mode: Mode,
+    source: &mut impl Read,
+) -> io::Result<()> {
     let temporary = temporary_for(name);
     remove(directory, &temporary)?;
-    let mut file = create(directory, &temporary, Mode::RUSR | Mode::WUSR)?;
-    file.write_all(bytes)?;
+    let mut file = create(directory, &temporary, mode)?;
+    io::copy(source, &mut file)?;
     file.sync_all()
 }
 

@@ -21,6 +21,8 @@ pub struct View {
     pub desired_image: Option<String>,
     pub state: State,
     pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_control_plane: bool,
     /// The daemon's status line.
     pub activity: String,
 }

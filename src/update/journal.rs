@@ -71,6 +71,9 @@ pub struct Journal {
 pub struct NewDeployment {
     /// The mode to go back to, if the update changes it.
     pub earlier_fips: Option<bool>,
+    /// It is the rollback one, and is put first in place of being released.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_switch: bool,
 }
 
 impl Format for Journal {
@@ -112,7 +115,10 @@ pub fn old_name(step: usize) -> String {
 
 /// Breaks operations, given parents first, into moves in a safe order: whatever must make way,
 /// then everything new, then the other removals, and last the moves that `is_last` picks.
-pub fn order(operations: &[Operation], is_last: impl Fn(&Path) -> bool) -> Vec<(Move, &Operation)> {
+pub fn order<'o>(
+    operations: impl IntoIterator<Item = &'o Operation>,
+    is_last: impl Fn(&Path) -> bool,
+) -> Vec<(Move, &'o Operation)> {
     let (mut clearing, mut placing, mut removing) = (Vec::new(), Vec::new(), Vec::new());
     let mut retyped: Vec<&Path> = Vec::new();
     for operation in operations {
@@ -186,5 +192,6 @@ mod tests {
     #[test]
     fn format_1_opens_whole() {
         crate::format::assert_opens_whole::<super::Journal>("1/journal-with-deployment.json");
+        crate::format::assert_opens_whole::<super::Journal>("1/journal-with-switch.json");
     }
 }

@@ -1,66 +1,60 @@
-//! Changing a host: one writer at a time, recovery first, and each plan as one transaction.
+//! Changing a host: each plan as one transaction, and the way back from one that turns out badly.
 
+mod applier;
+mod books;
 pub mod cluster;
+mod health;
+pub mod history;
 mod journal;
+pub mod judge;
 pub mod os;
+pub mod probation;
 pub mod provisioned;
 pub mod record;
+pub mod rescue;
+pub mod rollback;
 mod stage;
 mod status;
 mod switch;
 mod transaction;
+mod undo;
+mod writer;
 
-use std::fs::File;
+use std::path::PathBuf;
 
 use serde::Serialize;
 
+pub use self::applier::Applier;
+pub use self::books::{Occasion, Safeguards};
+pub use self::health::ClusterChecks;
 pub use self::status::{LastError, Unfinished};
 pub use self::transaction::Ending;
+pub use self::writer::{Recovered, Writer, edit};
 
-use self::journal::Phase;
+use self::books::Books;
 use self::os::Standing;
-use self::record::Record;
 use self::transaction::Transaction;
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::host::systemd::{Job, Systemd};
 use crate::paths;
-use crate::plan::{Baseline, Disk, Edits, Plan, Planner, ServiceCommand};
+use crate::plan::{Baseline, Disk, Operation, Plan, Planner, ServiceCommand};
 use crate::sys::command::Cancel;
-use crate::sys::durable;
-use crate::sys::lock::Lock;
 use crate::sys::signals::DeferredStop;
 
 /// Journal message IDs, so that `journalctl MESSAGE_ID=...` finds every event of a kind.
 const APPLIED: &str = "5b0a1f7e3c9d4e62a8f4d17c6e2b9035";
 const FAILED: &str = "c47e92d0b6a84f1d9e35a07b8d61f2ac";
-const RECOVERED: &str = "91d3e6a54f0b4c7fb2c8e9a3705d4b1e";
 
 const OVERTAKEN: &str = "the host has changed since the plan was made; nothing was done";
-
-/// The right to change a host, on which no update is left unfinished.
-pub struct Writer<'h> {
-    host: &'h Host,
-    program: String,
-    state: File,
-    _lock: Lock,
-    pub recovered: Option<Recovered>,
-}
-
-#[derive(Serialize)]
-pub struct Recovered {
-    pub config: String,
-    #[serde(flatten)]
-    pub ending: Ending,
-    /// The host has booted on a mixture of old and new.
-    #[serde(rename = "rebootDue")]
-    pub reboot_due: bool,
-}
 
 /// A plan that is ready to be carried out, under the lock that keeps it true.
 pub struct Update<'h> {
     writer: Writer<'h>,
     pub plan: Plan,
+    /// Whom the history is to name.
+    by: String,
+    occasion: Occasion,
 }
 
 /// What became of a plan's disruption.
@@ -71,6 +65,9 @@ pub struct Outcome {
     pub skipped: Vec<Skipped>,
     /// For this update, or still for an earlier one.
     pub reboot_due: bool,
+    /// The generation that it has made, if the health gate is checking that now.
+    #[serde(skip)]
+    pub gated: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -78,69 +75,6 @@ pub struct Skipped {
     #[serde(flatten)]
     pub command: ServiceCommand,
     pub reason: &'static str,
-}
-
-impl<'h> Writer<'h> {
-    /// Takes the lock, and finishes or undoes any update that was interrupted.
-    pub fn acquire(host: &'h Host, program: &str) -> Result<Self> {
-        let state = record::open_directory(host)?;
-        let lock = Lock::take(&state, paths::LOCK, program)?;
-        let _stop = DeferredStop::begin()?;
-        for name in [Phase::Staging.file_name(), LastError::NAME] {
-            durable::remove(&state, &durable::temporary_for(name))
-                .context(|| format!("clearing up in {}", paths::STATE_DIR))?;
-        }
-        let mut recovered = None;
-        if let Some((phase, journal)) = transaction::find(host)? {
-            let config = journal.config.clone();
-            let transaction = Transaction::resume(host, &state, phase, journal);
-            let reboot_due = transaction.has_tainted_this_boot()?;
-            let ending =
-                transaction.recover().context(|| format!("recovering the update to {config}"))?;
-            if transaction::find(host)?.is_some() {
-                return Err(Error::new(format!("the update to {config} could not be cleared up")));
-            }
-            let done = recovered.insert(Recovered { config, ending, reboot_due });
-            log::info!(message_id = RECOVERED, config = done.config.as_str(); "{done}");
-            if done.ending != Ending::Finished {
-                LastError::record(host, &done.config, done.to_string());
-            }
-        }
-        os::clear_leftovers(host, program);
-        Ok(Self { host, program: program.into(), state, _lock: lock, recovered })
-    }
-
-    /// As `acquire`, unless nothing was ever applied here, in which case nothing is created.
-    pub fn acquire_if_managed(host: &'h Host, program: &str) -> Result<Option<Self>> {
-        host.check_privilege()?;
-        host.has(paths::STATE_DIR)?.then(|| Self::acquire(host, program)).transpose()
-    }
-
-    /// Acquires for a plan that was made when there was no lock yet, nor a directory for one.
-    fn acquire_first(host: &'h Host, program: &str, plan: &mut Plan) -> Result<Self> {
-        let writer = Self::acquire(host, program)?;
-        let state_dir = host.state_dir()?;
-        if host.list(&state_dir)? != [paths::LOCK] {
-            return Err(Error::new(OVERTAKEN));
-        }
-        for operation in
-            plan.operations.iter_mut().filter(|operation| state_dir.starts_with(&operation.path))
-        {
-            operation.before = host.node(&operation.path)?;
-        }
-        Ok(writer)
-    }
-}
-
-impl std::fmt::Display for Recovered {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "the interrupted update to {} was ", self.config)?;
-        match &self.ending {
-            Ending::Finished => f.write_str("finished"),
-            Ending::Undone { cause: None } => f.write_str("undone"),
-            Ending::Undone { cause: Some(cause) } => write!(f, "undone: {cause}"),
-        }
-    }
 }
 
 /// Whether a plan may go ahead.
@@ -151,6 +85,19 @@ pub enum Consent {
 }
 
 impl<'h> Update<'h> {
+    fn new(writer: Writer<'h>, plan: Plan) -> Self {
+        let (by, occasion) = (writer.program.clone(), Occasion::Update(Safeguards::default()));
+        Self { writer, plan, by, occasion }
+    }
+
+    pub fn by(self, by: &str) -> Self {
+        Self { by: by.into(), ..self }
+    }
+
+    pub fn on(self, occasion: Occasion) -> Self {
+        Self { occasion, ..self }
+    }
+
     /// Plans, and has `approve` look at the plan. A host that is refused is left untouched.
     pub fn prepare(
         host: &'h Host,
@@ -164,7 +111,7 @@ impl<'h> Update<'h> {
         let consent = approve(&plan)?;
         let writer = match writer {
             Some(writer) => writer,
-            None => Writer::acquire_first(host, program, &mut plan)?,
+            None => acquire_first(host, program, &mut plan)?,
         };
         if let Consent::Considered = consent {
             let summary = |plan: &Plan| serde_json::to_vec(plan).context(|| "encoding the plan");
@@ -176,7 +123,7 @@ impl<'h> Update<'h> {
         }
         plan.is_reboot_due |=
             writer.recovered.as_ref().is_some_and(|recovered| recovered.reboot_due);
-        Ok(Self { writer, plan })
+        Ok(Self::new(writer, plan))
     }
 
     /// As `prepare`, where nobody is asked. Also returns what the plan started from.
@@ -188,11 +135,12 @@ impl<'h> Update<'h> {
         let writer = Writer::acquire(host, program)?;
         let baseline = host.baseline()?;
         let plan = make_plan(&host.planner(&baseline))?;
-        Ok((Self { writer, plan }, baseline))
+        Ok((Self::new(writer, plan), baseline))
     }
 
-    pub fn recovered(&self) -> Option<&Recovered> {
-        self.writer.recovered.as_ref()
+    /// Lets go of the lock.
+    pub fn release(self) -> (Plan, Option<Recovered>) {
+        (self.plan, self.writer.recovered)
     }
 
     /// Downloads what it needs, giving up at a request to stop, and carries it out.
@@ -215,15 +163,24 @@ impl<'h> Update<'h> {
 
     /// The caller holds off requests to stop for as long as it takes to report the outcome too.
     pub fn carry_out(&self, _stop: &DeferredStop) -> Result<Outcome> {
-        let Self { writer: Writer { host, program, state, .. }, plan } = self;
+        let Self { writer: Writer { host, program, state, .. }, plan, .. } = self;
         let (jobs, skipped) = jobs_for(host, plan)?;
         let ran = jobs.iter().map(|job| job.command.clone()).collect();
         let _os = plan.os_work.as_ref().map(|_| os::lock_idle(host, program)).transpose()?;
 
         let config = plan.to.as_str();
-        if !plan.operations.is_empty() || plan.os_work.is_some() {
+        let books = Books::of(host, plan, &jobs, &self.by, &self.occasion)?;
+        let (done_already, records) =
+            books.as_ref().map_or(Ok(Default::default()), |it| self.prepare_way_back(it))?;
+        let boot_id = host.boot_id()?;
+        let gated = (books.as_ref().and_then(Books::new_probation))
+            .filter(|it| it.gate.is_some() && !it.awaits_reboot(&boot_id))
+            .map(|probation| probation.generation);
+        let operations = plan.operations.iter().filter(|it| !done_already.contains(&it.path));
+        if !plan.operations.is_empty() || !records.is_empty() || plan.os_work.is_some() {
             log::info!(config; "applying {config}");
-            if let Err(mut error) = Transaction::run(host, state, plan, jobs) {
+            let operations = operations.chain(&records);
+            if let Err(mut error) = Transaction::run(host, state, plan, operations, jobs) {
                 if let Err(second) = self.restage_earlier_update() {
                     error = Error::new(format!(
                         "{error}; but the earlier update of the OS is no longer staged ({second}); run `mcdctl complete`"
@@ -237,7 +194,29 @@ impl<'h> Update<'h> {
         LastError::clear(host);
         let level = plan.disruption.needs.level;
         log::info!(message_id = APPLIED, config, changes = plan.changes.len(), disruption = level.name(); "the host is at {config}");
-        Ok(Outcome { ran, skipped, reboot_due: plan.is_reboot_due })
+        Ok(Outcome { ran, skipped, reboot_due: plan.is_reboot_due, gated })
+    }
+
+    /// Returns the paths that it has written for the rescue, and the operations on the history.
+    fn prepare_way_back(&self, books: &Books) -> Result<(Vec<PathBuf>, Vec<Operation>)> {
+        let (Self { writer, plan, occasion, .. }, host) = (self, self.writer.host);
+        let mut written = Vec::new();
+        let is_switch = matches!(occasion, Occasion::Rollback { .. })
+            && plan.os_work.as_ref().is_some_and(|work| work.is_switch);
+        if (books.new_probation().is_some() || is_switch)
+            && let Err(error) = rescue::arm(writer, &mut written)
+        {
+            let message = format!("the rescue cannot be started: {error}");
+            if let Occasion::Update(Safeguards { trial: Some(_), .. }) = occasion {
+                return Err(Error::new(format!("{message}; nothing was changed")));
+            }
+            log::warn!("{message}; going on without it");
+        }
+        let mut records = writer::plan_edits(host, "the history", |it| books.write(it))?.operations;
+        // The plan has seen to our two directories themselves.
+        let state_dir = host.state_dir()?;
+        records.retain(|it| it.path.parent().is_some_and(|parent| parent.starts_with(&state_dir)));
+        Ok((written, records))
     }
 
     /// Only one deployment can be staged, so a failed update has cost any earlier one its own.
@@ -252,31 +231,26 @@ impl<'h> Update<'h> {
             pending.reboot.boot_id == baseline.boot_id && !is_retry
         });
         if pending.is_some() && Standing::of(host, &baseline)? == Standing::Unstaged {
-            Transaction::run(host, state, &os::restaging(&host.planner(&baseline))?, Vec::new())?;
+            let plan = os::restaging(&host.planner(&baseline))?;
+            Transaction::run(host, state, &plan, &plan.operations, Vec::new())?;
         }
         Ok(())
     }
 }
 
-/// Makes edits that are no part of a config, as one transaction. If they change nothing, the lock
-/// is not even taken.
-pub fn edit(
-    host: &Host,
-    program: &str,
-    what: &str,
-    make: impl Fn(&mut Edits<'_>) -> Result<()>,
-) -> Result<()> {
-    let planned =
-        || Edits::plan(host, host.is_privileged, what, &make).context(|| format!("writing {what}"));
-    if planned()?.operations.is_empty() {
-        return Ok(());
-    }
+/// Acquires for a plan that was made when there was no lock yet, nor a directory for one.
+fn acquire_first<'h>(host: &'h Host, program: &str, plan: &mut Plan) -> Result<Writer<'h>> {
     let writer = Writer::acquire(host, program)?;
-    let plan = planned()?;
-    let _stop = DeferredStop::begin()?;
-    Transaction::run(host, &writer.state, &plan, jobs_for(host, &plan)?.0)?;
-    log::info!("wrote {what}");
-    Ok(())
+    let state_dir = host.state_dir()?;
+    if host.list(&state_dir)? != [paths::LOCK] {
+        return Err(Error::new(OVERTAKEN));
+    }
+    for operation in
+        plan.operations.iter_mut().filter(|operation| state_dir.starts_with(&operation.path))
+    {
+        operation.before = host.node(&operation.path)?;
+    }
+    Ok(writer)
 }
 
 fn jobs_for(host: &Host, plan: &Plan) -> Result<(Vec<Job>, Vec<Skipped>)> {

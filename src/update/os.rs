@@ -1,14 +1,14 @@
 //! An OS update beyond its transaction: the download before it, and the check after the reboot.
 
-use super::{LastError, Outcome, Update, edit, record};
+use super::{LastError, Occasion, Outcome, Update, edit, record};
 use crate::config::{Mode, read_record};
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::host::journal::Journal;
 use crate::host::os::Os;
 use crate::host::systemd::Systemd;
-use crate::plan::os::{Aim, Previous, Staging};
-use crate::plan::{Baseline, Options, OsChange, Plan, Planner};
+use crate::plan::os::{Aim, Previous, Retreat, Staging};
+use crate::plan::{Baseline, Course, Options, OsChange, Plan, Planner};
 use crate::sys::command::Cancel;
 use crate::sys::lock::Lock;
 use crate::sys::signals::DeferredStop;
@@ -119,7 +119,7 @@ pub(super) fn clear_leftovers(host: &Host, program: &str) {
 pub fn conclude(host: &Host, program: &str) -> Result<()> {
     edit(host, program, "the end of the OS update", |edits| {
         if Standing::of(host, &host.baseline()?)? == Standing::Arrived {
-            edits.remove(record_path())?;
+            edits.forget_os_update()?;
         }
         Ok(())
     })
@@ -165,7 +165,14 @@ pub(super) fn restaging(planner: &Planner<'_>) -> Result<Plan> {
     let Some(config) = config else {
         return planner.plan_os("no config", Aim::AsBooted, |_| Ok(()));
     };
-    planner.plan_os(&config.name, Aim::Config(&config.os, image.as_deref()), |_| Ok(()))
+    let aim = match planner.baseline.os_update.as_ref().and_then(|it| it.retreat.as_ref()) {
+        Some(Retreat::Back { image: booted }) => {
+            Aim::Back(&config.os, image.as_deref(), booted.as_deref())
+        }
+        Some(Retreat::Arguments) => Aim::Arguments(&config.os),
+        None => Aim::Config(&config.os, image.as_deref()),
+    };
+    planner.plan_os(&config.name, aim, |_| Ok(()))
 }
 
 /// Ends an update that has `Failed`, by going back to the files of the deployment that does boot.
@@ -176,12 +183,19 @@ pub fn give_up(host: &Host, program: &str, cause: &str, stop: &DeferredStop) -> 
         else {
             return planner.plan_os("the booted deployment", Aim::AsBooted, |_| Ok(()));
         };
-        let options = Options { image, is_retreat: true, is_forced: true, ..Options::default() };
+        let options = Options {
+            image,
+            is_retreat: true,
+            is_forced: true,
+            course: Course::AsBooted,
+            ..Options::default()
+        };
         planner.plan(&read_record(paths::OS_UPDATE, config.into())?, &options)
     };
     let going_back = || format!("{cause}; going back");
     let (update, failed) =
         Update::prepare_unattended(host, program, make_plan).context(going_back)?;
+    let update = update.on(Occasion::Rollback { to: None, cause: Some(cause.into()) });
     update.carry_out(stop).context(going_back)?;
     LastError::record(
         host,

@@ -1,11 +1,13 @@
-//! State files that stand alone: each has one writer, and is no part of a transaction.
+//! State files that are no business of the planner's.
 
 use std::fs::File;
 
+use crate::config::Contents;
 use crate::error::{Context, Result};
 use crate::format::{self, Format};
 use crate::host::Host;
 use crate::paths;
+use crate::plan::Edits;
 use crate::sys::{durable, lock, optional};
 
 pub trait Record: Format {
@@ -19,6 +21,12 @@ pub trait Record: Format {
         bytes.map(|bytes| format::decode(&bytes).context(reading)).transpose()
     }
 
+    /// Writes or removes it as part of a transaction.
+    fn put(edits: &mut Edits<'_>, record: Option<&Self>) -> Result<()> {
+        edits.set_state(Self::NAME, record.map(format::encode).transpose()?.map(Contents::new))
+    }
+
+    /// For one that has a single writer, and stands alone.
     fn write(&self, host: &Host) -> Result<()> {
         durable::replace(&open_directory(host)?, Self::NAME, &format::encode(self)?)
             .context(|| format!("writing {}/{}", paths::STATE_DIR, Self::NAME))

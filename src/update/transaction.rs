@@ -56,14 +56,20 @@ impl<'a> Transaction<'a> {
     }
 
     /// On an error the host is as it was, unless the error says that recovery is needed.
-    pub fn run(host: &'a Host, state: &'a File, plan: &Plan, jobs: Vec<Job>) -> Result<()> {
+    pub fn run<'o>(
+        host: &'a Host,
+        state: &'a File,
+        plan: &Plan,
+        operations: impl IntoIterator<Item = &'o Operation>,
+        jobs: Vec<Job>,
+    ) -> Result<()> {
         let records = [host.follow(paths::CURRENT_CONFIG)?, host.state_dir()?.join(paths::LEDGER)];
-        let moves =
-            journal::order(&plan.operations, |path| records.iter().any(|record| record == path));
+        let moves = journal::order(operations, |path| records.iter().any(|record| record == path));
         let (stages, steps) =
             journal::assign_stages(&host.root, &moves).context(|| "finding the mounts")?;
         let is_units =
             |change: &Change| matches!(change.subject, Subject::Unit(_) | Subject::Enablement(_));
+        let is_switch = plan.os_work.as_ref().is_some_and(|work| work.is_switch);
         let journal = Journal {
             config: plan.to.clone(),
             boot_id: host.boot_id()?,
@@ -72,9 +78,10 @@ impl<'a> Transaction<'a> {
             jobs,
             is_read_at_boot: plan.disruption.needs.level == Level::Reboot
                 || plan.changes.iter().any(is_units),
-            deployment: plan
-                .staging()
-                .map(|staging| NewDeployment { earlier_fips: staging.fips.map(|fips| !fips) }),
+            deployment: (plan.staging().is_some() || is_switch).then(|| NewDeployment {
+                earlier_fips: plan.staging().and_then(|staging| staging.fips).map(|fips| !fips),
+                is_switch,
+            }),
         };
         let phase = Phase::Staging;
         let written = durable::replace(state, phase.file_name(), &format::encode(&journal)?);
@@ -209,7 +216,7 @@ impl<'a> Transaction<'a> {
     /// It is held, so a failure here leaves nothing that could be booted.
     fn abandon_deployment(&self) {
         let Some(os) = Os::if_image_based(self.host) else { return };
-        let Some(NewDeployment { earlier_fips }) = self.journal.deployment else { return };
+        let Some(NewDeployment { earlier_fips, .. }) = self.journal.deployment else { return };
         if let Err(error) = os.abandon() {
             log::warn!("{error}; `mcdctl recover` or the next update will clear up");
         }
@@ -234,8 +241,11 @@ impl<'a> Transaction<'a> {
                 }
             }
         }
-        let released = self.os_with_deployment()?.map_or(Ok(()), |os| os.release());
-        let failure = released.context(|| "unlocking the new deployment").err();
+        let is_switch = self.journal.deployment.as_ref().is_some_and(|it| it.is_switch);
+        let failure = self.os_with_deployment()?.and_then(|os| match is_switch {
+            true => os.switch_back().context(|| "switching to the earlier deployment").err(),
+            false => os.release().context(|| "unlocking the new deployment").err(),
+        });
         Ok(failure.map(|error| (self.journal.jobs.len(), error)))
     }
 

@@ -19,7 +19,7 @@ impl HostNode {
         for (name, script) in [
             ("gate", GATE),
             // It runs once the files are in place, and before the transaction commits.
-            ("restorecon", "#!/bin/sh\ncat >/dev/null\ngate applying\n"),
+            ("restorecon", "#!/bin/sh\n! grep -z currentconfig >/dev/null || gate applying\n"),
             ("logger", "#!/bin/sh\ngate rebooting\nexec /usr/bin/logger \"$@\"\n"),
             // It runs in the first step after the reboot.
             (

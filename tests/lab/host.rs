@@ -209,6 +209,7 @@ impl Drop for LabHost {
     fn drop(&mut self) {
         self.switch_off();
         if std::thread::panicking() {
+            eprintln!("The host's status:\n{}", self.files.mcdctl(&["status"]).stdout);
             eprintln!("The host's journal:\n{}", self.journal(&["--lines=200"]).stdout);
         }
     }

@@ -1,6 +1,7 @@
 //! A real kubelet and containerd on a lab host, with one image that holds BusyBox.
 
 use std::fs;
+use std::net::TcpStream;
 
 use sha2::{Digest, Sha256};
 
@@ -88,13 +89,57 @@ impl HostNode {
 
     /// Starts a pod of one container, and waits until it is ready.
     pub fn run_pod(&mut self, name: &str, container: Value, spec: Value) {
+        self.run_pod_as(name, json!({}), container, spec);
+    }
+
+    /// As a DaemonSet's, under an account that may only read.
+    pub fn run_daemon_pod(&mut self, options: &[&str]) {
+        self.read_only_account("daemon");
+
+        let variable = |name, value: String| json!({"name": name, "value": value});
+        let container = json!({
+            "command": ["/usr/local/bin/machine-config-daemon", "start", "--root-mount=/rootfs"],
+            "args": options,
+            "env": [
+                variable("NODE_NAME", self.name.clone()),
+                variable("PATH", "/usr/sbin:/usr/bin".into()),
+                variable("KUBERNETES_SERVICE_HOST", self.link.address.ip().to_string()),
+                variable("KUBERNETES_SERVICE_PORT", self.link.address.port().to_string()),
+            ],
+            "securityContext": {"privileged": true},
+            // Only the program and its libraries, so that a host command cannot run in the pod's root.
+            "volumeMounts": [
+                {"name": "root", "mountPath": "/rootfs"},
+                {"name": "root", "mountPath": "/usr/local/bin", "subPath": "usr/local/bin"},
+                {"name": "root", "mountPath": "/usr/lib", "subPath": "usr/lib"},
+                {"name": "root", "mountPath": "/usr/lib64", "subPath": "usr/lib64"},
+            ],
+        });
+        let spec = json!({
+            "serviceAccountName": "daemon",
+            "automountServiceAccountToken": true,
+            "hostPID": true,
+            "volumes": [{"name": "root", "hostPath": {"path": "/"}}],
+        });
+        self.run_pod_as("daemon", self.daemon_set("daemon"), container, spec);
+    }
+
+    #[track_caller]
+    pub fn wait_for_kubelet(&mut self) {
+        self.host.wait_until("the kubelet is healthy", |host| {
+            let probe = || TcpStream::connect("127.0.0.1:10248").ok();
+            host.network.inside(probe).map(drop)
+        });
+    }
+
+    fn run_pod_as(&mut self, name: &str, metadata: Value, container: Value, spec: Value) {
         let container =
             with(json!({"name": "main", "image": IMAGE, "imagePullPolicy": "Never"}), container);
         let spec = with(
             json!({"containers": [container], "hostNetwork": true, "enableServiceLinks": false}),
             spec,
         );
-        self.create_pod(name, json!({}), spec);
+        self.create_pod(name, metadata, spec);
         let (cluster, path) = (self.cluster.clone(), self.pod_path(name));
         self.host.wait_until("the pod is ready", |_| {
             (cluster.api.get(&path)["status"]["containerStatuses"][0]["ready"] == true)

@@ -5,6 +5,10 @@ use crate::support::*;
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
+pub fn controlled_by(kind: &str, name: &str) -> Value {
+    json!({"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": true}]})
+}
+
 impl Node {
     /// The path of a core resource in the namespace, which is made on first use.
     pub fn namespaced(&self, resource: &str) -> String {
@@ -44,6 +48,17 @@ impl Node {
         self.cluster
             .api
             .patch(&format!("{}/status", self.pod_path(name)), &json!({"status": status}));
+    }
+
+    /// Makes one, and returns the metadata of a pod of it.
+    pub fn daemon_set(&self, name: &str) -> Value {
+        let labels = json!({"app": name});
+        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+        self.cluster.api.create(
+            &format!("/apis/apps/v1/namespaces/{}/daemonsets", self.name),
+            &json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": template}}),
+        );
+        controlled_by("DaemonSet", name)
     }
 
     pub fn pods(&self) -> Vec<String> {

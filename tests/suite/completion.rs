@@ -55,7 +55,7 @@ fn mcdctl() {
     check(
         MCDCTL,
         &[
-            ("re", "recover release render repair"),
+            ("re", "recover release render repair rescue retry"),
             ("--root plan ver", "verify"),
             ("--root=plan ver", "verify"),
             ("apply ", "dir doc.yaml"),
@@ -75,7 +75,7 @@ fn the_daemon() {
     check(
         DAEMON,
         &[
-            ("", "firstboot-complete-machineconfig pivot start version"),
+            ("", "firstboot-complete-machineconfig pivot rescue start version"),
             ("start --dr", "--drain --drain-timeout"),
             ("start --drain ", "controller self"),
             ("start --drain=s", "self"),

@@ -105,3 +105,27 @@ fn state_from_a_later_release_is_left_alone() {
         );
     }
 }
+
+#[test]
+fn history_probation_and_rejected_1() {
+    let host = Scratch::coreos();
+    host.write(&format!("{STATE}/history.json"), include_bytes!("../formats/1/history.json"));
+    host.write(
+        &format!("{STATE}/generations/1.config.json"),
+        include_bytes!("../formats/1/currentconfig"),
+    );
+    host.write(
+        &format!("{STATE}/generations/1.ledger.json"),
+        include_bytes!("../formats/1/ledger.json"),
+    );
+    host.write(&format!("{STATE}/rejected.json"), include_bytes!("../formats/1/rejected.json"));
+    host.write(
+        &format!("{STATE}/probation.json"),
+        include_bytes!("../formats/1/probation-condemned.json"),
+    );
+    host.mcdctl(&["status"]).ok().says("is being rolled back").says("Rejected:   sample-config");
+    host.mcdctl(&["confirm"]).exits(1).says("too late");
+    host.mcdctl(&["rescue"]).ok().says("rolling sample-2 back to sample-config");
+    host.mcdctl(&["history"]).ok().says("sample-8").says("back to 1");
+    assert_eq!(host.read("/var/opt/app/tool"), "tool");
+}

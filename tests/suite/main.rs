@@ -17,6 +17,7 @@ mod drift;
 mod files;
 mod first_boot;
 mod formats;
+mod generations;
 mod handover;
 mod inputs;
 mod logins;

@@ -24,16 +24,22 @@ pub struct Scenario {
     pub start: Scratch,
     pub old: Snapshot,
     pub new: Snapshot,
-    new_config: String,
+    /// With none, the update is a rollback.
+    new_config: Option<String>,
 }
 
 /// All that must be wholly old or wholly new: our records too, but not the diagnostics.
 pub fn settled(host: &Scratch) -> Snapshot {
-    host.everything().without(&[
+    let mut all = host.everything().without(&[
         &format!("{STATE}/lock"),
         &format!("{STATE}/last-error.json"),
         "/etc/lost+found",
-    ])
+    ]);
+    if let Some(history) = all.0.get_mut(&format!("{STATE}/history.json")) {
+        let parts = history.body.split(r#"\"time\":"#);
+        history.body = parts.map(|part| part.trim_start_matches(char::is_numeric)).collect();
+    }
+    all
 }
 
 impl Scenario {
@@ -92,15 +98,26 @@ impl Scenario {
         Self::new(start, &new)
     }
 
+    /// The way back from that update.
+    pub fn of_rollback() -> Self {
+        let forward = Self::of_everything();
+        run(&mut forward.update(&forward.start)).ok();
+        let (start, end) = (forward.start.copy(), forward.start);
+        end.mcdctl(&["rollback"]).ok();
+        Self { old: settled(&start), new: settled(&end), start, new_config: None }
+    }
+
     pub fn new(start: Scratch, new_config: &Value) -> Self {
         let end = start.copy();
         end.apply(new_config);
-        Self { old: settled(&start), new: settled(&end), start, new_config: new_config.to_string() }
+        let new_config = Some(new_config.to_string());
+        Self { old: settled(&start), new: settled(&end), start, new_config }
     }
 
     /// Updates `host` to the new config.
     pub fn update(&self, host: &Scratch) -> Command {
-        host.input("config.json", &self.new_config);
+        let Some(config) = &self.new_config else { return host.command(&["rollback"]) };
+        host.input("config.json", config);
         host.command(&["apply", "config.json"])
     }
 
@@ -133,6 +150,37 @@ impl Scenario {
                 ),
             }
         }
+    }
+}
+
+/// A host that has booted too often on an unproven update, and how the rescue leaves it.
+pub struct Rescue {
+    pub start: Scratch,
+    sides: [Snapshot; 2],
+    end: Snapshot,
+}
+
+impl Rescue {
+    pub fn new() -> Self {
+        let start = Scenario::of_rollback().start;
+        let probation = include_bytes!("../formats/1/probation-testing.json");
+        start.write(&format!("{STATE}/probation.json"), probation);
+        let end = start.copy();
+        end.mcdctl(&["rescue"]).ok().says("the host keeps rebooting");
+        Self { sides: [&start, &end].map(Self::files), end: settled(&end), start }
+    }
+
+    fn files(host: &Scratch) -> Snapshot {
+        settled(host).without(&[STATE])
+    }
+
+    /// After a fault, the host is at one config or the other, and the next rescue finishes the work.
+    #[track_caller]
+    pub fn assert_finishes(&self, host: &Scratch, context: &dyn std::fmt::Debug) {
+        host.mcdctl(&["recover"]).ok();
+        assert!(self.sides.contains(&Self::files(host)), "{context:?}");
+        host.mcdctl(&["rescue"]).ok();
+        settled(host).assert_same(&self.end, format_args!("{context:?}"));
     }
 }
 

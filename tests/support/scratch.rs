@@ -190,6 +190,14 @@ impl Scratch {
         report
     }
 
+    /// Each generation's config and outcome.
+    pub fn history(&self) -> Vec<String> {
+        let report = self.mcdctl(&["history", "--json"]).ok().json();
+        let words =
+            |it: &Value| ["config", "outcome"].map(|key| it[key].as_str().unwrap().to_owned());
+        report["generations"].as_array().unwrap().iter().map(|it| words(it).join(" ")).collect()
+    }
+
     /// Checks that a config is refused with each of `messages`, and that nothing at all changes.
     #[track_caller]
     pub fn refuses(&self, config: &Value, messages: &[&str]) {

@@ -29,10 +29,12 @@ impl Agent {
         if is_arriving {
             self.remove_taint()?;
         }
-        let failure = self.certificates.failure.clone();
+        let rejected = self.rejected.as_ref();
+        let failure = rejected.map(|it| &it.reason).or(self.certificates.failure.as_ref()).cloned();
+        let desired = rejected.map_or(&target, |rejected| &rejected.target).clone();
         let state = if failure.is_some() { State::Degraded } else { State::Done };
         let is_once = self.is_once();
-        let is_wanted = |node: &Node| is_once || desired_by(node).as_ref() == Some(&target);
+        let is_wanted = |node: &Node| is_once || desired_by(node).as_ref() == Some(&desired);
         // One patch, so the node is never Done and still cordoned.
         self.cluster.amend(|node| {
             if !is_wanted(node) {
@@ -62,7 +64,9 @@ impl Agent {
         }
         self.progress.completed();
         self.save()?;
-        Wanted::remove(&self.host)?;
+        if self.rejected.is_none() {
+            Wanted::remove(&self.host)?;
+        }
         let must_check_again = self.start_guarding(baseline, &drift)?;
         if let Some(reason) = failure {
             return Err(Setback::degraded(reason));

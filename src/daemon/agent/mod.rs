@@ -9,11 +9,13 @@ mod complete;
 mod cordon;
 mod download;
 mod drain;
+mod gate;
 mod inbox;
 mod monitor;
 mod os;
 mod progress;
 mod reboot;
+mod repair;
 mod server_ca;
 mod setback;
 mod startup;
@@ -29,9 +31,11 @@ use self::certificates::Certificates;
 use self::cluster::Cluster;
 use self::download::Download;
 use self::drain::Draining;
+use self::gate::{Gate, Rejected};
 use self::inbox::Inbox;
 use self::monitor::Monitor;
-use self::progress::{Facts, Progress, Step, Target};
+use self::progress::{Abandoned, Facts, Progress, Step, Target};
+use self::repair::Repairs;
 use self::setback::{Attempt, Next, Setback};
 use super::PROGRAM;
 use super::args::Args;
@@ -48,7 +52,8 @@ use crate::sys::{heap, notify, now, sync};
 use crate::update::cluster::{Hold, View, Wanted};
 use crate::update::record::Record;
 
-const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), LONGEST_RETRY);
 /// For what gives no sign when it ends.
 const POLL: Next = Next::After(Duration::from_secs(2));
 
@@ -80,6 +85,8 @@ pub struct Agent {
     reboot_requested: Option<Instant>,
     /// While this is tried again the Node stays `Degraded`, rather than flapping.
     failed_to_apply: Option<Target>,
+    rejected: Option<Rejected>,
+    repairs: Repairs,
     activity: String,
     view: Option<View>,
 }
@@ -107,6 +114,8 @@ impl Agent {
             uncordon_requested: None,
             reboot_requested: None,
             failed_to_apply: None,
+            rejected: None,
+            repairs: Repairs::default(),
             activity: String::new(),
             // A damaged one is simply replaced.
             view: View::read(&host).ok().flatten(),
@@ -177,6 +186,16 @@ impl Agent {
         if hold.is_none() && startup::recover(&self.host, &self.lifeline, &mut self.progress)? {
             self.save()?;
         }
+        let gate = if hold.is_none() { self.attend_to_gate()? } else { Gate::Clear };
+        match gate {
+            Gate::RollingBack(next) => Ok(next),
+            Gate::Checking(ref wait) => Ok(self.follow_cluster(hold, &gate)?.within(wait.pause())),
+            Gate::Stuck(_) => Ok(self.follow_cluster(hold, &gate)?.within(LONGEST_RETRY)),
+            Gate::Clear => self.follow_cluster(hold, &gate),
+        }
+    }
+
+    fn follow_cluster(&mut self, hold: Option<Hold>, gate: &Gate) -> Attempt {
         if let Some(why) = self.inbox.obstacle(&self.cluster) {
             if hold.is_none()
                 && self.inbox.is_cut_off()
@@ -210,10 +229,16 @@ impl Agent {
         if is_first {
             self.note_differences(&baseline)?;
         }
-        let Some(desired) = self.desired() else {
+        let Some(mut desired) = self.desired() else {
             self.say("waiting for the controller to set the desired config".into());
             return Ok(Next::Never);
         };
+        self.note_rejection(&desired)?;
+        self.publish_rejection()?;
+        if let Some(restored) = target_on_disk(&baseline).filter(|_| self.rejected.is_some()) {
+            (desired, self.has_own_config_to_plan) = (restored, false);
+            self.progress.digest.clone_from(&baseline.ledger.config_digest);
+        }
         if self.follow_os_update(&baseline, Some(&desired))? {
             return Ok(Next::NOW);
         }
@@ -233,11 +258,14 @@ impl Agent {
         if step != Step::Update {
             self.download = None;
         }
-        match (step, &self.progress.abandoned) {
-            (Step::Update, _) => self.update(&baseline),
-            (Step::Reboot, _) => self.reboot(),
-            (Step::Complete, Some(abandoned)) => Err(Setback::degraded(abandoned.reason.clone())),
-            (Step::Complete, None) => self.complete(&baseline),
+        match (step, &self.progress.abandoned, gate) {
+            (Step::Update, ..) => self.update(&baseline),
+            (Step::Reboot, ..) => self.reboot(),
+            (_, Some(Abandoned { reason, .. }), _) | (.., Gate::Stuck(reason)) => {
+                Err(Setback::degraded(reason.clone()))
+            }
+            (.., Gate::Checking(wait)) => self.await_health(wait),
+            (Step::Complete, ..) => self.complete(&baseline),
         }
     }
 
@@ -339,6 +367,7 @@ impl Agent {
                 desired_image: copy(annotation::DESIRED_IMAGE),
                 state: node.state(),
                 reason: copy(annotation::REASON),
+                is_control_plane: node.is_control_plane(),
                 activity,
             },
             Some(last) => View { activity, ..last.clone() },

@@ -1,4 +1,4 @@
-//! Watches the host for drift, logins, the force file and a hold.
+//! Watches the host for drift, logins, the force file, a hold and a retry.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ use crate::plan::{Baseline, Disk, Drift};
 use crate::sys::inotify::{Interests, Watcher};
 use crate::sys::sync::spawn;
 use crate::update::cluster::Hold;
+use crate::update::probation::Rejection;
 use crate::update::record::Record;
 
 /// logind has a file here for each session. Watching that costs far less than a `journalctl -f`.
@@ -33,8 +34,10 @@ pub struct Monitor {
 impl Monitor {
     pub fn start(host: &Arc<Host>, inbox: &Inbox, metrics: &Metrics) -> Result<Self> {
         let watcher = Arc::new(Watcher::new().context(|| "starting inotify")?);
+        let state_dir = host.state_dir()?;
+        let [hold, rejection] = [Hold::NAME, Rejection::NAME].map(|name| state_dir.join(name));
         let controls = Interests {
-            paths: [host.follow(paths::FORCE_FILE)?, host.state_dir()?.join(Hold::NAME)].into(),
+            paths: [host.follow(paths::FORCE_FILE)?, hold, rejection].into(),
             trees: vec![SESSIONS.into()],
         };
         let mut monitor = Self { watcher, controls, sessions: BTreeSet::new(), is_guarding: false };

@@ -19,6 +19,14 @@ pub enum Next {
 
 impl Next {
     pub const NOW: Self = Self::After(Duration::ZERO);
+
+    pub fn within(self, longest: Duration) -> Self {
+        match self {
+            Self::After(delay) => Self::After(delay.min(longest)),
+            Self::Never => Self::After(longest),
+            Self::Finished => self,
+        }
+    }
 }
 
 pub enum Setback {

@@ -94,6 +94,7 @@ impl Agent {
         self.say(format!("updating to {}", self.progress.target));
         log_plan(&host, &update.plan);
         self.tell_os_started(&update.plan);
+        let update = update.on(self.occasion(reboots));
         let before = std::mem::replace(&mut self.progress.phase, Phase::Applying { reboots });
         let lifeline = self.lifeline.clone();
         let shield = lifeline.shield();
@@ -117,7 +118,7 @@ impl Agent {
         })?;
         (self.failed_to_apply, self.download) = (None, None);
         self.tell_outcome(&update.plan, &outcome, reboots);
-        self.progress.digest.clone_from(&update.plan.digest);
+        self.progress.digest = update.plan.digest().into();
         drop((update, shield));
         self.has_own_config_to_plan = false;
         self.progress.applied(reboots);

@@ -2,27 +2,21 @@
 
 use std::path::Path;
 
+use super::Agent;
 use super::setback::{Attempt, Setback};
-use super::{Agent, PROGRAM};
 use crate::error::{Error, Result};
 use crate::paths;
 use crate::plan::{Baseline, Change, Drift, Options, Plan};
 use crate::sys::now;
-use crate::sys::signals::DeferredStop;
-use crate::update::{Unfinished, Update};
+use crate::update::Unfinished;
 
 impl Agent {
     /// Returns what was checked, or nothing if it has changed the host and must start again.
     pub(super) fn validate(&mut self, baseline: &Baseline) -> Attempt<Option<Drift>> {
         let mut drift = self.host.planner(baseline).drift()?;
         if drift.is_a_move_of_keys() {
-            let _shield = self.lifeline.shield();
-            let (update, _) = Update::prepare_unattended(&self.host, PROGRAM, |planner| {
-                planner.repair(&Options::default())
-            })?;
             log::info!("moving the SSH keys to the file that this version of the OS reads");
-            update.carry_out(&DeferredStop::begin()?)?;
-            self.progress.digest.clone_from(&update.plan.digest);
+            self.repair(&Options::default())?;
             return Ok(None);
         }
         self.excuse(&mut drift);
@@ -30,11 +24,14 @@ impl Agent {
             if let Some(unfinished) = Unfinished::find(&self.host)? {
                 return Err(Error::Busy(unfinished.to_string()).into());
             }
+            if self.repair_drift(&drift)? {
+                return Ok(None);
+            }
             let is_new = self.monitor.is_guarding;
             let event = if is_new { "ConfigDriftDetected" } else { "OnDiskStateValidationFailed" };
             return Err(self.drifted(event, baseline, &drift));
         }
-        self.metrics.values().drift_time = None;
+        (self.metrics.values().drift_time, self.repairs.given_up) = (None, None);
         Ok(Some(drift))
     }
 
@@ -54,6 +51,10 @@ impl Agent {
         }
         self.excuse(&mut drift);
         drift.drop_superseded(plan, &*self.host);
+        // The update puts those right too.
+        if self.repairs_drift() {
+            drift.changes.clear();
+        }
         match drift.count() {
             0 => Ok(()),
             _ => Err(self.drifted("PreflightConfigDriftCheckFailed", baseline, &drift)),
@@ -83,6 +84,9 @@ impl Agent {
             baseline.config.as_ref().map_or("", |config| &config.name),
             paths::FORCE_FILE
         );
+        let first =
+            self.rejected.as_ref().map(|it| &it.reason).into_iter().chain(&self.repairs.given_up);
+        let reason = Vec::from_iter(first.cloned().chain([reason])).join("; ");
         self.cluster.warn_once(event, &reason);
         self.metrics.values().drift_time.get_or_insert_with(now);
         // So that putting it back is noticed at once. Failing that, the next retry notices.

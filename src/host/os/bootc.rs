@@ -17,9 +17,13 @@ struct Report {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Status {
     booted: Option<Entry>,
     staged: Option<Entry>,
+    rollback: Option<Entry>,
+    #[serde(default)]
+    rollback_queued: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -62,7 +66,9 @@ impl Status {
     }
 
     fn pending(&self) -> Option<Deployment> {
-        let staged = self.staged.as_ref()?;
+        let Some(staged) = &self.staged else {
+            return self.rollback.as_ref().filter(|_| self.rollback_queued).map(Entry::deployment);
+        };
         Some(Deployment { is_queued: !staged.download_only, ..staged.deployment() })
     }
 }
@@ -86,6 +92,12 @@ impl Backend for Bootc<'_> {
 
     fn pending(&self) -> Result<Option<Deployment>> {
         self.status()?.pending().map(|staged| self.with_arguments(staged)).transpose()
+    }
+
+    fn rollback(&self) -> Result<Option<Deployment>> {
+        let Status { rollback, rollback_queued, .. } = self.status()?;
+        let behind = rollback.filter(|_| !rollback_queued);
+        behind.map(|entry| self.with_arguments(entry.deployment())).transpose()
     }
 
     fn image_obstacle(&self) -> Result<Option<&'static str>> {
@@ -115,8 +127,17 @@ impl Backend for Bootc<'_> {
         self.0.ostree().lock().and_then(|()| self.switch(staging, &|| false))
     }
 
+    fn switch_back(&self) -> Result<()> {
+        self.0.runner.run(PROGRAM, &["rollback"], b"").map(drop)
+    }
+
     fn discard(&self) -> Result<()> {
-        self.status()?.staged.map_or(Ok(()), |_| self.0.ostree().undeploy_staged())
+        match self.status()? {
+            Status { staged: Some(_), .. } => self.0.ostree().undeploy_staged(),
+            // This puts the booted one first again.
+            Status { rollback_queued: true, .. } => self.switch_back(),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -52,6 +52,7 @@ impl ImageBased {
 trait Backend {
     fn booted(&self) -> Result<Deployment>;
     fn pending(&self) -> Result<Option<Deployment>>;
+    fn rollback(&self) -> Result<Option<Deployment>>;
     fn image_obstacle(&self) -> Result<Option<&'static str>>;
     /// Fails as `Busy` if somebody else is changing the deployments.
     fn check_idle(&self) -> Result<()>;
@@ -59,6 +60,8 @@ trait Backend {
     fn download(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()>;
     /// With no deployment pending.
     fn stage(&self, staging: &Staging) -> Result<()>;
+    /// With no deployment pending, puts the rollback one first.
+    fn switch_back(&self) -> Result<()>;
     /// Removes the pending deployment, if there is one.
     fn discard(&self) -> Result<()>;
     /// As `discard`, after work that has failed or was cut short.
@@ -97,7 +100,7 @@ impl<'a> Os<'a> {
     }
 
     /// Leaves the work's deployment staged and held, to be either released or abandoned.
-    pub fn stage(&self, OsWork { earlier_fips, staging }: &OsWork) -> Result<()> {
+    pub fn stage(&self, OsWork { earlier_fips, staging, .. }: &OsWork) -> Result<()> {
         self.hold()?;
         self.backend().discard()?;
         earlier_fips.map_or(Ok(()), |mode| self.revert_fips(mode))?;
@@ -124,6 +127,20 @@ impl<'a> Os<'a> {
     pub fn release(&self) -> Result<()> {
         self.ostree().unlock()?;
         self.host.remove_transient(UNCOMMITTED)
+    }
+
+    /// In place of `release`, where nothing is staged. It cannot be held, and takes effect at once.
+    pub fn switch_back(&self) -> Result<()> {
+        // Or else it has been done, and doing it again would undo it.
+        if self.backend().pending()?.is_none() {
+            self.backend().switch_back()?;
+        }
+        Ok(())
+    }
+
+    /// For when no daemon can answer. Returns whether that deployment is the one that is booted.
+    pub fn boot_next(&self, id: &str) -> Result<bool> {
+        self.ostree().put_first(id)
     }
 
     /// Removes what is held, and all else that work which was cut short has left.
@@ -195,6 +212,10 @@ impl Deployments for Os<'_> {
     fn pending(&self) -> Result<Option<Deployment>> {
         let (pending, is_locked) = (self.backend().pending()?, self.ostree().is_locked()?);
         Ok(pending.map(|found| Deployment { is_queued: found.is_queued && !is_locked, ..found }))
+    }
+
+    fn rollback(&self) -> Result<Option<Deployment>> {
+        self.backend().rollback()
     }
 
     fn image_obstacle(&self) -> Result<Option<&'static str>> {

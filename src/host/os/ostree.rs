@@ -1,6 +1,6 @@
 //! OSTree, which is below both rpm-ostree and bootc, and finalises a staged deployment at shutdown.
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::sys::command::Runner;
@@ -46,6 +46,16 @@ impl Ostree<'_> {
         self.run(&["admin", "undeploy", "0"]).map(drop)
     }
 
+    /// Has a deployment boot next, and returns whether it is the booted one.
+    pub fn put_first(&self, id: &str) -> Result<bool> {
+        let (index, is_booted) = position_in(&self.run(&["admin", "status"])?, id)
+            .ok_or_else(|| Error::new(format!("the deployment {id} is gone")))?;
+        if index > 0 {
+            self.run(&["admin", "set-default", &index.to_string()])?;
+        }
+        Ok(is_booted)
+    }
+
     /// One large sync at the end of a download would stall etcd.
     pub fn sync_each_object(&self) -> Result<()> {
         let repository = "--repo=/sysroot/ostree/repo";
@@ -54,5 +64,27 @@ impl Ostree<'_> {
 
     fn run(&self, arguments: &[&str]) -> Result<String> {
         self.runner.run("ostree", arguments, b"")
+    }
+}
+
+/// Each deployment has a line such as `* rhcos CHECKSUM.0`, and details that are indented further.
+fn position_in(status: &str, id: &str) -> Option<(usize, bool)> {
+    let headings = status.lines().filter_map(|line| {
+        let (mark, rest) = line.split_at_checked(2)?;
+        let id = rest.split(' ').nth(1).filter(|_| !rest.starts_with(' '))?;
+        ["* ", "  "].contains(&mark).then_some((id, mark == "* "))
+    });
+    let (index, (_, is_booted)) = headings.enumerate().find(|(_, (other, _))| *other == id)?;
+    Some((index, is_booted))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn finds_a_deployment_among_the_details() {
+        let status = "  rhcos c3.0 (staged)\n    Version: b2.1\n* rhcos b2.1\n    Pinned: yes\n\
+            gpg: a1.0 made\n\n  rhcos a1.0 (rollback)\n    origin: <unknown origin type>\n";
+        let found = ["c3.0", "b2.1", "a1.0", "a1"].map(|id| super::position_in(status, id));
+        assert_eq!(found, [Some((0, false)), Some((1, true)), Some((2, false)), None]);
     }
 }

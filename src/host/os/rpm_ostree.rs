@@ -124,6 +124,12 @@ impl Backend for RpmOstree<'_> {
         self.status()?.pending().map(|entry| self.with_arguments(0, entry)).transpose()
     }
 
+    fn rollback(&self) -> Result<Option<Deployment>> {
+        let status = self.status()?;
+        let index = status.booted()?.0 + 1;
+        status.deployments.get(index).map(|entry| self.with_arguments(index, entry)).transpose()
+    }
+
     fn image_obstacle(&self) -> Result<Option<&'static str>> {
         let is_able = self.run(&["--version"])?.lines().any(|line| line.trim() == "- container");
         let why = "this host's rpm-ostree is too old for container images; provision it from a newer boot image";
@@ -220,6 +226,10 @@ impl Backend for RpmOstree<'_> {
             deploy(kargs(&staging.arguments))?;
         }
         Ok(())
+    }
+
+    fn switch_back(&self) -> Result<()> {
+        self.run(&["rollback"]).map(drop)
     }
 
     fn discard(&self) -> Result<()> {

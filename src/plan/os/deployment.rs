@@ -47,6 +47,8 @@ pub trait Deployments {
     fn booted(&self) -> Result<&Deployment>;
     /// The one that would take the booted one's place.
     fn pending(&self) -> Result<Option<Deployment>>;
+    /// The one that was booted before, with the `/etc` that it had then.
+    fn rollback(&self) -> Result<Option<Deployment>>;
     /// Why the tool cannot move this host to another image, if it cannot.
     fn image_obstacle(&self) -> Result<Option<&'static str>>;
     fn can_toggle_fips(&self) -> Result<bool>;

@@ -41,6 +41,7 @@ impl Settings {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Goal {
+    /// Empty for a commit from an OSTree remote.
     pub image: Option<String>,
     /// Every copy of the arguments that the old or the new config names, in order.
     arguments: Vec<String>,
@@ -88,6 +89,11 @@ impl Goal {
             packages: &new.packages | &self.absent_packages,
             fips: new.fips || old.fips,
         }
+    }
+
+    pub(super) fn changes_image_of(&self, deployment: &Deployment) -> bool {
+        let present = deployment.image.as_deref().unwrap_or_default();
+        self.image.as_ref().is_some_and(|image| image != present)
     }
 
     pub fn is_met_by(&self, deployment: &Deployment) -> bool {

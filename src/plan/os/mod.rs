@@ -13,7 +13,7 @@ mod staging;
 pub use self::arguments::ArgumentEdit;
 pub use self::deployment::{Deployment, Deployments, Tool};
 pub use self::packages::KernelSwap;
-pub use self::pending::{Pending, Previous};
+pub use self::pending::{Pending, Previous, Retreat};
 pub use self::rivals::rivals;
 pub use self::staging::{OsWork, Staging};
 
@@ -22,8 +22,8 @@ use self::goal::{Goal, Settings};
 use self::request::Request;
 use super::draft::Draft;
 use super::ledger::Reboot;
-use super::{Edits, Level, Node, OsChange, OsRelease, Plan, Planner, Tree};
-use crate::config::{MachineConfig, Os};
+use super::{Edits, Level, Node, OsChange, OsRelease, Plan, Planner, Tree, carried};
+use crate::config::{Contents, MachineConfig, Os};
 use crate::error::{Problem, Result, Source, refuse_on_error};
 use crate::{format, paths};
 
@@ -34,10 +34,17 @@ pub enum Aim<'a> {
     Config(&'a Os, Option<&'a str>),
     /// Those of a new host, which may have been given some of them already.
     Provisioned(&'a Os, Option<&'a str>),
+    /// Those that the host has had before, and the image that it booted if they name none. The
+    /// rollback deployment serves if it has them.
+    Back(&'a Os, Option<&'a str>, Option<&'a str>),
+    /// A config's kernel arguments, and all else as the booted deployment has it.
+    Arguments(&'a Os),
     /// Another image, apart from any config.
     Image(&'a str),
     /// What is booted, whatever the config says.
     AsBooted,
+    /// Whatever it is, with no tool asked.
+    Unasked { keeps_record: bool },
 }
 
 #[derive(Default)]
@@ -56,10 +63,14 @@ impl OsPlan {
         if self.needs_reboot { &self.changes } else { &[] }
     }
 
+    pub fn is_switch(&self) -> bool {
+        self.pending.as_ref().is_some_and(|pending| pending.is_switch)
+    }
+
     pub fn keep_books(&self, draft: &mut Draft<'_>) -> Result<()> {
-        let record = self.pending.as_ref().map(format::encode).transpose()?;
+        let record = self.pending.as_ref().map(format::encode).transpose()?.map(Contents::new);
         draft.tree.set(&draft.state_dir.join(paths::OS_UPDATE), record.map(Node::private_file));
-        Ok(())
+        if self.is_switch() { Ok(()) } else { carried::discard(draft) }
     }
 
     fn refuse(&mut self, field: &str, why: impl std::fmt::Display) {
@@ -107,8 +118,8 @@ impl Planner<'_> {
     /// How the OS differs from the current config's. What is staged for it counts as there.
     pub fn os_drift(&self) -> Result<Vec<OsChange>> {
         let Some(host) = self.deployments() else { return Ok(Vec::new()) };
-        if let Some(Pending { goal, .. }) = self.outstanding(host)? {
-            let queued = host.pending()?.filter(|pending| pending.is_queued);
+        if let Some(Pending { goal, is_switch, .. }) = self.outstanding(host)? {
+            let queued = host.pending()?.filter(|pending| pending.is_queued || *is_switch);
             return Ok(goal.changes_to(queued.as_ref().unwrap_or(host.booted()?)));
         }
         let (old, new) = self.settings(host, &OsRelease::read(&Tree::new(self.disk))?)?;
@@ -122,7 +133,9 @@ impl Planner<'_> {
 
     /// `tree` is the host as the update leaves it.
     pub(super) fn os_plan(&self, tree: &Tree<'_>, aim: Aim<'_>) -> Result<OsPlan> {
-        let Some(host) = self.deployments() else { return Ok(self.without_tools(aim)) };
+        let Some(host) = self.deployments().filter(|_| !matches!(aim, Aim::Unasked { .. })) else {
+            return Ok(self.without_tools(aim));
+        };
         let (mut plan, outstanding) = (OsPlan::default(), self.outstanding(host)?);
         let request = self.request(host, tree, aim, &mut plan)?;
         if plan.problems.iter().any(Problem::is_error)
@@ -135,7 +148,7 @@ impl Planner<'_> {
         let has_toggled =
             outstanding.is_some_and(|earlier| earlier.goal.fips == Some(!booted.is_fips));
         let mut work =
-            OsWork { earlier_fips: has_toggled.then_some(booted.is_fips), staging: None };
+            OsWork { earlier_fips: has_toggled.then_some(booted.is_fips), ..OsWork::default() };
         if goal.is_met_by(booted) {
             plan.changes = match outstanding {
                 Some(earlier) => {
@@ -155,8 +168,9 @@ impl Planner<'_> {
         let is_tuning = Goal::new(booted, old, new, &Tuning::default()).0.is_met_by(booted);
         let awaited = outstanding.filter(|earlier| earlier.reboot.boot_id == self.baseline.boot_id);
         let pending = host.pending()?;
+        let is_next = |it: &Deployment| it.is_queued || awaited.is_some_and(|it| it.is_switch);
         if awaited.map_or(is_tuning && outstanding.is_none(), |earlier| earlier.goal == goal)
-            && pending.as_ref().is_some_and(|pending| pending.is_queued && goal.is_met_by(pending))
+            && pending.as_ref().is_some_and(|pending| is_next(pending) && goal.is_met_by(pending))
         {
             return Ok(OsPlan { pending: awaited.cloned(), ..plan });
         }
@@ -164,8 +178,22 @@ impl Planner<'_> {
             plan.warn("", format_args!("this replaces a pending deployment of {foreign}"));
         }
         (plan.changes, plan.needs_reboot) = (goal.changes_to(booted), !is_tuning);
+        // The crypto policy in the other deployment's `/etc` would not go with its FIPS mode.
+        let serves = |it: Deployment| {
+            goal.is_met_by(&it)
+                && it.is_fips == booted.is_fips
+                && (goal.image.is_some() || it.image == booted.image)
+        };
+        work.is_switch = matches!(aim, Aim::Back(..))
+            && plan.needs_reboot
+            && host.rollback()?.is_some_and(serves);
+        (work.leaves, work.changes_image) = (Some(booted.clone()), goal.changes_image_of(booted));
         if plan.needs_reboot && !matches!(aim, Aim::Image(_)) {
-            plan.pending = Some(self.record(host, aim, &goal, old)?);
+            let record = self.record(host, aim, &goal, old)?;
+            plan.pending = Some(Pending { is_switch: work.is_switch, ..record });
+        }
+        if work.is_switch {
+            return Ok(OsPlan { work: Some(work), ..plan });
         }
 
         let release = OsRelease::read(tree)?;
@@ -203,10 +231,18 @@ impl Planner<'_> {
                 .map_or(1, |again| again.attempts + u32::from(again.reboot.boot_id != *boot_id)),
             failures: Vec::new(),
             previous: match (outstanding, aim) {
+                (_, Aim::Back(..) | Aim::Arguments(_)) => None,
                 (Some(earlier), _) => earlier.previous.clone(),
                 (None, Aim::Config(..)) => Some(self.previous()?),
                 _ => None,
             },
+            retreat: match aim {
+                Aim::Back(.., image) => Some(Retreat::Back { image: image.map(String::from) }),
+                Aim::Arguments(_) => Some(Retreat::Arguments),
+                _ => (outstanding.and_then(Pending::image_gone_back_to))
+                    .map(|image| Retreat::Back { image: Some(image.clone()) }),
+            },
+            is_switch: false,
         })
     }
 
@@ -215,10 +251,16 @@ impl Planner<'_> {
         let current = self.baseline.config.as_ref();
         let current = current.map(|config| config.os.with_image(self.baseline.image.as_deref()));
         let (old, new) = match aim {
-            Aim::Config(os, built) => (current.unwrap_or_default(), os.with_image(built)),
+            Aim::Config(os, built) | Aim::Back(os, built, _) => {
+                (current.unwrap_or_default(), os.with_image(built))
+            }
             Aim::Provisioned(os, built) => (Os::default(), os.with_image(built)),
             Aim::Image(image) => (Os::default(), Os::default().with_image(Some(image))),
-            Aim::AsBooted => return OsPlan::default(),
+            Aim::AsBooted | Aim::Arguments(_) => return OsPlan::default(),
+            Aim::Unasked { keeps_record } => {
+                let pending = self.baseline.os_update.clone().filter(|_| keeps_record);
+                return OsPlan { pending, ..OsPlan::default() };
+            }
         };
         let changes = OsChange::between(&old, &new);
         let mut plan = OsPlan { pending: self.baseline.os_update.clone(), ..OsPlan::default() };

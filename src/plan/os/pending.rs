@@ -20,8 +20,24 @@ pub struct Pending {
     pub attempts: u32,
     /// Why each try to stage it again has failed, since it was last staged.
     pub failures: Vec<String>,
-    /// What to go back to if it never boots. A new host has nothing.
+    /// What to go back to if it never boots. A new host has nothing, and nor has a rollback.
     pub previous: Option<Previous>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retreat: Option<Retreat>,
+    /// Nothing is staged: the rollback deployment has been put first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_switch: bool,
+}
+
+/// What a rollback aims at, which its config alone does not tell.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "lowercase")]
+pub enum Retreat {
+    /// With the image for a config that names none.
+    Back {
+        image: Option<String>,
+    },
+    Arguments,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,6 +48,13 @@ pub struct Previous {
 }
 
 impl Pending {
+    pub(super) fn image_gone_back_to(&self) -> Option<&String> {
+        match &self.retreat {
+            Some(Retreat::Back { image }) => image.as_ref(),
+            _ => None,
+        }
+    }
+
     /// Whether the host is still on the deployment that this is to replace.
     pub fn is_outstanding(&self, booted: &Deployment) -> bool {
         booted.id == self.old_deployment && !self.goal.is_met_by(booted)
@@ -47,5 +70,6 @@ mod tests {
     #[test]
     fn format_1_opens_whole() {
         crate::format::assert_opens_whole::<super::Pending>("1/os-update.json");
+        crate::format::assert_opens_whole::<super::Pending>("1/os-update-with-switch.json");
     }
 }

@@ -2,7 +2,7 @@
 
 use super::arguments::{LONGEST_LINE, TUNING_FILE, Tuning};
 use super::goal::Settings;
-use super::{Aim, Deployments, OsPlan, Tool, packages, rivals};
+use super::{Aim, Deployments, OsPlan, Pending, Tool, packages, rivals};
 use crate::error::{Error, Result};
 use crate::plan::{OsRelease, Planner, Tree};
 
@@ -35,12 +35,27 @@ impl Planner<'_> {
         let release = OsRelease::read(tree)?;
         let mut request = Request { is_news: true, ..Request::default() };
         match aim {
-            Aim::AsBooted => return Ok(request),
+            Aim::AsBooted | Aim::Unasked { .. } => return Ok(request),
+            Aim::Arguments(os) => {
+                request.old = self.settings(host, &release)?.0;
+                let arguments = Settings::of(os, None, &release).arguments;
+                request.new = Settings { arguments, ..request.old.clone() };
+            }
+            Aim::Back(os, built, booted) => {
+                request.old = self.settings(host, &release)?.0;
+                (request.new, request.extensions_image) =
+                    (Settings::of(os, built, &release), &os.extensions_image);
+                request.new.image = request.new.image.or(booted.map(String::from));
+            }
             Aim::Config(os, built) => {
                 let (settled, current) = self.settings(host, &release)?;
                 (request.old, request.new) = (settled, Settings::of(os, built, &release));
                 (request.is_news, request.extensions_image) =
                     (request.new != current, &os.extensions_image);
+                if request.new.image.is_none() {
+                    let outstanding = self.outstanding(host)?;
+                    request.new.image = outstanding.and_then(Pending::image_gone_back_to).cloned();
+                }
                 let earlier = self.baseline.config.as_ref().map(|config| &config.os.extensions[..]);
                 if built.is_none() {
                     check_extensions(&os.extensions, earlier.unwrap_or_default(), &release, plan);

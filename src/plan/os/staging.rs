@@ -10,11 +10,17 @@ use crate::error::Result;
 use crate::plan::OsRelease;
 
 /// All work starts from the booted deployment, so any pending one goes first.
+#[derive(Default)]
 pub struct OsWork {
     /// The mode to go back to, where our pending deployment had changed it.
     pub earlier_fips: Option<bool>,
-    /// With none, the update only withdraws an earlier one.
+    /// With none, and no switch, the update only withdraws an earlier one.
     pub staging: Option<Staging>,
+    /// The rollback deployment is to boot next.
+    pub is_switch: bool,
+    /// What is booted, if the next deployment is another.
+    pub leaves: Option<Deployment>,
+    pub changes_image: bool,
 }
 
 #[derive(Clone)]
@@ -51,7 +57,7 @@ impl Staging {
     ) -> Self {
         let kernel = goal.kernel.unwrap_or(booted.kernel());
         let mut staging = Self {
-            image: goal.image.clone().filter(|image| Some(image) != booted.image.as_ref()),
+            image: goal.image.clone().filter(|_| goal.changes_image_of(booted)),
             arguments: ArgumentEdit::between(&booted.arguments, line),
             swaps_kernel: kernel != booted.kernel(),
             old_kernel: booted.kernel_swap(),
@@ -103,7 +109,9 @@ impl Staging {
             ("osImageURL", &self.image),
             ("baseOSExtensionsContainerImage", &self.extensions_image),
         ] {
-            if let Some(image) = image.as_ref().filter(|image| !is_image_name(image)) {
+            if image.as_ref().is_some_and(String::is_empty) {
+                refuse(field, "the deployment to go back to is gone, and came from no image");
+            } else if let Some(image) = image.as_ref().filter(|image| !is_image_name(image)) {
                 let example = "quay.io/example/os:1, with no scheme or transport";
                 refuse(field, &format!("{image:?} is not the name of an image, such as {example}"));
             }

@@ -46,6 +46,27 @@ fn apply_needs_force_and_lasts_only_as_long_as_a_hold() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_rollback_holds_the_daemon() {
+    let node = ScratchNode::join(&keyed("old"));
+    let host = &node.files;
+    host.mcdctl(&["rollback"]).exits(1).says("no earlier generation");
+    node.roll_out("b", &keyed("new"));
+    node.wait_for_done("b");
+    host.mcdctl(&["history"]).ok().says("machine-config-daemon  applied");
+
+    host.mcdctl(&["rollback"]).ok().says("the daemon is held");
+    let note = format!("rollback to {}", node.config("a"));
+    node.wait_until("the hold shows", |seen| {
+        seen.annotation("machine-config/hold").ends_with(&note)
+    });
+    node.wait_for_activity("held by");
+    assert_eq!(host.read(CORE_KEYS), "old\n");
+    host.mcdctl(&["release"]).ok();
+    wait_until("the cluster's key is back", || (host.read(CORE_KEYS) == "new\n").then_some(()));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn one_daemon_runs_at_a_time_and_stops_when_asked_even_in_a_drain() {
     let mut node = ScratchNode::join(&empty());
     run(&mut node.command()).exits(1).says("is keeping this host already");

@@ -6,10 +6,6 @@ use std::thread;
 use crate::lab::*;
 use crate::support::*;
 
-fn controlled_by(kind: &str, name: &str) -> Value {
-    json!({"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": true}]})
-}
-
 /// Does as the Go controller does with a request.
 fn answer(node: &Node, verb: &str, label: &str) {
     let request = format!("{verb}-{}", node.config(label));
@@ -26,12 +22,7 @@ fn all_pods_go_but_mirrors_and_those_of_a_daemon_set() {
     let (node, other) = (ScratchNode::join(&empty()), Node::register(Cluster::shared()));
     other.pretend_pod("elsewhere", json!({}));
     node.pretend_pod("agent", controlled_by("DaemonSet", "agents"));
-    let labels = json!({"app": "agents"});
-    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
-    node.cluster.api.create(
-        &format!("/apis/apps/v1/namespaces/{}/daemonsets", node.name),
-        &json!({"metadata": {"name": "agents"}, "spec": {"selector": {"matchLabels": labels}, "template": template}}),
-    );
+    node.daemon_set("agents");
     node.pretend_pod("finished-agent", controlled_by("DaemonSet", "agents"));
     let status = format!("{}/status", node.pod_path("finished-agent"));
     node.cluster.api.patch(&status, &json!({"status": {"phase": "Succeeded"}}));

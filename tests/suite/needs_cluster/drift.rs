@@ -158,3 +158,28 @@ fn drift_that_is_first_found_before_an_update_has_its_own_event() {
     node.wait_for_event("PreflightConfigDriftCheckFailed", MISMATCH);
     assert!(!node.files.exists(CORE_KEYS));
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn with_repair_it_is_put_back_until_something_keeps_changing_it() {
+    let node = ScratchNode::join_with(&["--on-drift=repair"], &noted("a"));
+    let (host, watch) = (&node.files, node.watch());
+    let edit = |text: &str| {
+        host.input("edit", text);
+        fs::rename(host.directory.path().join("edit"), host.path(NOTE)).unwrap();
+    };
+    for number in 1..=5 {
+        edit(&format!("edit {number}"));
+        wait_until("it is put back", || (host.read(NOTE) == "a").then_some(()));
+    }
+    node.wait_for_event("ConfigDriftRepaired", MISMATCH);
+    assert_eq!(host.read(&format!("{STATE}/displaced/1{NOTE}")), "edit 1");
+    assert_eq!(node.story(&watch), ["Done"]);
+
+    edit("again");
+    let seen = node.wait_for("Degraded", "something keeps changing /etc/lab/note");
+    assert!(seen.annotation("reason").contains(MISMATCH) && host.read(NOTE) == "again");
+    edit("a");
+    node.wait_for_done("a");
+    assert_eq!(host.history().len(), 1);
+}

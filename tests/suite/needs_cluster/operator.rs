@@ -139,6 +139,17 @@ fn it_repairs_its_operands_and_otherwise_writes_nothing(platform: Platform) {
     lab.report_pods(DAEMON_SET, 0);
     wait_until("the controller is next", || image_of(&lab, DEPLOYMENT).filter(|it| it == "next"));
 
+    for (options, arguments) in [
+        (&["--daemon-option=--on-drift=repair"][..], json!(["start", "--on-drift=repair"])),
+        (&[], json!(["start"])),
+    ] {
+        lab.start_operator(options);
+        wait_until(&format!("the daemon has {arguments}"), || {
+            let pod = &api.get(&workload(DAEMON_SET))["spec"]["template"]["spec"];
+            (pod["containers"][0]["args"] == arguments).then_some(())
+        });
+    }
+
     lab.start_operator(&["--daemon=host"]);
     wait_until("the DaemonSet is gone", || image_of(&lab, DAEMON_SET).is_none().then_some(()));
     wait_until("the nodes have their role", || api.find(&format!("{role}-node")));

@@ -47,33 +47,7 @@ fn in_a_pod_it_has_the_service_account_and_runs_the_hosts_commands() {
     node.host.files.write("/usr/lib/systemd/system/reader.service", reader);
     node.install_kubelet();
     node.host.reset();
-    node.read_only_account("daemon");
-
-    let variable = |name, value: String| json!({"name": name, "value": value});
-    let container = json!({
-        "command": ["/usr/local/bin/machine-config-daemon", "start", "--root-mount=/rootfs"],
-        "env": [
-            variable("NODE_NAME", node.name.clone()),
-            variable("PATH", "/usr/sbin:/usr/bin".into()),
-            variable("KUBERNETES_SERVICE_HOST", node.link.address.ip().to_string()),
-            variable("KUBERNETES_SERVICE_PORT", node.link.address.port().to_string()),
-        ],
-        "securityContext": {"privileged": true},
-        // Only the program and its libraries, so that a host command cannot run in the pod's root.
-        "volumeMounts": [
-            {"name": "root", "mountPath": "/rootfs"},
-            {"name": "root", "mountPath": "/usr/local/bin", "subPath": "usr/local/bin"},
-            {"name": "root", "mountPath": "/usr/lib", "subPath": "usr/lib"},
-            {"name": "root", "mountPath": "/usr/lib64", "subPath": "usr/lib64"},
-        ],
-    });
-    let spec = json!({
-        "serviceAccountName": "daemon",
-        "automountServiceAccountToken": true,
-        "hostPID": true,
-        "volumes": [{"name": "root", "hostPath": {"path": "/"}}],
-    });
-    node.run_pod("daemon", container, spec);
+    node.run_daemon_pod(&[]);
     node.wait_for_done("a");
     node.roll_out("b", &config("b"));
     node.wait_for_done("b");

@@ -74,7 +74,12 @@ fn image_arguments_and_extensions_are_fetched_before_the_drain_and_booted_once()
 fn with_each_command_failing_in_turn_the_host_and_its_deployments_end_as_they_began() {
     let mut node = joined();
     let new = publish_update(&node);
-    let etc = |node: &HostNode| Snapshot::of(&node.host.files.path("/etc"));
+    // It is put there before the update, to stay.
+    let rescue = ["", "sysinit.target.wants/"]
+        .map(|it| format!("/systemd/system/{it}machine-config-rescue.service"));
+    let etc = |node: &HostNode| {
+        Snapshot::of(&node.host.files.path("/etc")).without(&[&rescue[0], &rescue[1]])
+    };
     let before = etc(&node);
     let patterns = [
         "status --json",

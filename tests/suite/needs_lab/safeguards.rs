@@ -61,7 +61,7 @@ fn with_selinux_on_new_files_are_relabelled_in_one_call() {
         .write("/usr/local/bin/restorecon", stand_in)
         .chmod("/usr/local/bin/restorecon", 0o755)
         .write("/etc/b", "theirs");
-    let script = r#"mount -t tmpfs tmpfs /sys/fs && mkdir /sys/fs/selinux && touch /sys/fs/selinux/enforce && exec mcdctl apply "$0""#;
+    let script = r#"mount -t tmpfs tmpfs /sys/fs && mkdir /sys/fs/selinux && touch /sys/fs/selinux/enforce && exec mcdctl apply --health-timeout=0 "$0""#;
     let apply = |contents| {
         host.run(&[
             "unshare",

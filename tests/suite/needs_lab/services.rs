@@ -5,6 +5,9 @@ use std::process::{Child, Stdio};
 use crate::lab::LabHost;
 use crate::support::*;
 
+/// Or that would do the recovery.
+const NO_RESCUE: &str = "--health-timeout=0";
+
 /// Starts a service that logs its file at each start and reload. It fails if the file says
 /// "bad", and if it says "slow", waits for `/srv/go`.
 fn start_service(host: &LabHost, unit: &str, config_file: &str) {
@@ -33,8 +36,8 @@ fn app_config(contents: &str) -> Value {
 }
 
 /// Returns once the restart is under way, with the process ID that the host knows mcdctl by.
-fn begin_slow_update(host: &LabHost, contents: &str) -> (Child, String) {
-    let mut command = host.command(&["mcdctl", "apply", host.input(&app_config(contents))]);
+fn begin_slow_update(host: &LabHost, option: &str, contents: &str) -> (Child, String) {
+    let mut command = host.command(&["mcdctl", "apply", option, host.input(&app_config(contents))]);
     let child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     wait_until("the restart begins", || host.files.read("/srv/log").contains("slow").then_some(()));
@@ -135,7 +138,7 @@ fn a_restart_that_a_kill_cut_short_is_run_by_recovery() {
         ("slow and bad", "was undone: failed to restart app.service", "first"),
     ] {
         let host = host_with_app();
-        let (mut child, pid) = begin_slow_update(&host, contents);
+        let (mut child, pid) = begin_slow_update(&host, NO_RESCUE, contents);
         signal(&host, "KILL", &pid);
         child.wait().unwrap();
         host.run(&["systemctl", "stop", "app.service"]).ok();
@@ -154,7 +157,7 @@ fn after_a_reset_only_a_service_that_read_the_wrong_files_is_restarted() {
         ("switching", "was undone", "start slow\nstart first\n"),
     ] {
         let mut host = host_with_app();
-        let (mut child, pid) = begin_slow_update(&host, "slow");
+        let (mut child, pid) = begin_slow_update(&host, NO_RESCUE, "slow");
         signal(&host, "KILL", &pid);
         child.wait().unwrap();
         host.reset();
@@ -172,7 +175,7 @@ fn after_a_reset_only_a_service_that_read_the_wrong_files_is_restarted() {
 #[ignore = "needs the lab"]
 fn a_lost_connection_waits_for_the_restart() {
     let host = host_with_app();
-    let (child, pid) = begin_slow_update(&host, "slow");
+    let (child, pid) = begin_slow_update(&host, "--health-timeout=15m", "slow");
     signal(&host, "HUP", &pid);
     host.run(&["mcdctl", "recover"]).exits(1).says(&format!("locked by mcdctl (pid {pid})"));
     host.files.write("/srv/go", "");

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use nix::sched::{CloneFlags, unshare};
 
-use crate::support::crash::{Scenario, commit_point, points, settled};
+use crate::support::crash::{Point, Rescue, Scenario, commit_point, points, settled};
 use crate::support::static_pod::Upgrade;
 use crate::support::*;
 
@@ -84,16 +84,45 @@ fn the_rig_loses_what_was_not_synced() {
 #[test]
 #[ignore = "needs root"]
 fn cut_anywhere_an_update_recovers_to_one_side() {
-    let scenario = Scenario::of_everything();
+    cut_anywhere(Scenario::of_everything(), true);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn cut_anywhere_a_rollback_recovers_to_one_side() {
+    cut_anywhere(Scenario::of_rollback(), false);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn cut_at_any_rename_or_sync_the_rescue_still_rolls_back() {
+    let rescue = Rescue::new();
+    let mut machine = Machine::new(&rescue.start);
+    machine.reset_to(&rescue.start);
+    let command = machine.host.command(&["rescue"]);
+    for (i, point) in points(&command).iter().filter(|point| is_critical(point)).enumerate() {
+        machine.reset_to(&rescue.start);
+        point.kill(&command);
+        machine.cut_power(LUCK[i % 3]);
+        rescue.assert_finishes(&machine.host, point);
+    }
+}
+
+/// Around renames and syncs, order matters.
+fn is_critical(point: &Point) -> bool {
+    point.call.starts_with("rename") || point.call == "fsync"
+}
+
+/// If it `is_thorough`, every kind of luck is tried at the critical points.
+fn cut_anywhere(scenario: Scenario, is_thorough: bool) {
     let mut machine = Machine::new(&scenario.start);
     machine.reset_to(&scenario.start);
     let update = scenario.update(&machine.host);
     let points = points(&update);
     let mut sides = [0, 0];
     for (i, point) in points.iter().enumerate() {
-        // Around renames and syncs, where order matters, every kind of luck is tried.
-        let is_critical = point.call.starts_with("rename") || point.call == "fsync";
-        for luck in if is_critical { &LUCK[..] } else { &LUCK[i % 3..=i % 3] } {
+        for luck in if is_thorough && is_critical(point) { &LUCK[..] } else { &LUCK[i % 3..=i % 3] }
+        {
             machine.reset_to(&scenario.start);
             point.kill(&update);
             machine.cut_power(*luck);
@@ -154,8 +183,7 @@ fn cut_anywhere_a_static_pod_is_whole_and_a_rerun_completes() {
     let mut install = upgrade.command(&machine.host);
     let mut sides = [0, 0];
     for (i, point) in points(&install).iter().enumerate() {
-        let is_critical = point.call.starts_with("rename") || point.call == "fsync";
-        for luck in if is_critical { &LUCK[..] } else { &LUCK[i % 3..=i % 3] } {
+        for luck in if is_critical(point) { &LUCK[..] } else { &LUCK[i % 3..=i % 3] } {
             machine.reset_to(&upgrade.start);
             point.kill(&install);
             machine.cut_power(*luck);

@@ -1,6 +1,6 @@
 //! The real program, killed or failed at each system call that changes the disk.
 
-use crate::support::crash::{Point, Scenario, commit_point, points, settled};
+use crate::support::crash::{Point, Rescue, Scenario, commit_point, points, settled};
 use crate::support::*;
 
 fn update_points(scenario: &Scenario) -> Vec<Point> {
@@ -11,7 +11,27 @@ fn update_points(scenario: &Scenario) -> Vec<Point> {
 #[test]
 #[ignore = "needs strace"]
 fn killed_anywhere_an_update_recovers_to_one_side() {
-    let scenario = Scenario::of_everything();
+    kill_anywhere(Scenario::of_everything());
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn killed_anywhere_a_rollback_recovers_to_one_side() {
+    kill_anywhere(Scenario::of_rollback());
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn killed_anywhere_the_rescue_still_rolls_back() {
+    let rescue = Rescue::new();
+    for point in points(&rescue.start.copy().command(&["rescue"])) {
+        let host = rescue.start.copy();
+        point.kill(&host.command(&["rescue"]));
+        rescue.assert_finishes(&host, &point);
+    }
+}
+
+fn kill_anywhere(scenario: Scenario) {
     let points = update_points(&scenario);
     let mut is_committed = false;
     for point in &points {

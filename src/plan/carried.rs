@@ -1,0 +1,68 @@
+//! Originals on their way to another deployment.
+//!
+//! They are kept in `/etc`, which a switch leaves behind. The files outside `/etc` come along, so
+//! their originals must too.
+
+use std::path::{Path, PathBuf};
+
+use super::draft::{Draft, ensure_directory};
+use super::edits::Edits;
+use super::originals::is_keepable;
+use crate::config::Mode;
+use crate::error::Result;
+use crate::paths;
+
+pub(super) fn pack(draft: &mut Draft<'_>) -> Result<()> {
+    discard(draft)?;
+    let top = draft.state_dir.join(paths::CARRIED);
+    for (path, claim) in draft.claims.iter().filter(|(path, _)| !path.starts_with("/etc")) {
+        let Some(original) = claim.original.clone().filter(is_keepable) else { continue };
+        let copy = top.join(claim.tag.declared.strip_prefix("/").unwrap_or(path));
+        ensure_directory(&mut draft.tree, copy.parent().unwrap_or(&top), Mode::PRIVATE_DIRECTORY)?;
+        draft.tree.set(&copy, Some(original));
+    }
+    Ok(())
+}
+
+pub(super) fn discard(draft: &mut Draft<'_>) -> Result<()> {
+    for path in contents(draft)? {
+        draft.tree.set(&path, None);
+    }
+    Ok(())
+}
+
+/// With the directories, the top one too.
+fn contents(draft: &Draft<'_>) -> Result<Vec<PathBuf>> {
+    let top = draft.state_dir.join(paths::CARRIED);
+    let mut pending = Vec::from_iter(draft.tree.is_directory(&top)?.then_some(top));
+    let mut found = Vec::new();
+    while let Some(path) = pending.pop() {
+        if draft.tree.is_directory(&path)? {
+            pending.extend(draft.tree.children(&path)?);
+        }
+        found.push(path);
+    }
+    Ok(found)
+}
+
+impl Edits<'_> {
+    /// Puts them among the originals of the deployment that is booted.
+    pub fn unpack_originals(&mut self) -> Result<()> {
+        let draft = &mut self.draft;
+        let top = draft.state_dir.join(paths::CARRIED);
+        for copy in contents(draft)? {
+            let original = draft.tree.get(&copy)?.filter(is_keepable);
+            if let (Some(original), Ok(below)) = (original, copy.strip_prefix(&top)) {
+                let declared = Path::new("/").join(below);
+                draft.originals.record(&mut draft.tree, &declared, Some(&original))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the record of an update of the OS, and all that went with it.
+    pub fn forget_os_update(&mut self) -> Result<()> {
+        self.draft.tree.set(&self.draft.state_dir.join(paths::OS_UPDATE), None);
+        discard(&mut self.draft)
+    }
+}

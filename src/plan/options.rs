@@ -1,0 +1,55 @@
+//! How a config is to be planned.
+
+use super::ledger::Ledger;
+use super::os::Aim;
+use super::policy::Policy;
+use crate::config::Os;
+
+#[derive(Default)]
+pub struct Options {
+    /// Takes the place of the host's policy file.
+    pub policy: Option<Policy>,
+    /// Units whose restart stands in for a reboot that only files ask for.
+    pub restarts: Vec<String>,
+    /// Removes the file that marks first boot as unfinished.
+    pub ends_first_boot: bool,
+    /// Takes the place of the config's image.
+    pub image: Option<String>,
+    /// Clears whatever is in the way of a managed path, as a repair does.
+    pub is_forced: bool,
+    /// The host has been at this config, so none of it is unreconcilable.
+    pub is_retreat: bool,
+    /// The ledger that the host had then, which names the inputs.
+    pub earlier_ledger: Option<Ledger>,
+    /// No file calls for a reload or a reboot, as the caller sees to those.
+    pub is_quiet: bool,
+    pub course: Course,
+}
+
+/// What is made of the config's OS settings.
+#[derive(Clone, Default)]
+pub enum Course {
+    #[default]
+    Forward,
+    /// With the image that was booted then, for a config that names none.
+    Back(Option<String>),
+    ArgumentsOnly,
+    AsBooted,
+    /// No tool is run, as none may work yet. Any update of the OS is left as it is.
+    Untouched,
+    /// As `Untouched`, but such an update is forgotten.
+    Forgotten,
+}
+
+impl Course {
+    pub(super) fn aim<'a>(&'a self, os: &'a Os, built: Option<&'a str>) -> Aim<'a> {
+        match self {
+            Self::Forward => Aim::Config(os, built),
+            Self::Back(booted) => Aim::Back(os, built, booted.as_deref()),
+            Self::ArgumentsOnly => Aim::Arguments(os),
+            Self::AsBooted => Aim::AsBooted,
+            Self::Untouched => Aim::Unasked { keeps_record: true },
+            Self::Forgotten => Aim::Unasked { keeps_record: false },
+        }
+    }
+}
