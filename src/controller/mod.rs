@@ -2,6 +2,7 @@
 
 mod args;
 mod bootstrap;
+mod disruptions;
 mod drains;
 mod generated;
 mod generators;

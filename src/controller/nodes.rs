@@ -9,14 +9,15 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::disruptions::Disruptions;
 use super::pass::Cluster;
 use super::writer::Writer;
-use crate::fleet::{Fleet, Member, Rollout, Standing};
+use crate::fleet::{Fleet, Member, Rollout, Standing, Window};
 use crate::kube::Resource;
 use crate::kube::events::Severity;
 use crate::kube::node::{Node, Patch, UPDATE_TAINT, annotation};
 use crate::kube::objects::Bare;
-use crate::kube::pool::{MASTER, Pool};
+use crate::kube::pool::{MASTER, Pool, WINDOW};
 
 /// A mark that takes longer to come back says too little of the present.
 const LONGEST_LAG: Duration = Duration::from_secs(5);
@@ -32,6 +33,7 @@ const REST: Duration = Duration::from_secs(10);
 pub struct Turns {
     marks: BTreeMap<String, Mark>,
     refusals: BTreeMap<String, (String, Instant)>,
+    disruptions: Disruptions,
 }
 
 struct Mark {
@@ -51,9 +53,20 @@ impl Turns {
         let operator =
             cluster.operators.objects.values().next().map_or("", |pod| &pod.spec.node_name);
         let mut chores = Vec::new();
+        self.disruptions.begin_pass();
+        for time in fleet.rollouts.values().filter_map(|it| it.window.as_ref()?.changes_at()) {
+            // The alarm's clock is not the one on the wall, which may be set meanwhile.
+            let left = time.duration_since(Timestamp::now()).try_into().unwrap_or_default();
+            writer.alarm.set(RECHECK.min(left));
+        }
         for rollout in fleet.rollouts.values().filter(|rollout| rollout.is_active()) {
-            let turns =
-                rollout.turns(if rollout.pool.metadata.name == MASTER { operator } else { "" });
+            let gentle = matches!(rollout.window, Some(Window::Closed(_)))
+                .then(|| self.disruptions.gentle_origins(rollout, cluster, writer));
+            let admits = |it: &Member<'_>| {
+                it.is_disrupted() || gentle.as_ref().is_none_or(|from| from.contains(&it.current()))
+            };
+            let last = if rollout.pool.metadata.name == MASTER { operator } else { "" };
+            let turns = rollout.turns(last, admits);
             self.give_to(rollout, &turns, topology, cluster, writer);
             let others = rollout
                 .members
@@ -154,13 +167,15 @@ impl Turns {
 }
 
 fn grant(rollout: &Rollout<'_>, turns: &[Member<'_>], topology: Option<&str>, writer: &mut Writer) {
-    // The pool's own mirror may have missed a pause, a lower limit or another target.
+    // The pool's own mirror may have missed a pause, a window, a lower limit or another target.
     let pool = rollout.pool;
     let fresh = writer.client.get::<Bare>(&Resource::POOLS.named(&pool.metadata.name));
     let Some(Bare { metadata: fresh }) = writer.check("reading a pool", fresh).flatten() else {
         return;
     };
-    if (&fresh.uid, fresh.generation) != (&pool.metadata.uid, pool.metadata.generation) {
+    if (&fresh.uid, fresh.generation) != (&pool.metadata.uid, pool.metadata.generation)
+        || fresh.annotation(WINDOW) != pool.metadata.annotation(WINDOW)
+    {
         return;
     }
     for Member { node, .. } in turns {

@@ -21,6 +21,7 @@ use crate::kube::policy::MachineConfiguration;
 use crate::kube::pool::{Expiry, Pool, condition};
 use crate::kube::{Client, Hub, Knowledge, MCO_NAMESPACE, Mirror, Resource};
 use crate::leader::Duty;
+use crate::plan::Policy;
 
 #[derive(Default)]
 pub struct Cluster {
@@ -39,6 +40,12 @@ pub struct Cluster {
 impl Cluster {
     pub fn settings(&self) -> Option<&Settings> {
         self.settings.objects.values().next().map(|settings| &**settings)
+    }
+
+    pub fn disruption_policy(&self) -> Option<Policy> {
+        let text = self.policy.objects.values().next()?.policy();
+        let parsed = Policy::parse(MachineConfiguration::POLICY, text.into());
+        Some(parsed.inspect_err(|error| log::warn!("{error}")).ok()?.0)
     }
 
     /// Empty if there is no pull secret.

@@ -128,6 +128,10 @@ impl Cost {
         Ok(Self { level, reason })
     }
 
+    pub fn is_disruptive(&self) -> bool {
+        self.level >= Level::Drain
+    }
+
     pub fn reason(&self) -> &str {
         &self.reason
     }

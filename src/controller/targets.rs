@@ -16,10 +16,9 @@ use crate::error::Error;
 use crate::fleet::{Fleet, Rollout};
 use crate::kube::events::Severity;
 use crate::kube::objects::Bare;
-use crate::kube::policy::MachineConfiguration;
 use crate::kube::pool::Pool;
 use crate::kube::{ApiError, Meta, Resource, is_object_name};
-use crate::plan::{self, Policy};
+use crate::plan;
 
 /// How long the sources must be quiet, so that objects which are applied together roll out together.
 const QUIET: Duration = Duration::from_secs(2);
@@ -154,10 +153,10 @@ struct Job<'a> {
 }
 
 /// A rendered config as the API server has it now.
-struct Stored {
+pub struct Stored {
     metadata: Meta,
     /// None if it cannot be read.
-    config: Option<MachineConfig>,
+    pub config: Option<MachineConfig>,
 }
 
 impl Job<'_> {
@@ -189,7 +188,7 @@ impl Job<'_> {
                 break;
             }
         }
-        let policy = self.policy();
+        let policy = self.cluster.disruption_policy();
         let cost_from = |old: &MachineConfig| Cost::between(old, &config, policy.as_ref());
         let mut reached = BTreeMap::new();
         // A return to the last config is always allowed.
@@ -231,12 +230,6 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn policy(&self) -> Option<Policy> {
-        let text = self.cluster.policy.objects.values().next()?.policy();
-        let parsed = Policy::parse(MachineConfiguration::POLICY, text.into());
-        Some(parsed.inspect_err(|error| log::warn!("{error}")).ok()?.0)
-    }
-
     fn store(
         &self,
         config: &MachineConfig,
@@ -268,7 +261,7 @@ impl Job<'_> {
     }
 }
 
-fn fetch(name: &str, writer: &Writer) -> Result<Option<Stored>, ApiError> {
+pub fn fetch(name: &str, writer: &Writer) -> Result<Option<Stored>, ApiError> {
     let path = Resource::MACHINE_CONFIGS.named(name);
     let json = if is_object_name(name) { writer.client.get_raw(&path)? } else { None };
     Ok(json.map(|json| {

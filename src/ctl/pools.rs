@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::args::Args;
 use super::page::{Page, Style};
 use crate::error::{Context, Error, Result};
-use crate::fleet::{Fleet, Rollout, Standing};
+use crate::fleet::{Fleet, Member, Rollout, Standing, Window};
 use crate::kube::node::Node;
 use crate::kube::objects::Bare;
 use crate::kube::pool::{Pool, annotation, condition};
@@ -114,11 +114,15 @@ impl Costs {
 fn describe(rollout: &Rollout<'_>, costs: &mut Costs) -> PoolReport {
     let (pool, finished) = (rollout.pool, rollout.is_finished());
     let has_work = rollout.members.iter().any(|member| member.standing() != Standing::Updated);
+    let is_any_waiting = rollout.members.iter().any(Member::is_waiting);
+    let window =
+        rollout.window.as_ref().filter(|it| is_any_waiting && matches!(it, Window::Closed(_)));
     let blockers = [
         pool.status.conditions.if_true(condition::RENDER_DEGRADED).map(|it| it.message.clone()),
         pool.target().is_empty().then(|| "no config has been rendered for it".into()),
         (pool.spec.paused && has_work).then(|| "it is paused".into()),
         rollout.waits_for.filter(|_| has_work).map(|other| format!("pool {other} goes first")),
+        window.map(Window::to_string),
         rollout.stall(),
     ];
     let nodes = rollout.members.iter().map(|member| NodeReport {

@@ -76,6 +76,16 @@ impl<'a> Member<'a> {
             && matches!(self.node.state(), State::Degraded | State::Unreconcilable)
     }
 
+    /// Whether the target has failed the health gate here.
+    pub(super) fn has_rejected_target(&self) -> bool {
+        !self.is_waiting() && self.node.annotation(annotation::ROLLED_BACK) == Some(self.target)
+    }
+
+    /// Whether an update has taken it out of service already.
+    pub fn is_disrupted(&self) -> bool {
+        self.node.spec.unschedulable && self.node.annotation(annotation::CORDON).is_some()
+    }
+
     pub(super) fn is_not_ready(&self) -> bool {
         self.node.condition("Ready").is_some_and(|ready| ready.status != "True")
     }

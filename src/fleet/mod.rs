@@ -3,6 +3,7 @@
 mod member;
 mod rollout;
 mod status;
+mod window;
 
 use std::collections::BTreeMap;
 
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 
 pub use self::member::{Member, Standing};
 pub use self::rollout::Rollout;
+pub use self::window::Window;
 
 use crate::kube::Mirror;
 use crate::kube::node::Node;
@@ -23,7 +25,7 @@ pub struct Fleet<'a> {
 
 impl<'a> Fleet<'a> {
     pub fn of(pools: &'a Mirror<Pool>, nodes: &'a Mirror<Node>, now: Timestamp) -> Self {
-        let rollouts = pools.objects.iter().map(|(name, pool)| (&**name, Rollout::new(pool)));
+        let rollouts = pools.objects.iter().map(|(name, pool)| (&**name, Rollout::new(pool, now)));
         let (mut rollouts, mut strays) = (BTreeMap::from_iter(rollouts), Vec::new());
         for node in nodes.objects.values() {
             let claimants = claimants(pools, node);

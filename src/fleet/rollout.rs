@@ -1,7 +1,10 @@
 //! Whose turn it is in one pool.
 
+use jiff::Timestamp;
+
 use super::member::{Member, Standing};
-use crate::kube::pool::{ARBITER, MASTER, Pool, Share};
+use super::window::Window;
+use crate::kube::pool::{ARBITER, MASTER, Pool, Share, WINDOW};
 use crate::prose::abridge;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -16,11 +19,20 @@ pub struct Rollout<'a> {
     pub(super) absent: usize,
     /// The pool that must go first.
     pub waits_for: Option<&'static str>,
+    pub window: Option<Window>,
 }
 
 impl<'a> Rollout<'a> {
-    pub(super) fn new(pool: &'a Pool) -> Self {
-        Self { pool, members: Vec::new(), conflicts: Vec::new(), absent: 0, waits_for: None }
+    pub(super) fn new(pool: &'a Pool, now: Timestamp) -> Self {
+        let window = pool.metadata.annotation(WINDOW).map(|text| Window::at(text, now));
+        Self {
+            pool,
+            members: Vec::new(),
+            conflicts: Vec::new(),
+            absent: 0,
+            waits_for: None,
+            window,
+        }
     }
 
     pub fn is_active(&self) -> bool {
@@ -51,10 +63,16 @@ impl<'a> Rollout<'a> {
         Ok(asked.ok_or("maxUnavailable is neither a count nor a percentage")?.min(most).max(1))
     }
 
-    /// The members that are to be given the target now. The node named `last` goes after the others.
-    pub fn turns(&self, last: &str) -> Vec<Member<'a>> {
-        let Some(limit) = self.limit().ok().filter(|_| self.is_active()) else { return Vec::new() };
-        let mut waiting = Vec::from_iter(self.members.iter().copied().filter(Member::is_waiting));
+    /// The members that are to be given the target now, of those that the caller `admits`. The
+    /// node named `last` goes after the others.
+    pub fn turns(&self, last: &str, admits: impl Fn(&Member<'a>) -> bool) -> Vec<Member<'a>> {
+        let is_halted = matches!(self.window, Some(Window::Unreadable(_)))
+            || self.members.iter().any(Member::has_rejected_target);
+        let Some(limit) = self.limit().ok().filter(|_| self.is_active() && !is_halted) else {
+            return Vec::new();
+        };
+        let mut waiting =
+            Vec::from_iter(self.members.iter().copied().filter(|it| it.is_waiting() && admits(it)));
         waiting.sort_by_cached_key(|member| {
             let metadata = &member.node.metadata;
             let zone = metadata.labels.get(ZONE);
@@ -94,8 +112,11 @@ impl<'a> Rollout<'a> {
         if let Err(fault) = self.limit() {
             return Some(fault.into());
         }
+        if let Some(window @ Window::Unreadable(_)) = &self.window {
+            return Some(window.to_string());
+        }
         let is_moving = |member: &Member<'_>| member.is_busy() && member.trouble().is_none();
-        if self.members.iter().any(is_moving) || !self.turns("").is_empty() {
+        if self.members.iter().any(is_moving) || !self.turns("", |_| true).is_empty() {
             return None;
         }
         let troubles =

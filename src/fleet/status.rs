@@ -2,6 +2,7 @@
 
 use super::member::{Member, Standing};
 use super::rollout::{MOST_NAMED, Rollout};
+use super::window::Window;
 use crate::kube::node::annotation;
 use crate::kube::pool::{Status, condition};
 use crate::prose::abridge;
@@ -52,6 +53,18 @@ impl Rollout<'_> {
             .flag(condition::STALLED, self.stall().as_deref().or(refusal.filter(|_| !is_finished)));
         let conflicts = abridge(self.conflicts.iter().cloned(), MOST_NAMED).join("; ");
         conditions.flag(condition::NODE_CONFLICT, Some(&*conflicts).filter(|it| !it.is_empty()));
+        match &self.window {
+            None => conditions.remove(condition::WINDOW_OPEN),
+            Some(window) => {
+                let reason = match window {
+                    Window::Open(_) => "Open",
+                    Window::Closed(_) => "Closed",
+                    Window::Unreadable(_) => "Unreadable",
+                };
+                let is_open = matches!(window, Window::Open(_));
+                conditions.set(condition::WINDOW_OPEN, is_open, reason, &window.to_string());
+            }
+        }
         status
     }
 }

@@ -33,6 +33,7 @@ fn node(number: usize, description: &str) -> Node {
             "os" => node["metadata"]["labels"]["kubernetes.io/os"] = value.into(),
             "born" => node["metadata"]["creationTimestamp"] = value.into(),
             "turn" => node["metadata"]["annotations"][annotation::TURN] = value.into(),
+            "rejected" => node["metadata"]["annotations"][annotation::ROLLED_BACK] = value.into(),
             "reason" => node["metadata"]["annotations"][annotation::REASON] = value.into(),
             state => node["metadata"]["annotations"][annotation::STATE] = state.into(),
         }
@@ -56,7 +57,7 @@ fn with_fleet<T>(spec: Value, descriptions: &[&str], look: impl FnOnce(Fleet<'_>
 
 fn turns(most: impl Into<Value>, nodes: &[&str]) -> String {
     with_fleet(json!({"maxUnavailable": most.into()}), nodes, |fleet| {
-        let turns = fleet.rollouts.values().flat_map(|rollout| rollout.turns("n9"));
+        let turns = fleet.rollouts.values().flat_map(|rollout| rollout.turns("n9", |_| true));
         Vec::from_iter(turns.map(|member| member.name())).join(" ")
     })
 }
@@ -233,4 +234,14 @@ fn the_status_counts_as_the_go_controller_does() {
     let degraded = status.conditions.if_true(condition::NODE_DEGRADED).unwrap();
     assert_eq!(degraded.message, r#"Node n2 is reporting: "x""#);
     assert!(status.conditions.is_true(condition::DEGRADED));
+}
+
+#[test]
+fn a_target_that_one_node_has_rolled_back_goes_to_no_other() {
+    let after = |first| turns(3, &[first, "worker a>a", "worker a>a"]);
+    assert_eq!(after("worker a>t Degraded"), "n1 n2");
+    assert_eq!(after("worker a>t Degraded rejected=t"), "");
+    assert_eq!(after("worker a>b Degraded rejected=b"), "n0 n1 n2");
+    let stalled = stall(&["worker a>t Degraded rejected=t reason=kubelet", "worker a>a"]);
+    assert_eq!(stalled.unwrap(), "n0 is Degraded: kubelet");
 }

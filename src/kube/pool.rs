@@ -9,6 +9,8 @@ use super::{Meta, null_as_default};
 pub const MASTER: &str = "master";
 pub const WORKER: &str = "worker";
 pub const ARBITER: &str = "arbiter";
+/// A pool's annotation: when it may start disruptive updates.
+pub const WINDOW: &str = "machine-config/window";
 
 pub mod condition {
     pub const UPDATED: &str = "Updated";
@@ -18,6 +20,7 @@ pub mod condition {
     pub const DEGRADED: &str = "Degraded";
     pub const STALLED: &str = "Stalled";
     pub const NODE_CONFLICT: &str = "NodeConflict";
+    pub const WINDOW_OPEN: &str = "WindowOpen";
 }
 
 /// Those of a rendered config.

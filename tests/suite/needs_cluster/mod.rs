@@ -13,3 +13,4 @@ mod rollouts;
 mod server;
 mod static_pod;
 mod updates;
+mod windows;

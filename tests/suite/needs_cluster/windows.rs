@@ -1,0 +1,88 @@
+//! A pool's window. The tests play the daemons.
+
+use jiff::{RoundMode, SignedDuration, Timestamp, TimestampRound, Unit};
+
+use crate::lab::*;
+use crate::support::*;
+
+const POOL: &str = "machineconfigpools/worker";
+
+on_each_platform!(only_disruptive_updates_wait_for_it);
+
+/// It opens at `start`, each week, for an hour.
+fn set_window(lab: &Installation, start: Timestamp) -> String {
+    let [start, end] = [start, start + SignedDuration::from_hours(1)]
+        .map(|time| time.in_tz("Asia/Kolkata").unwrap());
+    annotate(
+        lab,
+        json!(format!("{}-{} Asia/Kolkata", start.strftime("%a %R"), end.strftime("%R"))),
+    );
+    start.strftime("False: the next window opens on %a %FT%R:00+05:30").to_string()
+}
+
+fn annotate(lab: &Installation, window: Value) {
+    lab.patch(POOL, json!({"metadata": {"annotations": {"machine-config/window": window}}}));
+}
+
+fn in_two_days() -> Timestamp {
+    Timestamp::now() + SignedDuration::from_hours(48)
+}
+
+fn only_disruptive_updates_wait_for_it(platform: Platform) {
+    let lab = Installation::running(platform);
+    let nodes = lab.add_nodes::<2>("worker");
+    let desired = || nodes.each_ref().map(|node| node.get().annotation("desiredConfig").to_owned());
+    let closed = set_window(&lab, in_two_days());
+    lab.wait_for_pool("worker", "WindowOpen", &closed);
+    lab.patch(POOL, json!({"spec": {"maxUnavailable": 2}}));
+    let keys = lab.retarget("worker", || lab.apply_config("10-keys", "worker", &keyed("a")));
+    for node in &nodes {
+        node.wait_for_turn(&keys);
+        node.finish();
+    }
+    let first = lab.target("worker");
+    lab.wait_for_pool("worker", "Updated", &first);
+
+    lab.patch(POOL, json!({"spec": {"maxUnavailable": 1}}));
+    let note = lab.retarget("worker", || lab.apply_config("20-note", "worker", &noted("a")));
+    let second = lab.target("worker");
+    let pool = lab.wait_for_pool("worker", "Updating", &second);
+    assert!(condition(&pool, "Stalled").starts_with("False"));
+    nodes.iter().for_each(|node| _ = node.wait_until("it is tainted", Seen::is_tainted));
+    run(&mut lab.pools_command(&[])).ok().says(&closed["False: ".len()..]);
+
+    annotate(&lab, json!("Caturday 02:00-05:00"));
+    lab.wait_for_pool("worker", "Stalled", "\"Caturday\" is no day");
+    lab.wait_for_pool("worker", "WindowOpen", "False: the window cannot be read");
+    assert_eq!(desired(), [&*first; 2]);
+
+    // Nothing but the time tells the controller that it has opened.
+    let next_minute = TimestampRound::new().smallest(Unit::Minute).mode(RoundMode::Ceil);
+    let opening = match platform {
+        Platform::Plain => Timestamp::now().round(next_minute).unwrap(),
+        _ => Timestamp::now() - SignedDuration::from_mins(1),
+    };
+    set_window(&lab, opening);
+    let turn = wait_until("one has its turn", || desired().iter().position(|it| *it == second));
+    assert!(Timestamp::now() >= opening);
+    lab.wait_for_pool("worker", "WindowOpen", "True: the window is open until");
+    lab.wait_for_pool("worker", "WindowOpen", &set_window(&lab, in_two_days()));
+    let (ahead, behind) = (&nodes[turn], &nodes[1 - turn]);
+    ahead.wait_for_turn(&note);
+    ahead.finish();
+
+    // What is only a key for the node that stayed behind is a reboot for the other.
+    lab.patch(POOL, json!({"spec": {"maxUnavailable": 2}}));
+    lab.retarget("worker", || lab.delete("machineconfigs/20-note"));
+    let keys = lab.retarget("worker", || lab.apply_config("10-keys", "worker", &keyed("b")));
+    behind.wait_for_turn(&keys);
+    behind.finish();
+    wait_until("that is counted", || {
+        (lab.find(POOL)?["status"]["updatedMachineCount"] == 1).then_some(())
+    });
+    assert_eq!(ahead.get().annotation("desiredConfig"), second);
+
+    annotate(&lab, Value::Null);
+    ahead.wait_for_turn(&keys);
+    wait_until("it is gone", || condition(&lab.find(POOL)?, "WindowOpen").is_empty().then_some(()));
+}
