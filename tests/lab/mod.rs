@@ -5,6 +5,7 @@ mod api;
 mod cluster;
 mod fleet;
 mod gates;
+mod health;
 mod host;
 mod host_node;
 mod ignition;
@@ -23,6 +24,7 @@ mod workloads;
 
 pub use api::*;
 pub use cluster::*;
+pub use health::*;
 pub use host::*;
 pub use host_node::*;
 pub use ignition::*;
@@ -36,6 +38,7 @@ pub use openshift::*;
 pub use pki::*;
 pub use scratch_node::*;
 pub use server::*;
+pub use workloads::*;
 
 /// Makes a module of each function's name, with a test for each platform.
 #[allow(unused_macros, reason = "the benchmark has no tests")]

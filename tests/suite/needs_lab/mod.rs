@@ -3,6 +3,8 @@
 mod daemon;
 mod faults;
 mod first_boot;
+mod health;
+mod health_in_cluster;
 mod kubelet;
 mod os;
 mod os_in_cluster;
@@ -12,3 +14,4 @@ mod safeguards;
 mod server;
 mod services;
 mod static_pod;
+mod trial;

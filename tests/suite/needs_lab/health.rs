@@ -1,0 +1,226 @@
+//! The health gate and rollbacks, on a host with no cluster.
+
+use super::trial::host_with_reader;
+use crate::lab::*;
+use crate::support::*;
+
+const SOON: &str = "--health-timeout=2s";
+
+fn service(name: &str, settings: &str) -> Value {
+    let contents = format!("[Service]\n{settings}\n[Install]\nWantedBy=multi-user.target\n");
+    json!({"name": name, "enabled": true, "contents": contents})
+}
+
+fn image_based(program: &str) -> LabHost {
+    let mut host = LabHost::install();
+    host.make_image_based(program);
+    host.reset();
+    host
+}
+
+fn on_image(image: &str, ignition: Value) -> Value {
+    machine_config("os", json!({"osImageURL": image, "config": ignition}))
+}
+
+#[track_caller]
+fn reboot_for(host: &mut LabHost, arguments: &[&str]) {
+    host.run(&[&["mcdctl", "--yes", "--reboot"], arguments].concat()).says("Rebooting");
+    host.await_reboot();
+    host.wait_for_verdict();
+}
+
+#[track_caller]
+fn boot_into(host: &mut LabHost, options: &[&str], config: &Value) {
+    let input = host.input(config);
+    reboot_for(host, &[&["apply", input], options].concat());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_failing_program_rolls_back_and_the_config_is_not_tried_again_unasked() {
+    let host = host_with_reader();
+    host.add_health_check(
+        "note",
+        &format!("grep -q bad {NOTE} || exit 0; echo it is bad >&2; exit 1"),
+    );
+    host.add_health_check("failing-already", "false");
+    host.add_health_check(".hidden", &format!("grep -q a {NOTE}"));
+    host.files.write(&format!("{HEALTH_CHECKS}/README"), "");
+
+    let failed = host.apply(&[SOON], &noted("bad"));
+    failed.exits(1).says("failed for health.d/note").says("it is bad").says("was rolled back");
+    failed.omits("failing-already");
+    assert_eq!([NOTE, "/srv/read"].map(|path| host.files.read(path)), ["a", "abada"]);
+    host.apply(&[], &noted("bad")).exits(1).says("nothing was changed").says("mcdctl retry");
+    host.run(&["mcdctl", "status"]).ok().says("Rejected:   config");
+    host.run(&["mcdctl", "retry"]).ok().says("config may be tried again");
+    host.apply(&[SOON], &noted("bad")).exits(1).says("config was rolled back");
+    host.run(&["touch", FORCE_FILE]).ok();
+    host.apply(&["--health-timeout=0"], &noted("bad")).ok();
+    assert_eq!(host.files.read(NOTE), "bad");
+
+    // With the default timeout, this would not return if a healthy host had to wait for it.
+    host.apply(&[], &noted("good")).ok().omits("rolled back");
+    assert_eq!((host.files.history().pop().unwrap(), host.reboots), ("config healthy".into(), 0));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_unit_that_fails_after_the_reboot_counts_unless_it_did_before() {
+    let mut host = LabHost::boot();
+    let broken = |note| service("broken.service", &format!("# {note}\nExecStart=false"));
+    boot_into(&mut host, &["--health-timeout=0"], &units(json!([broken("a")])));
+    assert!(!host.files.exists(RESCUE_UNIT));
+    let good = [broken("b"), service("app.service", "ExecStart=sleep infinity")];
+    boot_into(&mut host, &[], &units(json!(good)));
+    assert_eq!(host.reboots, 2);
+
+    let crashing =
+        service("app.service", "ExecStart=sh -c 'sleep 0.3; false'\nRestart=always\nRestartSec=2");
+    boot_into(&mut host, &["--health-timeout=8s"], &units(json!([broken("c"), crashing])));
+    host.run(&["mcdctl", "history"]).ok().says("failed for the unit app.service").omits("broken");
+    host.run(&["systemctl", "is-active", "app.service"]).ok();
+    host.run(&["mcdctl", "verify"]).ok();
+    assert_eq!(host.reboots, 4);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn files_or_an_image_that_keep_the_host_rebooting_are_undone_before_they_can_act() {
+    let mut host = image_based("rpm-ostree");
+    // It strikes before any daemon is up, and so before rpm-ostree could answer.
+    let unit = format!(
+        "[Unit]\nDefaultDependencies=no\nAfter=sysinit.target\nBefore=basic.target dbus.socket\nFailureAction=reboot-force\n\
+        [Service]\nType=oneshot\nExecStart=sh -c '! grep -q bad {NOTE} && ! {}'\n[Install]\nWantedBy=basic.target\n",
+        is_booted(OS_2).replace('$', "$$")
+    );
+    host.files.write("/usr/lib/systemd/system/watchdog.service", unit);
+    host.enable("watchdog.service");
+    boot_into(&mut host, &[], &on_image(OS_1, noted("a")));
+    for (config, reboots) in [(on_image(OS_1, noted("bad")), 5), (on_image(OS_2, noted("b")), 6)] {
+        let before = host.reboots;
+        boot_into(&mut host, &[], &config);
+        assert_eq!((host.files.read(NOTE), host.booted().image), ("a".into(), OS_1.into()));
+        assert_eq!(host.reboots - before, reboots);
+        host.run(&["mcdctl", "status"])
+            .ok()
+            .says("the host keeps rebooting")
+            .says("Drift:      none");
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_boot_that_ends_in_the_emergency_shell_is_undone() {
+    let mut host = LabHost::boot();
+    let mount = "[Mount]\nWhat=/missing\nWhere=/srv/data\nType=ext4\n[Install]\nRequiredBy=local-fs.target\n";
+    let config = units(json!([{"name": "srv-data.mount", "enabled": true, "contents": mount}]));
+    boot_into(&mut host, &["--health-timeout=5s"], &config);
+    host.run(&["mcdctl", "history"]).ok().says("failed for the boot");
+    assert_eq!(host.reboots, 2);
+}
+
+fn rollback_switches_with_no_registry(program: &str) {
+    let mut host = image_based(program);
+    host.files.write("/var/lib/tool", "theirs");
+    host.run(&["usermod", "--password=$6$theirs", "root"]).ok();
+    // It names no image, so only the history knows which it ran on.
+    let first = on_image("", files([file(NOTE, "a"), file("/var/lib/tool", "a")]));
+    boot_into(&mut host, &[], &first);
+    let etc = |host: &LabHost| Snapshot::of(&host.files.path("/etc"));
+    let before = etc(&host);
+    let second = storage(json!({
+        "files": [file(NOTE, "b"), file("/etc/added/file", "")],
+        "directories": [{"path": "/etc/yum.repos.d", "mode": 0o700}],
+    }));
+    let password = users(json!([{"name": "root", "passwordHash": "$6$b"}]));
+    boot_into(&mut host, &[], &on_image(OS_2, with(second, password)));
+    assert_eq!(host.files.read("/var/lib/tool"), "theirs");
+    host.files.remove("/sysroot/lab/registry");
+
+    host.run(&["mcdctl", "rollback"]).ok().says("A reboot is due");
+    // A plan for the same config leaves the switch as it is.
+    reboot_for(&mut host, &["repair"]);
+    let [old, new] = [OS_1, OS_2].map(|image| Deployment::of(image, "", ""));
+    assert_eq!((host.booted(), host.deployments(), host.reboots), (old.clone(), vec![old, new], 4));
+    assert_eq!([NOTE, "/var/lib/tool"].map(|path| host.files.read(path)), ["a", "a"]);
+    etc(&host).assert_same(&before, program);
+    host.run(&["mcdctl", "verify"]).ok();
+    host.apply(&["--yes"], &empty()).ok();
+    assert_eq!(host.files.read("/var/lib/tool"), "theirs");
+    assert!(!host.files.exists(&format!("{STATE}/carried")));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn rollback_switches_with_rpm_ostree() {
+    rollback_switches_with_no_registry("rpm-ostree");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn rollback_switches_with_bootc() {
+    rollback_switches_with_no_registry("bootc");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_deployment_that_is_gone_is_staged_again_and_a_failed_switch_changes_nothing() {
+    let mut host = image_based("rpm-ostree");
+    host.apply(&[], &on_image("", noted("a"))).ok();
+    boot_into(&mut host, &[], &on_image(OS_2, noted("b")));
+    boot_into(&mut host, &[], &on_image(OS_3, noted("c")));
+    host.set("fail", "rpm-ostree rollback");
+    host.run(&["mcdctl", "rollback"]).exits(1).says("injected fault; the update was undone");
+    host.unset("fail");
+    assert_eq!((host.files.read(NOTE), host.deployments().len()), ("c".into(), 2));
+
+    host.run(&["mcdctl", "rollback", "1"]).ok();
+    // The power cut loses what was staged.
+    host.reset();
+    reboot_for(&mut host, &["complete"]);
+    assert_eq!((host.files.read(NOTE), host.booted().image), ("a".into(), OS_1.into()));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_power_cut_before_the_switch_does_not_end_the_rollback() {
+    let mut host = image_based("rpm-ostree");
+    host.add_health_check("image", &is_booted(OS_1));
+    boot_into(&mut host, &[], &on_image(OS_1, noted("a")));
+    host.pause_at("rpm-ostree rollback");
+    host.apply(&["--reboot", "--health-timeout=8s"], &on_image(OS_2, noted("b"))).says("Rebooting");
+    host.wait_until_paused();
+    host.switch_off();
+    host.unset("pause");
+    host.switch_on();
+    host.wait_for_verdict();
+    assert_eq!((host.files.read(NOTE), host.booted().image), ("a".into(), OS_1.into()));
+    assert!(!host.files.exists(OS_UPDATE));
+    host.run(&["mcdctl", "verify"]).ok();
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_rollback_that_never_boots_does_not_bring_the_bad_config_back() {
+    let mut host = image_based("rpm-ostree");
+    host.enable("machine-config-complete.service");
+    host.add_health_check(
+        "image",
+        &format!("{} || ! touch /sysroot/lab/fall-back", is_booted(OS_1)),
+    );
+    boot_into(&mut host, &[], &on_image(OS_1, noted("a")));
+    boot_into(&mut host, &["--health-timeout=8s"], &on_image(OS_2, noted("b")));
+    assert_eq!((host.files.read(NOTE), host.booted().image), ("a".into(), OS_2.into()));
+    host.run(&["mcdctl", "verify"]).exits(3).says("osImageURL");
+    assert!(!host.files.exists(OS_UPDATE));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_unit_that_applies_the_config_at_boot_does_not_wait_for_that_boot() {
+    let mut host = LabHost::boot();
+    let unit = service("apply.service", "Type=oneshot\nExecStart=mcdctl apply /root/config.json");
+    boot_into(&mut host, &[], &units(json!([unit])));
+    assert_eq!(host.files.history(), ["config healthy"]);
+}
