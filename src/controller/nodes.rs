@@ -74,6 +74,12 @@ impl Turns {
                 .filter(|it| turns.iter().all(|turn| turn.name() != it.name()));
             chores.extend(others.filter_map(|it| {
                 let mut patch = upkeep(it.node, it.is_waiting(), topology);
+                if !rollout.is_outside_window() {
+                    patch = patch.set_or_remove(annotation::OUTSIDE_WINDOW, None);
+                } else if it.is_waiting() && it.is_in_transit() && !it.is_disrupted() {
+                    // Or it would go on to drain for a config that has been replaced.
+                    patch = patch.set_or_remove(annotation::DESIRED_CONFIG, it.current());
+                }
                 // The Go controller gave it its turn, and its time counts from now.
                 if it.standing() == Standing::Updating
                     && it.node.annotation(annotation::TURN).is_none()
@@ -86,12 +92,10 @@ impl Turns {
                 writer.alarm.set(RECHECK);
             }
         }
-        chores.extend(
-            fleet
-                .strays
-                .iter()
-                .filter_map(|node| upkeep(node, false, None).against(node).zip(Some(*node))),
-        );
+        chores.extend(fleet.strays.iter().filter_map(|node| {
+            let patch = upkeep(node, false, None).set_or_remove(annotation::OUTSIDE_WINDOW, None);
+            patch.against(node).zip(Some(*node))
+        }));
         // Each that is done comes back through the watch, which brings the next pass.
         let done = chores
             .iter()
@@ -178,8 +182,11 @@ fn grant(rollout: &Rollout<'_>, turns: &[Member<'_>], topology: Option<&str>, wr
     {
         return;
     }
+    let outside_window = rollout.is_outside_window().then(|| pool.target());
     for Member { node, .. } in turns {
-        let patch = upkeep(node, false, topology).set(annotation::DESIRED_CONFIG, pool.target());
+        let patch = upkeep(node, false, topology)
+            .set(annotation::DESIRED_CONFIG, pool.target())
+            .set_or_remove(annotation::OUTSIDE_WINDOW, outside_window);
         if writer.patch(
             Resource::NODES,
             &node.metadata,

@@ -17,7 +17,7 @@ use crate::program::{Exit, log_problems};
 use crate::sys::signals::DeferredStop;
 use crate::update::cluster::{Hold, View};
 use crate::update::history::History;
-use crate::update::probation::{DEFAULT_HEALTH_TIMEOUT, Rejection};
+use crate::update::probation::{DEFAULT_HEALTH_TIMEOUT, Probation, Rejection};
 use crate::update::record::Record;
 use crate::update::{
     Applier, Consent, Occasion, Outcome, Recovered, Safeguards, Update, Writer, rollback,
@@ -176,7 +176,9 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
     log_problems(&plan.warnings);
     if args.command == Command::Apply {
         Rejection::check(host, plan)?;
-        check_no_trial(host, args, plan)?;
+        if args.trial.is_none() {
+            Probation::check_no_trial(host, plan)?;
+        }
     }
     if host.is_running() && plan.removes_last_ssh_key && !args.allow_lockout {
         return Err(Error::new(
@@ -206,18 +208,6 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
         )));
     }
     Ok(Consent::Immediate)
-}
-
-/// Another config would either end the trial unasked, or be undone with it.
-fn check_no_trial(host: &Host, args: &Args, plan: &Plan) -> Result<()> {
-    let is_other =
-        plan.records.as_ref().is_some_and(|it| it.replaced.as_ref() != Some(&it.identity));
-    if is_other && args.trial.is_none() && Unproven::read(host)?.is_some_and(|it| it.is_trial()) {
-        return Err(Error::new(
-            "a config is on trial; nothing was changed; pass --try again, or run `mcdctl confirm` or `mcdctl rollback` first",
-        ));
-    }
-    Ok(())
 }
 
 fn ask(plan: &Plan) -> io::Result<bool> {

@@ -52,10 +52,6 @@ impl Unproven {
             },
         }))
     }
-
-    pub fn is_trial(&self) -> bool {
-        self.trial_seconds_left.is_some() && self.rolling_back.is_none()
-    }
 }
 
 impl std::fmt::Display for Unproven {

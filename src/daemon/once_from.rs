@@ -16,7 +16,7 @@ use crate::plan::{Baseline, Options, Plan, Planner};
 use crate::program::log_problems;
 use crate::sys::fetch;
 use crate::sys::signals::DeferredStop;
-use crate::update::probation::Rejection;
+use crate::update::probation::{Probation, Rejection};
 use crate::update::{Applier, Consent, Occasion, Safeguards, Update};
 
 pub fn run(host: Arc<Host>, args: Args, location: &OsString) -> Result<()> {
@@ -42,7 +42,10 @@ fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, args: &Args) ->
             None => planner.plan(config, &options),
         }
     };
-    let approve = |plan: &Plan| Rejection::check(host, plan).map(|()| Consent::Immediate);
+    let approve = |plan: &Plan| {
+        Rejection::check(host, plan)?;
+        Probation::check_no_trial(host, plan).map(|()| Consent::Immediate)
+    };
     let safeguards = Safeguards { health_timeout: args.health_timeout, ..Safeguards::default() };
     let occasion = if bare_ignition { Occasion::FirstBoot } else { Occasion::Update(safeguards) };
     let update = Update::prepare(host, PROGRAM, make_plan, approve)?.on(occasion);

@@ -54,7 +54,7 @@ impl<'a> Member<'a> {
     }
 
     /// Between one config and another.
-    pub(super) fn is_in_transit(&self) -> bool {
+    pub fn is_in_transit(&self) -> bool {
         self.desired().is_some() && self.desired() != self.current()
     }
 
@@ -78,12 +78,22 @@ impl<'a> Member<'a> {
 
     /// Whether the target has failed the health gate here.
     pub(super) fn has_rejected_target(&self) -> bool {
-        !self.is_waiting() && self.node.annotation(annotation::ROLLED_BACK) == Some(self.target)
+        self.standing() == Standing::Updating
+            && self.node.annotation(annotation::ROLLED_BACK) == Some(self.target)
+    }
+
+    /// Whether another target for it takes nothing more out of service.
+    pub(super) fn is_out_anyway(&self) -> bool {
+        let is_back_in_service =
+            self.node.annotation(annotation::ROLLED_BACK).is_some() && self.is_healthy();
+        let stays = self.current() == Some(self.target);
+        self.is_not_ready() || (self.is_in_transit() && (stays || !is_back_in_service))
     }
 
     /// Whether an update has taken it out of service already.
     pub fn is_disrupted(&self) -> bool {
-        self.node.spec.unschedulable && self.node.annotation(annotation::CORDON).is_some()
+        self.node.spec.unschedulable
+            && (self.is_in_transit() || self.node.annotation(annotation::CORDON).is_some())
     }
 
     pub(super) fn is_not_ready(&self) -> bool {

@@ -40,6 +40,10 @@ impl<'a> Rollout<'a> {
         !self.pool.target().is_empty() && !spec.paused && metadata.deletion_timestamp.is_none()
     }
 
+    pub fn is_outside_window(&self) -> bool {
+        matches!(self.window, Some(Window::Closed(_) | Window::Unreadable(_)))
+    }
+
     pub fn is_finished(&self) -> bool {
         let is_ready = |it: &Member<'_>| it.standing() == Standing::Updated && it.is_healthy();
         !self.pool.target().is_empty() && self.members.iter().all(is_ready)
@@ -80,10 +84,9 @@ impl<'a> Rollout<'a> {
             (!member.is_in_transit(), place)
         });
         let out = self.members.iter().filter(|member| member.is_out()).count() + self.absent;
-        // These are out already, so another config for them costs nothing.
         let (mut turns, others): (Vec<_>, Vec<_>) =
-            waiting.into_iter().partition(|member| member.is_in_transit() || member.is_not_ready());
-        // These are at a config that they fail on. They hold places, but may still be serving.
+            waiting.into_iter().partition(Member::is_out_anyway);
+        // These have failed on a config. They hold places, but may still be serving.
         let (failing, others): (Vec<_>, Vec<_>) = others.into_iter().partition(Member::is_degraded);
         let places = limit.saturating_add(failing.len()).saturating_sub(out);
         turns.extend(failing.into_iter().take(places));

@@ -4,7 +4,7 @@ use super::member::{Member, Standing};
 use super::rollout::{MOST_NAMED, Rollout};
 use super::window::Window;
 use crate::kube::node::annotation;
-use crate::kube::pool::{Status, condition};
+use crate::kube::pool::{CLOSED, Status, condition};
 use crate::prose::abridge;
 
 impl Rollout<'_> {
@@ -58,7 +58,7 @@ impl Rollout<'_> {
             Some(window) => {
                 let reason = match window {
                     Window::Open(_) => "Open",
-                    Window::Closed(_) => "Closed",
+                    Window::Closed(_) => CLOSED,
                     Window::Unreadable(_) => "Unreadable",
                 };
                 let is_open = matches!(window, Window::Open(_));

@@ -242,6 +242,12 @@ fn a_target_that_one_node_has_rolled_back_goes_to_no_other() {
     assert_eq!(after("worker a>t Degraded"), "n1 n2");
     assert_eq!(after("worker a>t Degraded rejected=t"), "");
     assert_eq!(after("worker a>b Degraded rejected=b"), "n0 n1 n2");
+    assert_eq!(after("worker a>t Working rejected=t"), "");
+    assert_eq!(after("worker t>t rejected=t"), "n1 n2");
+    // It is serving again, so a corrected config keeps to the limit. A withdrawal costs nothing.
+    let beside_one_that_is_down = |first| turns(1, &[first, "worker t>t NotReady"]);
+    assert_eq!(beside_one_that_is_down("worker a>b Degraded rejected=b"), "");
+    assert_eq!(beside_one_that_is_down("worker t>b Degraded rejected=b"), "n0");
     let stalled = stall(&["worker a>t Degraded rejected=t reason=kubelet", "worker a>a"]);
     assert_eq!(stalled.unwrap(), "n0 is Degraded: kubelet");
 }

@@ -94,10 +94,12 @@ fn instant(
     time: SignedDuration,
     is_end: bool,
 ) -> Option<ZonedDateTime> {
-    let found = zone.to_ambiguous_timestamp(date.to_datetime(Time::MIN).checked_add(time).ok()?);
+    let wall = date.to_datetime(Time::MIN).checked_add(time).ok()?;
+    let found = zone.to_ambiguous_timestamp(wall);
+    let last_minute = zone.to_ambiguous_timestamp(wall.checked_sub(1.minute()).ok()?);
     let instant = match found.offset() {
         AmbiguousOffset::Gap { .. } => zone.following(found.earlier().ok()?).next()?.timestamp(),
-        _ if is_end => found.later().ok()?,
+        _ if is_end && last_minute.is_ambiguous() => found.later().ok()?,
         _ => found.earlier().ok()?,
     };
     Some(instant.to_zoned_datetime(zone.clone()))
@@ -200,6 +202,7 @@ mod tests {
             ("Sun 02:30-04:00 Europe/Berlin", "03-30T12:00", "from 03-31T01:00"),
             ("Sun 02:00-02:45 Europe/Berlin", "03-24T12:00", "from 04-07T00:00"),
             ("Sun 02:00-02:30 Europe/Berlin", "10-27T00:45", "until 10-27T01:30"),
+            ("Sat 23:00-02:00 Europe/Berlin", "10-26T22:00", "until 10-27T00:00"),
             ("Fri 22:00-02:00", "01-05T01:59", "until 01-05T02:00"),
             ("Fri 22:00-02:00", "01-04T01:00", "from 01-04T22:00"),
             ("Sat 23:00-00:00", "01-05T23:30", "until 01-06T00:00"),

@@ -41,6 +41,8 @@ pub mod annotation {
     pub const DRAIN_OBSTACLE: &str = "machine-config/drain-obstacle";
     /// The config that has failed the health gate here.
     pub const ROLLED_BACK: &str = "machine-config/rolled-back";
+    /// The config that the node was given while its pool's window was closed, for as long as it is.
+    pub const OUTSIDE_WINDOW: &str = "machine-config/outside-window";
     /// When the controller last chose the node for an update.
     pub const TURN: &str = "machine-config/turn";
 }

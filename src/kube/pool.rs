@@ -11,6 +11,8 @@ pub const WORKER: &str = "worker";
 pub const ARBITER: &str = "arbiter";
 /// A pool's annotation: when it may start disruptive updates.
 pub const WINDOW: &str = "machine-config/window";
+/// The reason of `WindowOpen` between windows.
+pub const CLOSED: &str = "Closed";
 
 pub mod condition {
     pub const UPDATED: &str = "Updated";
@@ -102,6 +104,10 @@ pub struct Expiry {
 
 impl Pool {
     pub const KIND: &str = "MachineConfigPool";
+
+    pub fn awaits_window(&self) -> bool {
+        self.status.conditions.get(condition::WINDOW_OPEN).is_some_and(|it| it.reason == CLOSED)
+    }
 
     pub fn target(&self) -> &str {
         &self.spec.configuration.name

@@ -8,7 +8,7 @@ use super::args::{Daemon, Options};
 use super::inputs::Inputs;
 use super::manifests::{self, INFRASTRUCTURES};
 use super::objects::{Document, Objects, is_ours_alone};
-use super::waits::{self, Patience, USUAL_LIMIT, Wait};
+use super::waits::{self, Patience, USUAL_LIMIT, WINDOW_LIMIT, Wait};
 use super::{openshift, plain, server_ca, server_secrets};
 use crate::error::{Error, Result};
 use crate::kube::node::{CONTROL_PLANE, MASTER_ROLE};
@@ -167,13 +167,18 @@ impl Steps<'_> {
             };
             let (name, conditions) =
                 (format!("pool {}", pool.metadata.name), &pool.status.conditions);
-            // An administrator may pause a pool to look at a change, but not sit out an upgrade.
-            let is_resting = pool.spec.paused
-                && !conditions.is_true(condition::UPDATED)
-                && !conditions.is_true(condition::DEGRADED);
-            match (is_resting, self.is_upgrade) {
-                (true, true) => {
+            let is_at_ease =
+                !conditions.is_true(condition::UPDATED) && !conditions.is_true(condition::DEGRADED);
+            let is_closed = pool.awaits_window();
+            match (is_at_ease && (pool.spec.paused || is_closed), self.is_upgrade) {
+                // An administrator may pause a pool to look at a change, but not sit out an upgrade.
+                (true, true) if pool.spec.paused => {
                     return Err(Error::new(format!("{name} is paused, and {obstacle}")));
+                }
+                // Under another name, so that the time starts when the window opens.
+                (true, true) => {
+                    let name = format!("the window of {name}");
+                    self.waits.push(Wait { step, name, obstacle, progress: 0, limit: WINDOW_LIMIT })
                 }
                 (true, false) => {}
                 (false, _) => self.waits.push(Wait { step, name, obstacle, progress: 0, limit }),

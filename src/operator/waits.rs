@@ -17,6 +17,8 @@ use crate::program;
 
 const REQUIRED: &str = "operator.machineconfiguration.openshift.io/required-for-upgrade";
 pub const USUAL_LIMIT: Duration = Duration::from_secs(10 * 60);
+/// Longer than any window stays closed.
+pub const WINDOW_LIMIT: Duration = Duration::from_secs(16 * 24 * 60 * 60);
 
 pub struct Wait {
     pub step: &'static str,

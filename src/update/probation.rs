@@ -119,6 +119,19 @@ pub struct Rejection {
 }
 
 impl Probation {
+    /// Refuses a plan for another config, which would end the trial unasked.
+    pub fn check_no_trial(host: &Host, plan: &Plan) -> Result<()> {
+        let is_other =
+            plan.records.as_ref().is_some_and(|it| it.replaced.as_ref() != Some(&it.identity));
+        let is_trial = |it: Self| it.trial.is_some() && it.stage == Stage::Testing;
+        if is_other && Self::read(host)?.is_some_and(is_trial) {
+            return Err(Error::new(
+                "a config is on trial; nothing was changed; run `mcdctl confirm` or `mcdctl rollback` first, or use `mcdctl apply --try`",
+            ));
+        }
+        Ok(())
+    }
+
     /// Whether the gate is yet to open, in a later boot.
     pub fn awaits_reboot(&self, boot_id: &Option<String>) -> bool {
         self.gate.as_ref().is_some_and(|gate| gate.follows_reboot && gate.boot_id == *boot_id)

@@ -46,7 +46,8 @@ impl Agent {
                 failure.as_deref().unwrap_or_default(),
             )
             .set(annotation::CURRENT_CONFIG, &target.config)
-            .set_or_remove(annotation::CURRENT_IMAGE, target.image.as_deref());
+            .set_or_remove(annotation::CURRENT_IMAGE, target.image.as_deref())
+            .set_or_remove(annotation::ROLLED_BACK, rejected.map(|it| &*it.target.config));
             if node.annotation(annotation::DESIRED_IMAGE).is_none() {
                 patch = patch.set_or_remove(annotation::DESIRED_IMAGE, None).conditional();
             }

@@ -38,10 +38,13 @@ impl Agent {
         if self.progress.is_new_host {
             return Occasion::FirstBoot;
         }
+        let mut checks = self.args.cluster_checks(!self.is_once());
+        // One that only our pod has is of no use to the rescue.
+        checks.kubeconfig.take_if(|path| !matches!(self.host.read_file(&*path), Ok(Some(_))));
         Occasion::Update(Safeguards {
             health_timeout: self.args.health_timeout,
             trial: None,
-            cluster: Some(self.args.cluster_checks(!self.is_once())),
+            cluster: Some(checks),
             reboots: reboots || self.progress.owes_reboot,
             is_control_plane: self.cluster.node.is_control_plane(),
         })
@@ -87,10 +90,13 @@ impl Agent {
         {
             return Ok(self.edit("the end of the rejection", |edits| Rejection::put(edits, None))?);
         }
-        let reason = format!(
-            "{target} was rolled back, as {cause}; correct or withdraw the config, or run `mcdctl retry`"
-        );
-        self.cluster.warn_once("RolledBack", &reason);
+        let told = format!("{target} was rolled back");
+        let reason =
+            format!("{told}, as {cause}; correct or withdraw the config, or run `mcdctl retry`");
+        if !self.cluster.node.annotation(annotation::REASON).is_some_and(|it| it.starts_with(&told))
+        {
+            self.cluster.warn("RolledBack", &reason);
+        }
         self.rejected = Some(Rejected { target, reason });
         Ok(())
     }
@@ -102,9 +108,10 @@ impl Agent {
         json.is_ok_and(|json| sha256(&json) != digest)
     }
 
-    /// It is what stops the pool's rollout.
-    pub(super) fn publish_rejection(&mut self) -> Attempt<()> {
-        let config = self.rejected.as_ref().map(|rejected| rejected.target.config.as_str());
-        Ok(self.cluster.annotate(annotation::ROLLED_BACK, config)?)
+    /// It is what stops the pool's rollout, so it stays during another try.
+    pub(super) fn publish_rejection(&mut self, desired: &Target) -> Attempt<()> {
+        let stands = self.rejected.is_some()
+            || self.cluster.node.annotation(annotation::ROLLED_BACK) == Some(&desired.config);
+        Ok(self.cluster.annotate(annotation::ROLLED_BACK, stands.then_some(&desired.config))?)
     }
 }

@@ -234,7 +234,7 @@ impl Agent {
             return Ok(Next::Never);
         };
         self.note_rejection(&desired)?;
-        self.publish_rejection()?;
+        self.publish_rejection(&desired)?;
         if let Some(restored) = target_on_disk(&baseline).filter(|_| self.rejected.is_some()) {
             (desired, self.has_own_config_to_plan) = (restored, false);
             self.progress.digest.clone_from(&baseline.ledger.config_digest);

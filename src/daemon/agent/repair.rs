@@ -26,7 +26,7 @@ pub struct Repairs {
 }
 
 impl Repairs {
-    /// Counts a repair of the drift, unless that would be one too many.
+    /// Gives up if a repair of the drift would be one too many.
     fn admit(&mut self, drift: &Drift) -> bool {
         self.recent.retain(|_, times| {
             times.retain(|time| time.elapsed() < MEMORY);
@@ -35,17 +35,20 @@ impl Repairs {
         let mut paths = drift.changes.iter().map(|change| &change.path);
         let is_worn =
             |path: &&PathBuf| self.recent.get(*path).is_some_and(|it| it.len() >= MOST_REPAIRS);
-        if let Some(path) = paths.clone().find(is_worn) {
+        if let Some(path) = paths.find(is_worn) {
             self.given_up = Some(format!(
                 "something keeps changing {}, so repairs are given up after {MOST_REPAIRS} in an hour",
                 path.display()
             ));
             return false;
         }
-        paths
-            .by_ref()
-            .for_each(|it| self.recent.entry(it.clone()).or_default().push(Instant::now()));
         true
+    }
+
+    fn count(&mut self, drift: &Drift) {
+        for change in &drift.changes {
+            self.recent.entry(change.path.clone()).or_default().push(Instant::now());
+        }
     }
 }
 
@@ -69,6 +72,7 @@ impl Agent {
             Err(error @ Error::Busy(_)) => return Err(error.into()),
             Err(error) => return Err(Setback::degraded(format!("repairing {drift}: {error}"))),
         }
+        self.repairs.count(drift);
         Ok(true)
     }
 

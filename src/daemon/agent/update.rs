@@ -74,6 +74,10 @@ impl Agent {
         if reboots {
             self.check_reboot_bound()?;
         }
+        let drains = reboots || level == Level::Drain || self.progress.owes_reboot;
+        if drains && !options.is_forced {
+            self.await_window()?;
+        }
         let is_first_plan = self.download.is_none() && !self.is_drained();
         if is_first_plan && self.failed_to_apply.as_ref() != Some(&self.progress.target) {
             self.cluster.tell("UpdatePlanned", &summary(&update.plan, options.is_forced));
@@ -85,7 +89,7 @@ impl Agent {
             self.begin_download(staging)?;
             return Ok(false);
         }
-        if (reboots || level == Level::Drain || self.progress.owes_reboot) && !self.is_drained() {
+        if drains && !self.is_drained() {
             self.begin_drain()?;
             return Ok(false);
         }
@@ -129,6 +133,19 @@ impl Agent {
             self.remove_force_file()?;
         }
         Ok(true)
+    }
+
+    /// The controller judges from two configs, and the disk may call for more than they do.
+    fn await_window(&mut self) -> Attempt<()> {
+        let node = &self.cluster.node;
+        if node.annotation(annotation::OUTSIDE_WINDOW) != Some(&self.progress.target.config)
+            || node.spec.unschedulable
+        {
+            return Ok(());
+        }
+        let why = "waiting for the pool's window, as the update needs a drain on this host";
+        self.report_working(why)?;
+        Err(Setback::Passing { why: why.into(), retry_after: None })
     }
 
     /// Says that work is under way, unless it is work that has failed before.

@@ -6,6 +6,7 @@ use crate::lab::*;
 use crate::support::*;
 
 const POOL: &str = "machineconfigpools/worker";
+const OUTSIDE_WINDOW: &str = "machine-config/outside-window";
 
 on_each_platform!(only_disruptive_updates_wait_for_it);
 
@@ -37,7 +38,7 @@ fn only_disruptive_updates_wait_for_it(platform: Platform) {
     lab.patch(POOL, json!({"spec": {"maxUnavailable": 2}}));
     let keys = lab.retarget("worker", || lab.apply_config("10-keys", "worker", &keyed("a")));
     for node in &nodes {
-        node.wait_for_turn(&keys);
+        assert_eq!(node.wait_for_turn(&keys).annotation(OUTSIDE_WINDOW), lab.target("worker"));
         node.finish();
     }
     let first = lab.target("worker");
@@ -84,5 +85,34 @@ fn only_disruptive_updates_wait_for_it(platform: Platform) {
 
     annotate(&lab, Value::Null);
     ahead.wait_for_turn(&keys);
+    behind.wait_until("it is free to drain", |seen| seen.annotation(OUTSIDE_WINDOW).is_empty());
     wait_until("it is gone", || condition(&lab.find(POOL)?, "WindowOpen").is_empty().then_some(()));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_daemon_that_finds_a_drain_where_the_controller_saw_none_waits() {
+    let node = ScratchNode::join(&noted("a"));
+    node.annotate(OUTSIDE_WINDOW, &node.config("b"));
+    node.roll_out("b", &with(noted("a"), keyed("key")));
+    node.wait_for_done("b");
+
+    node.annotate(OUTSIDE_WINDOW, &node.config("c"));
+    node.roll_out("c", &noted("c"));
+    assert!(!node.wait_for("Working", "waiting for the pool's window").is_cordoned());
+    assert_eq!(node.files.read(NOTE), "a");
+    node.annotate(OUTSIDE_WINDOW, "");
+    node.wait_for_due_reboot("c");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_node_that_has_yet_to_begin_a_replaced_config_is_called_back() {
+    let lab = Installation::running(Platform::Plain);
+    let ([node], first) = (lab.add_nodes("worker"), lab.target("worker"));
+    let bad = lab.retarget("worker", || lab.apply_config("20-note", "worker", &noted("bad")));
+    assert_eq!(node.wait_for_turn(&bad).annotation(OUTSIDE_WINDOW), "");
+    lab.wait_for_pool("worker", "WindowOpen", &set_window(&lab, in_two_days()));
+    lab.retarget("worker", || lab.apply_config("20-note", "worker", &noted("good")));
+    node.wait_until("it is called back", |seen| seen.annotation("desiredConfig") == first);
 }

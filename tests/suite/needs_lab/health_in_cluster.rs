@@ -233,6 +233,7 @@ fn with_no_reboot_it_is_tried_again_on_retry_on_the_force_file_or_once_edited() 
     node.host.add_health_check("note", &format!("! grep -q bad {NOTE}"));
     node.set_options("--health-timeout=5s");
     node.join();
+    let watch = node.watch();
     node.roll_out("b", &config("bad"));
     let failed = format!("{} rolled-back", node.config("b"));
     let asks: [&[&str]; 3] = [&["true"], &["mcdctl", "retry"], &["touch", FORCE_FILE]];
@@ -248,6 +249,13 @@ fn with_no_reboot_it_is_tried_again_on_retry_on_the_force_file_or_once_edited() 
     node.cluster.api.patch(&node.config_path("b"), &json!({"spec": {"config": config("b")}}));
     node.wait_for_done("b");
     assert_eq!(node.host.files.read(NOTE), "b");
+
+    // The pool stays halted through each try.
+    let versions = node.versions(&watch);
+    let mut halts =
+        Vec::from_iter(versions.iter().map(|it| !it.annotation(ROLLED_BACK).is_empty()));
+    halts.dedup();
+    assert_eq!(halts, [false, true, false]);
 }
 
 #[test]

@@ -33,6 +33,8 @@ fn unconfirmed_it_is_undone_and_confirmed_it_stays() {
     // A second trial goes back to where the first began.
     host.apply(&["--try=1h"], &noted("b")).ok().says("unless `mcdctl confirm` is run within");
     host.apply(&[], &noted("c")).exits(1).says("a config is on trial");
+    let once_from = ["machine-config-daemon", "start", "--once-from", host.input(&noted("c"))];
+    host.run(&once_from).exits(1).says("a config is on trial");
     host.apply(&["--try=1s"], &noted("c")).ok();
     host.wait_for_verdict();
     assert_eq!(host.files.read(NOTE), "a");
