@@ -34,6 +34,7 @@ mod units;
 mod needs_cluster;
 mod needs_corpus;
 mod needs_ignition;
+mod needs_ignition_validate;
 mod needs_lab;
 mod needs_packaging;
 mod needs_root;

@@ -17,6 +17,8 @@ pub fn pointer(server: &Server, authority: &Authority, pool: &str, headers: Valu
 fn its_validator_accepts_each_version_that_it_knows() {
     let mut config = portable();
     config["kernelArguments"] = json!({"shouldExist": ["a"]});
+    let folded = json!({"path": "/etc/folded", "contents": {"source": "data:;base64,aG\nk=\n"}});
+    config["storage"]["files"].as_array_mut().unwrap().push(folded);
     let server = Server::of(&config);
     for version in ["3.0.0", "3.1.0", "3.2.0", "3.3.0"] {
         let ran = ignition_validate(&server.config("master", version).body);

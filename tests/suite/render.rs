@@ -147,8 +147,14 @@ fn provisioning_sections_survive_in_the_lowest_version_that_holds_them() {
             "3.2.0",
         ),
         (json!({"kernelArguments": {"shouldExist": ["a"]}}), "3.3.0"),
-        (json!({"storage": {"luks": [{"name": "a", "openOptions": ["-x", "-x"]}]}}), "3.4.0"),
-        (json!({"storage": {"luks": [{"name": "a", "cex": {"enabled": true}}]}}), "3.5.0"),
+        (
+            json!({"storage": {"luks": [{"name": "a", "device": "/dev/a", "openOptions": ["-x", "-x"]}]}}),
+            "3.4.0",
+        ),
+        (
+            json!({"storage": {"luks": [{"name": "a", "device": "/dev/a", "cex": {"enabled": true}}]}}),
+            "3.5.0",
+        ),
     ] {
         let at = |version: &str| with(sections.clone(), json!({"ignition": {"version": version}}));
         assert_eq!(

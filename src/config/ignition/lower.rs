@@ -12,6 +12,13 @@ impl Config {
             lost.push(Problem::error(&Source::default(), place, message));
         };
         self.drop_defaults(version);
+        // YAML folds long base64 into lines, and Ignition takes no URL with a line break.
+        for source in self.storage.files.iter_mut().filter_map(|file| file.contents.source.as_mut())
+        {
+            if source.contains('\n') {
+                *source = source.replace('\n', "").into();
+            }
+        }
         version.take_later_fields(&mut self, &mut |place, since| lose(place.to_string(), since));
         self.later_values()
             .into_iter()
@@ -103,7 +110,7 @@ impl Config {
     }
 
     /// Everything that Ignition fetches, each with its place.
-    fn resources(&self) -> Vec<(String, &super::Resource)> {
+    pub(super) fn resources(&self) -> Vec<(String, &super::Resource)> {
         let Self { ignition, storage, .. } = self;
         let mut all = vec![("ignition.config.replace".to_owned(), &ignition.config.replace)];
         for (list, resources) in [

@@ -40,6 +40,7 @@ mod provisioning;
 mod v2;
 mod v2_writer;
 mod validate;
+mod validate_provisioning;
 mod version;
 
 use std::sync::Arc;

@@ -4,14 +4,17 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::{Arguments, Display};
 use std::path::Path;
 
-use super::{Config, File, Keyed, Mode, Owner, Resource, Unit, User, Version, is_absent};
+use super::{
+    Config, File, Keyed, Mode, Owner, Resource, Unit, User, Version, is_absent,
+    validate_provisioning,
+};
 use crate::config::contents::{Allowance, Fault, Hash};
 use crate::config::document::Report;
 use crate::config::unit_file;
 use crate::error::{Problem, Source};
 use crate::paths;
 
-const FETCHED: [&str; 6] = ["http", "https", "tftp", "s3", "gs", "arn"];
+pub(super) const FETCHED: [&str; 6] = ["http", "https", "tftp", "s3", "gs", "arn"];
 const NAME_MAX: usize = 255;
 /// `PATH_MAX`, less room for the directory that keeps originals.
 const PATH_MAX: usize = 4000;
@@ -73,9 +76,10 @@ pub fn check(
     checker.unique_in_v3(&storage.files, "storage.files");
     checker.unique_in_v3(&systemd.units, "systemd.units");
     checker.unique_in_v3(&passwd.users, "passwd.users");
-    checker.unique(&storage.directories, "storage.directories");
-    checker.unique(&storage.links, "storage.links");
+    unique(&storage.directories, "storage.directories", checker.report);
+    unique(&storage.links, "storage.links", checker.report);
     checker.provisioning(config);
+    validate_provisioning::check(config, report);
     for Clash { place, path, message, .. } in clashes(config) {
         report.error(place, format_args!("{path}: {message}"));
     }
@@ -116,7 +120,6 @@ struct Checker<'r, 'd> {
 
 impl Checker<'_, '_> {
     fn path(&mut self, path: &str, is_directory: bool, place: Arguments<'_>) {
-        let mut names = path.split('/').skip(1);
         let is_reserved =
             |reserved: &&str| paths::endangers(Path::new(path), is_directory, Path::new(reserved));
         let fault = if path.is_empty() {
@@ -125,11 +128,11 @@ impl Checker<'_, '_> {
             "the path must be absolute"
         } else if path == "/" {
             "the root directory cannot be managed"
-        } else if names.clone().any(|name| matches!(name, "" | "." | "..")) {
+        } else if !is_canonical(path) {
             "the path must be in canonical form, with no //, . or .. and no trailing /"
         } else if path.contains('\0') {
             "the path holds a NUL"
-        } else if path.len() > PATH_MAX || names.any(|name| name.len() > NAME_MAX) {
+        } else if path.len() > PATH_MAX || path.split('/').any(|name| name.len() > NAME_MAX) {
             "the path is too long"
         } else if paths::RESERVED.iter().any(is_reserved) {
             "a config may not write the daemon's own files"
@@ -227,7 +230,7 @@ impl Checker<'_, '_> {
                 format_args!("{place}.dropins[{i}]"),
             );
         }
-        self.unique(&unit.dropins, format_args!("{place}.dropins"));
+        unique(&unit.dropins, format_args!("{place}.dropins"), self.report);
         let cannot_install =
             unit.text().is_some_and(|text| unit_file::install_options(text).is_empty());
         if unit.enabled == Some(true) && cannot_install && unit.dropins.is_empty() {
@@ -283,11 +286,11 @@ impl Checker<'_, '_> {
 
     fn provisioning(&mut self, config: &Config) {
         let Config { ignition, kernel_arguments, passwd, storage, .. } = config;
-        self.unique(&storage.disks, "storage.disks");
-        self.unique(&storage.filesystems, "storage.filesystems");
-        self.unique(&storage.luks, "storage.luks");
-        self.unique(&storage.raid, "storage.raid");
-        self.unique(&passwd.groups, "passwd.groups");
+        unique(&storage.disks, "storage.disks", self.report);
+        unique(&storage.filesystems, "storage.filesystems", self.report);
+        unique(&storage.luks, "storage.luks", self.report);
+        unique(&storage.raid, "storage.raid", self.report);
+        unique(&passwd.groups, "passwd.groups", self.report);
         for (place, absent) in [
             ("storage.disks", storage.disks.is_empty()),
             ("storage.filesystems", storage.filesystems.is_empty()),
@@ -314,24 +317,28 @@ impl Checker<'_, '_> {
 
     fn unique_in_v3<T: Keyed>(&mut self, items: &[T], list: impl Display) {
         if !self.version.is_v2() {
-            self.unique(items, list);
+            unique(items, list, self.report);
         }
     }
+}
 
-    fn unique<T: Keyed>(&mut self, items: &[T], list: impl Display) {
-        let mut first = HashMap::new();
-        for (i, key) in items.iter().map(Keyed::key).enumerate().filter(|(_, key)| !key.is_empty())
-        {
-            if let Some(earlier) = first.get(&key) {
-                self.report.error(
-                    format_args!("{list}[{i}]"),
-                    format_args!("{key:.120}: a duplicate of entry [{earlier}]"),
-                );
-            } else {
-                first.insert(key, i);
-            }
+pub(super) fn unique<T: Keyed>(items: &[T], list: impl Display, report: &mut Report<'_>) {
+    let mut first = HashMap::new();
+    for (i, key) in items.iter().map(Keyed::key).enumerate().filter(|(_, key)| !key.is_empty()) {
+        if let Some(earlier) = first.get(&key) {
+            report.error(
+                format_args!("{list}[{i}]"),
+                format_args!("{key:.120}: a duplicate of entry [{earlier}]"),
+            );
+        } else {
+            first.insert(key, i);
         }
     }
+}
+
+pub(super) fn is_canonical(path: &str) -> bool {
+    path.strip_prefix('/')
+        .is_some_and(|it| it.split('/').all(|name| !matches!(name, "" | "." | "..")))
 }
 
 fn not_inline(source: &str) -> String {

@@ -124,7 +124,9 @@ fn what_a_version_cannot_hold_is_an_error_that_names_the_field() {
         (
             "3.4.0",
             "advertisement",
-            luks(json!({"clevis": {"tang": [{"url": "http://tang.test", "advertisement": "{}"}]}})),
+            luks(
+                json!({"clevis": {"tang": [{"url": "http://tang.test", "thumbprint": "a", "advertisement": "{}"}]}}),
+            ),
         ),
         ("3.4.0", "files[/a].mode", in_storage("files", json!({"path": "/a", "mode": 0o4755}))),
         (
