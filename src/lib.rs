@@ -7,6 +7,8 @@
 
 mod error;
 mod format;
+#[cfg(test)]
+mod fuzz;
 mod paths;
 mod prose;
 

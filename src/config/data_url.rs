@@ -140,6 +140,8 @@ fn char_at(text: &str, at: usize) -> char {
 
 #[cfg(test)]
 mod tests {
+    use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+
     use super::decode;
 
     #[test]
@@ -179,5 +181,25 @@ mod tests {
             let error = decode(url).unwrap_err();
             assert!(error.contains(message), "{url}: {error}");
         }
+    }
+
+    #[test]
+    fn fuzz_urls_give_the_bytes_that_they_spell() {
+        let samples = ["data:,a%20b", "data:text/plain;a=\"1\\\"\";b=c;base64,aG\nk="];
+        crate::fuzz::text(&samples, "data:|;base64|text/plain|%4|%41|==|x-", |url| {
+            let escaped = percent_encode(url.as_bytes(), NON_ALPHANUMERIC);
+            assert_eq!(decode(&format!("data:,{escaped}")).unwrap(), url.as_bytes());
+            let bytes = match decode(url) {
+                Ok(bytes) => bytes,
+                Err(why) => {
+                    assert!(why.len() < 150, "it quotes the contents");
+                    return why;
+                }
+            };
+            if let Some(payload) = url.strip_prefix("data:,") {
+                assert_eq!(bytes, Vec::from_iter(percent_decode_str(payload)));
+            }
+            "read".into()
+        });
     }
 }

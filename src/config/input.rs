@@ -183,3 +183,48 @@ fn read_one(path: &str, bytes: Vec<u8>, scrutiny: Scrutiny) -> Result<MachineCon
     config.ignition.ignition.version = ignition::Version::lowest_for(&config.ignition).to_string();
     Ok(config)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn render(bytes: &[u8]) -> Result<MachineConfig> {
+        let mut inputs = Inputs::default();
+        inputs.add(Input { label: "input".into(), default_name: "a".into(), bytes: bytes.into() });
+        Ok(MachineConfig { name: "a".into(), ..inputs.render()?.config })
+    }
+
+    #[test]
+    fn fuzz_ignition_that_is_accepted_reads_back_the_same_in_each_version() {
+        use ignition::Version as V;
+        let samples = [
+            include_str!("../../tests/samples/ignition-3.3.yaml"),
+            include_str!("../../tests/samples/ignition-2.2.yaml"),
+            "ignition:\n  version: 3.0.0\nstorage:\n  files:\n  - path: /a\n    mode: 0644\n    contents:\n      source: data:,a\nsystemd:\n  units:\n  - name: a.service\n",
+        ];
+        let words = "null|true|false|[]|{}|\"\"|2.0.0|2.2.0|3.0.0|3.4.0|3.6.0|04755|gzip|/etc/d|/etc/d/a|/etc/l/x|data:,|---|List|items|a.service";
+        crate::fuzz::bytes(&samples, words, |input| {
+            let config = match render(input) {
+                Ok(config) => config,
+                Err(Error::Refused(problems)) => {
+                    let first = problems.into_iter().find(Problem::is_error).unwrap();
+                    return first.message.rsplit(": ").next().unwrap().into();
+                }
+                Err(other) => return other.to_string(),
+            };
+            assert_eq!(render(&config.to_json().unwrap()).unwrap(), config);
+            assert_eq!(read_record("record", config.to_json().unwrap()).unwrap(), config);
+            let paths = |config: &MachineConfig| {
+                Vec::from_iter(config.ignition.storage.files.iter().map(|file| file.path.clone()))
+            };
+            let mut served = String::from("served");
+            for version in [V::V2_2, V::V3_0, V::V3_1, V::V3_2, V::V3_3, V::V3_4, V::V3_5] {
+                if let Ok(json) = config.ignition.clone().into_version(version) {
+                    assert_eq!(paths(&render(&json).unwrap()), paths(&config), "{version}");
+                    served += " again";
+                }
+            }
+            served
+        });
+    }
+}

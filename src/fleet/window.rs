@@ -248,4 +248,29 @@ mod tests {
             assert!(found.contains(fault), "{text}: {found}");
         }
     }
+
+    #[test]
+    fn fuzz_windows_change_just_when_they_say() {
+        let samples = [
+            "Sat,Sun 02:00-05:00 Europe/Berlin; Mon-Fri 23:00-01:00,02:30-03:00",
+            "Fri..Sun 00:00-02:15 Australia/Lord_Howe\nSat 23:30-24:00 America/Santiago",
+        ];
+        let words = "Mon|Sun|-|00|24|59|00:00-24:00|UTC|Pacific/Apia|America/Havana|Africa/Cairo";
+        // The days before those zones change their clocks.
+        let days = ["03-30", "04-06", "09-07", "10-05", "10-26"];
+        crate::fuzz::text(&samples, words, |text| {
+            let mut now = format!("2030-{}T00:00Z", days[text.len() % days.len()]).parse().unwrap();
+            let mut window = Window::at(text, now);
+            for _ in 0..4 {
+                let Some(next) = window.changes_at() else { break };
+                let is_open = |window: &Window| matches!(window, Window::Open(_));
+                assert!(next > now);
+                assert_eq!(Window::at(text, next - SignedDuration::from_secs(1)), window);
+                let earlier = std::mem::replace(&mut window, Window::at(text, next));
+                assert_ne!(is_open(&earlier), is_open(&window), "at {next}");
+                now = next;
+            }
+            window.to_string()
+        });
+    }
 }

@@ -56,7 +56,8 @@ impl Inbox {
             if let Some(status) = refusal {
                 return Ok(Some(Err(status)));
             }
-            match stream.read(&mut chunk)? {
+            let room = chunk.len().min(LARGEST_HEAD - self.bytes.len());
+            match stream.read(&mut chunk[..room])? {
                 0 if self.bytes.is_empty() => return Ok(None),
                 0 => return Ok(Some(Err(Status::BAD_REQUEST))),
                 length => self.bytes.extend(&chunk[..length]),
@@ -164,5 +165,58 @@ impl Response {
         stream.write_all(&[head.as_bytes(), start].concat())?;
         stream.write_all(rest)?;
         stream.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Gives so many bytes at a time.
+    struct Trickle<'a>(&'a [u8], u64);
+
+    impl Read for Trickle<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            (&mut self.0).take(self.1).read(buffer)
+        }
+    }
+
+    /// What a connection would act on.
+    fn requests(mut stream: Trickle<'_>) -> Vec<Result<(String, String), Status>> {
+        let (mut inbox, mut all) = (Inbox::default(), Vec::new());
+        while let Some(head) = inbox.next_head(&mut stream).unwrap() {
+            let request =
+                head.map(|head| Request::parse(head, ([127, 0, 0, 1], 1).into()).unwrap());
+            let goes_on = request.as_ref().is_ok_and(Request::allows_another);
+            all.push(request.map(|it| (it.path.clone(), it.items("Accept").collect())));
+            if !goes_on {
+                break;
+            }
+        }
+        all
+    }
+
+    #[test]
+    fn the_limit_of_a_head_does_not_depend_on_its_packets() {
+        for (length, is_read) in [(LARGEST_HEAD, true), (LARGEST_HEAD + 1, false)] {
+            let head = format!("GET /{} HTTP/1.0\r\n\r\n", "a".repeat(length - 18));
+            for packet in [1000, 1024] {
+                assert_eq!(requests(Trickle(head.as_bytes(), packet))[0].is_ok(), is_read);
+            }
+        }
+    }
+
+    #[test]
+    fn fuzz_requests_mean_the_same_however_they_arrive() {
+        let samples = [
+            "GET /config/a%2Fb?x HTTP/1.1\r\nAccept: a, b\r\n\r\nHEAD http://h/healthz HTTP/1.0\r\n\r\n",
+            "POST / HTTP/1.1\nContent-Length: 0\nConnection: keep-alive\n\nGET * HTTP/1.1\n\n",
+        ];
+        let words = "GET|HTTP/1.1|HTTP/2|https://|%ff|?|A: b\r\n|Transfer-Encoding: x\r\n|close|aaaaaaaaaaaaaaaa";
+        crate::fuzz::bytes(&samples, words, |input| {
+            let whole = requests(Trickle(input, u64::MAX));
+            assert_eq!(requests(Trickle(input, 1 + input.len() as u64 / 30)), whole);
+            whole.iter().map(|it| it.as_ref().map_or_else(|status| status.1, |_| "read")).collect()
+        });
     }
 }

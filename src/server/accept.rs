@@ -76,4 +76,18 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn fuzz_accept_never_gets_a_version_that_it_does_not_allow() {
+        let samples = ["application/vnd.coreos.ignition+json;version=3.2.0;q=0.5, */*;q=0.1"];
+        let words =
+            ",a/vnd.coreos.ignition+json;version=|2.2.0|3.0.0|3.5.0|4.0.0|-rc|+b|;q=|NaN|inf";
+        crate::fuzz::text(&samples, words, |accept| {
+            let Some(chosen) = super::choose(accept) else { return "none".into() };
+            let (major, minor) = chosen.numbers();
+            assert!(major == 2 || accept.contains("version=3."));
+            assert_eq!(super::choose(&format!("*/*,{accept},{accept}")), Some(chosen));
+            "v".repeat((major + minor).into())
+        });
+    }
 }

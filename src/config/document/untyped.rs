@@ -34,3 +34,28 @@ fn convert(value: &Value<'_>, text: &Text<'_>) -> Json {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_yaml_means_the_same_as_its_json() {
+        let samples = [
+            "a: &x\n  b: [1, 0644, 0o7, 1.5, ~, yes]\n  c: \"d\\n\"\ne:\n  <<: *x\n  f: |\n    g\n---\n- !!str 1\n- ? h\n  : 'i'\n",
+            r#"{"a": [1, -2.5e3, null, true, "\u00e9"], "b": {}} {"c": "d"}"#,
+        ];
+        let words = "&x|*x|<<|!!int|!!binary|!t|---|...|%YAML 1.1|[|]|{|}|- |? |: |#|>-|.inf|.nan|0x1f|\\ud800|```|//";
+        crate::fuzz::bytes(&samples, words, |input| {
+            let documents = match all_to_json(input.into()) {
+                Ok(documents) => documents,
+                Err(why) => return why,
+            };
+            for document in documents.iter().filter(|it| it.is_object()) {
+                let again = to_json(document.to_string().into()).unwrap();
+                assert_eq!(again, serde_json::from_str::<Json>(&document.to_string()).unwrap());
+            }
+            "read ".repeat(documents.len())
+        });
+    }
+}

@@ -83,12 +83,13 @@ impl Tuning {
                 Some(("DELETE", argument)) => (&mut tuning.delete, argument.trim()),
                 _ => continue,
             };
+            let words = Vec::from_iter(crate::config::split_command_line(argument));
             let is_allowed = match release.is_enterprise_coreos() {
                 true => argument == "nosmt",
-                false => release.is_coreos() && fault(argument).is_none(),
+                false => release.is_coreos() && words.iter().all(|word| fault(word).is_none()),
             };
             let list = if is_allowed { list } else { &mut tuning.ignored };
-            list.extend(crate::config::split_command_line(argument).map(String::from));
+            list.extend(words.into_iter().map(String::from));
         }
         tuning
     }
@@ -149,7 +150,7 @@ mod tests {
 
     #[test]
     fn the_tuning_file_allows_what_the_os_does() {
-        let text = "# note\nADD nosmt\r\n ADD  quiet \nDELETE rw\nDELETE kept\nadd other\n";
+        let text = "# note\nADD nosmt\r\n ADD  quiet \nDELETE rw\nDELETE kept\nadd other\nADD a ostree=/b\n";
         for (release, expected) in [
             ("ID=rhcos", "rw kept nosmt"),
             ("ID=centos\nVARIANT_ID=coreos", "rw kept nosmt"),
@@ -163,5 +164,26 @@ mod tests {
                 assert_eq!(line, words(expected), "{release}");
             }
         }
+    }
+
+    #[test]
+    fn fuzz_arguments_survive_the_command_line() {
+        let samples = ["rw a=1 b=\"x y\" a=1\na=1\nc d=\"\"", "ostree=/a q\nq q\nADD q\nDELETE rw"];
+        crate::fuzz::text(&samples, "rw|a=1|\"x y\"|ADD |DELETE |\u{b}|\u{85}", |text| {
+            let tuning = Tuning::parse(text, &OsRelease::parse("ID=fedora\nVARIANT_ID=coreos"));
+            assert_eq!(tuning.arguments().find_map(|argument| fault(argument)), None);
+            let mut lines = text.lines().map(|line| words(&format!("{line:.200}")));
+            let [line, old, new] = [(); 3].map(|()| lines.next().unwrap_or_default());
+            if let Some(why) = line.iter().chain(&new).find_map(|argument| fault(argument)) {
+                return why.into();
+            }
+            let wanted = replace(&line, &old, &new);
+            assert_eq!(words(&wanted.join(" ")), wanted);
+            assert_eq!(replace(&wanted, &new, &new), wanted);
+            let ArgumentEdit { delete, append } = ArgumentEdit::between(&line, &wanted);
+            let outcome = "-".repeat(delete.len()) + &"+".repeat(append.len());
+            assert_eq!([surplus(&line, &delete).unwrap(), append].concat(), wanted);
+            outcome
+        });
     }
 }

@@ -294,3 +294,36 @@ impl ExistingLinks {
         self.0.get(unit).map_or(&[], Vec::as_slice)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_install_sections_give_only_links_that_systemd_reads() {
+        let samples = [
+            "a.service\n[Install]\nWantedBy=b.target \\\n 'c.target'\nAlias=%N-x.service d.target.wants/a.service\nAlso=e.socket",
+            "a-b@.service\n[Unit]\n[Install]\nDefaultInstance=x\nRequiredBy=%j@%i.target\nAlias=%p2@.service\nWantedBy=",
+        ];
+        let words = "[Install]|%n|%i|%p|%%|@|@.|.wants/|../|.mount|.service|DefaultInstance|#|\\\n";
+        crate::fuzz::text(&samples, words, |input| {
+            let (name, text) = input.split_once('\n').unwrap_or_default();
+            _ = unit_file::check(text);
+            let tree = Tree::new(&crate::plan::NoDisk);
+            let install = read_install(&tree, text.into(), &[]).unwrap();
+            let unit =
+                UnitFile { name: name.into(), path: Path::new(UNIT_DIR).join(name), install };
+            let links = match unit.links(&tree) {
+                Ok(links) => links,
+                Err(why) => return why.to_string().split(['=', ' ']).next().unwrap().into(),
+            };
+            for Link { path, .. } in &links {
+                let below = path.strip_prefix(UNIT_DIR).unwrap().to_str().unwrap();
+                let (directory, name) = below.split_once('/').unwrap_or(("a.target.wants", below));
+                assert!(Name::parse(name).is_some(), "{below}");
+                assert!(Name::parse(directory.rsplit_once('.').unwrap().0).is_some(), "{below}");
+            }
+            "link ".repeat(links.len())
+        });
+    }
+}
