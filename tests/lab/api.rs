@@ -25,6 +25,8 @@ impl Api {
         let config = Agent::config_builder()
             .tls_config(TlsConfig::builder().root_certs(roots).build())
             .proxy(None)
+            .max_idle_connections(16)
+            .max_idle_connections_per_host(16)
             .http_status_as_error(false);
         Self { agent: config.build().into(), server, token }
     }

@@ -33,7 +33,7 @@ impl Installation {
     }
 
     pub fn witness(&self) -> Witness {
-        Witness(self.cluster.api.watch_all(NODES))
+        Witness { versions: self.cluster.api.watch_all(NODES), disrupted: BTreeSet::new() }
     }
 }
 
@@ -75,15 +75,32 @@ impl Seen {
 }
 
 /// Every version of every node.
-pub struct Witness(Receiver<Value>);
+pub struct Witness {
+    versions: Receiver<Value>,
+    disrupted: BTreeSet<String>,
+}
 
 impl Witness {
+    /// Of the versions that have come since the last call. A node that is only degraded is serving.
+    pub fn most_disrupted(&mut self) -> usize {
+        let counts = self.versions.try_iter().map(Seen).map(|seen| {
+            let name = seen.0["metadata"]["name"].to_string();
+            let is_moving = seen.annotation("desiredConfig") != seen.annotation("currentConfig");
+            match is_moving || seen.is_cordoned() {
+                true => self.disrupted.insert(name),
+                false => self.disrupted.remove(&name),
+            };
+            self.disrupted.len()
+        });
+        counts.max().unwrap_or_default()
+    }
+
     /// Up to the present, which `any` node's watch is made to reach.
     pub fn most_out(self, any: &Node) -> usize {
         any.annotate("test/witness", "end");
         let (mut out, mut most) = (BTreeSet::new(), 0);
         loop {
-            let seen = Seen(self.0.recv_timeout(PATIENCE).unwrap());
+            let seen = Seen(self.versions.recv_timeout(PATIENCE).unwrap());
             let name = seen.0["metadata"]["name"].to_string();
             if seen.is_updating() || seen.is_cordoned() {
                 out.insert(name);

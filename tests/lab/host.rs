@@ -11,6 +11,7 @@ use crate::support::*;
 
 /// How systemd-nspawn exits when the host asks to reboot.
 const REBOOT_STATUS: i32 = 133;
+const DISK_SIZE: &str = "size=2g";
 
 pub struct LabHost {
     nspawn: Option<Process>,
@@ -21,6 +22,8 @@ pub struct LabHost {
     pub reboots: usize,
     pub network: Network,
     _overlay: Mounted,
+    /// It holds all that the host writes.
+    disk: Mounted,
     /// The host's root as the test sees it, without what the host mounts for itself.
     pub files: Scratch,
 }
@@ -29,7 +32,8 @@ impl LabHost {
     /// With our programs and units installed, and switched off.
     pub fn install() -> Self {
         let files = Scratch::bare();
-        let [upper, work] = ["upper", "work"].map(|name| files.directory.path().join(name));
+        let disk = Mounted::new("tmpfs", DISK_SIZE, "tmpfs", files.directory.path().join("disk"));
+        let [upper, work] = ["upper", "work"].map(|name| disk.0.join(name));
         [&upper, &work].into_iter().try_for_each(fs::create_dir).unwrap();
         let options = format!(
             "lowerdir={},upperdir={},workdir={}",
@@ -46,7 +50,7 @@ impl LabHost {
             files.read("/etc/passwd") + "core:x:1000:1000::/home/core:/bin/bash\n",
         );
         let (options, network) = (Vec::new(), Network::new());
-        Self { nspawn: None, init: 0, options, reboots: 0, network, _overlay: overlay, files }
+        Self { nspawn: None, init: 0, options, reboots: 0, network, _overlay: overlay, disk, files }
     }
 
     pub fn boot() -> Self {
@@ -140,6 +144,31 @@ impl LabHost {
         wait_until("the host's control groups are empty", || {
             (run(&mut remove).code == Some(0)).then_some(())
         });
+    }
+
+    /// Until `free_disk`.
+    pub fn fill_disk(&self) {
+        let usage = rustix::fs::statvfs(&self.disk.0).unwrap();
+        let used = (usage.f_blocks - usage.f_bfree) * usage.f_bsize;
+        self.resize_disk(&format!("size={}", used + (32 << 20)));
+        let mut ballast = fs::File::create(self.disk.0.join("ballast")).unwrap();
+        let error = std::io::copy(&mut std::io::repeat(0), &mut ballast).unwrap_err();
+        assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
+    }
+
+    pub fn free_disk(&self) {
+        if fs::remove_file(self.disk.0.join("ballast")).is_ok() {
+            self.resize_disk(DISK_SIZE);
+        }
+    }
+
+    fn resize_disk(&self, size: &str) {
+        tool("mount", &[&"-o", &format!("remount,{size}"), &self.disk.0]);
+    }
+
+    /// Its `/proc`, as the test sees it.
+    pub fn processes(&self) -> String {
+        format!("/proc/{}/root/proc", self.init)
     }
 
     fn name(&self) -> String {

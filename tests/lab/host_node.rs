@@ -74,6 +74,13 @@ impl HostNode {
         self.host.network.inside(|| scrape(([127, 0, 0, 1], 8797).into()))
     }
 
+    /// Under `/proc`.
+    pub fn daemon_directory(&self) -> String {
+        let shown =
+            self.host.run(&["systemctl", "show", "--value", "--property=MainPID", DAEMON_UNIT]);
+        format!("{}/{}", self.host.processes(), shown.ok().stdout.trim())
+    }
+
     /// systemd starts another.
     pub fn kill_daemon(&self) {
         self.host

@@ -24,6 +24,7 @@ mod workloads;
 
 pub use api::*;
 pub use cluster::*;
+pub use fleet::*;
 pub use health::*;
 pub use host::*;
 pub use host_node::*;

@@ -65,3 +65,10 @@ impl Drop for Process {
         _ = self.child.wait();
     }
 }
+
+/// A figure from a file such as `/proc/meminfo`.
+pub fn kilobytes(path: &str, field: &str) -> u64 {
+    let text = fs::read_to_string(path).unwrap();
+    let line = text.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim().trim_end_matches(" kB").parse().unwrap()
+}

@@ -13,5 +13,6 @@ mod rollout;
 mod safeguards;
 mod server;
 mod services;
+mod soak;
 mod static_pod;
 mod trial;
