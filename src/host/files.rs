@@ -24,7 +24,7 @@ pub struct Directory<'a> {
 pub fn create(
     host: &Host,
     directory: &Directory<'_>,
-    name: &str,
+    name: &Path,
     node: &Node,
     xattrs: &Xattrs,
 ) -> io::Result<Option<File>> {

@@ -14,7 +14,7 @@ use super::{Root, optional};
 const MOST_SINGLE_SYNCS: usize = 256;
 
 /// Creates a file that must not exist yet.
-pub fn create(directory: impl AsFd, name: &str, mode: Mode) -> io::Result<File> {
+pub fn create(directory: impl AsFd, name: impl rustix::path::Arg, mode: Mode) -> io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     Ok(fs::openat(directory, name, flags, mode)?.into())
 }

@@ -88,6 +88,20 @@ pub struct Step {
     /// An index into `stages`.
     pub stage: usize,
     pub action: Move,
+    /// The step that adds a directory above it. It is staged in that directory, and arrives with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carrier: Option<usize>,
+}
+
+impl Journal {
+    /// Where in its stage a step's new node is made.
+    pub fn staged_name(&self, number: usize, step: &Step) -> PathBuf {
+        let carried = step.carrier.and_then(|carrier| {
+            let below = step.path.strip_prefix(&self.steps.get(carrier)?.path).ok()?;
+            Some(Path::new(&new_name(carrier)).join(below))
+        });
+        carried.unwrap_or_else(|| new_name(number).into())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -163,7 +177,14 @@ pub fn assign_stages(
     let mut by_parent = HashMap::new();
     let mut stages = Vec::new();
     let mut steps = Vec::new();
-    for (action, Operation { path, .. }) in moves {
+    let mut new_directory: Option<(usize, &Path)> = None;
+    for (action, Operation { path, after, .. }) in moves {
+        // Only an unbroken run is carried, so that nothing arrives out of its order.
+        new_directory.take_if(|(_, top)| *action != Move::Add || !path.starts_with(top));
+        let carrier = new_directory.map(|(number, _)| number);
+        if *action == Move::Add && after.as_ref().is_some_and(Node::is_directory) {
+            new_directory.get_or_insert((steps.len(), path));
+        }
         let parent = path.parent().unwrap_or(path);
         let stage = match by_parent.get(parent) {
             Some(stage) => *stage,
@@ -182,7 +203,7 @@ pub fn assign_stages(
             }
         };
         by_parent.insert(parent, stage);
-        steps.push(Step { path: path.clone(), stage, action: *action });
+        steps.push(Step { path: path.clone(), stage, action: *action, carrier });
     }
     Ok((stages, steps))
 }
@@ -193,5 +214,6 @@ mod tests {
     fn format_1_opens_whole() {
         crate::format::assert_opens_whole::<super::Journal>("1/journal-with-deployment.json");
         crate::format::assert_opens_whole::<super::Journal>("1/journal-with-switch.json");
+        crate::format::assert_opens_whole::<super::Journal>("1/journal-with-carrier.json");
     }
 }

@@ -1,10 +1,12 @@
 //! The staging directories, where everything is written before anything is switched.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, Mode};
 use rustix::io::Errno;
@@ -80,17 +82,17 @@ impl<'a> Stages<'a> {
         for (number, step, before, after) in placing {
             let stage =
                 self.of(step).ok_or_else(|| Error::new("a staging directory has vanished"))?;
-            let name = new_name(number);
-            let link_to = |other: usize| {
-                fs::linkat(stage.file, new_name(other), stage.file, &name, AtFlags::empty())
+            let name = self.journal.staged_name(number, step);
+            let link_to = |other: &PathBuf| {
+                fs::linkat(stage.file, other, stage.file, &name, AtFlags::empty())
             };
             let mut write = || -> io::Result<()> {
                 if let (Move::Replace, Some(before)) = (step.action, before) {
                     batch.extend(self.keep_old(&stage, number, &step.path, before)?);
                 }
-                match (&after.kind, last_marker) {
+                match (&after.kind, &last_marker) {
                     (Kind::HardLink(target), _) => match staged.get(target.as_os_str()) {
-                        Some(&other) => link_to(other)?,
+                        Some(other) => link_to(other)?,
                         None => self.link(target, &stage, &name)?,
                     },
                     // A name costs far less than an inode. If no more can be had, start another.
@@ -111,9 +113,9 @@ impl<'a> Stages<'a> {
                 Ok(())
             };
             write().context(|| format!("writing {}", step.path.display()))?;
-            staged.insert(step.path.as_os_str(), number);
-            if matches!(after.kind, Kind::Marker) {
-                last_marker = Some(number);
+            match after.kind {
+                Kind::Marker => last_marker = Some(name),
+                _ => _ = staged.insert(step.path.as_os_str(), name),
             }
         }
         self.sync_with(batch)?;
@@ -127,7 +129,7 @@ impl<'a> Stages<'a> {
         path: &Path,
         before: &Node,
     ) -> io::Result<Option<File>> {
-        match self.link(path, stage, &old_name(number)) {
+        match self.link(path, stage, old_name(number).as_ref()) {
             // FAT, on the EFI partition, has no hard links.
             Err(error)
                 if matches!(
@@ -135,13 +137,13 @@ impl<'a> Stages<'a> {
                     Some(Errno::PERM | Errno::NOTSUP | Errno::MLINK)
                 ) =>
             {
-                files::create(self.host, stage, &old_name(number), before, &Xattrs::new())
+                files::create(self.host, stage, old_name(number).as_ref(), before, &Xattrs::new())
             }
             other => other.map(|()| None),
         }
     }
 
-    fn link(&self, path: &Path, stage: &Directory<'_>, name: &str) -> io::Result<()> {
+    fn link(&self, path: &Path, stage: &Directory<'_>, name: &Path) -> io::Result<()> {
         let (parent, existing) = self.host.root.parent(path)?;
         Ok(fs::linkat(parent, existing, stage.file, name, AtFlags::empty())?)
     }
@@ -151,12 +153,16 @@ impl<'a> Stages<'a> {
         for (path, stage) in self.journal.stages.iter().zip(&self.directories) {
             let Some(stage) = stage else { continue };
             let remove = || -> io::Result<()> {
-                for name in self.host.root.list(path)? {
-                    match fs::unlinkat(stage, &name, AtFlags::empty()) {
-                        Err(Errno::ISDIR) => fs::unlinkat(stage, &name, AtFlags::REMOVEDIR)?,
-                        other => other?,
-                    }
+                let names = HashSet::<_>::from_iter(self.host.root.list(path)?);
+                let is_here = |carrier| names.contains(OsStr::new(&new_name(carrier)));
+                let steps = self.journal.steps.iter().enumerate().rev();
+                for (number, step) in steps.filter(|(_, step)| step.carrier.is_some_and(is_here)) {
+                    let staged = path.join(self.journal.staged_name(number, step));
+                    optional(
+                        self.host.root.parent(&staged).and_then(|(it, name)| unlink(it, name)),
+                    )?;
                 }
+                names.iter().try_for_each(|name| unlink(stage, name))?;
                 let (parent, name) = self.host.root.parent(path)?;
                 Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
             };
@@ -180,5 +186,12 @@ impl<'a> Stages<'a> {
                 .context(|| format!("syncing {}", parent.display()))?;
         }
         Ok(())
+    }
+}
+
+fn unlink(directory: impl AsFd, name: &OsStr) -> io::Result<()> {
+    match fs::unlinkat(&directory, name, AtFlags::empty()) {
+        Err(Errno::ISDIR) => Ok(fs::unlinkat(directory, name, AtFlags::REMOVEDIR)?),
+        other => Ok(other?),
     }
 }

@@ -24,7 +24,9 @@ pub struct Switch<'a> {
 
 impl Switch<'_> {
     pub fn forward(&self) -> Result<()> {
-        for (number, step) in self.journal.steps.iter().enumerate() {
+        for (number, step) in
+            self.journal.steps.iter().enumerate().filter(|it| it.1.carrier.is_none())
+        {
             let Some(stage) = self.stages.of(step) else { continue };
             let verb = if step.action == Move::Remove { "removing" } else { "writing" };
             self.take(number, step, stage.file)
@@ -44,12 +46,13 @@ impl Switch<'_> {
         Ok(())
     }
 
-    /// Makes the steps durable, whichever way they went and whichever process took them.
-    pub fn sync(&self) -> Result<()> {
-        let touched = self.journal.steps.iter().filter_map(|step| match step.action {
-            Move::Attributes { .. } => Some(step.path.as_path()),
-            _ => step.path.parent(),
-        });
+    /// Makes the `chosen` steps durable, whichever way they went and whichever process took them.
+    pub fn sync(&self, chosen: fn(&&Step) -> bool) -> Result<()> {
+        let touched =
+            self.journal.steps.iter().filter(chosen).filter_map(|step| match step.action {
+                Move::Attributes { .. } => Some(step.path.as_path()),
+                _ => step.path.parent(),
+            });
         let directories: BTreeSet<_> = touched.map(Path::as_os_str).collect();
         let mut batch = Batch::of_about(directories.len());
         for directory in directories.into_iter().map(Path::new) {
@@ -80,7 +83,7 @@ impl Switch<'_> {
     fn take_back(
         &self,
         number: usize,
-        Step { path, action, .. }: &Step,
+        Step { path, action, carrier, .. }: &Step,
         stage: &File,
     ) -> io::Result<()> {
         let (new, old) = (new_name(number), old_name(number));
@@ -88,6 +91,10 @@ impl Switch<'_> {
             optional(fs::statat(stage, name, AtFlags::SYMLINK_NOFOLLOW))
                 .map(|found| found.is_some())
         };
+        // It is not in place, and whatever stands there is not ours.
+        if carrier.map_or(Ok(false), |carrier| holds(&new_name(carrier)))? {
+            return Ok(());
+        }
         match action {
             Move::Add if !holds(&new)? => self.move_out(path, stage, &new),
             Move::Replace | Move::Remove if holds(&old)? && !holds(&new)? => {

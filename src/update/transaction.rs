@@ -136,7 +136,7 @@ impl<'a> Transaction<'a> {
             });
             selinux.relabel(placed.map(|(_, operation)| operation.path.as_path()))?;
         }
-        switch.sync()?;
+        switch.sync(|step| step.carrier.is_none())?;
         let is_complete = journal.jobs.is_empty() && journal.deployment.is_none();
         advance(state, phase, if is_complete { Phase::Committed } else { Phase::Activating })
     }
@@ -189,7 +189,7 @@ impl<'a> Transaction<'a> {
         let stages = Stages::open(self.host, &self.journal)?;
         let switch = Switch { host: self.host, journal: &self.journal, stages: &stages };
         switch.backward()?;
-        switch.sync()?;
+        switch.sync(|_| true)?;
 
         let Some(systemd) = Systemd::if_running(self.host)? else { return Ok(()) };
         let has_rebooted = self.has_rebooted()?;

@@ -63,9 +63,8 @@ fn likely_cause(line: &str) -> Option<&'static str> {
 
 /// Every value needs an indicator, so text with few of them is cheap to load whatever it holds.
 fn may_be_oversized(text: &str) -> bool {
-    let count = |wanted: fn(&u8) -> bool| text.bytes().filter(wanted).count();
-    count(|byte| matches!(byte, b'[' | b'{')) > 2_000
-        || count(|byte| matches!(byte, b'-' | b':' | b',' | b'?')) > 2 * limits::ENTRIES
+    let count = |wanted: &str| wanted.chars().map(|c| text.matches(c).count()).sum::<usize>();
+    count("[{") > 2_000 || count("-:,?") > 2 * limits::ENTRIES
 }
 
 /// serde_yaml holds a whole document, at about 100 bytes a value, before we see any of it, and
