@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::config::ignition::{self, File, Resource, Storage, Version};
+use crate::config::ignition::{self, File, Storage, Version};
 use crate::config::{Mode, document, read_for_provisioning};
 use crate::error::{Context, Error, Problem, Result, Source};
 use crate::kube::node::{State, annotation};
@@ -163,9 +163,7 @@ fn check_room(storage: &Storage, ours: &str) -> Result<()> {
 }
 
 fn new_file(path: String, mode: Mode, bytes: &[u8]) -> File {
-    let source = format!("data:,{}", percent_encode(bytes, ESCAPED));
-    let contents = Resource { source: Some(source.into()), ..Resource::default() };
-    File { path, mode: Some(mode), overwrite: Some(true), contents, ..File::default() }
+    File::inline(&path, mode, &format!("data:,{}", percent_encode(bytes, ESCAPED)))
 }
 
 fn compact(value: &impl Serialize) -> Result<Vec<u8>> {

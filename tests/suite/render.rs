@@ -163,3 +163,30 @@ fn provisioning_sections_survive_in_the_lowest_version_that_holds_them() {
         );
     }
 }
+
+#[test]
+fn what_ignition_would_refuse_is_refused_even_if_only_the_merge_has_it() {
+    let disk =
+        |partitions| storage(json!({"disks": [{"device": "/dev/a", "partitions": partitions}]}));
+    let labelled = || disk(json!([{"number": 1, "label": "a"}]));
+    for (first, second, fault) in [
+        (labelled(), disk(json!([{"number": 1, "shouldExist": false}])), "has only a number"),
+        (labelled(), disk(json!([{"number": 2, "label": "a"}])), "a: a duplicate"),
+        (
+            disk(json!([{"label": "a"}])),
+            disk(json!([{"number": 1, "shouldExist": false}])),
+            "each needs a number",
+        ),
+    ] {
+        for alone in [&first, &second] {
+            offline(&["validate"], alone.to_string()).ok();
+        }
+        offline(&["validate"], format!("{first}\n{second}"))
+            .exits(1)
+            .says("the merged config")
+            .says(fault);
+    }
+    let both =
+        ignition(json!({"kernelArguments": {"shouldExist": ["a"], "shouldNotExist": ["a"]}}));
+    offline(&["validate"], both.to_string()).exits(1).says("a: a duplicate");
+}

@@ -110,7 +110,7 @@ impl Config {
     }
 
     /// Everything that Ignition fetches, each with its place.
-    pub(super) fn resources(&self) -> Vec<(String, &super::Resource)> {
+    fn resources(&self) -> Vec<(String, &super::Resource)> {
         let Self { ignition, storage, .. } = self;
         let mut all = vec![("ignition.config.replace".to_owned(), &ignition.config.replace)];
         for (list, resources) in [

@@ -223,6 +223,20 @@ impl Merge for Origin {
     }
 }
 
+impl File {
+    /// One that replaces whatever is at its path. `url` is a `data:` URL.
+    pub fn inline(path: &str, mode: Mode, url: &str) -> Self {
+        let contents = Resource { source: Some(url.into()), ..Resource::default() };
+        Self {
+            path: path.into(),
+            mode: Some(mode),
+            overwrite: Some(true),
+            contents,
+            ..Self::default()
+        }
+    }
+}
+
 impl Resource {
     /// The contents, unless they would have to be fetched.
     pub fn inline(&self) -> Option<Contents> {

@@ -9,7 +9,7 @@ use super::{
     validate_provisioning,
 };
 use crate::config::contents::{Allowance, Fault, Hash};
-use crate::config::document::Report;
+use crate::config::document::{Report, Text, Value};
 use crate::config::unit_file;
 use crate::error::{Problem, Source};
 use crate::paths;
@@ -91,6 +91,10 @@ pub fn check_merged(config: &Config) -> Vec<Problem> {
         .into_iter()
         .map(|clash| Problem::error(clash.source, clash.path, clash.message))
         .collect();
+    let text = Text::new("");
+    let mut report = Report::new(&text, &Value::Null, Source::new("the merged config"));
+    validate_provisioning::check(config, &mut report);
+    problems.extend(report.finish());
     let mut allowance = Allowance::default();
     for file in &config.storage.files {
         let hash =
@@ -286,11 +290,6 @@ impl Checker<'_, '_> {
 
     fn provisioning(&mut self, config: &Config) {
         let Config { ignition, kernel_arguments, passwd, storage, .. } = config;
-        unique(&storage.disks, "storage.disks", self.report);
-        unique(&storage.filesystems, "storage.filesystems", self.report);
-        unique(&storage.luks, "storage.luks", self.report);
-        unique(&storage.raid, "storage.raid", self.report);
-        unique(&passwd.groups, "passwd.groups", self.report);
         for (place, absent) in [
             ("storage.disks", storage.disks.is_empty()),
             ("storage.filesystems", storage.filesystems.is_empty()),

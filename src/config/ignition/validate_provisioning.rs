@@ -6,7 +6,8 @@ use std::fmt::{Arguments, Display};
 
 use super::provisioning::{Meta, Partition};
 use super::validate::{FETCHED, is_canonical, unique};
-use super::{Config, Disk, Filesystem, Luks, Raid, Resource, is_absent};
+use super::{Config, Disk, Filesystem, KernelArguments, Luks, Raid, Resource, is_absent};
+use crate::config::contents::Hash;
 use crate::config::data_url;
 use crate::config::document::Report;
 
@@ -22,8 +23,10 @@ pub fn check(config: &Config, report: &mut Report<'_>) {
     let Config { ignition, kernel_arguments, passwd, storage, .. } = config;
     let mut checker = Checker(report);
     checker.meta(ignition);
-    for (place, resource) in config.resources().iter().filter(|it| !it.0.ends_with(".contents")) {
-        checker.resource(resource, place);
+    for (i, file) in storage.files.iter().enumerate() {
+        for (j, resource) in file.append.0.iter().enumerate() {
+            checker.resource(resource, format_args!("storage.files[{i}].append[{j}]"));
+        }
     }
     for (i, disk) in storage.disks.iter().enumerate() {
         checker.disk(disk, format_args!("storage.disks[{i}]"));
@@ -40,8 +43,13 @@ pub fn check(config: &Config, report: &mut Report<'_>) {
     for (i, user) in passwd.users.iter().enumerate() {
         unique(&user.groups, format_args!("passwd.users[{i}].groups"), report);
     }
-    unique(&kernel_arguments.should_exist, "kernelArguments.shouldExist", report);
-    unique(&kernel_arguments.should_not_exist, "kernelArguments.shouldNotExist", report);
+    let KernelArguments { should_exist, should_not_exist, .. } = kernel_arguments;
+    unique(&[&should_exist[..], should_not_exist].concat(), "kernelArguments", report);
+    unique(&storage.disks, "storage.disks", report);
+    unique(&storage.filesystems, "storage.filesystems", report);
+    unique(&storage.luks, "storage.luks", report);
+    unique(&storage.raid, "storage.raid", report);
+    unique(&passwd.groups, "passwd.groups", report);
 }
 
 struct Checker<'r, 'd>(&'r mut Report<'d>);
@@ -86,18 +94,26 @@ impl Checker<'_, '_> {
             for (i, resource) in resources.iter().enumerate() {
                 let has_source = resource.source.as_deref().is_some_and(|it| !it.is_empty());
                 self.require(has_source, format_args!("{list}[{i}]"), "source", "it is missing");
+                self.resource(resource, format_args!("{list}[{i}]"));
                 // A source may hold a secret, and is not quoted.
                 let is_new = sources.insert(&resource.source);
                 self.require(is_new, format_args!("{list}[{i}]"), "source", "it is a duplicate");
             }
         }
+        self.resource(&config.replace, format_args!("ignition.config.replace"));
         for (field, url) in [("httpProxy", &proxy.http_proxy), ("httpsProxy", &proxy.https_proxy)] {
             url.iter().for_each(|url| self.web_url(url, "ignition.proxy", field));
         }
         unique(&proxy.no_proxy, "ignition.proxy.noProxy", self.0);
     }
 
-    fn resource(&mut self, Resource { source, http_headers, .. }: &Resource, place: &str) {
+    fn resource(&mut self, resource: &Resource, place: Arguments<'_>) {
+        let Resource { source, compression, http_headers, verification } = resource;
+        let is_known = given(compression).is_none_or(|it| it == "gzip");
+        self.require(is_known, place, "compression", "the only compression is gzip");
+        if let Some(Err(why)) = verification.hash.as_deref().map(Hash::parse) {
+            self.0.error(format_args!("{place}.verification.hash"), why);
+        }
         let source = source.as_deref().unwrap_or_default();
         let is_inline = is_url(source, &["data"]) && data_url::decode(source).is_ok();
         let is_valid = source.is_empty() || is_inline || is_url(source, &FETCHED);
@@ -116,6 +132,12 @@ impl Checker<'_, '_> {
             self.partition(partition, format_args!("{place}.partitions[{i}]"));
         }
         unique(&disk.partitions, format_args!("{place}.partitions"), self.0);
+        let labels = disk.partitions.iter().map(|it| it.label.clone().unwrap_or_default());
+        unique(&Vec::from_iter(labels), format_args!("{place}.partitions"), self.0);
+        let any = |test: fn(&Partition) -> bool| disk.partitions.iter().any(test);
+        let is_mixed =
+            any(|it| it.should_exist == Some(false)) && any(|it| it.number.unwrap_or(0) == 0);
+        self.require(!is_mixed, place, "partitions", "if one is to go, each needs a number");
     }
 
     fn partition(&mut self, partition: &Partition, place: Arguments<'_>) {
@@ -170,7 +192,9 @@ impl Checker<'_, '_> {
         unique(devices, format_args!("{place}.devices"), self.0);
     }
 
-    fn luks(&mut self, Luks { name, device, label, clevis, .. }: &Luks, place: Arguments<'_>) {
+    fn luks(&mut self, luks: &Luks, place: Arguments<'_>) {
+        let Luks { name, device, label, key_file, clevis, .. } = luks;
+        self.resource(key_file, format_args!("{place}.keyFile"));
         self.require(!name.contains('/'), place, "name", "it may not hold a slash");
         self.path(given(device).unwrap_or_default(), place, "device");
         self.label(label.as_deref(), 47, place);

@@ -10,7 +10,7 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 
 use super::objects::{GENERATED, ROLE, Source};
-use crate::config::ignition::{Config, File, Resource, Version};
+use crate::config::ignition::{Config, File, Version};
 use crate::config::{MachineConfig, Mode};
 use crate::kube::{MCO_API, OwnerReference};
 
@@ -50,9 +50,7 @@ impl Generated {
 }
 
 fn file(path: &str, mode: Mode, bytes: impl AsRef<[u8]>) -> File {
-    let source = format!("data:;base64,{}", BASE64_STANDARD.encode(bytes));
-    let contents = Resource { source: Some(source.into()), ..Resource::default() };
-    File { path: path.into(), mode: Some(mode), overwrite: Some(true), contents, ..File::default() }
+    File::inline(path, mode, &format!("data:;base64,{}", BASE64_STANDARD.encode(bytes)))
 }
 
 /// Some sources, in the order of merging, for the files that they hold.
