@@ -29,9 +29,11 @@ pub fn redact(url: &str) -> String {
 /// Trusts the host's certificate authorities, and never goes from https to http.
 pub fn get(url: &str, accept: &str) -> Result<impl Read + use<>> {
     let uri: Uri = url.parse().context(|| "not a valid URL")?;
+    let provider = rustls::crypto::aws_lc_rs::default_provider().into();
+    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
     let config = Agent::config_builder()
         .proxy(proxy::choose(&uri, None)?)
-        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .tls_config(tls.unversioned_rustls_crypto_provider(provider).build())
         .https_only(uri.scheme_str() == Some("https"))
         .http_status_as_error(false)
         .timeout_connect(Some(IDLE_TIMEOUT))

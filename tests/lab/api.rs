@@ -22,8 +22,14 @@ impl Api {
     pub fn new(server: String, authority: &str, token: String) -> Self {
         let roots =
             RootCerts::new_with_certs(&[Certificate::from_pem(authority.as_bytes()).unwrap()]);
+        let provider = rustls::crypto::aws_lc_rs::default_provider().into();
         let config = Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(roots).build())
+            .tls_config(
+                TlsConfig::builder()
+                    .root_certs(roots)
+                    .unversioned_rustls_crypto_provider(provider)
+                    .build(),
+            )
             .proxy(None)
             .max_idle_connections(16)
             .max_idle_connections_per_host(16)
@@ -103,7 +109,10 @@ impl Api {
     #[track_caller]
     fn ask(&self, method: &str, path: &str, body: Option<&Value>) -> Option<Value> {
         let mut response = self.send(method, path, body).expect(path);
-        let (status, text) = (response.status(), response.body_mut().read_to_string().unwrap());
+        let (status, text) = (
+            response.status(),
+            response.body_mut().with_config().limit(u64::MAX).read_to_string().unwrap(),
+        );
         assert!(status.is_success() || status == 404, "{method} {path}: {text}");
         status.is_success().then(|| serde_json::from_str(&text).unwrap())
     }
