@@ -61,10 +61,15 @@ impl Office {
                 let tenure = candidate.tenure.clone();
                 let mut duty = begin(client.clone().writing_during(tenure.clone()))?;
                 spawn("duty", move || {
+                    let mut released = Instant::now();
                     loop {
                         tenure.wait();
                         let next = duty.pass();
-                        heap::release();
+                        // That walks the whole heap, and a rollout makes many passes in a second.
+                        if next.is_none() || released.elapsed() > Duration::from_secs(1) {
+                            heap::release();
+                            released = Instant::now();
+                        }
                         duty.wait(next);
                     }
                 })?;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::pass::Cluster;
+use super::cluster::Cluster;
 use super::render::Cost;
 use super::targets::fetch;
 use super::writer::Writer;
@@ -35,8 +35,8 @@ impl Disruptions {
         };
         let policy = cluster.policy.objects.values().next();
         let policy = policy.map_or("", |it| &it.metadata.resource_version);
-        let waiting = rollout.members.iter().filter(|member| member.is_waiting());
-        let mut origins = BTreeSet::from_iter(waiting.map(Member::current));
+        let waiting = rollout.members.samples().filter(Member::is_waiting);
+        let mut origins = BTreeSet::from_iter(waiting.map(|member| member.current()));
         origins.retain(|origin| {
             let name = origin.unwrap_or_default();
             let key = [name, version(name), target, version(target), policy].map(String::from);

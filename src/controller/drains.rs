@@ -11,14 +11,20 @@ use crate::kube::node::{Node, Patch};
 use crate::kube::{ApiResult, Mirror, Resource};
 
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
+/// For one pass, so that many drains do not hold up the turns.
+const ALLOWANCE: Duration = Duration::from_millis(100);
 const WARNINGS: [(&str, Duration); 2] = [
     ("DrainThresholdExceeded", Duration::from_secs(10 * 60)),
     ("DrainFailed", Duration::from_secs(60 * 60)),
 ];
 
-/// By node.
 #[derive(Default)]
-pub struct Drains(BTreeMap<String, Request>);
+pub struct Drains {
+    /// By node.
+    requests: BTreeMap<String, Request>,
+    /// The nodes that have work for us, or have changed since they had none.
+    watched: BTreeSet<String>,
+}
 
 struct Request {
     text: String,
@@ -34,30 +40,36 @@ fn pending(node: &Node) -> Option<&str> {
 }
 
 impl Drains {
+    pub fn note(&mut self, changed: &BTreeSet<String>) {
+        self.watched.extend(changed.iter().cloned());
+    }
+
     pub fn serve(&mut self, nodes: &Mirror<Node>, writer: &mut Writer) {
-        self.0.retain(|name, it| {
+        self.requests.retain(|name, it| {
             nodes.objects.get(name).is_some_and(|node| pending(node) == Some(&it.text))
         });
-        // A daemon may have withdrawn its request.
-        let is_outdated =
-            |it: &&Node| pending(it).is_none() && it.annotation(DRAIN_OBSTACLE).is_some();
-        for node in nodes.objects.values().map(|it| &**it).filter(is_outdated) {
-            writer.patch(
-                Resource::NODES,
-                &node.metadata,
-                &Patch::default().set_or_remove(DRAIN_OBSTACLE, None),
-            );
-        }
-        for (name, text) in
-            nodes.objects.iter().filter_map(|(name, node)| Some((name, pending(node)?)))
+        let has_work = |it: &Node| pending(it).or(it.annotation(DRAIN_OBSTACLE)).is_some();
+        self.watched.retain(|name| nodes.objects.get(name).is_some_and(|node| has_work(node)));
+        for (name, node) in self.watched.iter().filter_map(|name| nodes.objects.get_key_value(name))
         {
+            let Some(text) = pending(node) else {
+                // Its daemon has withdrawn the request.
+                let patch = Patch::default().set_or_remove(DRAIN_OBSTACLE, None);
+                writer.patch(Resource::NODES, &node.metadata, &patch);
+                continue;
+            };
             let now = Instant::now();
             let (pods, told) = Default::default();
             let request = Request { text: text.into(), pods, began: now, due: now, told };
-            let request = self.0.entry(name.clone()).or_insert(request);
-            if request.due <= now {
+            self.requests.entry(name.clone()).or_insert(request);
+        }
+
+        let (mut queue, began) = (Vec::from_iter(&mut self.requests), Instant::now());
+        queue.sort_by_key(|(_, request)| request.due);
+        for (name, request) in queue {
+            if request.due <= began && began.elapsed() < ALLOWANCE {
                 let served = request.serve(name, writer);
-                writer.check(format_args!("serving {text} on {name}"), served);
+                writer.check(format_args!("serving {} on {name}", request.text), served);
                 request.due = Instant::now() + PASS_INTERVAL;
             }
             writer.alarm.set(request.due.saturating_duration_since(Instant::now()));

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::cluster::Cluster;
 use super::generated::tunings::{FAILURE, FAMILIES, Family, Outcome, SUCCESS, SUFFIX};
 use super::generated::{Generated, cluster_inputs};
 use super::objects::{Settings, Source};
-use super::pass::Cluster;
 use super::writer::Writer;
 use crate::error::{Context, Error, Result};
 use crate::kube::objects::template_condition as condition;

@@ -2,16 +2,18 @@
 
 mod args;
 mod bootstrap;
+mod cluster;
 mod disruptions;
 mod drains;
 mod generated;
 mod generators;
-mod nodes;
 mod objects;
 mod pass;
 mod prune;
 mod render;
 mod targets;
+mod turns;
+mod upkeep;
 mod writer;
 
 use std::ffi::OsString;

@@ -1,79 +1,25 @@
 //! One thread does all the work, in passes over mirrors of the cluster. Watches only wake it.
 
-use std::collections::BTreeMap;
 use std::time::Instant;
 
 use jiff::Timestamp;
 
+use super::cluster::Cluster;
 use super::drains::Drains;
 use super::generated::cluster_inputs::KUBELET_CA_BUNDLE;
 use super::generated::tunings::FAMILIES;
 use super::generators::Generators;
-use super::nodes::Turns;
-use super::objects::{Placed, Secret, Settings, Source, Tuning};
 use super::targets::Targets;
+use super::turns::Turns;
+use super::upkeep::Upkeep;
 use super::writer::Writer;
 use crate::error::Result;
-use crate::fleet::{Fleet, Rollout};
-use crate::kube::node::Node;
+use crate::fleet::{Census, Fleet, Rollout};
 use crate::kube::objects::ControllerConfig;
 use crate::kube::policy::MachineConfiguration;
-use crate::kube::pool::{Expiry, Pool, condition};
-use crate::kube::{Client, Hub, Knowledge, MCO_NAMESPACE, Mirror, Resource};
+use crate::kube::pool::{Expiry, condition};
+use crate::kube::{Client, Hub, MCO_NAMESPACE, Mirror, Resource};
 use crate::leader::Duty;
-use crate::plan::Policy;
-
-#[derive(Default)]
-pub struct Cluster {
-    pub nodes: Mirror<Node>,
-    pub pools: Mirror<Pool>,
-    pub configs: Mirror<Source>,
-    settings: Mirror<Settings>,
-    /// One for each of `FAMILIES`.
-    pub tunings: [Mirror<Tuning>; 2],
-    pub policy: Mirror<MachineConfiguration>,
-    pub operators: Mirror<Placed>,
-    /// By selection, each that the ControllerConfig has named as the pull secret.
-    pub secrets: BTreeMap<String, Mirror<Secret>>,
-}
-
-impl Cluster {
-    pub fn settings(&self) -> Option<&Settings> {
-        self.settings.objects.values().next().map(|settings| &**settings)
-    }
-
-    pub fn disruption_policy(&self) -> Option<Policy> {
-        let text = self.policy.objects.values().next()?.policy();
-        let parsed = Policy::parse(MachineConfiguration::POLICY, text.into());
-        Some(parsed.inspect_err(|error| log::warn!("{error}")).ok()?.0)
-    }
-
-    /// Empty if there is no pull secret.
-    pub fn pull_secret_selection(&self) -> String {
-        match self.settings().map(|settings| &settings.spec.pull_secret) {
-            Some(it) if !it.name.is_empty() => {
-                Resource::SECRETS.within(&it.namespace).only(&it.name)
-            }
-            _ => String::new(),
-        }
-    }
-
-    /// A mirror that has yet to be filled would look like one whose objects were deleted.
-    fn is_known(&self) -> bool {
-        let is_answered = |tunings: &Mirror<_>| {
-            [Knowledge::Listed, Knowledge::NoSuchApi].contains(&tunings.knowledge)
-        };
-        [
-            self.nodes.knowledge,
-            self.pools.knowledge,
-            self.configs.knowledge,
-            self.settings.knowledge,
-        ] == [Knowledge::Listed; 4]
-            && self.tunings.iter().all(is_answered)
-            && self.policy.knowledge != Knowledge::None
-            && self.operators.knowledge != Knowledge::None
-    }
-}
 
 pub struct Controller {
     hub: Hub<Cluster>,
@@ -81,7 +27,9 @@ pub struct Controller {
     writer: Writer,
     generators: Generators,
     targets: Targets,
+    census: Census,
     turns: Turns,
+    upkeep: Upkeep,
     drains: Drains,
 }
 
@@ -103,8 +51,9 @@ impl Controller {
         let operators =
             Resource::PODS.within(MCO_NAMESPACE).labelled("k8s-app=machine-config-operator");
         hub.follow(operators, |it| &mut it.operators)?;
-        let (cluster, generators, targets, turns, drains) = Default::default();
-        Ok(Self { hub, cluster, writer: Writer::new(client)?, generators, targets, turns, drains })
+        let (cluster, generators, targets, census, turns, upkeep, drains) = Default::default();
+        let writer = Writer::new(client)?;
+        Ok(Self { hub, cluster, writer, generators, targets, census, turns, upkeep, drains })
     }
 
     fn follow_pull_secret(&mut self) {
@@ -127,16 +76,20 @@ impl Duty for Controller {
     fn pass(&mut self) -> Option<Instant> {
         self.hub.catch_up(&mut self.cluster);
         self.follow_pull_secret();
-        let Self { cluster, writer, generators, targets, turns, drains, .. } = self;
+        let Self { cluster, writer, generators, targets, census, turns, upkeep, drains, .. } = self;
+        let changed = census.update(&cluster.pools, &mut cluster.nodes);
+        upkeep.note(&changed);
+        drains.note(&changed);
         if cluster.is_known() {
-            let fleet = Fleet::of(&cluster.pools, &cluster.nodes, Timestamp::now());
+            let fleet = Fleet::of(&cluster.pools, &cluster.nodes, census, Timestamp::now());
             if generators.settle(cluster, writer) {
                 targets.follow(&fleet, cluster, writer);
             }
-            turns.give(&fleet, cluster, writer);
+            let chosen = turns.give(&fleet, cluster, writer);
             for rollout in fleet.rollouts.values() {
                 report(rollout, cluster, targets, turns, writer);
             }
+            upkeep.attend(&fleet, &chosen, cluster, writer);
         }
         drains.serve(&cluster.nodes, writer);
         writer.end_pass()

@@ -1,17 +1,16 @@
 //! Deleting a pool's old rendered configs.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
-use super::pass::Cluster;
+use super::cluster::Cluster;
 use super::writer::Writer;
+use crate::fleet::Fleet;
 use crate::kube::Meta;
-use crate::kube::node::annotation::{CURRENT_CONFIG, DESIRED_CONFIG};
 use crate::kube::pool::{Pool, annotation};
 
 const KEPT: usize = 10;
 
-pub fn prune(pool: &Pool, cluster: &Cluster, writer: &mut Writer) {
+pub fn prune(pool: &Pool, fleet: &Fleet<'_>, cluster: &Cluster, writer: &mut Writer) {
     let is_its_own = |it: &&Meta| {
         it.controller().is_some_and(|owner| owner.uid == pool.metadata.uid)
             && it.annotation(annotation::CONTROLLER_VERSION).is_some()
@@ -22,11 +21,8 @@ pub fn prune(pool: &Pool, cluster: &Cluster, writer: &mut Writer) {
     if rendered.len() <= KEPT {
         return;
     }
-    let nodes = cluster.nodes.objects.values();
-    let of_nodes =
-        nodes.flat_map(|it| [CURRENT_CONFIG, DESIRED_CONFIG].map(|key| it.annotation(key)));
-    let of_pools = cluster.pools.objects.values().flat_map(|pool| pool.configs());
-    let in_use = BTreeSet::from_iter(of_nodes.flatten().chain(of_pools));
+    let mut in_use = fleet.configs_in_use();
+    in_use.extend(cluster.pools.objects.values().flat_map(|pool| pool.configs()));
     let is_free = |it: &Meta| !in_use.contains(it.name.as_str());
     // Times are in whole seconds. Within one, versions tell the order, unless we have patched it.
     rendered.sort_by_key(|it| {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+use super::cluster::Cluster;
 use super::objects::{Settings, Source};
-use super::pass::Cluster;
 use super::prune::prune;
 use super::render::{self, Cost};
 use super::writer::Writer;
@@ -74,7 +74,7 @@ impl Targets {
             let (pool, origins) = (rollout.pool, origins(rollout));
             let sources = render::sources_of(pool, cluster.configs.all());
             let target = self.0.entry(pool.metadata.uid.clone()).or_default();
-            target.follow(&Job { pool, sources, origins, settings, cluster }, writer);
+            target.follow(&Job { pool, sources, origins, settings, fleet, cluster }, writer);
         }
     }
 }
@@ -83,7 +83,7 @@ impl Targets {
 /// among them, or it could not be withdrawn.
 fn origins<'a>(rollout: &Rollout<'a>) -> BTreeSet<&'a str> {
     let [target, last] = rollout.pool.configs();
-    let currents = rollout.members.iter().filter_map(|member| member.current());
+    let currents = rollout.members.samples().filter_map(|member| member.current());
     let reached = currents.filter(|current| last.is_empty() || *current == target);
     reached.chain(Some(last).filter(|last| !last.is_empty())).collect()
 }
@@ -105,7 +105,7 @@ impl Target {
         }
         let context = job.context();
         if context == self.context {
-            return prune(pool, job.cluster, writer);
+            return prune(pool, job.fleet, job.cluster, writer);
         }
         self.changes = None;
         let selectors = [&pool.spec.machine_config_selector, &pool.spec.node_selector];
@@ -149,6 +149,7 @@ struct Job<'a> {
     sources: Vec<&'a Source>,
     origins: BTreeSet<&'a str>,
     settings: &'a Settings,
+    fleet: &'a Fleet<'a>,
     cluster: &'a Cluster,
 }
 

@@ -1,5 +1,5 @@
-//! The controller's writes. Each patch holds only if its object is still as the mirror has it, so
-//! a mirror that lags can cause a conflict, and never a wrong change.
+//! The controller's writes. Each patch that goes through here holds only if its object is still as
+//! the mirror has it, so a mirror that lags can cause a conflict, and never a wrong change.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -17,7 +17,7 @@ use crate::leader::Alarm;
 use crate::sys::backoff::Backoff;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
-/// How long a patch is not sent again, although the mirror has yet to show it.
+/// How long, at most, a patch is not sent again, although the mirror has yet to show it.
 const MEMORY: Duration = Duration::from_secs(60);
 
 pub struct Writer {
@@ -26,6 +26,7 @@ pub struct Writer {
     pub alarm: Alarm,
     /// By path, the last patch, which has the version that it was for.
     sent: HashMap<String, (String, Instant)>,
+    swept: Instant,
     /// The last failure, if asking again would be of no use.
     pub refusal: Option<String>,
     retries: Backoff,
@@ -37,7 +38,16 @@ impl Writer {
     pub fn new(client: Client) -> Result<Self> {
         let events = Recorder::start(client.clone(), "machineconfigcontroller")?;
         let (alarm, sent) = Default::default();
-        Ok(Self { client, events, alarm, sent, refusal: None, retries: RETRIES, failure: None })
+        Ok(Self {
+            client,
+            events,
+            alarm,
+            sent,
+            swept: Instant::now(),
+            refusal: None,
+            retries: RETRIES,
+            failure: None,
+        })
     }
 
     /// Returns whether it was sent and took effect.
@@ -92,7 +102,9 @@ impl Writer {
             if is_serious { log::Level::Warn } else { log::Level::Debug },
             "{doing}: {error}"
         );
-        self.refusal = (is_serious && !error.is_transient()).then(|| error.to_string());
+        if is_serious && !error.is_transient() {
+            self.refusal = Some(error.to_string());
+        }
         self.failure = self.failure.max(Some(is_serious));
     }
 
@@ -104,7 +116,10 @@ impl Writer {
 
     /// Returns when the next pass is due.
     pub fn end_pass(&mut self) -> Option<Instant> {
-        self.sent.retain(|_, (_, time)| time.elapsed() < MEMORY);
+        if self.swept.elapsed() > MEMORY / 2 {
+            self.sent.retain(|_, (_, time)| time.elapsed() < MEMORY / 2);
+            self.swept = Instant::now();
+        }
         match self.failure.take() {
             Some(true) => self.alarm.set(self.retries.delay(None)),
             Some(false) => self.alarm.set(self.retries.delay(None).min(Duration::from_secs(1))),

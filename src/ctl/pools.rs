@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::args::Args;
 use super::page::{Page, Style};
 use crate::error::{Context, Error, Result};
-use crate::fleet::{Fleet, Member, Rollout, Standing, Window};
+use crate::fleet::{Census, Fleet, Member, Rollout, Standing, Window};
 use crate::kube::node::Node;
 use crate::kube::objects::Bare;
 use crate::kube::pool::{Pool, annotation, condition};
@@ -74,8 +74,10 @@ pub fn pools(args: &Args) -> Result<Exit> {
         (None, None) => {}
     }
     let (mut shown, mut costs) = (None, Costs { client, known: Default::default() });
+    let mut census = Census::default();
     loop {
-        let fleet = Fleet::of(&cluster.pools, &cluster.nodes, Timestamp::now());
+        census.update(&cluster.pools, &mut cluster.nodes);
+        let fleet = Fleet::of(&cluster.pools, &cluster.nodes, &census, Timestamp::now());
         let report =
             Report { pools: fleet.rollouts.values().map(|it| describe(it, &mut costs)).collect() };
         if shown.as_ref() != Some(&report) {
@@ -113,8 +115,9 @@ impl Costs {
 
 fn describe(rollout: &Rollout<'_>, costs: &mut Costs) -> PoolReport {
     let (pool, finished) = (rollout.pool, rollout.is_finished());
-    let has_work = rollout.members.iter().any(|member| member.standing() != Standing::Updated);
-    let is_any_waiting = rollout.members.iter().any(Member::is_waiting);
+    let members = rollout.members.by_name();
+    let has_work = members.iter().any(|member| member.standing() != Standing::Updated);
+    let is_any_waiting = members.iter().any(Member::is_waiting);
     let window =
         rollout.window.as_ref().filter(|it| is_any_waiting && matches!(it, Window::Closed(_)));
     let blockers = [
@@ -125,7 +128,7 @@ fn describe(rollout: &Rollout<'_>, costs: &mut Costs) -> PoolReport {
         window.map(Window::to_string),
         rollout.stall(),
     ];
-    let nodes = rollout.members.iter().map(|member| NodeReport {
+    let nodes = members.iter().map(|member| NodeReport {
         name: member.name().into(),
         standing: member.standing(),
         current_config: member.current().map(String::from),

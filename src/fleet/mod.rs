@@ -1,55 +1,67 @@
 //! Which pool each node is in, whose turn it is, and what a pool's status says. No I/O.
 
+mod census;
 mod member;
 mod rollout;
+mod roster;
 mod status;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+pub use self::census::Census;
 pub use self::member::{Member, Standing};
 pub use self::rollout::Rollout;
 pub use self::window::Window;
 
+use self::census::{Group, Service};
 use crate::kube::Mirror;
 use crate::kube::node::Node;
-use crate::kube::pool::{ARBITER, MASTER, Pool, WORKER};
+use crate::kube::node::annotation::{CURRENT_CONFIG, DESIRED_CONFIG};
+use crate::kube::pool::{ARBITER, MASTER, Pool};
 
 pub struct Fleet<'a> {
     pub rollouts: BTreeMap<&'a str, Rollout<'a>>,
-    /// The nodes that are in no pool.
-    pub strays: Vec<&'a Node>,
+    census: &'a Census,
+    nodes: &'a Mirror<Node>,
 }
 
 impl<'a> Fleet<'a> {
-    pub fn of(pools: &'a Mirror<Pool>, nodes: &'a Mirror<Node>, now: Timestamp) -> Self {
-        let rollouts = pools.objects.iter().map(|(name, pool)| (&**name, Rollout::new(pool, now)));
-        let (mut rollouts, mut strays) = (BTreeMap::from_iter(rollouts), Vec::new());
-        for node in nodes.objects.values() {
-            let claimants = claimants(pools, node);
-            for rollout in claimants.iter().copied() {
-                let Some(rollout) = rollouts.get_mut(rollout) else { continue };
-                match claimants.len() {
-                    1 => rollout.members.push(Member::new(node, rollout.pool.target(), now)),
-                    _ => rollout.conflicts.push(format!(
-                        "{} is in no pool, as it matches {}",
-                        node.metadata.name,
-                        claimants.join(" and ")
-                    )),
+    /// The census must be up to date.
+    pub fn of(
+        pools: &'a Mirror<Pool>,
+        nodes: &'a Mirror<Node>,
+        census: &'a Census,
+        now: Timestamp,
+    ) -> Self {
+        let rollouts =
+            pools.objects.iter().map(|(name, it)| (&**name, Rollout::new(it, nodes, now)));
+        let mut rollouts = BTreeMap::from_iter(rollouts);
+        for (Group { claimants, service }, places) in &census.groups {
+            let claiming =
+                rollouts.values_mut().filter(|it| claimants.contains(&it.pool.metadata.name));
+            for rollout in claiming {
+                match (claimants.len(), service) {
+                    (1, Service::Out) => rollout.members.add_out(places),
+                    (1, Service::In { .. }) => rollout.members.add_cohort(places),
+                    _ => rollout.conflicts.extend(places.iter().map(|place| {
+                        let pools = claimants.join(" and ");
+                        format!("{} is in no pool, as it matches {pools}", place.name)
+                    })),
                 }
             }
             if let Some(masters) = rollouts.get_mut(MASTER).filter(|_| claimants.len() > 1) {
-                let is_down = Member::new(node, "", now).is_not_ready();
-                masters.absent += usize::from(is_down && node.is_control_plane());
+                let disputed = places.iter().filter_map(|place| masters.members.named(&place.name));
+                masters.absent +=
+                    disputed.filter(|it| it.is_not_ready() && it.node.is_control_plane()).count();
             }
-            strays.extend((claimants.len() != 1).then_some(&**node));
         }
 
         // An arbiter is one of etcd's members, so it and the masters take turns.
         let any = |pool, test: fn(&Member<'_>) -> bool| {
-            rollouts.get(pool).is_some_and(|rollout| rollout.members.iter().any(test))
+            rollouts.get(pool).is_some_and(|rollout| rollout.members.samples().any(|it| test(&it)))
         };
         let arbiter_waits = any(MASTER, |master| master.is_out() || master.is_waiting());
         let masters_wait = any(ARBITER, |arbiter| arbiter.is_out());
@@ -60,25 +72,23 @@ impl<'a> Fleet<'a> {
                 rollout.waits_for = waits.then_some(other);
             }
         }
-        Self { rollouts, strays }
+        Self { rollouts, census, nodes }
     }
-}
 
-/// The pools that have the best claim to a node. It is a member only if there is just one.
-fn claimants<'a>(pools: &'a Mirror<Pool>, node: &Node) -> Vec<&'a str> {
-    let labels = &node.metadata.labels;
-    if labels.get("kubernetes.io/os").is_some_and(|os| os == "windows") {
-        return Vec::new();
+    pub fn home_of(&self, node: &str) -> Option<(&Rollout<'a>, Member<'a>)> {
+        let rollout = self.rollouts.get(self.census.home_of(node)?)?;
+        Some((rollout, rollout.members.named(node)?))
     }
-    let matching = pools.objects.iter().filter(|(_, pool)| {
-        pool.spec.node_selector.as_ref().is_some_and(|selector| selector.matches(labels))
-    });
-    let (built_in, custom): (Vec<_>, Vec<_>) =
-        matching.map(|(name, _)| name.as_str()).partition(|name| [MASTER, WORKER].contains(name));
-    match custom.len() {
-        0 | 1 if built_in.contains(&MASTER) => vec![MASTER],
-        0 => built_in,
-        _ => custom,
+
+    /// Those that any node is at or is asked to be at, whether it is in a pool or not.
+    pub fn configs_in_use(&self) -> BTreeSet<&'a str> {
+        let samples = self.census.groups.iter().flat_map(|(group, places)| {
+            places.iter().take(if group.service == Service::Out { usize::MAX } else { 1 })
+        });
+        let nodes = samples.filter_map(|place| self.nodes.objects.get(&place.name));
+        let configs =
+            nodes.flat_map(|it| [CURRENT_CONFIG, DESIRED_CONFIG].map(|key| it.annotation(key)));
+        configs.flatten().collect()
     }
 }
 

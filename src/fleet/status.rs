@@ -11,10 +11,9 @@ impl Rollout<'_> {
     /// `status`, which has the verdict on rendering, with all the rest brought up to date.
     /// `refusal` is why the API server has not let a node have its turn.
     pub fn status(&self, mut status: Status, refusal: Option<&str>) -> Status {
-        let count =
-            |test: fn(&Member<'_>) -> bool| self.members.iter().filter(|it| test(it)).count();
+        let count = |test: fn(&Member<'_>) -> bool| self.members.count(test);
         status.observed_generation = self.pool.metadata.generation;
-        status.machine_count = self.members.len();
+        status.machine_count = count(|_| true);
         status.updated_machine_count = count(|it| it.standing() == Standing::Updated);
         status.ready_machine_count =
             count(|it| it.standing() == Standing::Updated && it.is_healthy());
@@ -35,7 +34,7 @@ impl Rollout<'_> {
         };
         conditions.set(condition::UPDATING, is_updating, "", &message);
 
-        let reports = self.members.iter().filter(|it| it.is_degraded()).filter_map(|member| {
+        let reports = self.members.out.iter().filter(|it| it.is_degraded()).filter_map(|member| {
             let reason = member.node.annotation(annotation::REASON)?;
             Some(format!("Node {} is reporting: {reason:?}", member.name()))
         });

@@ -2,9 +2,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::kube::Change;
 use crate::kube::node::annotation;
-use crate::kube::pool::condition;
+use crate::kube::pool::{WORKER, condition};
+use crate::kube::{Change, Event};
 
 const NOW: &str = "2030-01-01T12:00:00Z";
 
@@ -41,18 +41,21 @@ fn node(number: usize, description: &str) -> Node {
     Node::deserialize(node).unwrap()
 }
 
-/// Every pool has the target `t`, and `spec`.
+/// It has the target `t`, and selects the nodes that have its name as a label.
+fn pool(name: &str, mut spec: Value) -> Pool {
+    spec["configuration"]["name"] = "t".into();
+    spec["nodeSelector"]["matchLabels"][name] = "".into();
+    Pool::deserialize(json!({"metadata": {"name": name}, "spec": spec})).unwrap()
+}
+
 fn with_fleet<T>(spec: Value, descriptions: &[&str], look: impl FnOnce(Fleet<'_>) -> T) -> T {
-    let pool = |name| {
-        let mut spec = spec.clone();
-        spec["configuration"]["name"] = "t".into();
-        spec["nodeSelector"]["matchLabels"][name] = "".into();
-        Pool::deserialize(json!({"metadata": {"name": name}, "spec": spec})).unwrap()
-    };
     let (mut pools, mut nodes) = (Mirror::default(), Mirror::default());
-    pools.apply(Change::Listed([MASTER, WORKER, ARBITER, "gpu", "infra"].map(pool).into()), "");
+    let all = [MASTER, WORKER, ARBITER, "gpu", "infra"].map(|name| pool(name, spec.clone()));
+    pools.apply(Change::Listed(all.into()), "");
     nodes.apply(Change::Listed((0..).zip(descriptions).map(|(i, it)| node(i, it)).collect()), "");
-    look(Fleet::of(&pools, &nodes, NOW.parse().unwrap()))
+    let mut census = Census::default();
+    census.update(&pools, &mut nodes);
+    look(Fleet::of(&pools, &nodes, &census, NOW.parse().unwrap()))
 }
 
 fn turns(most: impl Into<Value>, nodes: &[&str]) -> String {
@@ -80,7 +83,8 @@ fn a_node_is_in_one_pool_at_most() {
         ("other a>a", None),
     ] {
         with_fleet(json!({}), &[description], |fleet| {
-            let homes = fleet.rollouts.iter().filter(|(_, rollout)| !rollout.members.is_empty());
+            let homes =
+                fleet.rollouts.iter().filter(|(_, rollout)| rollout.members.count(|_| true) > 0);
             assert_eq!(Vec::from_iter(homes.map(|(name, _)| *name)), Vec::from_iter(pool));
             let status = fleet.rollouts["infra"].status(Default::default(), None);
             assert_eq!(
@@ -250,4 +254,52 @@ fn a_target_that_one_node_has_rolled_back_goes_to_no_other() {
     assert_eq!(beside_one_that_is_down("worker t>b Degraded rejected=b"), "n0");
     let stalled = stall(&["worker a>t Degraded rejected=t reason=kubelet", "worker a>a"]);
     assert_eq!(stalled.unwrap(), "n0 is Degraded: kubelet");
+}
+
+#[test]
+fn a_pass_looks_at_no_more_nodes_in_a_large_pool_than_in_a_small_one() {
+    let looked_at = |size| {
+        let kinds = ["worker t>t", "worker a>a"].into_iter().cycle().take(size);
+        let nodes = Vec::from_iter(kinds.chain(["worker a>t"]));
+        with_fleet(json!({"maxUnavailable": 3}), &nodes, |fleet| {
+            let (rollout, looks) = (&fleet.rollouts[WORKER], std::cell::Cell::new(0));
+            let look = |_: &Member<'_>| looks.replace(looks.get() + 1) < usize::MAX;
+            assert_eq!((rollout.turns("", look).len(), rollout.members.count(look)), (2, size + 1));
+            looks.get()
+        })
+    };
+    assert_eq!(looked_at(1000), looked_at(10));
+}
+
+#[test]
+fn a_census_that_has_followed_each_change_agrees_with_the_nodes() {
+    const ROLES: [&str; 5] = ["worker", "master", "worker+gpu", "worker+gpu+infra", "other"];
+    const STATES: [&str; 7] =
+        ["a>a", "t>t", "a>t", ">", "a>a cordoned", "t>t Degraded", "b>b zone=z"];
+    let (mut rng, mut census) = (fastrand::Rng::with_seed(9), Census::default());
+    let (mut pools, mut nodes) = (Mirror::default(), Mirror::default());
+    for _ in 0..1000 {
+        let (number, name) =
+            (rng.usize(..12), rng.choice([WORKER, MASTER, "gpu", "infra"]).unwrap());
+        let any = node(number, &[&ROLES[..], &STATES].map(|it| *rng.choice(it).unwrap()).join(" "));
+        match rng.u8(..20) {
+            0 => pools.apply(Change::Event(Event::Deleted(name.into())), ""),
+            1 | 2 => pools.apply(Change::Event(Event::Put(pool(name, json!({})))), ""),
+            3 => nodes.apply(Change::Listed(vec![any]), ""),
+            4 | 5 => nodes.apply(Change::Event(Event::Deleted(format!("n{number}"))), ""),
+            _ => nodes.apply(Change::Event(Event::Put(any)), ""),
+        };
+        census.update(&pools, &mut nodes);
+        let (mut fresh, mut copy) = (Census::default(), Mirror::default());
+        copy.apply(Change::Listed(nodes.all().into_iter().cloned().collect()), "");
+        fresh.update(&pools, &mut copy);
+        assert!(census.groups == fresh.groups);
+
+        for rollout in Fleet::of(&pools, &nodes, &census, NOW.parse().unwrap()).rollouts.values() {
+            let members = &rollout.members;
+            for test in [Member::is_waiting, Member::is_unavailable, Member::is_out] {
+                assert_eq!(members.count(test), members.by_name().into_iter().filter(test).count());
+            }
+        }
+    }
 }

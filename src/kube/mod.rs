@@ -32,5 +32,5 @@ pub use meta::{
 pub use settings::{Loaded, Origin, ReadFile, Settings};
 pub use tenure::Tenure;
 #[cfg(test)]
-pub use watch::Change;
+pub use watch::{Change, Event};
 pub use watch::{Hub, Knowledge, Mirror, Object, follow, follow_all};

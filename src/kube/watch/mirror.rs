@@ -1,6 +1,6 @@
 //! A copy of all the objects that a selection matches, kept current by a watch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
@@ -30,6 +30,8 @@ pub struct Mirror<T> {
     pub knowledge: Knowledge,
     /// Why it is not current.
     pub failure: Option<ApiError>,
+    /// None until somebody asks.
+    changed: Option<BTreeSet<String>>,
 }
 
 /// The API server's last definite answer, which an outage does not take back.
@@ -43,7 +45,7 @@ pub enum Knowledge {
 
 impl<T> Default for Mirror<T> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), knowledge: Knowledge::None, failure: None }
+        Self { objects: BTreeMap::new(), knowledge: Knowledge::None, failure: None, changed: None }
     }
 }
 
@@ -66,18 +68,28 @@ impl<T: Object> Mirror<T> {
         self.failure.as_ref().filter(|error| !error.is_not_found() && !error.is_forbidden())
     }
 
+    /// The names of those that have come, gone or made a difference since the last call.
+    pub fn take_changed(&mut self) -> BTreeSet<String> {
+        let changed = self.changed.replace(BTreeSet::new());
+        changed.unwrap_or_else(|| self.objects.keys().cloned().collect())
+    }
+
     /// Returns whether that made a difference. `selection` is for the log.
     pub fn apply(&mut self, change: Change<T>, selection: &str) -> bool {
         match change {
             Change::Listed(objects) => {
-                let names = std::collections::BTreeSet::from_iter(objects.iter().map(T::name));
-                self.objects.retain(|name, _| names.contains(name.as_str()));
+                let names = BTreeSet::from_iter(objects.iter().map(T::name));
+                let gone = self.objects.extract_if(.., |name, _| !names.contains(name.as_str()));
+                gone.for_each(|(name, _)| _ = self.changed.as_mut().map(|it| it.insert(name)));
                 objects.into_iter().for_each(|object| _ = self.put(object));
                 (self.knowledge, self.failure) = (Knowledge::Listed, None);
                 true
             }
             Change::Event(Event::Put(object)) => self.put(object),
-            Change::Event(Event::Deleted(name)) => self.objects.remove(&name).is_some(),
+            Change::Event(Event::Deleted(name)) => {
+                self.note(&name);
+                self.objects.remove(&name).is_some()
+            }
             Change::Event(Event::Bookmark) => false,
             Change::Failed(error) => {
                 let known = self.knowledge;
@@ -107,8 +119,17 @@ impl<T: Object> Mirror<T> {
             return false;
         }
         let differs = old.is_none_or(|old| old.differs_from(&object));
+        if differs {
+            self.note(object.name());
+        }
         self.objects.insert(object.name().into(), Arc::new(object));
         differs
+    }
+
+    fn note(&mut self, name: &str) {
+        if let Some(changed) = &mut self.changed {
+            changed.insert(name.into());
+        }
     }
 }
 

@@ -10,11 +10,11 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 
 pub use self::hub::Hub;
-#[cfg(test)]
-pub use self::mirror::Change;
 pub use self::mirror::{Knowledge, Mirror, Object, follow_all};
+#[cfg(test)]
+pub use self::{events::Event, mirror::Change};
 
-use self::events::{Event, Events, IDLE_TIMEOUT, Pace, Query};
+use self::events::{Events, IDLE_TIMEOUT, Pace, Query};
 use super::client::Client;
 use super::error::{ApiError, ApiResult};
 use super::meta::Resource;
@@ -91,9 +91,9 @@ impl<'a> Watch<'a> {
         let mut events = Events::open(self.client, &query)?;
         while let Some(event) = events.next(&mut self.version)? {
             let flow = match event {
-                Event::Put(object) => receive(Ok(Some(object))),
-                Event::Deleted(_) => receive(Ok(None)),
-                Event::Bookmark => Continue(()),
+                events::Event::Put(object) => receive(Ok(Some(object))),
+                events::Event::Deleted(_) => receive(Ok(None)),
+                events::Event::Bookmark => Continue(()),
             };
             if flow.is_break() {
                 return Ok(flow);

@@ -4,25 +4,24 @@
 //! turn we mark one node, and wait until the watch brings that mark back. It has then brought all
 //! that went before.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::cluster::Cluster;
 use super::disruptions::Disruptions;
-use super::pass::Cluster;
+use super::upkeep::at_rest;
 use super::writer::Writer;
-use crate::fleet::{Fleet, Member, Rollout, Standing, Window};
+use crate::fleet::{Fleet, Member, Rollout, Window};
 use crate::kube::Resource;
 use crate::kube::events::Severity;
-use crate::kube::node::{Node, Patch, UPDATE_TAINT, annotation};
+use crate::kube::node::{Patch, annotation};
 use crate::kube::objects::Bare;
 use crate::kube::pool::{MASTER, Pool, WINDOW};
 
 /// A mark that takes longer to come back says too little of the present.
 const LONGEST_LAG: Duration = Duration::from_secs(5);
-/// So that tainting a large pool does not hold up its first turns.
-const MOST_CHORES: usize = 20;
 /// A stall may be only a matter of time.
 const RECHECK: Duration = Duration::from_secs(60);
 /// How long a pool rests after the API server has refused a node its turn.
@@ -47,12 +46,17 @@ impl Turns {
         Some(&self.refusals.get(&pool.metadata.name)?.0)
     }
 
-    pub fn give(&mut self, fleet: &Fleet<'_>, cluster: &Cluster, writer: &mut Writer) {
+    /// Returns the nodes that have got their turns, or are about to.
+    pub fn give<'a>(
+        &mut self,
+        fleet: &Fleet<'a>,
+        cluster: &Cluster,
+        writer: &mut Writer,
+    ) -> BTreeSet<&'a str> {
         self.marks.retain(|_, mark| mark.made.elapsed() < LONGEST_LAG);
-        let topology = cluster.settings().and_then(|settings| settings.topology());
         let operator =
             cluster.operators.objects.values().next().map_or("", |pod| &pod.spec.node_name);
-        let mut chores = Vec::new();
+        let mut chosen = BTreeSet::new();
         self.disruptions.begin_pass();
         for time in fleet.rollouts.values().filter_map(|it| it.window.as_ref()?.changes_at()) {
             // The alarm's clock is not the one on the wall, which may be set meanwhile.
@@ -67,47 +71,19 @@ impl Turns {
             };
             let last = if rollout.pool.metadata.name == MASTER { operator } else { "" };
             let turns = rollout.turns(last, admits);
-            self.give_to(rollout, &turns, topology, cluster, writer);
-            let others = rollout
-                .members
-                .iter()
-                .filter(|it| turns.iter().all(|turn| turn.name() != it.name()));
-            chores.extend(others.filter_map(|it| {
-                let mut patch = upkeep(it.node, it.is_waiting(), topology);
-                if !rollout.is_outside_window() {
-                    patch = patch.set_or_remove(annotation::OUTSIDE_WINDOW, None);
-                } else if it.is_waiting() && it.is_in_transit() && !it.is_disrupted() {
-                    // Or it would go on to drain for a config that has been replaced.
-                    patch = patch.set_or_remove(annotation::DESIRED_CONFIG, it.current());
-                }
-                // The Go controller gave it its turn, and its time counts from now.
-                if it.standing() == Standing::Updating
-                    && it.node.annotation(annotation::TURN).is_none()
-                {
-                    patch = patch.set(annotation::TURN, &Timestamp::now().to_string());
-                }
-                patch.against(it.node).zip(Some(it.node))
-            }));
+            self.give_to(rollout, &turns, cluster, writer);
+            chosen.extend(turns.iter().map(Member::name));
             if !rollout.is_finished() {
                 writer.alarm.set(RECHECK);
             }
         }
-        chores.extend(fleet.strays.iter().filter_map(|node| {
-            let patch = upkeep(node, false, None).set_or_remove(annotation::OUTSIDE_WINDOW, None);
-            patch.against(node).zip(Some(*node))
-        }));
-        // Each that is done comes back through the watch, which brings the next pass.
-        let done = chores
-            .iter()
-            .filter(|(patch, node)| writer.patch(Resource::NODES, &node.metadata, patch));
-        done.take(MOST_CHORES).for_each(drop);
+        chosen
     }
 
     fn give_to(
         &mut self,
         rollout: &Rollout<'_>,
         turns: &[Member<'_>],
-        topology: Option<&str>,
         cluster: &Cluster,
         writer: &mut Writer,
     ) {
@@ -124,7 +100,7 @@ impl Turns {
         writer.refusal = None;
         if self.is_mirror_proven(rollout, turns, cluster, writer) {
             self.refusals.remove(pool);
-            grant(rollout, turns, topology, writer);
+            grant(rollout, turns, cluster.topology(), writer);
         }
         if let Some(why) = writer.refusal.take() {
             self.refusals.insert(
@@ -184,7 +160,7 @@ fn grant(rollout: &Rollout<'_>, turns: &[Member<'_>], topology: Option<&str>, wr
     }
     let outside_window = rollout.is_outside_window().then(|| pool.target());
     for Member { node, .. } in turns {
-        let patch = upkeep(node, false, topology)
+        let patch = at_rest(node, topology)
             .set(annotation::DESIRED_CONFIG, pool.target())
             .set_or_remove(annotation::OUTSIDE_WINDOW, outside_window);
         if writer.patch(
@@ -197,13 +173,4 @@ fn grant(rollout: &Rollout<'_>, turns: &[Member<'_>], topology: Option<&str>, wr
             writer.tell(pool, Severity::Normal, "SetDesiredConfig", &message);
         }
     }
-}
-
-/// The taint keeps pods that are evicted off the nodes that are next.
-fn upkeep(node: &Node, is_waiting: bool, topology: Option<&str>) -> Patch {
-    let patch = match is_waiting {
-        true => Patch::default().with_soft_taint(node, UPDATE_TAINT),
-        false => Patch::default().without_taint(node, UPDATE_TAINT),
-    };
-    topology.into_iter().fold(patch, |patch, topology| patch.set(annotation::TOPOLOGY, topology))
 }
