@@ -11,7 +11,9 @@ mod lab;
 mod support;
 
 mod apply;
+mod crowd;
 mod daemon;
+mod fleet;
 mod score;
 mod server;
 
@@ -37,6 +39,9 @@ fn main() -> ExitCode {
     }
     if let Some(typical) = typical.as_ref().filter(|_| is_chosen("server")) {
         server::measure(&mut score, typical);
+    }
+    if is_chosen("fleet") {
+        fleet::measure(&mut score);
     }
     if score.has_missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -23,7 +23,7 @@ impl Score {
         let ratio = ours / theirs;
         self.report(
             work,
-            format!("{ours:.1} ms, {ratio:.2} x {baseline} ({theirs:.1} ms); at most {most} x"),
+            format!("{ours:.2} ms, {ratio:.2} x {baseline} ({theirs:.2} ms); at most {most} x"),
             ratio <= most,
         );
     }
@@ -40,9 +40,6 @@ pub fn median(mut samples: Vec<f64>) -> f64 {
     samples[samples.len() / 2]
 }
 
-/// A figure from a file such as `/proc/meminfo`.
 pub fn megabytes(path: &str, field: &str) -> f64 {
-    let text = std::fs::read_to_string(path).unwrap();
-    let line = text.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+    crate::support::kilobytes(path, field) as f64 * 1024.0 / 1e6
 }

@@ -1,0 +1,139 @@
+//! What a rollout costs the controller for each node, in a small fleet and in a large one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+use std::{fs, thread};
+
+use crate::crowd::{REPORT_INTERVAL, while_reporting};
+use crate::lab::*;
+use crate::score::{Score, median, megabytes};
+use crate::support::*;
+
+const POOL: &str = "machineconfigpools/worker";
+const MAX_UNAVAILABLE: usize = 5;
+const REAL_DAEMONS: usize = 3;
+
+struct Figures {
+    /// In milliseconds for each node, less what the reports of that time cost.
+    cpu: f64,
+    cpu_of_a_report: f64,
+    requests: f64,
+    peak_memory: f64,
+    /// In milliseconds.
+    handovers: Vec<f64>,
+}
+
+pub fn measure(score: &mut Score) {
+    let [small, large] = [100, 1000].map(|size| roll_through(size, score));
+    score.report_ratio("CPU for a node, of 1,000", large.cpu, ("of 100", small.cpu), 1.1);
+    let [ours, theirs] = [&large, &small].map(|it| it.cpu_of_a_report);
+    score.report_ratio("CPU for a report, of 1,000", ours, ("of 100", theirs), 1.1);
+    let ratio = large.requests / small.requests;
+    let figures = format!(
+        "{:.1}, {ratio:.2} x of 100 ({:.1}); at most 1.1 x",
+        large.requests, small.requests
+    );
+    score.report("Requests for a node, of 1,000", figures, ratio <= 1.1);
+    let figures =
+        format!("{:.1} MB ({:.1} MB at 100); under 60 MB", large.peak_memory, small.peak_memory);
+    score.report("The controller's peak memory", figures, large.peak_memory < 60.0);
+    for (size, Figures { handovers, .. }) in [("100", small), ("1,000", large)] {
+        let longest = handovers.iter().copied().fold(0.0, f64::max);
+        let figures =
+            format!("{:.0} ms, and {longest:.0} ms at worst; at most 1000 ms", median(handovers));
+        score.report(&format!("From Done to a turn, of {size}"), figures, longest <= 1000.0);
+    }
+}
+
+fn roll_through(size: usize, score: &mut Score) -> Figures {
+    let lab = Installation::running(Platform::Plain);
+    let real = [(); REAL_DAEMONS].map(|()| ScratchNode::provision(lab.cluster.clone(), &empty()));
+    let real = real.map(|mut node| {
+        node.start(&[]);
+        node.wait_until("it has joined", |seen| seen.is_done_at(&lab.target("worker")));
+        node
+    });
+    let played = Vec::from_iter((REAL_DAEMONS..size).flat_map(|_| lab.add_nodes::<1>("worker")));
+    let all = Vec::from_iter(real.iter().map(|node| &**node).chain(&played));
+    all.iter().for_each(|node| node.flesh_out());
+    lab.patch(POOL, json!({"spec": {"paused": true, "maxUnavailable": MAX_UNAVAILABLE}}));
+    lab.retarget("worker", || lab.apply_config("10-keys", "worker", &keyed("new")));
+
+    let controller = format!("/proc/{}", lab.controller.as_ref().unwrap().id());
+    let user = format!("system:serviceaccount:{MCO_NAMESPACE}:machine-config-controller");
+    let requests =
+        || lab.cluster.requests_by(&user).iter().filter(|it| !it.contains(" leases")).count();
+    let of_a_daemon = || lab.cluster.requests_by(&real[0].user()).len();
+    let before = of_a_daemon();
+    let figures = while_reporting(&all, |reports: &AtomicUsize| {
+        let spent = || [cpu_milliseconds(&controller), reports.load(Relaxed) as f64];
+        let since = |[cpu, reports]: [f64; 2]| [spent()[0] - cpu, spent()[1] - reports];
+        let (asked, idle) = (requests(), spent());
+        thread::sleep(REPORT_INTERVAL * 2);
+        let [cpu, count] = since(idle);
+        let cpu_of_a_report = cpu / count;
+
+        let (busy, began) = (spent(), Instant::now());
+        let handovers = play_daemons(&lab, &played, size);
+        let ([cpu, count], seconds) = (since(busy), began.elapsed().as_secs_f64());
+        let interval = seconds * size as f64 / count;
+        let bytes = played[0].get().0.to_string().len();
+        score.report(
+            &format!("A rollout through {size} nodes"),
+            format!("{seconds:.0} s and {cpu:.0} ms of CPU, as each reported {bytes} bytes every {interval:.1} s"),
+            interval < 11.0,
+        );
+        Figures {
+            cpu: (cpu - count * cpu_of_a_report) / size as f64,
+            cpu_of_a_report,
+            requests: (requests() - asked) as f64 / size as f64,
+            peak_memory: megabytes(&format!("{controller}/status"), "VmHWM:"),
+            handovers,
+        }
+    });
+    println!("{:<7}Our daemon made {} requests for that", "", of_a_daemon() - before);
+    lab.wait_for_pool("worker", "Updated", &lab.target("worker"));
+    assert!(real.iter().all(|node| node.files.read(CORE_KEYS) == "new\n"));
+    figures
+}
+
+/// Sees the rollout through. Returns how long each place stood empty.
+fn play_daemons(lab: &Installation, played: &[Node], size: usize) -> Vec<f64> {
+    let played = BTreeMap::from_iter(played.iter().map(|node| (&*node.name, node)));
+    let (versions, target) = (lab.cluster.api.watch_all(NODES), lab.target("worker"));
+    let (mut out, mut last_steps) = (BTreeSet::new(), BTreeMap::new());
+    let (mut turns, mut finishes) = (Vec::new(), Vec::new());
+    lab.patch(POOL, json!({"spec": {"paused": false}}));
+    let mut progress = Instant::now();
+    thread::scope(|scope| {
+        while finishes.len() < size {
+            assert!(progress.elapsed() < PATIENCE, "{out:?} do not finish");
+            let seen = Seen(versions.recv_timeout(PATIENCE).unwrap());
+            let name = seen.0["metadata"]["name"].as_str().unwrap().to_owned();
+            if seen.is_done_at(&target) && out.remove(&name) {
+                progress = Instant::now();
+                finishes.push(progress);
+            } else if seen.is_updating() && out.insert(name.clone()) {
+                assert!(out.len() <= MAX_UNAVAILABLE, "{out:?}");
+                turns.push(Instant::now());
+            }
+            if let Some((node, step)) = played.get(&*name).zip(seen.next_step())
+                && last_steps.insert(name, step.clone()).as_ref() != Some(&step)
+            {
+                scope.spawn(move || node.patch(step));
+            }
+        }
+    });
+    let pairs = finishes.iter().zip(&turns[MAX_UNAVAILABLE..]);
+    pairs.map(|(finish, turn)| turn.duration_since(*finish).as_secs_f64() * 1e3).collect()
+}
+
+fn cpu_milliseconds(process: &str) -> f64 {
+    let threads = fs::read_dir(format!("{process}/task")).unwrap();
+    let nanoseconds = threads.filter_map(|thread| {
+        let text = fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
+        text.split(' ').next()?.parse::<f64>().ok()
+    });
+    nanoseconds.sum::<f64>() / 1e6
+}
