@@ -70,6 +70,8 @@ fn every_host_comes_through_and_nothing_grows() {
         displaced += count(DISPLACED);
     }
     assert!(displaced <= soak.edits);
+    // An API server forbids everything as it starts, so their logs say nothing of their rights.
+    (soak.lab.controller, soak.lab.operator) = (None, None);
 }
 
 /// It is the same however long the run is, so a long one finds a slow leak.
