@@ -117,7 +117,7 @@ impl Bench<'_> {
             &|root| _ = apply(root, &yaml),
             &|root| _ = apply(root, &large[0]),
         ]);
-        self.score.report_ratio("1,000 files, JSON", from_json, ("cp -r + sync -f", baseline), 5.0);
+        self.score.report_ratio("1,000 files, JSON", from_json, ("cp -r + sync -f", baseline), 2.0);
         self.score.report_ratio("1,000 files, YAML", from_yaml, ("cp -r + sync -f", baseline), 5.0);
         self.score.report_ratio("10,000 files, JSON", tenfold, ("our 1,000", from_json), 12.0);
 
