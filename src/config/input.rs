@@ -219,7 +219,9 @@ mod tests {
             };
             let mut served = String::from("served");
             for version in [V::V2_2, V::V3_0, V::V3_1, V::V3_2, V::V3_3, V::V3_4, V::V3_5] {
-                if let Ok(json) = config.ignition.clone().into_version(version) {
+                // Spec 2's filesystems are served, and never read.
+                let is_read = !version.is_v2() || config.ignition.storage.filesystems.is_empty();
+                if let (Ok(json), true) = (config.ignition.clone().into_version(version), is_read) {
                     assert_eq!(paths(&render(&json).unwrap()), paths(&config), "{version}");
                     served += " again";
                 }
