@@ -22,7 +22,7 @@ pub struct Args {
 pub enum Command {
     Help,
     Version,
-    Start(Office, Options),
+    Start(Office, Box<Options>),
 }
 
 #[derive(Default)]
@@ -83,7 +83,7 @@ impl Args {
         let command = match word.as_deref() {
             Some("help") => Command::Help,
             Some("version") => Command::Version,
-            Some("start") => Command::Start(office, options.completed(images.as_deref())?),
+            Some("start") => Command::Start(office, options.completed(images.as_deref())?.into()),
             other => return Err(Error::unknown_command(other)),
         };
         Ok(Self { command, verbosity })

@@ -32,7 +32,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Help => program::print(include_str!("help.txt")),
         Command::Version => program::print_version("MachineConfigOperator"),
         Command::Start(office, options) => office
-            .hold(|client| Operator::start(client, options))
+            .hold(|client| Operator::start(client, *options))
             .inspect_err(program::note_termination),
     });
     program::conclude(PROGRAM, result.map(|()| Exit::Success))
