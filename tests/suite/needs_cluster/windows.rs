@@ -116,3 +116,25 @@ fn a_node_that_has_yet_to_begin_a_replaced_config_is_called_back() {
     lab.retarget("worker", || lab.apply_config("20-note", "worker", &noted("good")));
     node.wait_until("it is called back", |seen| seen.annotation("desiredConfig") == first);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_operator_does_not_wait_for_masters_that_wait_for_it() {
+    let mut lab = Installation::running(Platform::Plain);
+    lab.report_pods("deployments/machine-config-controller", 0);
+    lab.operator.as_ref().unwrap().wait_for_output("the cluster has deployed");
+    let [_master] = lab.add_nodes("master");
+    let closed = format!("{} 00:00-01:00", in_two_days().strftime("%a"));
+    let annotate = |lab: &Installation, window| {
+        let patch = json!({"metadata": {"annotations": {"machine-config/window": window}}});
+        lab.patch("machineconfigpools/master", patch)
+    };
+    annotate(&lab, json!(closed));
+    lab.retarget("master", || lab.apply_config("20-note", "master", &noted("a")));
+    lab.wait_for_pool("master", "Updated", "False");
+
+    lab.start_operator(&["--daemon=host"]);
+    lab.operator.as_ref().unwrap().wait_for_output("the cluster has deployed");
+    annotate(&lab, Value::Null);
+    lab.operator.as_ref().unwrap().wait_for_output("waiting for pool master");
+}
