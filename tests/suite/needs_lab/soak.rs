@@ -97,10 +97,12 @@ impl Soak {
         }
         let (witness, rng) = (lab.witness(), Rng::with_seed(seed));
         let mut soak = Self { nodes, witness, lab, rng, wanted: [0, 0], earlier: [0, 0], edits: 0 };
-        for first in [[0, 0], [1, 0]] {
-            soak.want(first);
-            soak.settle();
-        }
+        soak.want([0, 0]);
+        soak.settle();
+        // A thread's stack reaches its full depth with its first handshake, which is no growth.
+        soak.strike(Blow::ApiRestart, 0);
+        soak.strike(Blow::KeyChange, 0);
+        soak.settle();
         soak
     }
 
