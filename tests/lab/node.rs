@@ -39,7 +39,8 @@ impl Node {
 
     pub fn register_as(cluster: Arc<Cluster>, metadata: Value) -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(1);
-        let name = format!("node-{}", NEXT.fetch_add(1, Ordering::Relaxed));
+        // So that their names sort as they were made, which is the order of their turns.
+        let name = format!("node-{:04}", NEXT.fetch_add(1, Ordering::Relaxed));
         cluster.api.create(NODES, &json!({"metadata": with(metadata, json!({"name": name}))}));
         Self { cluster, name }
     }

@@ -131,9 +131,20 @@ fn a_stale_cache_does_not_exceed_the_limit(platform: Platform) {
     lab.controller = Some(lab.launch(command.env("KUBECONFIG", "lagging")));
     lab.wait_for_pool("worker", "Updated", "True");
     let [next, other] = lab.add_nodes("worker");
-    wait_until("both are counted", || {
-        (lab.find("machineconfigpools/worker")?["status"]["machineCount"] == 2).then_some(())
-    });
+    for node in [&next, &other].into_iter().filter(|_| platform == Platform::OpenShift) {
+        node.wait_until("it has its topology", |it| {
+            !it.annotation("controlPlaneTopology").is_empty()
+        });
+    }
+    // Once it has heard of these, it has heard of its own patches too.
+    for unavailable in [1, 0] {
+        other.cordon(unavailable == 1);
+        wait_until("both are counted", || {
+            let status = &lab.find("machineconfigpools/worker")?["status"];
+            (status["machineCount"] == 2 && status["unavailableMachineCount"] == unavailable)
+                .then_some(())
+        });
+    }
 
     let witness = lab.witness();
     proxy.hold_back("/api/v1/nodes");
