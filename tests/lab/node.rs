@@ -173,6 +173,10 @@ impl Node {
         events
     }
 
+    pub fn count_events(&self, reason: &str) -> usize {
+        self.events().iter().filter(|event| event["reason"] == reason).count()
+    }
+
     #[track_caller]
     pub fn wait_for_event(&self, reason: &str, message: &str) -> Value {
         let is_it = |event: &Value| {

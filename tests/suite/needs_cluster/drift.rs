@@ -183,3 +183,19 @@ fn with_repair_it_is_put_back_until_something_keeps_changing_it() {
     node.wait_for_done("a");
     assert_eq!(host.history().len(), 1);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_repair_that_fails_does_not_count_towards_giving_up() {
+    let node = ScratchNode::join_with(&["--on-drift=repair"], &noted("a"));
+    let history = format!("{STATE}/history.json");
+    node.files.write(&history, "damaged");
+    for mode in 0o601..=0o606 {
+        node.files.chmod(NOTE, mode);
+        let seen = node.wait_for("Degraded", &format!("found {mode:04o}"));
+        assert!(seen.annotation("reason").starts_with("repairing"));
+    }
+    node.files.remove(&history).chmod(NOTE, 0o607);
+    node.wait_for_done("a");
+    assert_eq!(node.files.mode(NOTE), 0o644);
+}

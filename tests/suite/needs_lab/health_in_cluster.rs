@@ -246,9 +246,17 @@ fn with_no_reboot_it_is_tried_again_on_retry_on_the_force_file_or_once_edited() 
         node.wait_for_rollback(&node.config("a"), "health.d/note");
         assert_eq!(node.host.reboots, reboots);
     }
+    // Drift lengthens the reason, which is no news of a rollback.
+    node.host.files.write(NOTE, "edited");
+    node.wait_for("Degraded", "content mismatch");
+    node.host.files.write(NOTE, "a");
+    node.wait_until("the drift is gone", |seen| !seen.is("Degraded", "mismatch"));
+
     node.cluster.api.patch(&node.config_path("b"), &json!({"spec": {"config": config("b")}}));
     node.wait_for_done("b");
     assert_eq!(node.host.files.read(NOTE), "b");
+    node.wait_for_event("NodeDone", &node.config("b"));
+    assert_eq!(node.count_events("RolledBack"), 3);
 
     // The pool stays halted through each try.
     let versions = node.versions(&watch);
@@ -271,6 +279,20 @@ fn a_daemon_that_is_cut_off_before_it_can_reboot_is_rescued_too() {
     node.wait_at_gate("rebooting");
     node.kill_daemon();
     node.open_gates();
+    node.wait_for_rollback(&node.config("a"), "the API server");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_kubeconfig_that_only_the_daemon_can_see_gives_way_to_the_kubelets() {
+    let mut node = HostNode::provision(Cluster::shared(), &reachable("a"));
+    node.find_server_by_name();
+    node.drop_in("pod", "BindPaths=/:/rootfs");
+    node.set_options(&format!(
+        "{TIMEOUT} --root-mount=/rootfs --kubeconfig=/rootfs{KUBELET_KUBECONFIG}"
+    ));
+    node.join();
+    node.roll_out("b", &hosts(NOWHERE, "bad"));
     node.wait_for_rollback(&node.config("a"), "the API server");
 }
 
