@@ -83,13 +83,13 @@ pub fn recover(args: &Args) -> Result<Exit> {
             let then = if rebooter.is_some() { "rebooting" } else { "a reboot is due" };
             page.line(
                 Style::Yellow,
-                format_args!("The host booted on a mixture of two configs, so {then}."),
+                format_args!("The host booted on files that have changed since, so {then}."),
             );
         }
         page.print()?;
     }
     if let Some(systemd) = rebooter {
-        systemd.reboot().context(|| "the host is recovered, but rebooting failed")?;
+        systemd.reboot_before_exit().context(|| "the host is recovered, but rebooting failed")?;
     }
     Ok(Exit::Success)
 }
@@ -167,7 +167,7 @@ fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>, occasion: Occasio
     }
     drop(stop);
     if let Some(systemd) = rebooter {
-        systemd.reboot().context(|| "the config is applied, but rebooting failed")?;
+        systemd.reboot_before_exit().context(|| "the config is applied, but rebooting failed")?;
     }
     Ok(Exit::Success)
 }

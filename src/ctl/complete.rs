@@ -67,6 +67,6 @@ pub fn complete(args: &Args) -> Result<Exit> {
         page.print()?;
     }
     drop(stop);
-    rebooter.map_or(Ok(()), |systemd| systemd.reboot()).context(|| "rebooting")?;
+    rebooter.map_or(Ok(()), |systemd| systemd.reboot_before_exit()).context(|| "rebooting")?;
     Ok(exit)
 }

@@ -65,7 +65,9 @@ fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, args: &Args) ->
         }
         Some(systemd) => {
             log::info!(config = config.name.as_str(); "rebooting into {}", config.name);
-            systemd.reboot().context(|| "the config is applied, but rebooting failed")?;
+            systemd
+                .reboot_before_exit()
+                .context(|| "the config is applied, but rebooting failed")?;
         }
     }
     Ok(())

@@ -17,12 +17,13 @@ use std::path::{Path, PathBuf};
 pub use self::health::Ailment;
 
 use self::os::{ImageBased, Os};
+use self::systemd::Systemd;
 use crate::error::{Context, Error, Result};
 use crate::paths;
 use crate::plan::os::Deployments;
 use crate::plan::{Baseline, OsRelease, Planner, Tree};
 use crate::sys::Root;
-use crate::sys::command::Runner;
+use crate::sys::command::{Runner, SEARCH_PATH};
 
 const SYSTEMD_RUNNING: &str = "/run/systemd/system";
 const OSTREE_BOOTED: &str = "/run/ostree-booted";
@@ -85,6 +86,10 @@ impl Host {
         self.runner.is_some()
     }
 
+    pub fn is_shutting_down(&self) -> bool {
+        Systemd::if_running(self).is_ok_and(|it| it.is_some_and(|it| it.is_shutting_down()))
+    }
+
     pub fn check_privilege(&self) -> Result<()> {
         if self.is_running() && !self.is_privileged {
             return Err(Error::new("changing the running host needs root"));
@@ -133,8 +138,7 @@ impl Host {
     }
 
     fn has_program(&self, name: &str) -> bool {
-        let path = std::env::var("PATH").unwrap_or_else(|_| "/usr/bin".into());
-        let mut directories = path.split(':').filter(|directory| directory.starts_with('/'));
+        let mut directories = SEARCH_PATH.split(':');
         directories.any(|directory| self.has(&format!("{directory}/{name}")).unwrap_or_default())
     }
 

@@ -6,6 +6,7 @@ use super::{Host, SYSTEMD_RUNNING};
 use crate::error::Result;
 use crate::plan::{KUBELET, ServiceAction, ServiceCommand, UPDATE_CA_TRUST};
 use crate::sys::command::Runner;
+use crate::sys::signals::DeferredStop;
 
 const DAEMON_UNIT: &str = "machine-config-daemon.service";
 const REBOOT_UNIT: &str = "machine-config-daemon-reboot.service";
@@ -93,10 +94,21 @@ impl<'a> Systemd<'a> {
         self.systemctl(&["reboot"]).map(drop)
     }
 
+    /// As a program's last act. The shutdown's SIGTERM is ignored, as it would fail a one-shot unit.
+    pub fn reboot_before_exit(&self) -> Result<()> {
+        let stop = DeferredStop::begin()?;
+        match self.reboot() {
+            Err(error) if !self.is_shutting_down() => return Err(error),
+            _ => stop.for_good(),
+        }
+        Ok(())
+    }
+
     /// Reboots from a unit of its own, which goes on even if stopping the kubelet ends us.
     pub fn reboot_node(&self, rationale: &str, stops_kubelet: bool) -> Result<()> {
         let description = format!("--description=machine-config-daemon: {rationale}");
-        let stop = format!("--property=ExecStartPre=-systemctl stop {KUBELET}");
+        // Older releases of systemd-run take only an absolute path here.
+        let stop = format!("--property=ExecStartPre=-/bin/systemctl stop {KUBELET}");
         let restart = format!("--property=OnFailure={KUBELET}");
         let mut arguments =
             vec!["--unit", REBOOT_UNIT, &description, "--service-type=oneshot", "--collect"];

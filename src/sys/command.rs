@@ -23,6 +23,10 @@ const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(4 * 60 * 60);
 const GRACE: Duration = Duration::from_secs(20);
 pub const CANCEL_POLL: Duration = Duration::from_millis(200);
 const STDERR_LINES_KEPT: usize = 3;
+/// systemd's own for a service. Ours may be a container's, or cron's, which lacks `/usr/sbin`.
+pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// All else in our environment is meant for us alone, or describes a container and not the host.
+const INHERITED: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
 /// Says whether work that is under way is no longer wanted.
 pub type Cancel<'a> = &'a dyn Fn() -> bool;
@@ -116,16 +120,20 @@ impl Runner {
     #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
+        let inherited = std::env::vars_os()
+            .filter(|(name, _)| INHERITED.iter().any(|known| name.eq_ignore_ascii_case(known)));
         // In a group of its own, it does not get the Ctrl-C that we are holding off.
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
+            .env_clear()
+            .envs(inherited)
+            .env("PATH", SEARCH_PATH)
+            // bootc would colour its errors, even in a pipe.
+            .env("NO_COLOR", "1")
             .env("RPMOSTREE_CLIENT_ID", "machine-config-operator")
             .process_group(0);
-        for variable in super::notify::VARIABLES {
-            command.env_remove(variable);
-        }
         let chroot = self.chroot.clone();
         let prepare = move || {
             SigSet::empty().thread_set_mask()?;
@@ -151,6 +159,14 @@ mod tests {
         let _deferred = DeferredStop::begin().unwrap();
         let blocked = Runner::default().run("grep", &["SigBlk", "/proc/self/status"], b"").unwrap();
         assert_eq!(blocked, "SigBlk:\t0000000000000000\n");
+    }
+
+    #[test]
+    fn a_child_inherits_only_the_proxy() {
+        let environment = Runner::default().run("env", &[], b"").unwrap();
+        let names = environment.lines().filter_map(|line| Some(line.split_once('=')?.0));
+        let others = names.filter(|name| !name.to_uppercase().ends_with("_PROXY"));
+        assert_eq!(Vec::from_iter(others), ["NO_COLOR", "PATH", "RPMOSTREE_CLIENT_ID"]);
     }
 
     #[test]

@@ -6,9 +6,6 @@ use libsystemd::daemon::{self, NotifyState};
 
 use super::logging::printable;
 
-/// Meant for us alone, so no child may see them.
-pub const VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"];
-
 /// systemd drops a message of more than 4 KiB.
 const LONGEST_STATUS: usize = 900;
 

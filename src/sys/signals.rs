@@ -31,6 +31,11 @@ impl DeferredStop {
         Ok(Self { previous })
     }
 
+    /// For a program that is about to end by itself.
+    pub fn for_good(self) {
+        std::mem::forget(self);
+    }
+
     /// Whether a request is waiting, so that long work can give up and clear up.
     pub fn is_requested(&self) -> bool {
         SignalFd::with_flags(&stops(), SfdFlags::SFD_CLOEXEC).is_ok_and(|signals| {
