@@ -13,6 +13,10 @@ const PENDING: &str = "MESSAGE_ID=machine-config-daemon-pending-state";
 const SESSION_STARTED: &str = "MESSAGE_ID=8d45620c1a4348dbb17410da57c60c66";
 /// Tells our records from the Go daemon's.
 const SIGNATURE: &str = "RECORDED_BY=machine-config";
+/// Where OSTree leaves the error of a finalisation. Releases before 2022.4 only log it.
+const FAILURE_STAMP: &str = "/boot/ostree/finalize-failure.stamp";
+/// It logs the stamp in the next boot, and removes it.
+const STAMP_UNIT: &str = "ostree-boot-complete.service";
 
 pub struct Journal<'a> {
     host: &'a Host,
@@ -69,9 +73,19 @@ impl<'a> Journal<'a> {
 
     /// What OSTree said if it failed to finalise a deployment at the last shutdown.
     pub fn finalization_failure(&self) -> Result<Option<String>> {
-        let query = ["--boot=-1", "--output=cat", "--unit", FINALIZE_UNIT, "_UID=0"];
-        let log = self.journalctl(&query)?;
-        Ok(log.lines().find(|line| line.starts_with("error:")).map(String::from))
+        if let Some(stamp) = self.host.read_file(FAILURE_STAMP)? {
+            return Ok(Some(format!("error: {}", String::from_utf8_lossy(&stamp).trim())));
+        }
+        let error_of = |boot, unit| {
+            let log = self.journalctl(&[boot, "--output=cat", "--unit", unit, "_UID=0"])?;
+            Ok(log.lines().find(|line| line.starts_with("error:")).map(String::from))
+        };
+        match error_of("--boot=0", STAMP_UNIT)? {
+            Some(line) => {
+                Ok(Some(line.replace(&format!("{FINALIZE_UNIT} failed on previous boot: "), "")))
+            }
+            None => error_of("--boot=-1", FINALIZE_UNIT),
+        }
     }
 
     /// Logs what whoever reads our log would otherwise have to log in for.

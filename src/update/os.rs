@@ -18,6 +18,8 @@ use crate::{format, paths};
 const MOST_ATTEMPTS: u32 = 2;
 /// For staging it again. Meanwhile the host runs on files that were not meant for its OS.
 const MOST_FAILURES: usize = 3;
+/// For staging it again in one boot, when that succeeds and does not last.
+const MOST_REPEATS: u32 = 3;
 
 /// Where the last update of the OS stands.
 #[derive(PartialEq)]
@@ -44,19 +46,25 @@ impl Standing {
         };
         let missing = pending.goal.changes_to(os.booted()?);
         let missing = Vec::from_iter(missing.iter().map(OsChange::mismatch)).join("; ");
+        let is_same_boot = pending.reboot.boot_id == baseline.boot_id;
         Ok(if missing.is_empty() {
             Self::Arrived
         } else if !pending.is_outstanding(os.booted()?) {
             Self::Diverged(format!(
                 "the host has booted a deployment that is not as planned: {missing}"
             ))
-        } else if pending.reboot.boot_id == baseline.boot_id {
-            if planner.os_drift()?.is_empty() { Self::AwaitsReboot } else { Self::Unstaged }
+        } else if is_same_boot && planner.os_drift()?.is_empty() {
+            Self::AwaitsReboot
+        } else if is_same_boot && pending.repeats >= MOST_REPEATS {
+            Self::Failed(format!(
+                "the new deployment was removed or locked {} times before a reboot ({missing}); look for another program that updates the OS",
+                pending.repeats.saturating_add(1)
+            ))
         } else if let Some(last) = pending.failures.get(MOST_FAILURES - 1) {
             Self::Failed(format!(
                 "the new deployment was lost ({missing}), and could not be staged again: {last}"
             ))
-        } else if pending.attempts < MOST_ATTEMPTS {
+        } else if is_same_boot || pending.attempts < MOST_ATTEMPTS {
             Self::Unstaged
         } else {
             let cause = finalization_failure(host).map_or(
@@ -126,7 +134,7 @@ pub fn conclude(host: &Host, program: &str) -> Result<()> {
 }
 
 /// For an update that is `Unstaged`. Failures are counted, so that it has `Failed` in the end.
-/// `carry_out` lets the caller shield that part.
+/// One that comes with a stop or a shutdown is not. `carry_out` lets the caller shield that part.
 pub fn restage(
     host: &Host,
     program: &str,
@@ -142,8 +150,10 @@ pub fn restage(
     log::warn!("the new deployment is neither booted nor staged, so it is staged again");
     let outcome = Update::prepare_unattended(host, program, restaging)
         .and_then(|(update, _)| update.download(cancel).and_then(|()| carry_out(&update)));
+    let is_stopped = DeferredStop::begin()?.is_requested();
     let error = match outcome {
-        Err(error) if !matches!(error, Error::Busy(_)) => error,
+        Err(error @ Error::Busy(_)) => return Err(error),
+        Err(error) if !is_stopped && !host.is_shutting_down() => error,
         other => return other.map(drop),
     };
     edit(host, program, "the count of failures", |edits| {

@@ -40,12 +40,12 @@ impl Deployment {
 }
 
 impl LabHost {
-    /// For a host that has yet to boot: RHCOS at `OS_1`, with one of the two tools.
-    pub fn make_image_based(&self, program: &str) {
+    /// For a host that has yet to boot: RHCOS at `OS_1`, with rpm-ostree.
+    pub fn make_image_based(&self) {
         let stand_ins = Path::new(PROJECT).join("tests/lab/os");
         fs::create_dir_all(self.files.path(PROGRAMS)).unwrap();
         tool("cp", &[&"-rT", &stand_ins, &self.files.path(PROGRAMS)]);
-        for name in [program, "ostree", "podman"] {
+        for name in ["rpm-ostree", "ostree", "podman"] {
             self.files.link(&format!("/usr/bin/{name}"), &format!("{PROGRAMS}/{name}"));
         }
         self.files

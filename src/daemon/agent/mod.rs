@@ -36,7 +36,7 @@ use self::inbox::Inbox;
 use self::monitor::Monitor;
 use self::progress::{Abandoned, Facts, Progress, Step, Target};
 use self::repair::Repairs;
-use self::setback::{Attempt, Next, Setback};
+use self::setback::{Attempt, Next, Setback, Streak};
 use super::PROGRAM;
 use super::args::Args;
 use super::credentials::Credentials;
@@ -133,10 +133,10 @@ impl Agent {
     /// Returns only if the goal is to update once.
     pub fn run(mut self) -> Result<()> {
         let is_once = self.is_once();
-        let mut retries = RETRIES;
+        let (mut retries, mut streak) = (RETRIES, Streak::default());
         loop {
             self.lifeline.set_busy(true);
-            let outcome = self.step();
+            let outcome = self.step().and_then(|next| streak.check(next, &self.activity));
             let is_retry = outcome.is_err();
             let next = match outcome {
                 Ok(next) => {

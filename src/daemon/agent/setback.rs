@@ -29,6 +29,25 @@ impl Next {
     }
 }
 
+/// Counts the steps in a row that each asked for another at once.
+#[derive(Default)]
+pub struct Streak(u32);
+
+impl Streak {
+    /// An update takes a handful.
+    const LONGEST: u32 = 50;
+
+    /// Makes a failure of a step that keeps succeeding and leads nowhere, so that it is reported
+    /// and is repeated only after a pause.
+    pub fn check(&mut self, next: Next, activity: &str) -> Attempt {
+        self.0 = if next == Next::NOW { self.0.saturating_add(1) } else { 0 };
+        if self.0 <= Self::LONGEST {
+            return Ok(next);
+        }
+        Err(Setback::degraded(format!("no progress in {} steps: {activity}", Self::LONGEST)))
+    }
+}
+
 pub enum Setback {
     /// Nobody need do anything about it, and the Node's state stays as it is.
     Passing {
@@ -67,5 +86,20 @@ impl From<ApiError> for Setback {
         } else {
             Self::degraded(error.to_string())
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steps_that_never_lead_to_a_wait_are_a_failure_until_one_does() {
+        let mut streak = Streak::default();
+        let mut passed = |next| (0..100).filter(|_| streak.check(next, "staging").is_ok()).count();
+        assert_eq!(
+            [Next::NOW, Next::NOW, Next::Never, Next::NOW].map(&mut passed),
+            [50, 0, 100, 50]
+        );
     }
 }

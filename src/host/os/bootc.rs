@@ -1,13 +1,16 @@
-//! bootc, on a host that has no rpm-ostree.
+//! bootc. It changes only the image, so OSTree itself is asked for kernel arguments.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::{ATTEMPTS, Backend, Os, RETRIES, command_line};
+use super::{Backend, Os, RETRIES, command_line};
 use crate::error::{Context, Error, Result};
 use crate::plan::os::{Deployment, Staging};
 use crate::sys::command::Cancel;
 
 pub const PROGRAM: &str = "bootc";
+/// Later releases ask kured for a reboot with this, whenever they stage.
+const REBOOT_REQUEST: &str = "/run/reboot-required";
 
 pub struct Bootc<'a>(pub Os<'a>);
 
@@ -32,8 +35,6 @@ struct Entry {
     image: Option<Image>,
     /// It has changes that only rpm-ostree can carry forward.
     incompatible: bool,
-    /// Its finalisation is locked.
-    download_only: bool,
     ostree: Option<Commit>,
 }
 
@@ -53,6 +54,15 @@ struct Image {
 #[derive(Deserialize)]
 struct Reference {
     image: String,
+    signature: Option<Signature>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Signature {
+    ContainerPolicy,
+    OstreeRemote(IgnoredAny),
+    Insecure,
 }
 
 impl Status {
@@ -65,15 +75,16 @@ impl Status {
         self.booted.as_ref().ok_or_else(|| Error::new("bootc shows no booted deployment"))
     }
 
-    fn pending(&self) -> Option<Deployment> {
-        let Some(staged) = &self.staged else {
-            return self.rollback.as_ref().filter(|_| self.rollback_queued).map(Entry::deployment);
-        };
-        Some(Deployment { is_queued: !staged.download_only, ..staged.deployment() })
+    fn pending(&self) -> Option<&Entry> {
+        self.staged.as_ref().or(self.rollback.as_ref().filter(|_| self.rollback_queued))
     }
 }
 
 impl Entry {
+    fn signature(&self) -> Option<&Signature> {
+        self.image.as_ref()?.image.signature.as_ref()
+    }
+
     fn deployment(&self) -> Deployment {
         let id = |commit: &Commit| format!("{}.{}", commit.checksum, commit.deploy_serial);
         Deployment {
@@ -87,17 +98,25 @@ impl Entry {
 
 impl Backend for Bootc<'_> {
     fn booted(&self) -> Result<Deployment> {
-        self.with_arguments(self.status()?.booted()?.deployment())
+        self.finalized(self.status()?.booted()?)
     }
 
     fn pending(&self) -> Result<Option<Deployment>> {
-        self.status()?.pending().map(|staged| self.with_arguments(staged)).transpose()
+        let status = self.status()?;
+        let Some(staged) = &status.staged else {
+            return status.pending().map(|entry| self.finalized(entry)).transpose();
+        };
+        let mut deployment = Deployment { is_queued: true, ..staged.deployment() };
+        deployment.set_command_line(&match command_line::of_staged(self.0.host)? {
+            Some(line) => line,
+            None => self.finalized(status.booted()?)?.arguments.join(" "),
+        });
+        Ok(Some(deployment))
     }
 
     fn rollback(&self) -> Result<Option<Deployment>> {
         let Status { rollback, rollback_queued, .. } = self.status()?;
-        let behind = rollback.filter(|_| !rollback_queued);
-        behind.map(|entry| self.with_arguments(entry.deployment())).transpose()
+        rollback.filter(|_| !rollback_queued).map(|entry| self.finalized(&entry)).transpose()
     }
 
     fn image_obstacle(&self) -> Result<Option<&'static str>> {
@@ -108,8 +127,18 @@ impl Backend for Bootc<'_> {
             Entry { ostree: None, .. } => {
                 Some("without OSTree, bootc can neither lock a staged image nor take it back")
             }
+            booted if matches!(booted.signature(), Some(Signature::OstreeRemote(_))) => {
+                Some("the booted image is verified by an OSTree remote, which bootc would give up")
+            }
             _ => None,
         })
+    }
+
+    fn argument_obstacle(&self) -> Result<Option<&'static str>> {
+        let is_able =
+            self.status()?.booted()?.ostree.is_some() && self.0.ostree().can_stage_locked()?;
+        let why = "the host has neither rpm-ostree nor OSTree 2023.8, so these must be built into the image";
+        Ok((!is_able).then_some(why))
     }
 
     /// It has no daemon, and waits for OSTree's lock by itself.
@@ -120,37 +149,63 @@ impl Backend for Bootc<'_> {
     /// It fetches only by staging, but the image outlives the deployment.
     fn download(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
         let fetched = self.0.hold().and_then(|()| self.switch(staging, cancel));
-        fetched.and(self.0.drop_held())
+        fetched.and(self.0.drop_held(self))
     }
 
     fn stage(&self, staging: &Staging) -> Result<()> {
-        self.0.ostree().lock().and_then(|()| self.switch(staging, &|| false))
+        self.0.ostree().lock()?;
+        self.switch(staging, &|| false)?;
+        let latest = self.pending()?.map_or_else(|| self.booted(), Ok)?;
+        let wanted = staging.arguments_over(&latest.arguments);
+        if wanted != latest.arguments {
+            self.0.ostree().stage_with_arguments(&latest.id, &wanted)?;
+        }
+        Ok(())
     }
 
+    /// `bootc rollback` would refuse a deployment that came from no image.
     fn switch_back(&self) -> Result<()> {
-        self.0.runner.run(PROGRAM, &["rollback"], b"").map(drop)
+        let target = self.status()?.rollback.ok_or_else(|| Error::new("it is gone"))?;
+        self.0.ostree().put_first(&target.deployment().id).map(drop)
     }
 
     fn discard(&self) -> Result<()> {
-        match self.status()? {
-            Status { staged: Some(_), .. } => self.0.ostree().undeploy_staged(),
-            // This puts the booted one first again.
-            Status { rollback_queued: true, .. } => self.switch_back(),
-            _ => Ok(()),
+        let status = self.status()?;
+        if status.staged.is_some() {
+            self.0.ostree().undeploy_staged()?;
         }
+        status.pending().map_or(Ok(()), |_| self.0.finish_discarding())
     }
 }
 
 impl Bootc<'_> {
-    fn switch(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
-        let Some(image) = &staging.image else { return Ok(()) };
-        let attempt = || self.0.runner.download(PROGRAM, &["switch", "--quiet", image], cancel);
-        RETRIES.retry(ATTEMPTS, cancel, |_| true, attempt).map(drop)
+    /// Anybody else's request stays.
+    pub fn withdraw_reboot_request(&self) -> Result<()> {
+        match self.0.host.read_file(REBOOT_REQUEST)? {
+            Some(text) if text.starts_with(b"bootc:") => {
+                self.0.host.remove_transient(REBOOT_REQUEST)
+            }
+            _ => Ok(()),
+        }
     }
 
-    /// It does not show them. They come from the image, and we can only take them to stay.
-    fn with_arguments(&self, mut deployment: Deployment) -> Result<Deployment> {
-        deployment.set_command_line(&command_line(self.0.host)?);
+    fn switch(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
+        let Some(image) = &staging.image else { return Ok(()) };
+        let mut command = vec!["switch", "--quiet"];
+        if let Some(Signature::ContainerPolicy) = self.status()?.booted()?.signature() {
+            command.push("--enforce-container-sigpolicy");
+        }
+        command.push(image);
+        let attempt = || self.0.runner.download(PROGRAM, &command, cancel);
+        self.0.retry(RETRIES, cancel, |_| true, attempt).map(drop)
+    }
+
+    fn finalized(&self, entry: &Entry) -> Result<Deployment> {
+        let mut deployment = entry.deployment();
+        deployment.set_command_line(&match entry.ostree {
+            Some(_) => command_line::of_deployment(self.0.host, &deployment.id)?,
+            None => command_line::of_kernel(self.0.host)?,
+        });
         Ok(deployment)
     }
 
@@ -169,8 +224,8 @@ mod tests {
         let read = super::super::recorded("bootc-").map(|(name, text)| {
             let json = serde_yaml::from_str::<serde_json::Value>(&text).unwrap().to_string();
             let status = Status::parse(&json).unwrap();
-            let [booted, staged] = [status.booted().ok().map(Entry::deployment), status.pending()]
-                .map(|found| found.map_or("none".into(), |deployment| deployment.to_string()));
+            let [booted, staged] = [status.booted().ok(), status.pending()]
+                .map(|found| found.map_or("none".into(), |entry| entry.deployment().to_string()));
             format!("{name}: {booted}, {staged}")
         });
         let stream = "quay.io/centos-bootc/centos-bootc:stream9 (stream9.20240807.0)";

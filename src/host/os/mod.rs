@@ -1,6 +1,8 @@
 //! The deployments of an image-based host, through whichever tool it has.
 
 mod bootc;
+mod command_line;
+mod gvariant;
 mod ostree;
 mod rpm_ostree;
 mod sources;
@@ -29,31 +31,37 @@ const UNCOMMITTED: &str = "/run/machine-config/uncommitted-deployment";
 /// What holds for as long as the host is up.
 pub(super) struct ImageBased {
     tool: Option<Tool>,
+    has_bootc: bool,
     booted: OnceLock<Deployment>,
 }
 
 impl ImageBased {
     pub fn detect(host: &Host) -> Result<Option<Self>> {
         let has_ostree = host.has(OSTREE_BOOTED)?;
-        if !has_ostree && !command_line(host)?.split(' ').any(|word| word.starts_with("composefs="))
-        {
+        let is_composefs = |line: String| line.split(' ').any(|it| it.starts_with("composefs="));
+        if !has_ostree && !is_composefs(command_line::of_kernel(host)?) {
             return Ok(None);
         }
+        let has_bootc = host.has_program(bootc::PROGRAM);
         let tool = if has_ostree && host.has_program(rpm_ostree::PROGRAM) {
             Some(Tool::RpmOstree)
         } else {
-            host.has_program(bootc::PROGRAM).then_some(Tool::Bootc)
+            has_bootc.then_some(Tool::Bootc)
         };
-        Ok(Some(Self { tool, booted: OnceLock::new() }))
+        Ok(Some(Self { tool, has_bootc, booted: OnceLock::new() }))
     }
 }
 
 /// What rpm-ostree and bootc each do in their own way.
 trait Backend {
     fn booted(&self) -> Result<Deployment>;
+    /// One that is staged counts as queued, whether or not it is locked.
     fn pending(&self) -> Result<Option<Deployment>>;
     fn rollback(&self) -> Result<Option<Deployment>>;
     fn image_obstacle(&self) -> Result<Option<&'static str>>;
+    fn argument_obstacle(&self) -> Result<Option<&'static str>> {
+        Ok(None)
+    }
     /// Fails as `Busy` if somebody else is changing the deployments.
     fn check_idle(&self) -> Result<()>;
     /// With no deployment pending. It leaves none.
@@ -95,7 +103,7 @@ impl<'a> Os<'a> {
             }
             // Removing it later would prune what is fetched now.
             self.backend().discard()?;
-            self.backend().download(staging, cancel)
+            self.backend_for(staging)?.download(staging, cancel)
         })
     }
 
@@ -105,13 +113,14 @@ impl<'a> Os<'a> {
         self.backend().discard()?;
         earlier_fips.map_or(Ok(()), |mode| self.revert_fips(mode))?;
         let Some(staging) = staging else { return self.abandon() };
-        self.sources().during(staging, &|| false, || self.backend().stage(staging))?;
+        self.sources().during(staging, &|| false, || self.backend_for(staging)?.stage(staging))?;
         if let Some(is_on) = staging.fips {
             self.ostree().lock()?;
             self.runner.run(FIPS_TOOL, &[if is_on { "enable" } else { "disable" }], b"")?;
         }
         self.ostree().lock()?;
-        let staged = self.pending()?.ok_or_else(|| Error::new("nothing has been staged"))?;
+        let staged = self.backend().pending()?;
+        let staged = staged.ok_or_else(|| Error::new("nothing has been staged"))?;
         match staging.goal.changes_to(&staged).first() {
             Some(change) => Err(Error::new(format!("in what was staged, {}", change.mismatch()))),
             None => Ok(()),
@@ -145,16 +154,23 @@ impl<'a> Os<'a> {
 
     /// Removes what is held, and all else that work which was cut short has left.
     pub fn abandon(&self) -> Result<()> {
-        self.drop_held().and(self.sources().close())
+        self.drop_held(&*self.backend()).and(self.sources().close())
     }
 
-    fn drop_held(&self) -> Result<()> {
+    fn drop_held(&self, backend: &dyn Backend) -> Result<()> {
         if self.host.has(UNCOMMITTED)? {
-            self.backend().abandon()?;
+            backend.abandon()?;
             self.ostree().remove_lock()?;
             self.host.remove_transient(UNCOMMITTED)?;
         }
         Ok(())
+    }
+
+    /// A deployment that is finalised, and that its tool has not removed, stays as a way back.
+    /// rpm-ostree leaves one that is pinned.
+    fn finish_discarding(&self) -> Result<()> {
+        self.ostree().put_booted_first()?;
+        Bootc(*self).withdraw_reboot_request()
     }
 
     pub fn has_leftovers(&self) -> Result<bool> {
@@ -184,6 +200,27 @@ impl<'a> Os<'a> {
         }
     }
 
+    /// Only bootc honours an image's `kargs.d` and bound images, but it cannot layer packages.
+    fn backend_for(&self, staging: &Staging) -> Result<Box<dyn Backend + 'a>> {
+        let suits_bootc = self.known.has_bootc
+            && staging.image.is_some()
+            && !staging.changes_layers()
+            && Bootc(*self).image_obstacle()?.is_none();
+        Ok(if suits_bootc { Box::new(Bootc(*self)) } else { self.backend() })
+    }
+
+    /// In a shutdown the network and the daemons do not come back.
+    fn retry<T>(
+        &self,
+        backoff: Backoff,
+        cancel: Cancel<'_>,
+        may_pass: impl Fn(&Error) -> bool,
+        attempt: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        let may_pass = |error: &Error| may_pass(error) && !self.host.is_shutting_down();
+        backoff.retry(ATTEMPTS, cancel, may_pass, attempt)
+    }
+
     fn ostree(&self) -> Ostree<'a> {
         Ostree { host: self.host, runner: self.runner }
     }
@@ -210,8 +247,11 @@ impl Deployments for Os<'_> {
     }
 
     fn pending(&self) -> Result<Option<Deployment>> {
-        let (pending, is_locked) = (self.backend().pending()?, self.ostree().is_locked()?);
-        Ok(pending.map(|found| Deployment { is_queued: found.is_queued && !is_locked, ..found }))
+        let Some(mut pending) = self.backend().pending()? else { return Ok(None) };
+        if pending.is_queued && self.host.has(OSTREE_BOOTED)? {
+            pending.is_queued = self.ostree().will_finalize()?;
+        }
+        Ok(Some(pending))
     }
 
     fn rollback(&self) -> Result<Option<Deployment>> {
@@ -222,13 +262,13 @@ impl Deployments for Os<'_> {
         self.backend().image_obstacle()
     }
 
+    fn argument_obstacle(&self) -> Result<Option<&'static str>> {
+        self.backend().argument_obstacle()
+    }
+
     fn can_toggle_fips(&self) -> Result<bool> {
         Ok(self.tool() == Some(Tool::RpmOstree) && self.host.has(FIPS_TOOL)?)
     }
-}
-
-fn command_line(host: &Host) -> Result<String> {
-    Ok(String::from_utf8_lossy(&host.read_file("/proc/cmdline")?.unwrap_or_default()).into())
 }
 
 /// The files of recorded output whose names have this prefix, by the rest of their names.

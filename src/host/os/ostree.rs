@@ -8,10 +8,28 @@ use crate::sys::command::Runner;
 pub const FINALIZE_UNIT: &str = "ostree-finalize-staged.service";
 /// Every release of OSTree honours this, whichever tool does the staging.
 const LOCK: &str = "/run/ostree/staged-deployment-locked";
+const NEW_ORIGIN: &str = "/run/machine-config/origin";
 
 pub struct Ostree<'a> {
     pub host: &'a Host,
     pub runner: &'a Runner,
+}
+
+/// A deployment, as `ostree admin status` lists it.
+#[derive(Debug, PartialEq)]
+struct Listed {
+    stateroot: String,
+    id: String,
+    state: State,
+}
+
+#[derive(Debug, PartialEq)]
+enum State {
+    Staged,
+    /// Staged, with a lock in the deployment itself. Releases from 2023.8 have that.
+    Locked,
+    Booted,
+    Other,
 }
 
 impl Ostree<'_> {
@@ -20,8 +38,10 @@ impl Ostree<'_> {
         self.host.put_transient(LOCK, b"")
     }
 
-    pub fn is_locked(&self) -> Result<bool> {
-        self.host.has(LOCK)
+    /// Whether a clean shutdown would finalise a deployment. rpm-ostree cannot tell: its daemon
+    /// knows of only one kind of lock, and does not notice when that is removed.
+    pub fn will_finalize(&self) -> Result<bool> {
+        Ok(!self.host.has(LOCK)? && self.list()?.iter().any(|it| it.state == State::Staged))
     }
 
     pub fn remove_lock(&self) -> Result<()> {
@@ -33,12 +53,35 @@ impl Ostree<'_> {
         if let Some(systemd) = Systemd::if_running(self.host)? {
             systemd.start(FINALIZE_UNIT)?;
         }
-        // Releases from 2023.8 may keep a lock in the deployment too.
         let help = self.run(&["admin", "lock-finalization", "--help"]);
         if help.as_ref().map_or(true, |help| help.contains("--unlock")) {
             self.run(&["admin", "lock-finalization", "--unlock"])?;
         }
-        self.remove_lock()
+        self.remove_lock()?;
+        match self.will_finalize()? {
+            true => Ok(()),
+            false => Err(Error::new("it is still locked, or is no longer staged")),
+        }
+    }
+
+    /// Stages a deployment's commit and origin with other kernel arguments, locked.
+    pub fn stage_with_arguments(&self, id: &str, arguments: &[String]) -> Result<()> {
+        let (_, Listed { stateroot, .. }) = self.find(id)?;
+        let path = format!("/ostree/deploy/{stateroot}/deploy/{id}.origin");
+        let origin = self.host.read_file(&path)?;
+        let origin = origin.ok_or_else(|| Error::new(format!("{path} is missing")))?;
+        let origin = without_transient_state(&String::from_utf8_lossy(&origin));
+        self.host.put_transient(NEW_ORIGIN, origin.as_bytes())?;
+        let commit = id.split('.').next().unwrap_or(id);
+        let fixed = ["admin", "deploy", "--stage", "--lock-finalization", "--no-prune"];
+        let named = ["--os", &stateroot, "--origin-file", NEW_ORIGIN, "--karg-none"];
+        let appended = arguments.iter().flat_map(|argument| ["--karg-append", argument]);
+        let command = fixed.into_iter().chain(named).chain(appended).chain([commit]);
+        self.run(&Vec::from_iter(command)).and(self.host.remove_transient(NEW_ORIGIN))
+    }
+
+    pub fn can_stage_locked(&self) -> Result<bool> {
+        Ok(self.run(&["admin", "deploy", "--help"])?.contains("--lock-finalization"))
     }
 
     /// The caller knows that the first deployment is a staged one.
@@ -48,12 +91,30 @@ impl Ostree<'_> {
 
     /// Has a deployment boot next, and returns whether it is the booted one.
     pub fn put_first(&self, id: &str) -> Result<bool> {
-        let (index, is_booted) = position_in(&self.run(&["admin", "status"])?, id)
-            .ok_or_else(|| Error::new(format!("the deployment {id} is gone")))?;
+        let (index, found) = self.find(id)?;
+        self.set_default(index).map(|()| found.state == State::Booted)
+    }
+
+    /// With nothing staged. The deployment that was first is kept.
+    pub fn put_booted_first(&self) -> Result<()> {
+        let index = self.list()?.iter().position(|it| it.state == State::Booted);
+        self.set_default(index.ok_or_else(|| Error::new("OSTree shows no booted deployment"))?)
+    }
+
+    fn set_default(&self, index: usize) -> Result<()> {
         if index > 0 {
             self.run(&["admin", "set-default", &index.to_string()])?;
         }
-        Ok(is_booted)
+        Ok(())
+    }
+
+    fn find(&self, id: &str) -> Result<(usize, Listed)> {
+        let found = self.list()?.into_iter().enumerate().find(|(_, it)| it.id == id);
+        found.ok_or_else(|| Error::new(format!("the deployment {id} is gone")))
+    }
+
+    fn list(&self) -> Result<Vec<Listed>> {
+        Ok(self.run(&["admin", "status"])?.lines().filter_map(Listed::parse).collect())
     }
 
     /// One large sync at the end of a download would stall etcd.
@@ -67,24 +128,53 @@ impl Ostree<'_> {
     }
 }
 
-/// Each deployment has a line such as `* rhcos CHECKSUM.0`, and details that are indented further.
-fn position_in(status: &str, id: &str) -> Option<(usize, bool)> {
-    let headings = status.lines().filter_map(|line| {
+impl Listed {
+    /// Each has a line such as `* rhcos CHECKSUM.0`, and details that are indented further.
+    fn parse(line: &str) -> Option<Self> {
         let (mark, rest) = line.split_at_checked(2)?;
-        let id = rest.split(' ').nth(1).filter(|_| !rest.starts_with(' '))?;
-        ["* ", "  "].contains(&mark).then_some((id, mark == "* "))
+        let mut words = rest.splitn(3, ' ');
+        let (stateroot, id) = (words.next().filter(|word| !word.is_empty())?, words.next()?);
+        let state = match (mark, words.next().unwrap_or_default()) {
+            ("* ", _) => State::Booted,
+            ("  ", note) if note.contains("(finalization locked)") => State::Locked,
+            ("  ", note) if note.contains("(staged)") => State::Staged,
+            ("  ", _) => State::Other,
+            _ => return None,
+        };
+        Some(Self { stateroot: stateroot.into(), id: id.into(), state })
+    }
+}
+
+/// That group says whether a deployment is pinned or unlocked, which its successor is not.
+fn without_transient_state(origin: &str) -> String {
+    let mut group = "";
+    let kept = origin.split_inclusive('\n').filter(|line| {
+        if line.starts_with('[') {
+            group = line.trim();
+        }
+        group != "[libostree-transient]"
     });
-    let (index, (_, is_booted)) = headings.enumerate().find(|(_, (other, _))| *other == id)?;
-    Some((index, is_booted))
+    kept.collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn finds_a_deployment_among_the_details() {
-        let status = "  rhcos c3.0 (staged)\n    Version: b2.1\n* rhcos b2.1\n    Pinned: yes\n\
-            gpg: a1.0 made\n\n  rhcos a1.0 (rollback)\n    origin: <unknown origin type>\n";
-        let found = ["c3.0", "b2.1", "a1.0", "a1"].map(|id| super::position_in(status, id));
-        assert_eq!(found, [Some((0, false)), Some((1, true)), Some((2, false)), None]);
+    fn finds_the_deployments_among_the_details() {
+        let status = "  rhcos d4.0 (finalization locked)\n  rhcos c3.0 (staged)\n    Version: b2.1\n\
+            * rhcos b2.1\n    Pinned: yes\ngpg: a1.0 made\n\n  rhcos a1.0 (rollback)\n";
+        let found = status.lines().filter_map(Listed::parse);
+        assert_eq!(
+            Vec::from_iter(found.map(|it| format!("{} {} {:?}", it.stateroot, it.id, it.state))),
+            ["rhcos d4.0 Locked", "rhcos c3.0 Staged", "rhcos b2.1 Booted", "rhcos a1.0 Other"]
+        );
+    }
+
+    #[test]
+    fn a_pin_is_not_inherited() {
+        let origin = "[origin]\nrefspec=a\n\n[libostree-transient]\npinned=true\n[bootc]\nb=1\n";
+        assert_eq!(without_transient_state(origin), "[origin]\nrefspec=a\n\n[bootc]\nb=1\n");
     }
 }

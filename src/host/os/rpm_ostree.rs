@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{ATTEMPTS, Backend, Os, RETRIES};
+use super::{Backend, Os, RETRIES};
 use crate::error::{Context, Error, Result};
 use crate::plan::os::{ArgumentEdit, Deployment, KernelSwap, Staging};
 use crate::sys::backoff::Backoff;
@@ -16,7 +16,6 @@ pub const PROGRAM: &str = "rpm-ostree";
 /// A package that the image has already is no error, nor is one that is requested already.
 const INSTALL: [&str; 3] = ["install", "--idempotent", "--allow-inactive"];
 const INACTIVE: &str = "is already provided by";
-const DISCARD: [&str; 2] = ["cleanup", "--pending"];
 
 pub struct RpmOstree<'a>(pub Os<'a>);
 
@@ -36,7 +35,6 @@ struct Entry {
     serial: u32,
     booted: bool,
     staged: bool,
-    finalization_locked: bool,
     version: Option<String>,
     container_image_reference: Option<String>,
     custom_origin: Vec<String>,
@@ -63,6 +61,10 @@ impl Status {
 }
 
 impl Entry {
+    fn id(&self) -> String {
+        format!("{}.{}", self.checksum, self.serial)
+    }
+
     fn image(&self) -> Option<&str> {
         let pivoted = || self.custom_origin.first()?.strip_prefix("pivot://");
         self.container_image_reference.as_deref().map(image_in).or_else(pivoted)
@@ -70,10 +72,10 @@ impl Entry {
 
     fn deployment(&self) -> Deployment {
         Deployment {
-            id: format!("{}.{}", self.checksum, self.serial),
+            id: self.id(),
             image: self.image().map(String::from),
             version: self.version.clone(),
-            is_queued: self.staged && !self.finalization_locked,
+            is_queued: self.staged,
             packages: self.requested_packages.clone(),
             removed: self.requested_base_removals.clone(),
             local_packages: self.requested_local_packages.len()
@@ -96,6 +98,17 @@ fn image_in(reference: &str) -> &str {
         _ => None,
     });
     image.unwrap_or(reference)
+}
+
+/// A reference to `image` that is verified as the `booted` one is.
+fn reference_like(booted: &str, image: &str) -> String {
+    match booted.split_once(':') {
+        Some(("ostree-image-signed", _)) => format!("ostree-image-signed:docker://{image}"),
+        Some(("ostree-remote-registry" | "ostree-remote-image", rest)) => {
+            format!("ostree-remote-registry:{}:{image}", rest.split(':').next().unwrap_or(rest))
+        }
+        _ => format!("ostree-unverified-registry:{image}"),
+    }
 }
 
 /// Trying again would not help.
@@ -145,14 +158,15 @@ impl Backend for RpmOstree<'_> {
         let fetch = |mut command: Vec<String>| {
             command.insert(1, "--download-only".into());
             let command = Vec::from_iter(command.iter().map(String::as_str));
-            retry(RETRIES, cancel, || self.0.runner.download(PROGRAM, &command, cancel)).map(drop)
+            self.retry(RETRIES, cancel, || self.0.runner.download(PROGRAM, &command, cancel))
+                .map(drop)
         };
         let Staging { image, install: wanted, uninstall, old_kernel, .. } = staging;
         let fetched = match image {
             None if wanted.is_empty() => Ok(()),
             None => fetch(install(wanted, uninstall)),
             Some(image) => {
-                let plain = rebase(image, uninstall, &self.status()?);
+                let plain = rebase(image, uninstall, &self.status()?)?;
                 match fetch([plain.clone(), options("install", wanted).collect()].concat()) {
                     // `rebase` has no `--allow-inactive`.
                     Err(error) if error.to_string().contains(INACTIVE) => fetch(plain),
@@ -168,13 +182,11 @@ impl Backend for RpmOstree<'_> {
     }
 
     fn stage(&self, staging: &Staging) -> Result<()> {
-        // Each command makes a new deployment, which inherits no lock.
-        let deploy = |mut command: Vec<String>| {
-            self.0.ostree().lock()?;
-            command.push("--lock-finalization".into());
-            self.run(&Vec::from_iter(command.iter().map(String::as_str))).map(drop)
+        let deploy = |command: Vec<String>| self.deploy(&command, &self.status()?);
+        let fetching = |command: Vec<String>| {
+            let before = self.status()?;
+            self.retry(RETRIES, &|| false, || self.deploy(&command, &before))
         };
-        let fetching = |command: Vec<String>| retry(RETRIES, &|| false, || deploy(command.clone()));
         let swap = |verb, option, KernelSwap { stock, other }: &KernelSwap| {
             [words(&["override", verb]), stock.clone(), options(option, other).collect()].concat()
         };
@@ -184,7 +196,7 @@ impl Backend for RpmOstree<'_> {
 
         // It comes first, as making any other deployment prunes the image that was downloaded.
         if let Some(image) = &staging.image {
-            let command = rebase(image, std::mem::take(&mut uninstall), &self.status()?);
+            let command = rebase(image, std::mem::take(&mut uninstall), &self.status()?)?;
             match (fetching(command.clone()), old_kernel) {
                 // A new major version may split its kernel into other packages.
                 (Err(error), Some(kernel)) if is_conflict(&error) => {
@@ -234,7 +246,7 @@ impl Backend for RpmOstree<'_> {
 
     fn discard(&self) -> Result<()> {
         if self.status()?.pending().is_some() {
-            self.run(&DISCARD)?;
+            self.clean_up_pending()?;
         }
         Ok(())
     }
@@ -248,11 +260,42 @@ impl Backend for RpmOstree<'_> {
         } else if status.is_some_and(|status| status.pending().is_none()) {
             return Ok(());
         }
-        self.run(&DISCARD).map(drop)
+        self.clean_up_pending()
     }
 }
 
 impl RpmOstree<'_> {
+    /// Runs a command that stages a deployment. The daemon does the work, so a client that fails
+    /// has succeeded all the same if there is a new one since `before`.
+    fn deploy(&self, command: &[String], before: &Status) -> Result<()> {
+        // The new deployment inherits no lock.
+        self.0.ostree().lock()?;
+        let command = command.iter().map(String::as_str).chain(["--lock-finalization"]);
+        let Err(error) = self.run(&Vec::from_iter(command)) else { return Ok(()) };
+        let is_done = |now: Status| {
+            let [old, new] = [before, &now].map(|status| status.pending().map(Entry::id));
+            now.transaction.is_none() && new.is_some() && new != old
+        };
+        if !self.status().is_ok_and(is_done) {
+            return Err(error);
+        }
+        log::warn!("{error}; but the deployment has been staged");
+        Ok(())
+    }
+
+    fn clean_up_pending(&self) -> Result<()> {
+        self.run(&["cleanup", "--pending"]).and_then(|_| self.0.finish_discarding())
+    }
+
+    fn retry<T>(
+        &self,
+        backoff: Backoff,
+        cancel: Cancel<'_>,
+        attempt: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        self.0.retry(backoff, cancel, |error| !is_conflict(error), attempt)
+    }
+
     fn with_arguments(&self, index: usize, entry: &Entry) -> Result<Deployment> {
         let mut deployment = entry.deployment();
         deployment.set_command_line(&self.run(&["kargs", &format!("--deploy-index={index}")])?);
@@ -262,7 +305,7 @@ impl RpmOstree<'_> {
     fn status(&self) -> Result<Status> {
         // Its daemon exits when idle, and a client that arrives just then fails.
         let retries = Backoff::new(Duration::from_millis(400), Duration::from_secs(2));
-        Status::parse(&retry(retries, &|| false, || self.run(&["status", "--json"]))?)
+        Status::parse(&self.retry(retries, &|| false, || self.run(&["status", "--json"]))?)
     }
 
     fn run(&self, arguments: &[&str]) -> Result<String> {
@@ -270,17 +313,14 @@ impl RpmOstree<'_> {
     }
 }
 
-fn retry<T>(retries: Backoff, cancel: Cancel<'_>, attempt: impl Fn() -> Result<T>) -> Result<T> {
-    retries.retry(ATTEMPTS, cancel, |error| !is_conflict(error), attempt)
-}
-
-fn rebase(image: &str, uninstall: &[String], status: &Status) -> Vec<String> {
+fn rebase(image: &str, uninstall: &[String], status: &Status) -> Result<Vec<String>> {
     let mut command = words(&["rebase", "--experimental"]);
     // Zincati stays registered even with its updates off. Older releases lack the option.
     command.extend(status.update_driver.is_some().then(|| "--bypass-driver".into()));
     command.extend(options("uninstall", uninstall));
-    command.push(format!("ostree-unverified-registry:{image}"));
-    command
+    let booted = status.booted()?.1.container_image_reference.as_deref();
+    command.push(reference_like(booted.unwrap_or_default(), image));
+    Ok(command)
 }
 
 /// Unlike `update --install`, this leaves an image that has a tag as it is.
@@ -322,6 +362,19 @@ mod tests {
             assert_eq!(status.pending().unwrap().image(), None);
         }
         assert!(Status::parse(r#"{"deployments": []}"#).unwrap().booted().is_err());
+    }
+
+    #[test]
+    fn the_next_image_is_verified_as_the_booted_one_is() {
+        for (booted, next) in [
+            ("", "ostree-unverified-registry:new"),
+            ("ostree-unverified-image:oci:/old", "ostree-unverified-registry:new"),
+            ("ostree-image-signed:registry:old:1", "ostree-image-signed:docker://new"),
+            ("ostree-remote-image:fedora:docker://old", "ostree-remote-registry:fedora:new"),
+            ("ostree-remote-registry:fedora:old:1", "ostree-remote-registry:fedora:new"),
+        ] {
+            assert_eq!((reference_like(booted, "new").as_str(), image_in(next)), (next, "new"));
+        }
     }
 
     #[test]

@@ -51,6 +51,8 @@ pub trait Deployments {
     fn rollback(&self) -> Result<Option<Deployment>>;
     /// Why the tool cannot move this host to another image, if it cannot.
     fn image_obstacle(&self) -> Result<Option<&'static str>>;
+    /// Likewise for other kernel arguments.
+    fn argument_obstacle(&self) -> Result<Option<&'static str>>;
     fn can_toggle_fips(&self) -> Result<bool>;
 }
 

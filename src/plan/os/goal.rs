@@ -96,6 +96,11 @@ impl Goal {
         self.image.as_ref().is_some_and(|image| image != present)
     }
 
+    /// Whether the old or the new config has a say in an argument.
+    pub(super) fn names(&self, argument: &String) -> bool {
+        self.arguments.contains(argument) || self.absent_arguments.contains(argument)
+    }
+
     pub fn is_met_by(&self, deployment: &Deployment) -> bool {
         self.changes_to(deployment).is_empty()
     }
@@ -105,9 +110,7 @@ impl Goal {
         fn spaced<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
             Vec::from_iter(words.into_iter().map(String::as_str)).join(" ")
         }
-        let arguments = deployment.arguments.iter().filter(|argument| {
-            self.arguments.contains(argument) || self.absent_arguments.contains(*argument)
-        });
+        let arguments = deployment.arguments.iter().filter(|argument| self.names(argument));
         let packages = &deployment.packages & &(&self.packages | &self.absent_packages);
         let fields = [
             ("osImageURL", deployment.image.clone().unwrap_or_default(), self.image.clone()),

@@ -18,6 +18,9 @@ pub struct Pending {
     pub reboot: Reboot,
     /// In how many boots it has been staged.
     pub attempts: u32,
+    /// How often it has been staged again in the last of those.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub repeats: u32,
     /// Why each try to stage it again has failed, since it was last staged.
     pub failures: Vec<String>,
     /// What to go back to if it never boots. A new host has nothing, and nor has a rollback.
@@ -59,6 +62,10 @@ impl Pending {
     pub fn is_outstanding(&self, booted: &Deployment) -> bool {
         booted.id == self.old_deployment && !self.goal.is_met_by(booted)
     }
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Format for Pending {

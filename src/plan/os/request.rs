@@ -2,7 +2,7 @@
 
 use super::arguments::{LONGEST_LINE, TUNING_FILE, Tuning};
 use super::goal::Settings;
-use super::{Aim, Deployments, OsPlan, Pending, Tool, packages, rivals};
+use super::{Aim, Deployments, OsPlan, Pending, packages, rivals};
 use crate::error::{Error, Result};
 use crate::plan::{OsRelease, Planner, Tree};
 
@@ -74,11 +74,7 @@ impl Planner<'_> {
             }
             Aim::Image(image) => request.new.image = Some(image.into()),
         }
-        let Request { old, new, .. } = &mut request;
-        if host.tool() == Some(Tool::Bootc) {
-            // Only the image can have brought any, so none is ours to remove.
-            old.arguments.clone_from(&new.arguments);
-        }
+        let new = &request.new;
         if new.arguments.iter().map(|argument| argument.len() + 1).sum::<usize>() > LONGEST_LINE {
             plan.refuse(
                 "kernelArguments",

@@ -28,6 +28,8 @@ pub struct Staging {
     pub goal: Goal,
     pub image: Option<String>,
     pub arguments: ArgumentEdit,
+    /// The booted deployment's arguments, after that edit.
+    line: Vec<String>,
     /// Whether the kernel type changes.
     pub swaps_kernel: bool,
     /// What the booted deployment has in place of the image's kernel.
@@ -59,6 +61,7 @@ impl Staging {
         let mut staging = Self {
             image: goal.image.clone().filter(|_| goal.changes_image_of(booted)),
             arguments: ArgumentEdit::between(&booted.arguments, line),
+            line: line.into(),
             swaps_kernel: kernel != booted.kernel(),
             old_kernel: booted.kernel_swap(),
             new_kernel: KernelSwap::candidates(kernel, release),
@@ -89,8 +92,21 @@ impl Staging {
 
     /// Whether it is more than kernel arguments and FIPS.
     pub fn changes_packages(&self) -> bool {
+        self.image.is_some() || self.changes_layers()
+    }
+
+    /// Whether packages are layered on the image, or taken off it.
+    pub fn changes_layers(&self) -> bool {
         let has_extensions = !self.install.is_empty() || !self.uninstall.is_empty();
-        self.image.is_some() || self.swaps_kernel || has_extensions
+        self.swaps_kernel || has_extensions || self.optional.is_some()
+    }
+
+    /// The arguments for a deployment that has `found`: the booted one's, and whatever its image
+    /// has added or removed. The config has the last word on those that it names.
+    pub fn arguments_over(&self, found: &[String]) -> Vec<String> {
+        let kept = self.line.iter().filter(|it| self.goal.names(it) || found.contains(it));
+        let added = found.iter().filter(|it| !self.goal.names(it) && !self.line.contains(it));
+        kept.chain(added).cloned().collect()
     }
 
     pub fn needs_download(&self) -> bool {
@@ -126,13 +142,16 @@ impl Staging {
                 refuse("kernelArguments", &format!("{argument:?} {fault}"));
             }
         }
+        if !self.arguments.is_empty()
+            && let Some(why) = host.argument_obstacle()?
+        {
+            refuse("kernelArguments", why);
+        }
         if host.tool() == Some(Tool::Bootc) {
             let why = "the host has bootc and no rpm-ostree, so this must be built into the image";
-            for (field, changes) in [
-                ("kernelArguments", !self.arguments.is_empty()),
-                ("kernelType", self.swaps_kernel),
-                ("extensions", !self.install.is_empty()),
-            ] {
+            for (field, changes) in
+                [("kernelType", self.swaps_kernel), ("extensions", !self.install.is_empty())]
+            {
                 if changes {
                     refuse(field, why);
                 }

@@ -21,7 +21,7 @@ fn expected() -> Deployment {
 /// Switched off, with a kubelet that does nothing.
 fn new_host(spec: Value) -> LabHost {
     let host = LabHost::install();
-    host.make_image_based("rpm-ostree");
+    host.make_image_based();
     host.files.write(ENCAPSULATED_CONFIG, encapsulated("first", spec));
     host.files.write("/usr/lib/systemd/system/kubelet.service", format!("{WITNESS}{SERVICE}"));
     for unit in ["kubelet.service", "machine-config-recover.service", UNIT] {
@@ -52,7 +52,7 @@ fn a_host_with_the_rpm_reboots_once_into_its_os_and_only_then_starts_the_kubelet
         HostNode::provision_with(Cluster::shared(), with(spec(), json!({"config": ignition})));
     node.install_kubelet();
     let (host, name) = (&node.host, node.config("a"));
-    host.make_image_based("rpm-ostree");
+    host.make_image_based();
     host.files.remove("/usr/local/bin/mcdctl").remove("/usr/local/bin/machine-config-daemon");
     unpack_rpm(&host.files.root);
     tool("systemctl", &[&"--root", &host.files.root, &"preset", &UNIT]);

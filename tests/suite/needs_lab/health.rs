@@ -11,9 +11,9 @@ fn service(name: &str, settings: &str) -> Value {
     json!({"name": name, "enabled": true, "contents": contents})
 }
 
-fn image_based(program: &str) -> LabHost {
+fn image_based() -> LabHost {
     let mut host = LabHost::install();
-    host.make_image_based(program);
+    host.make_image_based();
     host.reset();
     host
 }
@@ -87,7 +87,7 @@ fn a_unit_that_fails_after_the_reboot_counts_unless_it_did_before() {
 #[test]
 #[ignore = "needs the lab"]
 fn files_or_an_image_that_keep_the_host_rebooting_are_undone_before_they_can_act() {
-    let mut host = image_based("rpm-ostree");
+    let mut host = image_based();
     // It strikes before any daemon is up, and so before rpm-ostree could answer.
     let unit = format!(
         "[Unit]\nDefaultDependencies=no\nAfter=sysinit.target\nBefore=basic.target dbus.socket\nFailureAction=reboot-force\n\
@@ -120,8 +120,10 @@ fn a_boot_that_ends_in_the_emergency_shell_is_undone() {
     assert_eq!(host.reboots, 2);
 }
 
-fn rollback_switches_with_no_registry(program: &str) {
-    let mut host = image_based(program);
+#[test]
+#[ignore = "needs the lab"]
+fn rollback_switches_with_no_registry() {
+    let mut host = image_based();
     host.files.write("/var/lib/tool", "theirs");
     host.run(&["usermod", "--password=$6$theirs", "root"]).ok();
     // It names no image, so only the history knows which it ran on.
@@ -144,7 +146,7 @@ fn rollback_switches_with_no_registry(program: &str) {
     let [old, new] = [OS_1, OS_2].map(|image| Deployment::of(image, "", ""));
     assert_eq!((host.booted(), host.deployments(), host.reboots), (old.clone(), vec![old, new], 4));
     assert_eq!([NOTE, "/var/lib/tool"].map(|path| host.files.read(path)), ["a", "a"]);
-    etc(&host).assert_same(&before, program);
+    etc(&host).assert_same(&before, "after the rollback");
     host.run(&["mcdctl", "verify"]).ok();
     host.apply(&["--yes"], &empty()).ok();
     assert_eq!(host.files.read("/var/lib/tool"), "theirs");
@@ -153,20 +155,8 @@ fn rollback_switches_with_no_registry(program: &str) {
 
 #[test]
 #[ignore = "needs the lab"]
-fn rollback_switches_with_rpm_ostree() {
-    rollback_switches_with_no_registry("rpm-ostree");
-}
-
-#[test]
-#[ignore = "needs the lab"]
-fn rollback_switches_with_bootc() {
-    rollback_switches_with_no_registry("bootc");
-}
-
-#[test]
-#[ignore = "needs the lab"]
 fn a_deployment_that_is_gone_is_staged_again_and_a_failed_switch_changes_nothing() {
-    let mut host = image_based("rpm-ostree");
+    let mut host = image_based();
     host.apply(&[], &on_image("", noted("a"))).ok();
     boot_into(&mut host, &[], &on_image(OS_2, noted("b")));
     boot_into(&mut host, &[], &on_image(OS_3, noted("c")));
@@ -185,7 +175,7 @@ fn a_deployment_that_is_gone_is_staged_again_and_a_failed_switch_changes_nothing
 #[test]
 #[ignore = "needs the lab"]
 fn a_power_cut_before_the_switch_does_not_end_the_rollback() {
-    let mut host = image_based("rpm-ostree");
+    let mut host = image_based();
     host.add_health_check("image", &is_booted(OS_1));
     boot_into(&mut host, &[], &on_image(OS_1, noted("a")));
     host.pause_at("rpm-ostree rollback");
@@ -203,7 +193,7 @@ fn a_power_cut_before_the_switch_does_not_end_the_rollback() {
 #[test]
 #[ignore = "needs the lab"]
 fn a_rollback_that_never_boots_does_not_bring_the_bad_config_back() {
-    let mut host = image_based("rpm-ostree");
+    let mut host = image_based();
     host.enable("machine-config-complete.service");
     host.add_health_check(
         "image",

@@ -149,7 +149,7 @@ fn so_it_does_when_its_daemon_is_a_pod_that_never_starts() {
 fn image_based(options: &str) -> HostNode {
     let spec = json!({"osImageURL": OS_1, "config": noted("a")});
     let node = HostNode::provision_with(Cluster::shared(), spec);
-    node.host.make_image_based("rpm-ostree");
+    node.host.make_image_based();
     node.set_options(options);
     node
 }

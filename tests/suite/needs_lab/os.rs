@@ -5,16 +5,16 @@ use crate::support::*;
 
 const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
 
-fn host_with(program: &str, prepare: impl FnOnce(&LabHost)) -> LabHost {
+fn host_with(prepare: impl FnOnce(&LabHost)) -> LabHost {
     let mut host = LabHost::install();
-    host.make_image_based(program);
+    host.make_image_based();
     prepare(&host);
     host.reset();
     host
 }
 
 fn host() -> LabHost {
-    host_with("rpm-ostree", |_| {})
+    host_with(|_| {})
 }
 
 fn config(spec: Value) -> Value {
@@ -47,7 +47,7 @@ fn reboot(host: &mut LabHost) {
 #[test]
 #[ignore = "needs the lab"]
 fn an_update_is_previewed_staged_booted_and_checked() {
-    let mut host = host_with("rpm-ostree", |host| host.enable("machine-config-complete.service"));
+    let mut host = host_with(|host| host.enable("machine-config-complete.service"));
     let plan = host.run(&["mcdctl", "plan", host.input(&everything())]);
     plan.ok().says(&format!("osImageURL: {OS_1} -> {OS_2}")).says("extensions: (none) -> usbguard");
     plan.says("Needs: reboot, because of osImageURL, kernelArguments, extensions");
@@ -116,7 +116,7 @@ fn the_tuning_file_is_staged_and_asks_for_no_reboot() {
 #[ignore = "needs the lab"]
 fn the_kernel_type_and_extensions_come_and_go_even_across_a_major_version() {
     const REALTIME: &str = "kernel-rt-core kernel-rt-modules kernel-rt-modules-extra";
-    let mut host = host_with("rpm-ostree", LabHost::start_from_release_8);
+    let mut host = host_with(LabHost::start_from_release_8);
     for (image, kernel, extensions, packages) in [
         (OS_1, "realtime", json!([]), REALTIME.replace("core", "core kernel-rt-kvm")),
         (OS_2, "realtime", json!(["kerberos"]), format!("{REALTIME} krb5-workstation libkadm5")),
@@ -198,7 +198,7 @@ fn a_failure_of_any_one_command_leaves_the_host_and_its_deployments_as_they_were
 #[test]
 #[ignore = "needs the lab"]
 fn after_a_kill_the_old_files_never_meet_the_new_deployment() {
-    let mut host = host_with("rpm-ostree", |host| host.enable("machine-config-recover.service"));
+    let mut host = host_with(|host| host.enable("machine-config-recover.service"));
     host.apply(&[], &noted("old")).ok();
     let kill_at = |host: &mut LabHost, pattern: &str| {
         host.pause_at(pattern);
@@ -280,7 +280,7 @@ fn before_the_reboot_an_update_can_be_replaced_or_withdrawn() {
 #[test]
 #[ignore = "needs the lab"]
 fn a_lost_deployment_is_staged_once_more_and_then_given_up() {
-    let mut host = host_with("rpm-ostree", |host| host.enable("machine-config-complete.service"));
+    let mut host = host_with(|host| host.enable("machine-config-complete.service"));
     let settles = |host: &mut LabHost, reboots| {
         host.wait_until("it settles", |host| {
             (host.reboots == reboots && !host.files.exists(OS_UPDATE)).then_some(())
@@ -383,7 +383,7 @@ fn an_os_that_was_changed_by_hand_is_drift_and_is_repaired() {
 #[ignore = "needs the lab"]
 fn pivot_takes_the_hosts_pullspec_and_keeps_it_until_that_has_worked() {
     const PULLSPEC: &str = "/etc/pivot/image-pullspec";
-    let host = host_with("rpm-ostree", |host| host.set("old-ostree", ""));
+    let host = host_with(|host| host.set("old-ostree", ""));
     let pivot = |argument| host.run(&["machine-config-daemon", "pivot", argument]);
     pivot("-P").exits(1).says("names no image");
     pivot(OS_1).ok().says("booted already");
@@ -423,7 +423,7 @@ fn a_pull_secret_serves_even_when_it_comes_with_the_update() {
 #[ignore = "needs the lab"]
 fn fips_is_toggled_where_there_is_a_tool_and_is_taken_back_with_its_update() {
     const CRYPTO: &str = "/etc/crypto-policies/config";
-    let mut host = host_with("rpm-ostree", LabHost::install_fips_tool);
+    let mut host = host_with(LabHost::install_fips_tool);
     let fips = |is_on: bool| config(json!({"fips": is_on}));
     host.set("fail", "--unlock");
     host.apply(&[], &fips(true)).exits(1).says("undone");
@@ -442,7 +442,7 @@ fn fips_is_toggled_where_there_is_a_tool_and_is_taken_back_with_its_update() {
 #[ignore = "needs the lab"]
 fn rivals_for_the_image_are_named_until_the_config_stops_them() {
     let timer = "bootc-fetch-apply-updates.timer";
-    let host = host_with("rpm-ostree", |host| {
+    let host = host_with(|host| {
         host.set("driver", "");
         host.files
             .link(&format!("{WANTS}/zincati.service"), "/usr/lib/systemd/system/zincati.service");
@@ -459,30 +459,4 @@ fn rivals_for_the_image_are_named_until_the_config_stops_them() {
     let off = file("/etc/zincati/config.d/90-off.toml", "[updates]\nenabled = false\n");
     let stopped = with(files([off]), units(json!([{"name": timer, "mask": true}])));
     host.apply(&[], &config(with(pinned, json!({"config": stopped})))).ok().omits("compete");
-}
-
-#[test]
-#[ignore = "needs the lab"]
-fn bootc_changes_the_image_and_nothing_else() {
-    let mut host = host_with("bootc", |_| {});
-    for spec in [
-        json!({"kernelArguments": ["a=1"]}),
-        json!({"extensions": ["usbguard"]}),
-        json!({"kernelType": "realtime"}),
-    ] {
-        host.apply(&[], &config(spec)).exits(1).says("must be built into the image");
-    }
-    let new = config(json!({"osImageURL": OS_2, "config": noted("new")}));
-    host.set("fail", "--unlock");
-    host.apply(&[], &new).exits(1).says("undone");
-    host.unset("fail");
-    assert_eq!(
-        (host.staged(), host.os_leftovers(), host.files.exists(NOTE)),
-        (None, "".into(), false)
-    );
-    assert_eq!(host.take_log().iter().filter(|line| line.starts_with("fetch")).count(), 1);
-
-    assert_eq!(boot_into(&mut host, &new).image, OS_2);
-    assert_eq!(host.run(&["mcdctl", "complete", "--json"]).ok().json()["outcome"], "booted");
-    assert_eq!(host.status()["os"]["tool"], "bootc");
 }

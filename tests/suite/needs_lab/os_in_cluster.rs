@@ -8,7 +8,7 @@ use crate::support::*;
 fn provisioned(spec: Value) -> HostNode {
     let node =
         HostNode::provision_with(Cluster::shared(), with(spec, json!({"config": noted("a")})));
-    node.host.make_image_based("rpm-ostree");
+    node.host.make_image_based();
     node
 }
 

@@ -50,7 +50,7 @@ fn os_settings_are_passed_over_unless_the_host_is_image_based() {
     assert_eq!(host.files.read("/etc/a"), "a");
 }
 
-/// SELinux cannot be enabled in the lab, so this shows only how we call restorecon.
+/// A container has no SELinux, so this shows only how we call restorecon, and what its failure does.
 #[test]
 #[ignore = "needs the lab"]
 fn with_selinux_on_new_files_are_relabelled_in_one_call() {

@@ -79,7 +79,7 @@ fn the_unit_serves_both_families_with_no_privilege_and_can_be_started_by_its_soc
 fn a_host_that_ignition_provisions_from_it_goes_through_first_boot_and_joins() {
     let cluster = Cluster::start();
     let mut node = HostNode::blank(cluster.clone());
-    node.host.make_image_based("rpm-ostree");
+    node.host.make_image_based();
     node.host.enable("machine-config-daemon-firstboot.service");
     let config = with(
         with(noted("a"), keyed("key")),
