@@ -20,6 +20,7 @@ pub const STATE_DIR: &str = "/var/lib/machine-config-daemon";
 pub const LEDGER: &str = "ledger.json";
 pub const SUPPLIED: &str = "supplied.json";
 pub const OS_UPDATE: &str = "os-update.json";
+pub const DEPLOYMENT: &str = "deployment.json";
 pub const DISPLACED: &str = "displaced";
 pub const CARRIED: &str = "carried";
 pub const GENERATIONS: &str = "generations";

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use rustix::fs::{self, Access, AtFlags, FileType, StatxAttributes};
 
 use super::Host;
+use super::selinux::Selinux;
 use crate::config::Mode;
 use crate::error::{Context, Result};
-use crate::plan::{Attributes, Disk, Found, Kind, Node, Owner};
+use crate::plan::{Attributes, Disk, Found, Kind, Mislabelled, Node, Owner};
 use crate::sys::optional;
 use crate::sys::xattrs::{self, SELINUX_LABEL, Target};
 
@@ -81,6 +82,11 @@ impl Disk for Host {
             Ok::<_, crate::error::Error>(xattrs)
         };
         Ok(read(a)? == read(b)?)
+    }
+
+    fn mislabelled(&self, paths: &[&Path]) -> Result<Vec<Mislabelled>> {
+        let selinux = Selinux::if_enabled(self)?.filter(|_| self.is_privileged);
+        selinux.map_or(Ok(Vec::new()), |selinux| selinux.mislabelled(paths))
     }
 
     fn same_mount(&self, a: &Path, b: &Path) -> Result<bool> {

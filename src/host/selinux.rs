@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::Host;
 use crate::error::Result;
+use crate::plan::Mislabelled;
 use crate::sys::command::Runner;
 use crate::sys::optional;
 use crate::sys::xattrs::{self, SELINUX_LABEL, Target, Xattrs};
@@ -34,11 +35,31 @@ impl<'a> Selinux<'a> {
 
     /// Gives each path the label that policy has for it.
     pub fn relabel<'p>(&self, paths: impl Iterator<Item = &'p Path>) -> Result<()> {
+        self.restorecon(&["-F"], paths).map(drop)
+    }
+
+    /// Only the type counts, and not one that policy leaves to the administrator.
+    pub fn mislabelled(&self, paths: &[&Path]) -> Result<Vec<Mislabelled>> {
+        let report = self.restorecon(&["-n", "-v"], paths.iter().copied())?;
+        Ok(report.lines().filter_map(parse_report).collect())
+    }
+
+    fn restorecon<'p>(
+        &self,
+        options: &[&str],
+        paths: impl Iterator<Item = &'p Path>,
+    ) -> Result<String> {
         let list: Vec<u8> =
             paths.flat_map(|path| path.as_os_str().as_bytes().iter().copied().chain([0])).collect();
-        if !list.is_empty() {
-            self.runner.run("restorecon", &["-F", "-i", "-0", "-f", "-"], &list)?;
+        if list.is_empty() {
+            return Ok(String::new());
         }
-        Ok(())
+        self.runner.run("restorecon", &[options, &["-i", "-0", "-f", "-"]].concat(), &list)
     }
+}
+
+fn parse_report(line: &str) -> Option<Mislabelled> {
+    let (rest, wanted) = line.strip_prefix("Would relabel ")?.rsplit_once(" to ")?;
+    let (path, found) = rest.rsplit_once(" from ")?;
+    Some(Mislabelled { path: path.into(), found: found.into(), wanted: wanted.into() })
 }

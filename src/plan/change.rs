@@ -60,6 +60,7 @@ pub enum Difference {
     Owner { from: String, to: String },
     Target { from: String, to: String },
     Enabled { from: String, to: String },
+    Label { from: String, to: String },
     Xattrs,
 }
 
@@ -82,6 +83,11 @@ impl Change {
             before,
             after,
         }
+    }
+
+    /// Whether it is only of the SELinux label, which takes effect at once.
+    pub fn is_relabelling(&self) -> bool {
+        matches!(self.differences[..], [Difference::Label { .. }])
     }
 
     /// Whether nothing on the host behaves differently for it.
@@ -134,6 +140,7 @@ impl Difference {
             Self::Owner { from, to } => ("owner", Some((from, to))),
             Self::Target { from, to } => ("target", Some((from, to))),
             Self::Enabled { from, to } => ("enabled", Some((from, to))),
+            Self::Label { from, to } => ("label", Some((from, to))),
             Self::Xattrs => ("extended attributes", None),
         }
     }

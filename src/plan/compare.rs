@@ -219,6 +219,10 @@ impl Disk for NoDisk {
         Ok(true)
     }
 
+    fn mislabelled(&self, _: &[&Path]) -> Result<Vec<super::Mislabelled>> {
+        Ok(Vec::new())
+    }
+
     fn same_mount(&self, _: &Path, _: &Path) -> Result<bool> {
         Ok(true)
     }

@@ -6,9 +6,9 @@ use std::path::Path;
 use super::change::{Action, Change, Difference, Operation};
 use super::desired::{Subject, Tag};
 use super::draft::Draft;
-use super::node::{Kind, Node};
+use super::node::{Kind, Mislabelled, Node};
 use super::tree::Tree;
-use crate::error::{Error, Problem, Result};
+use crate::error::{Error, Problem, Result, Source};
 
 /// Without privilege nothing can be given away, so owners are not compared.
 pub struct Differ<'a, 'd> {
@@ -19,22 +19,41 @@ pub struct Differ<'a, 'd> {
 impl Differ<'_, '_> {
     /// The edits that the administrator is told of, and the operation behind each.
     pub fn changes(&self, problems: &mut Vec<Problem>) -> (Vec<Change>, Vec<Operation>) {
-        let mut changes = Vec::new();
-        let mut operations = Vec::new();
+        let (mut found, mut unchanged) = (Vec::new(), Vec::new());
         for (path, after) in self.draft.tree.edits() {
             let Some(tag) = self.draft.tag(path) else { continue };
             match self.compare(path, after) {
-                Ok(None) => {}
-                Ok(Some((operation, differences))) => {
-                    changes.push(self.describe(tag, operation.clone(), differences));
-                    operations.push(operation);
-                }
+                // A hard link has the label of its target.
+                Ok(None) if after.is_none_or(|it| matches!(it.kind, Kind::HardLink(_))) => {}
+                Ok(None) => unchanged.push(path),
+                Ok(Some(difference)) => found.push(difference),
                 Err(error) => {
                     problems.push(Problem::error(&tag.source, tag.declared.display(), error))
                 }
             }
         }
-        (changes, operations)
+        match self.relabellings(&unchanged) {
+            Ok(relabellings) => found.extend(relabellings),
+            Err(error) => problems.push(Problem::error(&Source::default(), "SELinux", error)),
+        }
+        found.sort_by(|(a, _), (b, _)| a.path.as_os_str().cmp(b.path.as_os_str()));
+        let describe = |(operation, differences): (Operation, _)| {
+            let tag = self.draft.tag(&operation.path)?;
+            Some((self.describe(tag, operation.clone(), differences), operation))
+        };
+        found.into_iter().filter_map(describe).unzip()
+    }
+
+    /// Whatever is placed gets policy's label, so each of these is placed again.
+    fn relabellings(&self, paths: &[&Path]) -> Result<Vec<(Operation, Vec<Difference>)>> {
+        let tree = &self.draft.tree;
+        let mut found = Vec::new();
+        for Mislabelled { path, found: from, wanted: to } in tree.disk.mislabelled(paths)? {
+            let operation =
+                Operation { before: tree.on_disk(&path)?, after: tree.get(&path)?, path };
+            found.push((operation, vec![Difference::Label { from, to }]));
+        }
+        Ok(found)
     }
 
     /// The edits to our own records.

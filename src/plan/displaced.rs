@@ -112,5 +112,5 @@ fn is_expendable(
             }
             _ => false,
         };
-    Ok(is_as_written || after.as_ref().is_some_and(holds))
+    Ok(is_as_written || after.as_ref().is_some_and(holds) || original.is_some_and(holds))
 }

@@ -98,7 +98,7 @@ impl Judge<'_> {
         os: &[OsChange],
         problems: &mut Vec<Problem>,
     ) -> Disruption {
-        for change in changes.iter_mut().filter(|change| !change.is_inert()) {
+        for change in changes.iter_mut().filter(|it| !it.is_inert() && !it.is_relabelling()) {
             match self.rule_for(change).map(|rule| self.needs(rule, change)) {
                 None => change.needs.level = Level::Reboot,
                 Some(Ok(needs)) => change.needs = needs,

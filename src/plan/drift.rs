@@ -103,6 +103,9 @@ impl Change {
     pub fn is_checked_by_go(&self) -> bool {
         matches!(self.subject, Subject::Storage | Subject::Unit(_))
             && self.after.as_ref().is_none_or(Node::is_file)
-            && !matches!(self.differences[..], [Difference::Owner { .. }])
+            && !matches!(
+                self.differences[..],
+                [Difference::Owner { .. } | Difference::Label { .. }]
+            )
     }
 }

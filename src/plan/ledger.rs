@@ -53,6 +53,9 @@ pub struct Held {
     pub tag: Tag,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_directory: bool,
+    /// Its original, or the lack of one, was the OS's default. That changes with the image.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_default: bool,
     /// The mode and owner of a directory that was there before us.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Attributes>,

@@ -9,6 +9,7 @@ mod adoption;
 mod carried;
 mod change;
 mod compare;
+mod defaults;
 mod desired;
 mod diff;
 mod displaced;
@@ -46,7 +47,7 @@ pub use self::disruption::{Level, Needs, ServiceAction, ServiceCommand};
 pub use self::drift::Drift;
 pub use self::edits::Edits;
 pub use self::ledger::{Baseline, Identity, Ledger, boot_id};
-pub use self::node::{Attributes, Disk, Found, Kind, Node, Owner};
+pub use self::node::{Attributes, Disk, Found, Kind, Mislabelled, Node, Owner};
 pub use self::options::{Course, Options};
 pub use self::os_release::OsRelease;
 pub use self::policy::{KUBELET, Policy, UPDATE_CA_TRUST, service_name};
@@ -147,6 +148,25 @@ impl Planner<'_> {
             Error::new("no config has been applied here, so there is nothing to repair")
         })?;
         self.complete(self.check(config)?, config, self.baseline.image.as_deref(), options)
+    }
+
+    /// The part of a repair that undoes what a new image has done to the config's paths.
+    pub fn repair_after_new_image(&self) -> Result<Plan> {
+        let Some(config) = &self.baseline.config else { return Ok(Plan::default()) };
+        let mut outline = self.check(config)?;
+        let operations = std::mem::take(&mut outline.operations);
+        for (change, operation) in std::mem::take(&mut outline.changes).into_iter().zip(operations)
+        {
+            if defaults::explains(&outline.draft.tree, &change)? {
+                outline.changes.push(change);
+                outline.operations.push(operation);
+            }
+        }
+        let operations = outline.operations.clone();
+        let options = Options { course: Course::Untouched, ..Options::default() };
+        let plan = self.complete(outline, config, self.baseline.image.as_deref(), &options)?;
+        // Another program's config stays that program's, with none of our records.
+        Ok(if self.baseline.in_step { plan } else { Plan { operations, records: None, ..plan } })
     }
 
     pub fn drift(&self) -> Result<Drift> {
@@ -319,6 +339,8 @@ impl Planner<'_> {
             let held = Held {
                 tag: claim.tag.clone(),
                 is_directory,
+                follows_default: !is_directory
+                    && defaults::is_default(&draft.tree, path, original)?,
                 original: original
                     .filter(|original| original.is_directory())
                     .map(|original| original.attributes),

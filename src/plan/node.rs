@@ -57,6 +57,13 @@ pub struct Found {
     pub is_mount_point: bool,
 }
 
+/// A path whose SELinux label is not the one that policy has for it.
+pub struct Mislabelled {
+    pub path: PathBuf,
+    pub found: String,
+    pub wanted: String,
+}
+
 /// Read-only access to a host's files: all that the planner knows of it.
 ///
 /// Every path is absolute and has no link among its parents.
@@ -68,6 +75,8 @@ pub trait Disk {
     fn list(&self, directory: &Path) -> Result<Vec<OsString>>;
     /// Whether two nodes have the same extended attributes, SELinux labels aside.
     fn same_xattrs(&self, a: &Path, b: &Path) -> Result<bool>;
+    /// Each call may cost a process.
+    fn mislabelled(&self, paths: &[&Path]) -> Result<Vec<Mislabelled>>;
     fn same_mount(&self, a: &Path, b: &Path) -> Result<bool>;
     /// Fails if no entry can be added to `directory`.
     fn check_writable(&self, directory: &Path) -> Result<()>;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+use super::defaults;
 use super::draft::{ensure_directory, ensure_private};
 use super::node::{Kind, Node, Owner};
 use super::tree::Tree;
@@ -74,9 +75,7 @@ impl Originals {
             return Ok(Some(backup));
         }
         // With no record at all, Ignition wrote it.
-        let Ok(below_etc) = path.strip_prefix("/etc") else { return Ok(None) };
-        let default = tree.on_disk(&tree.resolve(Path::new("/usr/etc").join(below_etc))?)?;
-        Ok(default.filter(is_keepable))
+        Ok(defaults::of(tree, path)?.filter(is_keepable))
     }
 
     /// The backup that an earlier daemon left of a path that no config manages now. A marker is

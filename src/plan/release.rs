@@ -7,9 +7,10 @@ use std::path::{Component, Path, PathBuf};
 
 use super::desired::{Desired, Entry, Subject, Tag, Want};
 use super::draft::Draft;
-use super::keys;
 use super::ledger::{Baseline, Held};
 use super::node::{Attributes, Kind, Node, Owner};
+use super::originals::is_keepable;
+use super::{defaults, keys};
 use crate::config::sha256;
 use crate::error::{Problem, Result};
 
@@ -37,7 +38,12 @@ pub fn release(
     let mut originals = BTreeMap::new();
     for (path, held) in held.into_iter().filter(|(_, held)| !baseline.supplied.has(&held.tag)) {
         let original = if !held.is_directory {
-            draft.originals.take(&mut draft.tree, &path, &held.tag.declared)?
+            let kept = draft.originals.take(&mut draft.tree, &path, &held.tag.declared)?;
+            if held.follows_default && !defaults::is_default(&draft.tree, &path, kept.as_ref())? {
+                defaults::of(&draft.tree, &path)?.filter(is_keepable)
+            } else {
+                kept
+            }
         } else if let Some(original) = held.original {
             let entry = directories.get(&held.tag.declared);
             let found = draft.tree.on_disk(&path)?.filter(Node::is_directory);
@@ -126,7 +132,11 @@ fn held_after_handover(
         if let Some(path) =
             draft.tree.resolve(&tag.declared).ok().filter(|path| !draft.is_reserved(path, false))
         {
-            held.insert(path, Held { tag, is_directory: false, original: None, sha256: None });
+            let (is_directory, follows_default) = (false, false);
+            held.insert(
+                path,
+                Held { tag, is_directory, follows_default, original: None, sha256: None },
+            );
         }
     }
     for (path, entry) in &baseline.ledger.entries {

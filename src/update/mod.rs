@@ -1,6 +1,7 @@
 //! Changing a host: each plan as one transaction, and the way back from one that turns out badly.
 
 mod applier;
+pub mod arrival;
 mod books;
 pub mod cluster;
 mod health;
@@ -242,7 +243,7 @@ impl<'h> Update<'h> {
 fn acquire_first<'h>(host: &'h Host, program: &str, plan: &mut Plan) -> Result<Writer<'h>> {
     let writer = Writer::acquire(host, program)?;
     let state_dir = host.state_dir()?;
-    if host.list(&state_dir)? != [paths::LOCK] {
+    if host.list(&state_dir)?.iter().any(|name| name != paths::LOCK && name != paths::DEPLOYMENT) {
         return Err(Error::new(OVERTAKEN));
     }
     for operation in

@@ -1,16 +1,12 @@
 //! Going back to a generation.
 
-use super::books::Occasion;
 use super::history::{Generation, History};
 use super::probation::{Probation, Stage};
 use super::record::Record;
-use super::{Ending, LastError, Recovered, Update, Writer};
 use crate::config::MachineConfig;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::paths;
-use crate::plan::{Baseline, Course, Level, Options, Plan, Planner};
-use crate::sys::signals::DeferredStop;
+use crate::plan::{Baseline, Course, Options, Plan, Planner};
 
 /// The generation that was `asked` for, or else the last good one, and how to get its OS back.
 pub fn choose<'h>(
@@ -47,59 +43,4 @@ pub fn plan(
     options.image.clone_from(&generation.identity.image);
     options.earlier_ledger = generation.read_ledger(host)?;
     planner.plan(&generation.read_config(host)?, &options)
-}
-
-/// A deployment that is switched to has the `/etc` that it was left with. This puts the present
-/// generation's files there. A failure must not keep anybody from mending the host.
-pub(super) fn arrive(writer: Writer<'_>) -> Writer<'_> {
-    let host = writer.host;
-    let (mut writer, outcome) = match plan_arrival(&writer) {
-        Ok(None) => return writer,
-        Err(error) => (writer, Err(error)),
-        Ok(Some(plan)) => {
-            let update = Update::new(writer, plan).on(Occasion::Arrival);
-            let outcome = DeferredStop::begin().and_then(|stop| update.carry_out(&stop));
-            (update.writer, outcome.map(|_| update.plan))
-        }
-    };
-    match outcome {
-        Ok(Plan { to: config, disruption, .. }) => {
-            let reboot_due = disruption.needs.level != Level::None;
-            writer.recovered = Some(Recovered { config, ending: Ending::Finished, reboot_due });
-        }
-        Err(error) => {
-            log::error!("the rollback's files cannot be put into this deployment: {error}");
-            LastError::record(host, "the rollback", error.to_string());
-        }
-    }
-    writer
-}
-
-/// It may be early in the boot, so the plan runs no tool and no service.
-fn plan_arrival(writer: &Writer<'_>) -> Result<Option<Plan>> {
-    let host = writer.host;
-    if !host.has(&format!("{}/{}", paths::STATE_DIR, paths::OS_UPDATE))? {
-        return Ok(None);
-    }
-    // Whoever goes on to read the baseline will report that it cannot be read.
-    let has_switched = |it: &Baseline| {
-        it.os_update.as_ref().is_some_and(|os| os.is_switch && os.reboot.boot_id != it.boot_id)
-    };
-    let Some(mut baseline) = host.baseline().ok().filter(has_switched) else { return Ok(None) };
-    let history = History::of(host)?;
-    // A config that is no generation is not from the past, but from another program.
-    let Some((found, present)) = history.at(&baseline).zip(history.latest()) else {
-        return Ok(None);
-    };
-    if found.number == present.number {
-        return Ok(None);
-    }
-    writer.edit("the originals from the other deployment", |edits| edits.unpack_originals())?;
-    if let Some(ledger) = found.read_ledger(host)? {
-        baseline.ledger.take_etc_from(ledger);
-    }
-    let options = Options { is_forced: true, course: Course::Untouched, ..Options::default() };
-    let mut plan = plan(host, &host.planner(&baseline), Some(present), options)?;
-    plan.disruption.needs.actions.clear();
-    Ok(Some(plan))
 }

@@ -126,13 +126,15 @@ impl<'a> Transaction<'a> {
         let switch = Switch { host, journal, stages: &stages };
         switch.forward()?;
         if let Some(selinux) = selinux {
-            // A copy keeps the label of what it was copied from.
-            let is_fresh = |node: &Node| {
-                node.found.is_none() && !matches!(node.kind, Kind::HardLink(_) | Kind::Marker)
+            // A backup keeps the label of what it was copied from, as the Go daemon restores that.
+            let backups = [host.follow(paths::ORIGINALS)?, host.state_dir()?];
+            let needs_label = |path: &Path, node: &Node| match node.kind {
+                Kind::HardLink(_) | Kind::Marker => false,
+                Kind::Directory => true,
+                _ => node.found.is_none() || !backups.iter().any(|top| path.starts_with(top)),
             };
-            let placed = moves.iter().filter(|(action, operation)| {
-                matches!(action, Move::Add | Move::Replace)
-                    && operation.after.as_ref().is_some_and(is_fresh)
+            let placed = moves.iter().filter(|(action, Operation { path, after, .. })| {
+                *action != Move::Remove && after.as_ref().is_some_and(|it| needs_label(path, it))
             });
             selinux.relabel(placed.map(|(_, operation)| operation.path.as_path()))?;
         }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::journal::Phase;
 use super::record::{self, Record};
 use super::transaction::{self, Ending, Transaction};
-use super::{LastError, jobs_for, os, rescue, rollback};
+use super::{LastError, arrival, jobs_for, os, rescue};
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::paths;
@@ -39,6 +39,9 @@ pub struct Recovered {
     /// The host has booted on a mixture of old and new.
     #[serde(rename = "rebootDue")]
     pub reboot_due: bool,
+    /// No update was interrupted: the config has been put into a new deployment.
+    #[serde(skip)]
+    pub(super) is_arrival: bool,
 }
 
 impl<'h> Writer<'h> {
@@ -53,7 +56,7 @@ impl<'h> Writer<'h> {
         }
         let recovered = recover(host, &state)?;
         os::clear_leftovers(host, program);
-        Ok(rollback::arrive(Self { host, program: program.into(), state, _lock: lock, recovered }))
+        Ok(arrival::arrive(Self { host, program: program.into(), state, _lock: lock, recovered }))
     }
 
     /// As `acquire`, unless nothing was ever applied here, in which case nothing is created.
@@ -124,7 +127,7 @@ fn recover(host: &Host, state: &File) -> Result<Option<Recovered>> {
     if transaction::find(host)?.is_some() {
         return Err(Error::new(format!("the update to {config} could not be cleared up")));
     }
-    let done = Recovered { config, ending, reboot_due };
+    let done = Recovered { config, ending, reboot_due, is_arrival: false };
     log::info!(message_id = RECOVERED, config = done.config.as_str(); "{done}");
     if done.ending != Ending::Finished {
         LastError::record(host, &done.config, done.to_string());
@@ -134,6 +137,9 @@ fn recover(host: &Host, state: &File) -> Result<Option<Recovered>> {
 
 impl std::fmt::Display for Recovered {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.is_arrival {
+            return write!(f, "{} was put into the booted deployment", self.config);
+        }
         write!(f, "the interrupted update to {} was ", self.config)?;
         match &self.ending {
             Ending::Finished => f.write_str("finished"),

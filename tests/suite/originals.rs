@@ -25,6 +25,27 @@ fn bytes_links_modes_times_and_xattrs_come_back() {
 }
 
 #[test]
+fn an_original_that_was_the_os_default_gives_way_to_todays() {
+    let host = Scratch::coreos();
+    let paths =
+        ["changed", "dropped", "added", "edited", "marked"].map(|name| format!("/etc/{name}"));
+    for path in paths.iter().filter(|path| *path != "/etc/added") {
+        host.write(path, "first").write(&format!("/usr{path}"), "first");
+    }
+    host.write("/etc/edited", "theirs");
+    lsetxattr(host.path("/etc/marked"), "user.note", b"kept", XattrFlags::empty()).unwrap();
+    host.apply(&files(paths.iter().map(|path| file(path, "ours"))));
+
+    for path in &paths {
+        host.write(&format!("/usr{path}"), "second");
+    }
+    host.remove("/usr/etc/dropped").mcdctl(&["verify"]).ok();
+    host.apply(&empty());
+    let left = paths.map(|path| if host.exists(&path) { host.read(&path) } else { "gone".into() });
+    assert_eq!(left, ["second", "gone", "second", "theirs", "first"]);
+}
+
+#[test]
 fn records_are_in_the_go_format_and_out_of_scanned_directories() {
     let host = Scratch::coreos();
     host.write("/etc/kubernetes/manifests/pod.yaml", "theirs");

@@ -12,8 +12,8 @@ use crate::paths;
 use crate::plan::os::Deployments;
 use crate::plan::{Baseline, Plan};
 use crate::sys::signals::DeferredStop;
-use crate::update::Writer;
 use crate::update::os::{self, Standing};
+use crate::update::{Writer, arrival};
 
 /// Less than the watchdog allows a step. What has been fetched by then is kept.
 const RESTAGING_PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -25,15 +25,21 @@ impl Agent {
         let Some(os) = Os::if_image_based(&host).filter(|os| os.tool().is_some()) else {
             return Ok(());
         };
-        let clear_up = || match os.has_leftovers()? {
-            true => Writer::acquire(&host, PROGRAM).map(drop),
-            false => os.link_credentials(),
+        // A host that lacks the package has no unit to do this earlier.
+        let mut clear_up = || {
+            if os.has_leftovers()? || arrival::is_due(&host)? {
+                let _shield = self.lifeline.shield();
+                let recovered = Writer::acquire(&host, PROGRAM)?.recovered;
+                self.progress.owes_reboot |= recovered.is_some_and(|it| it.reboot_due);
+            }
+            os.link_credentials()
         };
+        let cleared = clear_up();
         let is_control_plane = self.cluster.node.is_control_plane();
         let tuned = if is_control_plane { os.tune_for_control_plane() } else { Ok(()) };
         let measured =
             os.booted().map(|booted| self.metrics.values().note(&self.cluster.name, booted));
-        for error in [clear_up(), tuned, measured].into_iter().filter_map(Result::err) {
+        for error in [cleared, tuned, measured].into_iter().filter_map(Result::err) {
             log::warn!("{error}");
         }
 

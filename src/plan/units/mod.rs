@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use self::install::{ExistingLinks, Link, Lookup, look_up};
 use self::preset::Presets;
+use super::defaults;
 use super::desired::{Desired, Subject, Tag, Unit};
 use super::draft::Draft;
 use super::node::{Kind, Node, Owner};
@@ -58,10 +59,13 @@ pub fn release_unlisted(draft: &mut Draft<'_>, old: &Desired, in_step: bool) -> 
         let existing = ExistingLinks::scan(&draft.tree)?;
         for unit in old.units.iter().filter(|unit| unit.enabled == Some(false)) {
             if matches!(look_up(&disk, &unit.name), Ok(Lookup::Found(_))) {
-                existing
-                    .of(&unit.name)
-                    .iter()
-                    .try_for_each(|link| set_unheld(draft, unit, link, None))?;
+                for link in existing.of(&unit.name) {
+                    // One that a new image has brought is an original, and comes back in the end.
+                    let path = disk.resolve(link)?;
+                    if !defaults::is_default(&disk, &path, disk.get(&path)?.as_ref())? {
+                        set_unheld(draft, unit, link, None)?;
+                    }
+                }
             }
         }
         return Ok(());
