@@ -24,7 +24,7 @@ struct Report {
 
 pub fn complete(args: &Args) -> Result<Exit> {
     let host = Host::open(&args.root)?;
-    drop(Writer::acquire_if_managed(&host, PROGRAM)?);
+    let recovered = Writer::acquire_if_managed(&host, PROGRAM)?.and_then(|it| it.recovered);
     let (standing, stop) = (Standing::of(&host, &host.baseline()?)?, DeferredStop::begin()?);
     let (outcome, message) = match &standing {
         Standing::Settled => ("none", "No update of the OS is pending."),
@@ -45,7 +45,8 @@ pub fn complete(args: &Args) -> Result<Exit> {
             ("undone", "The update of the OS was given up, and the earlier files are back.")
         }
     };
-    let reboot_due = standing != Standing::Settled && host.baseline()?.is_reboot_due();
+    let reboot_due = standing != Standing::Settled
+        && (host.baseline()?.is_reboot_due() || recovered.is_some_and(|it| it.reboot_due));
     let rebooter = Systemd::if_running(&host)?.filter(|_| args.reboot && reboot_due);
     let (reason, exit) = match standing {
         Standing::Failed(cause) => (Some(cause), Exit::Failure),

@@ -51,14 +51,15 @@ pub fn run(host: &Host, args: &Args) -> Result<()> {
         ..Default::default()
     };
 
-    drop(Writer::acquire(host, PROGRAM)?);
+    let owes_reboot = Writer::acquire(host, PROGRAM)?.recovered.is_some_and(|it| it.reboot_due);
     let standing = persist(host, || Standing::of(host, &host.baseline()?))?;
     if let Standing::Failed(cause) | Standing::Diverged(cause) = &standing {
         // With the record gone, whoever runs this again gets a fresh start.
         os::give_up(host, PROGRAM, cause, &DeferredStop::begin()?)?;
         return Err(Error::new(format!("{cause}; remove the cause, and run this again or reboot")));
     }
-    let is_reboot_due = persist(host, || provision(host, &config))? && host.is_running();
+    let is_reboot_due =
+        (persist(host, || provision(host, &config))? || owes_reboot) && host.is_running();
     update::edit(host, PROGRAM, "the progress of first boot", |edits| {
         if !is_reboot_due {
             return edits.remove(given).and(edits.remove(paths::FIRST_BOOT_CONFIG)).map(drop);

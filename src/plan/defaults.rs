@@ -3,12 +3,11 @@
 //! For each new deployment OSTree carries over what differs from the old defaults, and takes all
 //! else from the new ones. So it keeps no part of a config that happens to match the old image.
 
+use std::iter::zip;
+use std::mem::take;
 use std::path::Path;
 
-use super::change::{Change, Difference};
-use super::desired::Subject;
-use super::node::Node;
-use super::tree::Tree;
+use super::{Course, Difference, Node, Operation, Options, Plan, Planner, Subject, Tree};
 use crate::error::Result;
 
 const DEFAULTS: &str = "/usr/etc";
@@ -35,11 +34,36 @@ pub fn is_default(tree: &Tree<'_>, path: &Path, node: Option<&Node>) -> Result<b
     })
 }
 
-/// Whether a new image explains some drift. An edit made by hand would have been carried over.
-pub fn explains(tree: &Tree<'_>, drift: &Change) -> Result<bool> {
-    // An image also brings its own policy, and its own `[Install]` sections.
-    if drift.is_relabelling() || matches!(drift.subject, Subject::Enablement(_)) {
-        return Ok(true);
+impl Planner<'_> {
+    /// The part of a repair that undoes what a new image has done to the config's paths.
+    pub fn repair_after_new_image(&self) -> Result<Plan> {
+        let Some(config) = &self.baseline.config else { return Ok(Plan::default()) };
+        let mut outline = self.check(config)?;
+        // An entry that cannot be placed must not keep the others out.
+        let errors = Vec::from_iter(outline.problems.extract_if(.., |it| it.is_error()));
+        errors.iter().for_each(|error| log::warn!("{}: {}", error.place, error.message));
+        let (draft, mut is_whole) = (&outline.draft, errors.is_empty() && self.baseline.in_step);
+
+        for (change, operation) in zip(take(&mut outline.changes), take(&mut outline.operations)) {
+            let Operation { path, before, .. } = &operation;
+            let is_let_go = draft.released.contains_key(path) && !draft.claims.contains_key(path);
+            let is_explained = match change.subject {
+                // The image has its own `[Install]` sections, and its own SELinux policy.
+                Subject::Enablement(_) if is_let_go => errors.is_empty(),
+                _ if is_let_go => false,
+                _ => change.is_relabelling() || is_default(&draft.tree, path, before.as_ref())?,
+            };
+            if is_explained {
+                outline.changes.push(change);
+                outline.operations.push(operation);
+            } else {
+                is_whole = false;
+            }
+        }
+        let operations = outline.operations.clone();
+        let options = Options { course: Course::Untouched, ..Options::default() };
+        let plan = self.complete(outline, config, self.baseline.image.as_deref(), &options)?;
+        // The records would tell of a whole repair.
+        Ok(if is_whole { plan } else { Plan { operations, records: None, ..plan } })
     }
-    is_default(tree, drift.resolved_path.as_ref().unwrap_or(&drift.path), drift.before.as_ref())
 }

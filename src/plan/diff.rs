@@ -23,9 +23,7 @@ impl Differ<'_, '_> {
         for (path, after) in self.draft.tree.edits() {
             let Some(tag) = self.draft.tag(path) else { continue };
             match self.compare(path, after) {
-                // A hard link has the label of its target.
-                Ok(None) if after.is_none_or(|it| matches!(it.kind, Kind::HardLink(_))) => {}
-                Ok(None) => unchanged.push(path),
+                Ok(None) => unchanged.extend(after.map(|node| (path, node))),
                 Ok(Some(difference)) => found.push(difference),
                 Err(error) => {
                     problems.push(Problem::error(&tag.source, tag.declared.display(), error))
@@ -45,13 +43,24 @@ impl Differ<'_, '_> {
     }
 
     /// Whatever is placed gets policy's label, so each of these is placed again.
-    fn relabellings(&self, paths: &[&Path]) -> Result<Vec<(Operation, Vec<Difference>)>> {
+    fn relabellings(&self, nodes: &[(&Path, &Node)]) -> Result<Vec<(Operation, Vec<Difference>)>> {
+        // A hard link has the label of its target, and must follow that to its new inode.
+        fn labelled<'p>((path, node): &(&'p Path, &'p Node)) -> &'p Path {
+            if let Kind::HardLink(target) = &node.kind { target } else { path }
+        }
         let tree = &self.draft.tree;
+        let own = nodes.iter().filter(|it| labelled(it) == it.0).map(|(path, _)| *path);
+        let wrong = tree.disk.mislabelled(&Vec::from_iter(own))?;
+        let wrong = HashMap::<_, _>::from_iter(wrong.iter().map(|it| (it.path.as_path(), it)));
         let mut found = Vec::new();
-        for Mislabelled { path, found: from, wanted: to } in tree.disk.mislabelled(paths)? {
-            let operation =
-                Operation { before: tree.on_disk(&path)?, after: tree.get(&path)?, path };
-            found.push((operation, vec![Difference::Label { from, to }]));
+        for entry @ (path, node) in nodes {
+            let Some(Mislabelled { found: from, wanted: to, .. }) = wrong.get(labelled(entry))
+            else {
+                continue;
+            };
+            let (before, after) = (tree.on_disk(path)?, Some((*node).clone()));
+            let difference = Difference::Label { from: from.clone(), to: to.clone() };
+            found.push((Operation { path: path.into(), before, after }, vec![difference]));
         }
         Ok(found)
     }

@@ -150,25 +150,6 @@ impl Planner<'_> {
         self.complete(self.check(config)?, config, self.baseline.image.as_deref(), options)
     }
 
-    /// The part of a repair that undoes what a new image has done to the config's paths.
-    pub fn repair_after_new_image(&self) -> Result<Plan> {
-        let Some(config) = &self.baseline.config else { return Ok(Plan::default()) };
-        let mut outline = self.check(config)?;
-        let operations = std::mem::take(&mut outline.operations);
-        for (change, operation) in std::mem::take(&mut outline.changes).into_iter().zip(operations)
-        {
-            if defaults::explains(&outline.draft.tree, &change)? {
-                outline.changes.push(change);
-                outline.operations.push(operation);
-            }
-        }
-        let operations = outline.operations.clone();
-        let options = Options { course: Course::Untouched, ..Options::default() };
-        let plan = self.complete(outline, config, self.baseline.image.as_deref(), &options)?;
-        // Another program's config stays that program's, with none of our records.
-        Ok(if self.baseline.in_step { plan } else { Plan { operations, records: None, ..plan } })
-    }
-
     pub fn drift(&self) -> Result<Drift> {
         let Some(config) = &self.baseline.config else { return Ok(Drift::default()) };
         let Outline { draft, old, mut changes, mut problems, .. } = self.check(config)?;

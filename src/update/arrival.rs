@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::books::Occasion;
+use super::cluster::Hold;
 use super::history::History;
 use super::record::Record;
 use super::{Ending, LastError, Recovered, Update, Writer, rollback};
@@ -38,8 +39,11 @@ impl Record for Seen {
 
 impl Seen {
     /// None if it is the one on record, or if `/etc` is no deployment's own, as with an overlay.
-    fn if_new(host: &Host) -> Result<Option<Self>> {
-        if Os::if_image_based(host).is_none() {
+    /// One that an administrator has staged waits for the end of their hold.
+    fn if_due(host: &Host) -> Result<Option<Self>> {
+        if Os::if_image_based(host).is_none()
+            || (has_state(host, Hold::NAME)? && !has_state(host, paths::OS_UPDATE)?)
+        {
             return Ok(None);
         }
         let identity = |path: &str| -> Result<_> {
@@ -56,7 +60,15 @@ impl Seen {
 
 /// Whether the next writer will look at a deployment for the first time.
 pub fn is_due(host: &Host) -> Result<bool> {
-    Ok(Seen::if_new(host)?.is_some())
+    Ok(Seen::if_due(host)?.is_some())
+}
+
+fn has_state(host: &Host, name: &str) -> Result<bool> {
+    host.has(&format!("{}/{name}", paths::STATE_DIR))
+}
+
+fn is_early(host: &Host) -> Result<bool> {
+    Ok(!Systemd::if_running(host)?.map_or(Ok(false), |systemd| systemd.has_basics())?)
 }
 
 /// Puts the config into the booted deployment. A failure must not keep anybody from mending the
@@ -75,7 +87,7 @@ pub(super) fn arrive(writer: Writer<'_>) -> Writer<'_> {
         }
     };
     // With no record there is no reboot, which could otherwise repeat for ever.
-    let record = || Seen::if_new(host)?.map_or(Ok(()), |seen| seen.write(host));
+    let record = || Seen::if_due(host)?.map_or(Ok(()), |seen| seen.write(host));
     match outcome.and_then(|recovered| record().map(|()| recovered)) {
         Ok(None) => {}
         Ok(Some(mut recovered)) => {
@@ -94,7 +106,7 @@ pub(super) fn arrive(writer: Writer<'_>) -> Writer<'_> {
 fn plan(writer: &Writer<'_>) -> Result<Option<(Plan, bool)>> {
     let host = writer.host;
     let is_new = is_due(host)?;
-    if !is_new && !host.has(&format!("{}/{}", paths::STATE_DIR, paths::OS_UPDATE))? {
+    if !is_new && !has_state(host, paths::OS_UPDATE)? {
         return Ok(None);
     }
     // Whoever goes on to read the baseline will report that it cannot be read.
@@ -105,7 +117,7 @@ fn plan(writer: &Writer<'_>) -> Result<Option<(Plan, bool)>> {
     };
     let Some(mut plan) = planned else { return Ok(None) };
     let needs = &mut plan.disruption.needs;
-    if Systemd::if_running(host)?.map_or(Ok(false), |systemd| systemd.has_basics())? {
+    if !is_early(host)? {
         let is_reboot_due = needs.level == Level::Reboot;
         return Ok(Some((plan, is_reboot_due)));
     }
@@ -140,8 +152,10 @@ fn after_switch(writer: &Writer<'_>, baseline: &mut Baseline) -> Result<Option<P
 
 /// Any other has had its image's defaults merged into `/etc`, whoever staged it.
 fn after_merge(host: &Host, mut baseline: Baseline) -> Result<Option<Plan>> {
-    // On a host that we are only now taking over, no image is known to have come.
-    if !baseline.in_step && !host.has(&format!("{}/{}", paths::STATE_DIR, Seen::NAME))? {
+    // With no record, only a boot or an update of ours is a sign that an image may have come.
+    if !has_state(host, Seen::NAME)?
+        && !(baseline.in_step && (baseline.os_update.is_some() || is_early(host)?))
+    {
         return Ok(None);
     }
     if baseline.is_first_boots()

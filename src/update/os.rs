@@ -148,21 +148,25 @@ pub fn restage(
         log::warn!("{error}");
     }
     log::warn!("the new deployment is neither booted nor staged, so it is staged again");
+    let baseline = host.baseline()?;
+    let is_repeat = baseline.os_update.is_some_and(|it| it.reboot.boot_id == baseline.boot_id);
     let outcome = Update::prepare_unattended(host, program, restaging)
         .and_then(|(update, _)| update.download(cancel).and_then(|()| carry_out(&update)));
     let is_stopped = DeferredStop::begin()?.is_requested();
-    let error = match outcome {
-        Err(error @ Error::Busy(_)) => return Err(error),
-        Err(error) if !is_stopped && !host.is_shutting_down() => error,
-        other => return other.map(drop),
+    let failure = match &outcome {
+        Ok(_) if is_repeat => None,
+        Err(Error::Busy(_)) | Ok(_) => return outcome.map(drop),
+        Err(_) if is_stopped || host.is_shutting_down() => return outcome.map(drop),
+        Err(error) => Some(error.to_string()),
     };
-    edit(host, program, "the count of failures", |edits| {
+    edit(host, program, "the count of attempts", |edits| {
         let Some(mut pending) = host.baseline()?.os_update else { return Ok(()) };
-        pending.failures.push(error.to_string());
+        pending.repeats = pending.repeats.saturating_add(failure.is_none().into());
+        pending.failures.extend(failure.clone());
         pending.failures.truncate(MOST_FAILURES);
         edits.write(record_path(), format::encode(&pending)?, Mode::PRIVATE_FILE)
     })?;
-    Err(error)
+    outcome.map(drop)
 }
 
 fn record_path() -> String {

@@ -77,6 +77,7 @@ pub struct Agent {
     progress: Progress,
     saved: Progress,
     has_started: bool,
+    has_arrived: bool,
     /// A config that is applied once may have any name, the current one's included.
     has_own_config_to_plan: bool,
     download: Option<Download>,
@@ -108,6 +109,7 @@ impl Agent {
             certificates: Certificates::default(),
             progress: saved.clone(),
             has_started: false,
+            has_arrived: false,
             has_own_config_to_plan: matches!(goal, Goal::Once { .. }),
             download: None,
             draining: None,
@@ -185,6 +187,9 @@ impl Agent {
         // The interrupted update may be why the API server is out of reach.
         if hold.is_none() && startup::recover(&self.host, &self.lifeline, &mut self.progress)? {
             self.save()?;
+        }
+        if hold.is_none() {
+            self.arrive()?;
         }
         let gate = if hold.is_none() { self.attend_to_gate()? } else { Gate::Clear };
         match gate {

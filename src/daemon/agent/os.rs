@@ -19,27 +19,34 @@ use crate::update::{Writer, arrival};
 const RESTAGING_PATIENCE: Duration = Duration::from_secs(15 * 60);
 
 impl Agent {
+    /// Puts the config into a new deployment, on a host that has no unit to do that earlier.
+    pub(super) fn arrive(&mut self) -> Result<()> {
+        if !self.has_arrived && arrival::is_due(&self.host)? {
+            let shield = self.lifeline.shield();
+            let recovered = Writer::acquire(&self.host, PROGRAM)?.recovered;
+            drop(shield);
+            self.progress.owes_reboot |= recovered.is_some_and(|it| it.reboot_due);
+            self.save()?;
+        }
+        self.has_arrived = true;
+        Ok(())
+    }
+
     /// None of this is worth holding up an update for.
     pub(super) fn attend_to_os(&mut self) -> Attempt<()> {
         let host = self.host.clone();
         let Some(os) = Os::if_image_based(&host).filter(|os| os.tool().is_some()) else {
             return Ok(());
         };
-        // A host that lacks the package has no unit to do this earlier.
-        let mut clear_up = || {
-            if os.has_leftovers()? || arrival::is_due(&host)? {
-                let _shield = self.lifeline.shield();
-                let recovered = Writer::acquire(&host, PROGRAM)?.recovered;
-                self.progress.owes_reboot |= recovered.is_some_and(|it| it.reboot_due);
-            }
-            os.link_credentials()
+        let clear_up = || match os.has_leftovers()? {
+            true => Writer::acquire(&host, PROGRAM).map(drop),
+            false => os.link_credentials(),
         };
-        let cleared = clear_up();
         let is_control_plane = self.cluster.node.is_control_plane();
         let tuned = if is_control_plane { os.tune_for_control_plane() } else { Ok(()) };
         let measured =
             os.booted().map(|booted| self.metrics.values().note(&self.cluster.name, booted));
-        for error in [cleared, tuned, measured].into_iter().filter_map(Result::err) {
+        for error in [clear_up(), tuned, measured].into_iter().filter_map(Result::err) {
             log::warn!("{error}");
         }
 

@@ -1,5 +1,7 @@
 //! bootc. It changes only the image, so OSTree itself is asked for kernel arguments.
 
+use std::cell::Cell;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -196,7 +198,15 @@ impl Bootc<'_> {
             command.push("--enforce-container-sigpolicy");
         }
         command.push(image);
-        let attempt = || self.0.runner.download(PROGRAM, &command, cancel);
+        let is_retry = Cell::new(false);
+        let attempt = || {
+            // It pulls bound images after staging, and would take what a failure has left for done.
+            if is_retry.replace(true) {
+                self.discard()?;
+                self.0.ostree().lock()?;
+            }
+            self.0.runner.download(PROGRAM, &command, cancel)
+        };
         self.0.retry(RETRIES, cancel, |_| true, attempt).map(drop)
     }
 

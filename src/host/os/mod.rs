@@ -103,7 +103,7 @@ impl<'a> Os<'a> {
             }
             // Removing it later would prune what is fetched now.
             self.backend().discard()?;
-            self.backend_for(staging)?.download(staging, cancel)
+            self.backend_for(staging).download(staging, cancel)
         })
     }
 
@@ -113,7 +113,7 @@ impl<'a> Os<'a> {
         self.backend().discard()?;
         earlier_fips.map_or(Ok(()), |mode| self.revert_fips(mode))?;
         let Some(staging) = staging else { return self.abandon() };
-        self.sources().during(staging, &|| false, || self.backend_for(staging)?.stage(staging))?;
+        self.sources().during(staging, &|| false, || self.backend_for(staging).stage(staging))?;
         if let Some(is_on) = staging.fips {
             self.ostree().lock()?;
             self.runner.run(FIPS_TOOL, &[if is_on { "enable" } else { "disable" }], b"")?;
@@ -201,12 +201,16 @@ impl<'a> Os<'a> {
     }
 
     /// Only bootc honours an image's `kargs.d` and bound images, but it cannot layer packages.
-    fn backend_for(&self, staging: &Staging) -> Result<Box<dyn Backend + 'a>> {
-        let suits_bootc = self.known.has_bootc
-            && staging.image.is_some()
-            && !staging.changes_layers()
-            && Bootc(*self).image_obstacle()?.is_none();
-        Ok(if suits_bootc { Box::new(Bootc(*self)) } else { self.backend() })
+    fn backend_for(&self, staging: &Staging) -> Box<dyn Backend + 'a> {
+        let is_able = || {
+            let obstacle = Bootc(*self).image_obstacle();
+            obstacle.inspect_err(|error| log::warn!("{error}")).is_ok_and(|it| it.is_none())
+        };
+        let suits_bootc = staging.image.is_some() && !staging.changes_layers();
+        if self.known.has_bootc && suits_bootc && is_able() {
+            return Box::new(Bootc(*self));
+        }
+        self.backend()
     }
 
     /// In a shutdown the network and the daemons do not come back.

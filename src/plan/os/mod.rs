@@ -230,7 +230,7 @@ impl Planner<'_> {
             attempts: again
                 .map_or(1, |again| again.attempts + u32::from(again.reboot.boot_id != *boot_id)),
             repeats: (again.filter(|again| again.reboot.boot_id == *boot_id))
-                .map_or(0, |again| again.repeats.saturating_add(1)),
+                .map_or(0, |again| again.repeats),
             failures: Vec::new(),
             previous: match (outstanding, aim) {
                 (_, Aim::Back(..) | Aim::Arguments(_)) => None,

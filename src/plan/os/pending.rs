@@ -18,7 +18,7 @@ pub struct Pending {
     pub reboot: Reboot,
     /// In how many boots it has been staged.
     pub attempts: u32,
-    /// How often it has been staged again in the last of those.
+    /// How often it was lost in the last of those, and staged again.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub repeats: u32,
     /// Why each try to stage it again has failed, since it was last staged.
