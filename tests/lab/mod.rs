@@ -1,10 +1,12 @@
 //! A real cluster on one machine: etcd, the API server and the controller manager on loopback, and
-//! nodes that are either a scratch root or a whole host. `tests/lab/prepare` gets what it needs.
+//! nodes that are a scratch root, a container or a guest. `tests/lab/prepare` gets what it needs.
 
 mod api;
 mod cluster;
 mod fleet;
 mod gates;
+mod guest;
+mod guest_node;
 mod health;
 mod host;
 mod host_node;
@@ -13,10 +15,12 @@ mod image_based;
 mod installation;
 mod kubelet;
 mod lagging_proxy;
+mod machine;
 mod network;
 mod node;
 mod openshift;
 mod pki;
+mod registry;
 mod scratch_node;
 mod server;
 mod static_pod;
@@ -25,6 +29,8 @@ mod workloads;
 pub use api::*;
 pub use cluster::*;
 pub use fleet::*;
+pub use guest::*;
+pub use guest_node::*;
 pub use health::*;
 pub use host::*;
 pub use host_node::*;
@@ -33,10 +39,12 @@ pub use image_based::*;
 pub use installation::*;
 pub use kubelet::*;
 pub use lagging_proxy::*;
+pub use machine::*;
 pub use network::*;
 pub use node::*;
 pub use openshift::*;
 pub use pki::*;
+pub use registry::*;
 pub use scratch_node::*;
 pub use server::*;
 pub use workloads::*;

@@ -39,3 +39,4 @@ mod needs_lab;
 mod needs_packaging;
 mod needs_root;
 mod needs_tools;
+mod needs_vm;

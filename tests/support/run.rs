@@ -119,13 +119,22 @@ pub fn offline(arguments: &[&str], input: impl AsRef<[u8]>) -> Ran {
 }
 
 #[track_caller]
-pub fn wait_until<T>(what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
+pub fn wait_until<T>(what: &str, condition: impl FnMut() -> Option<T>) -> T {
+    wait_up_to(PATIENCE, what, condition)
+}
+
+#[track_caller]
+pub fn wait_up_to<T>(
+    patience: Duration,
+    what: &str,
+    mut condition: impl FnMut() -> Option<T>,
+) -> T {
     let started = Instant::now();
     loop {
         if let Some(value) = condition() {
             return value;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started.elapsed() < patience, "gave up waiting until {what}");
         // A long wait must not starve what it is waiting for.
         let pause = started.elapsed() / 10;
         std::thread::sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(200)));
