@@ -31,10 +31,7 @@ impl HostNode {
             self.host.files.write(&path, script).chmod(&path, 0o755);
         }
         self.host.files.write("/srv/selinux/selinux/enforce", "");
-        self.drop_in(
-            "gates",
-            "Environment=PATH=/srv/bin:/usr/sbin:/usr/bin\nBindPaths=/srv/selinux:/sys/fs",
-        );
+        self.drop_in("gates", "BindPaths=/srv/bin:/usr/local/sbin /srv/selinux:/sys/fs");
     }
 
     pub fn close_gate(&self, phase: &str) {

@@ -176,7 +176,10 @@ impl Backend for Bootc<'_> {
         if status.staged.is_some() {
             self.0.ostree().undeploy_staged()?;
         }
-        status.pending().map_or(Ok(()), |_| self.0.finish_discarding())
+        if status.rollback_queued {
+            self.0.ostree().put_booted_first()?;
+        }
+        status.pending().map_or(Ok(()), |_| self.withdraw_reboot_request())
     }
 }
 

@@ -166,13 +166,6 @@ impl<'a> Os<'a> {
         Ok(())
     }
 
-    /// A deployment that is finalised, and that its tool has not removed, stays as a way back.
-    /// rpm-ostree leaves one that is pinned.
-    fn finish_discarding(&self) -> Result<()> {
-        self.ostree().put_booted_first()?;
-        Bootc(*self).withdraw_reboot_request()
-    }
-
     pub fn has_leftovers(&self) -> Result<bool> {
         Ok(self.host.has(UNCOMMITTED)? || self.sources().are_open()?)
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::bootc::Bootc;
 use super::{Backend, Os, RETRIES};
 use crate::error::{Context, Error, Result};
 use crate::plan::os::{ArgumentEdit, Deployment, KernelSwap, Staging};
@@ -284,7 +285,12 @@ impl RpmOstree<'_> {
     }
 
     fn clean_up_pending(&self) -> Result<()> {
-        self.run(&["cleanup", "--pending"]).and_then(|_| self.0.finish_discarding())
+        self.run(&["cleanup", "--pending"])?;
+        // That leaves a deployment that is pinned, and the next command would build on it.
+        if !self.status().is_ok_and(|status| status.pending().is_none()) {
+            self.0.ostree().put_booted_first()?;
+        }
+        Bootc(self.0).withdraw_reboot_request()
     }
 
     fn retry<T>(

@@ -94,6 +94,7 @@ fn with_each_command_failing_in_turn_the_host_and_its_deployments_end_as_they_be
         "rpm-ostree install",
         "kargs --deploy-index",
         "lock-finalization --unlock",
+        "ostree admin status",
     ];
     for pattern in patterns {
         node.host.set("fail", pattern);
