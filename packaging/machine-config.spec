@@ -77,7 +77,7 @@ for part in base cluster; do
 done
 # Debian's rpmbuild tries this too, but its script does not work in dash.
 gzip -9nr %{buildroot}%{_mandir}
-install -d %{buildroot}%{_sysconfdir}/machine-config.d
+install -d -m 0700 %{buildroot}%{_sysconfdir}/machine-config.d
 
 %check
 # The test suite would compile everything a second time, so this tries the very files that ship.
@@ -116,7 +116,7 @@ systemd-sysusers machine-config-cluster.conf || :
 
 %files -f base.files
 %license licenses/*
-%dir %{_sysconfdir}/machine-config.d
+%dir %attr(0700,root,root) %{_sysconfdir}/machine-config.d
 %dir %{_prefix}/lib/systemd/system/*.requires
 %dir %{_datadir}/bash-completion
 %dir %{_datadir}/bash-completion/completions

@@ -99,6 +99,20 @@ pub enum Severity {
     Error,
 }
 
+/// A mistake that Ignition or the Go programs let through, so that hosts may have it already. To
+/// refuse it then would block every update of theirs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Slip {
+    /// A misspelt or misplaced key. It leaves no trace in a rendered config.
+    Key,
+    /// Octal digits that were read as decimal.
+    Mode { path: String, mode: u32 },
+    /// A child config that would have to be fetched.
+    Child { source: Arc<str> },
+    /// A malformed kernel argument, image or extension.
+    Os { value: String },
+}
+
 /// One thing that is wrong with a config, or with what it asks of a host.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Problem {
@@ -111,6 +125,8 @@ pub struct Problem {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub place: String,
     pub message: String,
+    #[serde(skip)]
+    pub slip: Option<Slip>,
 }
 
 impl Problem {
@@ -121,6 +137,7 @@ impl Problem {
             line: None,
             place: place.to_string(),
             message: message.to_string(),
+            slip: None,
         }
     }
 

@@ -21,6 +21,7 @@ pub const LEDGER: &str = "ledger.json";
 pub const SUPPLIED: &str = "supplied.json";
 pub const OS_UPDATE: &str = "os-update.json";
 pub const DEPLOYMENT: &str = "deployment.json";
+pub const VOLATILE: &str = "volatile.json";
 pub const DISPLACED: &str = "displaced";
 pub const CARRIED: &str = "carried";
 pub const GENERATIONS: &str = "generations";

@@ -12,7 +12,8 @@ use sha2::{Digest, Sha256, Sha512};
 use super::data_url;
 use super::limits::{self, Exceeded};
 
-#[derive(Clone, Debug)]
+/// Two are equal only if they are spelt alike.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Contents {
     Bytes(Arc<Vec<u8>>),
     DataUrl { url: Arc<str>, gzip: bool },
@@ -45,14 +46,7 @@ impl Contents {
         } else {
             self.digest::<Sha512>(allowance)
         };
-        let actual = actual.map_err(Fault::Undecodable)?;
-        if actual.eq_ignore_ascii_case(hash.sum) {
-            return Ok(());
-        }
-        Err(Fault::Mismatch(format!(
-            "the contents do not match the hash; theirs is {}-{actual}",
-            hash.function
-        )))
+        hash.compare(&actual.map_err(Fault::Undecodable)?).map_err(Fault::Mismatch)
     }
 
     fn digest<D: Digest + Write>(&self, allowance: &mut Allowance) -> Result<String, String> {
@@ -115,6 +109,18 @@ impl<'a> Hash<'a> {
             return Err(format!("a {function} hash has {length} digits, not {}", sum.len()));
         }
         Ok(Self { function, sum })
+    }
+
+    pub fn verify(&self, bytes: &[u8]) -> Result<(), String> {
+        let actual = if self.is_sha256() { sha256(bytes) } else { hex(&Sha512::digest(bytes)) };
+        self.compare(&actual)
+    }
+
+    fn compare(&self, actual: &str) -> Result<(), String> {
+        if actual.eq_ignore_ascii_case(self.sum) {
+            return Ok(());
+        }
+        Err(format!("the contents do not match the hash; theirs is {}-{actual}", self.function))
     }
 
     pub fn is_sha256(&self) -> bool {

@@ -1,11 +1,14 @@
-//! Tells what each document of an input is, and gathers the configs.
+//! Gathers the configs of several inputs, and puts them in the order in which they merge.
+
+use std::collections::BTreeSet;
 
 use super::contents::Allowance;
 use super::document::{self, Report, Text, Value};
 use super::ignition::{self, Scrutiny};
+use super::kinds::{self, Kind};
 use super::machine_config::KIND;
 use super::{MachineConfig, Os, render};
-use crate::error::{Error, Problem, Result, Source, refuse_on_error};
+use crate::error::{Error, Problem, Result, Severity, Source, refuse_on_error};
 
 /// The bytes of a file, a URL or standard input.
 pub struct Input {
@@ -19,11 +22,28 @@ pub struct Input {
 /// The configs read so far, with every problem found in them.
 #[derive(Default)]
 pub struct Inputs {
-    configs: Vec<(MachineConfig, Source)>,
+    configs: Vec<Found>,
     pub problems: Vec<Problem>,
+    /// If there are any, the configs of other roles are left out.
+    chosen_roles: Vec<String>,
+    /// Those of the configs that were left out too.
+    seen_roles: BTreeSet<String>,
     allowance: Allowance,
-    bare_ignition: bool,
     scrutiny: Scrutiny,
+}
+
+#[derive(Clone)]
+struct Found {
+    config: MachineConfig,
+    source: Source,
+    role: Option<String>,
+    is_named: bool,
+    is_bare_ignition: bool,
+}
+
+/// A custom pool takes the workers' configs too, and its own go over those.
+pub fn merge_rank<'a>(role: &str, name: &'a str) -> (bool, &'a str) {
+    (role != "worker", name)
 }
 
 /// The merged config, which is valid, and the warnings about it.
@@ -35,108 +55,193 @@ pub struct Rendered {
 }
 
 impl Inputs {
-    /// For configs that a host has been given already, perhaps by another program.
-    pub fn of_records() -> Self {
-        Self { scrutiny: Scrutiny::Record, ..Self::default() }
+    /// For the config that Ignition has provisioned a host with.
+    pub fn for_adoption() -> Self {
+        Self { scrutiny: Scrutiny::Adoption, ..Self::default() }
     }
 
-    /// Merges the configs in name order.
+    pub fn with_roles(self, roles: &[String]) -> Self {
+        Self { chosen_roles: roles.into(), ..self }
+    }
+
+    /// Turns the slips that `is_known` picks into warnings.
+    pub fn tolerate(&mut self, mut is_known: impl FnMut(&Problem) -> bool) {
+        for problem in &mut self.problems {
+            if problem.slip.is_some() && is_known(problem) {
+                problem.severity = Severity::Warning;
+            }
+        }
+    }
+
+    /// Lets pass the slips that a host's current config has too.
+    pub fn tolerate_slips_of(&mut self, current: Option<&MachineConfig>) {
+        if let Some(current) = current.filter(|_| self.has_slips()) {
+            let known = current.slips();
+            self.tolerate(|problem| problem.slip.as_ref().is_some_and(|slip| known.contains(slip)));
+        }
+    }
+
+    pub fn has_slips(&self) -> bool {
+        self.problems.iter().any(|problem| problem.slip.is_some())
+    }
+
+    /// Merges the configs, which must be for one host.
     pub fn render(mut self) -> Result<Rendered> {
-        self.configs.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+        self.check_roles();
+        self.sort();
         self.render_as_added()
     }
 
-    pub fn render_as_added(self) -> Result<Rendered> {
+    /// Merges the configs of each role apart. The problems of reading come with the first.
+    pub fn render_each_role(mut self) -> Vec<Result<Rendered>> {
+        let has_errors = self.problems.iter().any(Problem::is_error);
+        if has_errors || !self.chosen_roles.is_empty() || self.seen_roles.len() < 2 {
+            self.seen_roles.retain(|_| !self.chosen_roles.is_empty());
+            return vec![self.render()];
+        }
+        let of_role = |role: &String| {
+            let is_for_it = |found: &&Found| found.role.as_ref().is_none_or(|its| its == role);
+            let configs = self.configs.iter().filter(is_for_it).cloned().collect();
+            Self { configs, problems: std::mem::take(&mut self.problems), ..Self::default() }
+                .render()
+        };
+        self.seen_roles.iter().map(of_role).collect()
+    }
+
+    fn check_roles(&mut self) {
+        let seen = Vec::from_iter(self.seen_roles.iter().map(String::as_str)).join(", ");
+        let absent = self.chosen_roles.iter().find(|role| !self.seen_roles.contains(*role));
+        let message = match absent {
+            Some(role) if !seen.is_empty() => {
+                format!("no config has the role {role:?}; the roles are {seen}")
+            }
+            _ if self.chosen_roles.is_empty() && self.seen_roles.len() > 1 => {
+                format!("the configs are for different roles ({seen}); choose with --role")
+            }
+            _ => return,
+        };
+        self.problems.push(Problem::error(&Source::default(), "", message));
+    }
+
+    /// By name, but the configs without one keep the order in which they were given.
+    fn sort(&mut self) {
+        let has_several_roles = self.chosen_roles.len() > 1;
+        let mut order = Vec::from_iter(0..self.configs.len());
+        order.sort_by_key(|&i| {
+            let Found { config, role, .. } = &self.configs[i];
+            merge_rank(role.as_deref().filter(|_| has_several_roles).unwrap_or(""), &config.name)
+        });
+        let mut unnamed = (0..order.len()).filter(|&i| !self.configs[i].is_named);
+        for slot in order.iter_mut().filter(|slot| !self.configs[**slot].is_named) {
+            *slot = unnamed.next().unwrap_or(*slot);
+        }
+        let mut configs = Vec::from_iter(self.configs.drain(..).map(Some));
+        self.configs.extend(order.into_iter().filter_map(|i| configs[i].take()));
+    }
+
+    pub fn render_as_added(mut self) -> Result<Rendered> {
+        if self.scrutiny != Scrutiny::Full {
+            self.tolerate(|_| true);
+        }
         let mut problems = refuse_on_error(self.problems)?;
-        for [(a, first), (b, second)] in self.configs.array_windows() {
-            if a.name == b.name && first.input != second.input {
-                let message = format!(
-                    "{} has a config of the same name; this one is laid over it",
-                    first.input
-                );
-                problems.push(Problem::warning(second, "metadata.name", message));
+        if self.configs.is_empty() {
+            let message = "the inputs hold no MachineConfig and no Ignition config";
+            problems.push(Problem::error(&Source::default(), "", message));
+        }
+        for [first, second] in self.configs.array_windows() {
+            let (input, is_same_name) =
+                (&first.source.input, first.config.name == second.config.name);
+            if is_same_name && second.is_named && *input != second.source.input {
+                let message =
+                    format!("{input} has a config of the same name; this one is laid over it");
+                problems.push(Problem::warning(&second.source, "metadata.name", message));
             }
         }
-        let config = render::render(
-            self.configs.into_iter().map(|(config, _)| config).collect(),
-            &mut problems,
-        )?;
-        Ok(Rendered {
-            config,
-            warnings: refuse_on_error(problems)?,
-            bare_ignition: self.bare_ignition,
+        let bare_ignition = self.configs.iter().any(|found| found.is_bare_ignition);
+        let configs = self.configs.into_iter().map(|found| found.config).collect();
+        let config = render::render(configs, &mut problems)?;
+        Ok(Rendered { config, warnings: refuse_on_error(problems)?, bare_ignition })
+    }
+
+    /// Returns whether the input held any document, even one that was wrong or not for us.
+    pub fn add(&mut self, Input { label, default_name, bytes }: Input) -> bool {
+        let source = Source::new(&label);
+        let outcome = document::decode(&bytes).and_then(|text| {
+            let text = Text::new(&text);
+            let documents = match self.scrutiny {
+                Scrutiny::Record => text.stored_documents()?,
+                _ => text.documents()?,
+            };
+            let reading = Reading { text: &text, source: &source, default_name: &default_name };
+            Ok(self.read_documents(&reading, &documents))
+        });
+        outcome.unwrap_or_else(|message| {
+            self.problems.push(Problem::error(&source, "", message));
+            true
         })
     }
 
-    /// Returns whether the input held anything, even if that was wrong.
-    pub fn add(&mut self, Input { label, default_name, bytes }: Input) -> bool {
-        let before = (self.configs.len(), self.problems.len());
-        let source = Source::new(&label);
-        let outcome = document::decode(bytes).and_then(|text| {
-            let text = Text::new(&text);
-            for document in &text.documents()? {
-                self.read_document(
-                    &Reading { text: &text, source: &source, default_name: &default_name },
-                    document,
-                );
+    fn read_documents(&mut self, reading: &Reading<'_>, documents: &[Value<'_>]) -> bool {
+        let mut has_any = false;
+        for document in documents {
+            match kinds::items_of(document) {
+                Some(items) => has_any |= self.read_documents(reading, items),
+                None => {
+                    self.read_document(reading, document);
+                    has_any = true;
+                }
             }
-            Ok(())
-        });
-        if let Err(message) = outcome {
-            self.problems.push(Problem::error(&source, "", message));
         }
-        before != (self.configs.len(), self.problems.len())
+        has_any
     }
 
     fn read_document(&mut self, reading: &Reading<'_>, value: &Value<'_>) {
-        let kind = value.get("kind").and_then(Value::as_str).filter(|kind| !kind.is_empty());
-        let list = match kind {
-            Some("List" | "MachineConfigList") => value.get("items").unwrap_or(&Value::Null),
-            _ => value,
-        };
-        match list {
-            Value::List(items) => {
-                return items.iter().for_each(|item| self.read_document(reading, item));
-            }
-            Value::Null => return,
-            _ => {}
-        }
-
         let mut report = Report::new(reading.text, value, reading.source.clone());
-        let name = name_of(value, reading.default_name, &mut report);
-        let has = |key| value.member(key).is_some();
-        let config = match kind {
-            None if has("variant") || (has("version") && !has("ignition") && !has("spec")) => {
-                report.error("", "this is a Butane config; translate it first, as in `butane FILE | mcdctl apply -`");
-                None
+        match Kind::of(value) {
+            kind @ (Kind::MachineConfig | Kind::Ignition) => {
+                self.read_config(value, matches!(kind, Kind::Ignition), reading, &mut report)
             }
-            Some(KIND) | None if kind.is_some() || has("spec") => Some(MachineConfig::read(
-                name,
-                value,
-                self.scrutiny,
-                &mut self.allowance,
-                &mut report,
-            )),
-            None if ["ignition", "ignitionVersion", "storage", "systemd", "passwd"]
-                .into_iter()
-                .any(has) =>
-            {
-                self.bare_ignition = true;
-                let ignition =
-                    ignition::Config::read(value, self.scrutiny, &mut self.allowance, &mut report);
-                Some(MachineConfig { name, ignition, os: Os::default() })
-            }
-            None => {
-                report.error("", "expected a MachineConfig (with kind and spec) or an Ignition config (with ignition.version)");
-                None
-            }
-            Some(other) => {
-                report.error("kind", format_args!("expected {KIND}, found \"{other:.80}\""));
-                None
-            }
-        };
-        self.configs.extend(config.map(|config| (config, report.source.clone())));
+            Kind::Butane => report.error("", "this is a Butane config; translate it first, as in `butane FILE | mcdctl apply -`"),
+            Kind::Unknown => report.error("", "expected a MachineConfig (with kind and spec) or an Ignition config (with ignition.version)"),
+            Kind::Misspelt(kind) => report.error("kind", format_args!("found {kind:.80?}; write {KIND}")),
+            Kind::Other(kind) => report.warn("kind", format_args!("passed over, as it is a {kind:.80}")),
+        }
         self.problems.extend(report.finish());
+    }
+
+    fn read_config(
+        &mut self,
+        value: &Value<'_>,
+        is_bare_ignition: bool,
+        reading: &Reading<'_>,
+        report: &mut Report<'_>,
+    ) {
+        let role = kinds::role_of(value).map(String::from);
+        self.seen_roles.extend(role.clone());
+        match &role {
+            None => kinds::check_role_label(value, report),
+            Some(role) if self.chosen_roles.is_empty() || self.chosen_roles.contains(role) => {}
+            Some(role) => {
+                if self.chosen_roles.iter().any(|chosen| strsim::osa_distance(chosen, role) == 1) {
+                    report
+                        .warn("metadata.labels", format_args!("left out, as its role is {role:?}"));
+                }
+                return;
+            }
+        }
+        let own_name = name_of(value, report);
+        report.source.object =
+            own_name.filter(|name| *name != reading.default_name).map(Into::into);
+        let name = own_name.unwrap_or(reading.default_name).into();
+        let Self { scrutiny, allowance, .. } = self;
+        let config = if is_bare_ignition {
+            let ignition = ignition::Config::read(value, *scrutiny, allowance, report);
+            MachineConfig { name, ignition, os: Os::default() }
+        } else {
+            MachineConfig::read(name, value, *scrutiny, allowance, report)
+        };
+        let (source, is_named) = (report.source.clone(), own_name.is_some());
+        self.configs.push(Found { config, source, role, is_named, is_bare_ignition });
     }
 }
 
@@ -146,22 +251,18 @@ struct Reading<'a> {
     default_name: &'a str,
 }
 
-fn name_of(value: &Value<'_>, default: &str, report: &mut Report<'_>) -> String {
-    match value.get("metadata").and_then(|metadata| metadata.get("name")) {
-        Some(Value::Text(name)) if name.len() > 253 => {
+fn name_of<'v>(value: &'v Value<'_>, report: &mut Report<'_>) -> Option<&'v str> {
+    match value.get("metadata")?.get("name")? {
+        Value::Text(name) if name.len() > 253 => {
             report.error("metadata.name", "a name has at most 253 characters")
         }
-        Some(Value::Text(name)) if !name.is_empty() && name != default => {
-            report.source.object = Some(name.as_ref().into());
-            return name.to_string();
-        }
-        None | Some(Value::Text(_)) => {}
-        Some(other) => report.error(
+        Value::Text(name) => return Some(&**name).filter(|name| !name.is_empty()),
+        other => report.error(
             "metadata.name",
             format_args!("expected text, found {}; put it in quotes", other.describe()),
         ),
     }
-    default.to_owned()
+    None
 }
 
 /// Reads the record of a config that a host was given, such as `currentconfig`.
@@ -177,8 +278,9 @@ pub fn read_for_provisioning(name: &str, bytes: Vec<u8>) -> Result<MachineConfig
 fn read_one(path: &str, bytes: Vec<u8>, scrutiny: Scrutiny) -> Result<MachineConfig> {
     let mut inputs = Inputs { scrutiny, ..Inputs::default() };
     inputs.add(Input { label: path.into(), default_name: "unnamed".into(), bytes });
+    inputs.tolerate(|_| true);
     refuse_on_error(inputs.problems)?;
-    let (mut config, _) =
+    let Found { mut config, .. } =
         inputs.configs.pop().ok_or_else(|| Error::new(format!("{path} holds no config")))?;
     config.ignition.ignition.version = ignition::Version::lowest_for(&config.ignition).to_string();
     Ok(config)

@@ -4,8 +4,9 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::contents::Allowance;
-use super::document::{self, Report, Value};
+use super::document::{self, Key, Report, Value};
 use super::ignition::{self, Scrutiny};
+use super::schema;
 use crate::error::{Context, Result};
 
 pub const API_VERSION: &str = "machineconfiguration.openshift.io/v1";
@@ -83,9 +84,30 @@ struct Object {
     #[serde(rename = "kind")]
     _kind: IgnoredAny,
     #[serde(rename = "metadata")]
-    _metadata: IgnoredAny,
+    _metadata: Metadata,
     #[serde(rename = "status")]
     _status: IgnoredAny,
+}
+
+/// Only its keys are checked here.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: IgnoredAny,
+    labels: IgnoredAny,
+    annotations: IgnoredAny,
+    namespace: IgnoredAny,
+    generate_name: IgnoredAny,
+    uid: IgnoredAny,
+    self_link: IgnoredAny,
+    resource_version: IgnoredAny,
+    generation: IgnoredAny,
+    creation_timestamp: IgnoredAny,
+    deletion_timestamp: IgnoredAny,
+    deletion_grace_period_seconds: IgnoredAny,
+    owner_references: IgnoredAny,
+    finalizers: IgnoredAny,
+    managed_fields: IgnoredAny,
 }
 
 #[derive(Default, Deserialize)]
@@ -103,6 +125,10 @@ struct Spec {
     fips: bool,
 }
 
+pub(super) fn keys() -> Vec<Key> {
+    document::keys_of::<Object>()
+}
+
 impl MachineConfig {
     pub(super) fn read(
         name: String,
@@ -111,7 +137,8 @@ impl MachineConfig {
         allowance: &mut Allowance,
         report: &mut Report<'_>,
     ) -> Self {
-        let Object { api_version, spec, .. } = document::read(value, report);
+        let Object { api_version, spec, .. } =
+            document::read_strictly(value, report, &schema::MACHINE_CONFIG);
         if !api_version.is_empty() && api_version != API_VERSION {
             report.error("apiVersion", format_args!("expected {API_VERSION}"));
         }
@@ -120,6 +147,10 @@ impl MachineConfig {
         if kernel_type.is_none() && !spec.kernel_type.is_empty() && scrutiny == Scrutiny::Full {
             report.error("spec.kernelType", "expected default, realtime or 64k-pages");
         }
+        let Spec { image, extensions_image, kernel_arguments, extensions, fips, .. } = spec;
+        let kernel_type = kernel_type.unwrap_or_default();
+        let os = Os { image, extensions_image, kernel_arguments, kernel_type, extensions, fips };
+        os.check(report);
         report.prefix = "spec.config.";
         let ignition = match value.get("spec").and_then(|spec| spec.get("config")) {
             None => ignition::Config::default(),
@@ -132,13 +163,7 @@ impl MachineConfig {
                 ignition::Config::default()
             }
         };
-        let Spec { image, extensions_image, kernel_arguments, extensions, fips, .. } = spec;
-        let kernel_type = kernel_type.unwrap_or_default();
-        Self {
-            name,
-            ignition,
-            os: Os { image, extensions_image, kernel_arguments, kernel_type, extensions, fips },
-        }
+        Self { name, ignition, os }
     }
 
     /// What a host that has no config is at, under the Go daemon's name for it.
@@ -146,6 +171,10 @@ impl MachineConfig {
         let mut config = Self { name: "mco-empty-mc".into(), ..Self::default() };
         config.ignition.ignition.version = ignition::Version::V3_2.to_string();
         config
+    }
+
+    pub fn to_json_text(&self) -> Result<String> {
+        String::from_utf8(self.to_json()?).context(|| "encoding the config")
     }
 
     pub fn to_json(&self) -> Result<Vec<u8>> {

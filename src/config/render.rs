@@ -17,8 +17,7 @@ pub fn render(configs: Vec<MachineConfig>, problems: &mut Vec<Problem>) -> Resul
         rendered.ignition.merge_child(config.ignition);
         rendered.os.merge(config.os);
         if rendered.ignition.entry_count() > limits::ENTRIES {
-            problems.push(Problem::error(&Source::default(), &rendered.name, Exceeded::Entries));
-            return Ok(rendered);
+            break;
         }
     }
     for file in &mut rendered.ignition.storage.files {
@@ -38,6 +37,7 @@ pub fn render(configs: Vec<MachineConfig>, problems: &mut Vec<Problem>) -> Resul
             "kernel-devel needs the default kernelType",
         ));
     }
+    problems.extend(rendered.check_limits());
     if several {
         problems.extend(ignition::check_merged(&rendered.ignition));
         rendered.name.clear();
@@ -60,6 +60,21 @@ impl Merge for Os {
 }
 
 impl MachineConfig {
+    /// Configs that are each within the limits may exceed them together.
+    pub fn check_limits(&self) -> Option<Problem> {
+        let ignition::Config { passwd, kernel_arguments, .. } = &self.ignition;
+        let of_users =
+            passwd.users.iter().map(|user| user.ssh_authorized_keys.len() + user.groups.len());
+        let items = of_users.sum::<usize>()
+            + passwd.groups.len()
+            + kernel_arguments.should_exist.len()
+            + kernel_arguments.should_not_exist.len()
+            + self.os.kernel_arguments.len()
+            + self.os.extensions.len();
+        (items.max(self.ignition.entry_count()) > limits::ENTRIES)
+            .then(|| Problem::error(&Source::default(), "the merged config", Exceeded::Entries))
+    }
+
     /// This config, plus all that `earlier` holds and this one does not name.
     ///
     /// Unlike in a merge, a file that both name inherits nothing, just as if this config had been

@@ -9,12 +9,13 @@ use serde_json::{Value, json};
 use super::args::Bootstrap;
 use super::generated::tunings::FAMILIES;
 use super::generated::{Generated, cluster_inputs};
-use super::objects::{Secret, Settings, Source, Tuning};
+use super::objects::{Settings, Source, Tuning};
 use super::render;
 use crate::config::document;
 use crate::error::{Context, Error, Result};
 use crate::inputs::read_file;
 use crate::kube::is_object_name;
+use crate::kube::objects::Secret;
 use crate::kube::objects::{ControllerConfig, typed};
 use crate::kube::pool::{ARBITER, Pool};
 use crate::sys::durable;
@@ -51,9 +52,12 @@ pub fn run(request: &Bootstrap) -> Result<()> {
     let mut rendered_pools = Vec::new();
     for (pool, manifest) in &pools {
         let (name, sources) = (&pool.metadata.name, render::sources_of(pool, &sources));
-        let config = render::merge(pool, &sources, &settings).map_err(render::explain);
-        let config = config.context(|| format!("rendering for pool {name}"))?;
-        let object = render::object(&config, pool, &render::annotations(&config, &settings, None))?;
+        let rendered = render::merge(pool, &sources, &settings, |_| false).map_err(render::explain);
+        let rendered = rendered.context(|| format!("rendering for pool {name}"))?;
+        crate::program::log_problems(&rendered.warnings);
+        let annotations = render::annotations(&rendered, &settings, None);
+        let config = rendered.config;
+        let object = render::object(&config, pool, &annotations)?;
         let mut manifest = (*manifest).clone();
         for side in ["spec", "status"] {
             manifest[side]["configuration"] = json!(render::configuration(&config.name, &sources));

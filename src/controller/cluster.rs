@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::objects::{Placed, Secret, Settings, Source, Tuning};
+use super::objects::{Placed, Settings, Source, Tuning};
 use crate::kube::node::Node;
+use crate::kube::objects::Secret;
 use crate::kube::policy::MachineConfiguration;
 use crate::kube::pool::Pool;
 use crate::kube::{Knowledge, Mirror, Resource};

@@ -11,6 +11,7 @@ mod objects;
 mod pass;
 mod prune;
 mod render;
+mod slips;
 mod targets;
 mod turns;
 mod upkeep;

@@ -1,26 +1,22 @@
 //! The objects that only the controller reads.
 
-use std::collections::BTreeMap;
-
-use base64::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::config::{Input, MachineConfig, read_record};
-use crate::error::{Context, Error, Result};
+use crate::config::{Input, MachineConfig, ROLE_LABEL, read_record};
+use crate::error::{Context, Result};
 use crate::kube::conditions::Conditions;
 use crate::kube::objects::{ControllerSpec, Proxy, mirrored};
 use crate::kube::pool::{Pool, annotation};
 use crate::kube::selector::Selector;
 use crate::kube::{Meta, null_as_default};
 
-pub const ROLE: &str = "machineconfiguration.openshift.io/role";
 /// On each config that we have generated.
 pub const GENERATED: &str = "machine-config/generated";
 
-mirrored!(Placed, Secret, Settings, Source, Tuning);
+mirrored!(Placed, Settings, Source, Tuning);
 
 /// An object's spec, as JSON. It is read only when it is needed, so that one which cannot be read
 /// is that object's failure, and not the watch's.
@@ -73,7 +69,7 @@ impl Source {
     }
 
     pub fn role(&self) -> &str {
-        self.metadata.labels.get(ROLE).map_or("", String::as_str)
+        self.metadata.labels.get(ROLE_LABEL).map_or("", String::as_str)
     }
 
     pub fn is_ours(&self) -> bool {
@@ -193,26 +189,6 @@ impl Tuning {
 pub struct TuningStatus {
     pub observed_generation: i64,
     pub conditions: Conditions,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Secret {
-    metadata: Meta,
-    data: BTreeMap<String, String>,
-    string_data: BTreeMap<String, String>,
-}
-
-impl Secret {
-    pub fn docker_config(&self) -> Result<Value> {
-        const KEY: &str = ".dockerconfigjson";
-        let plain = self.string_data.get(KEY).map(|text| text.clone().into_bytes());
-        let bytes = plain.or_else(|| BASE64_STANDARD.decode(self.data.get(KEY)?).ok());
-        let config = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        config
-            .filter(Value::is_object)
-            .ok_or_else(|| Error::new(format!("it has no JSON at {KEY}")))
-    }
 }
 
 /// A pod, for where it runs.

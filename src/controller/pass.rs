@@ -116,6 +116,13 @@ fn report(
         status
             .conditions
             .flag(condition::RENDER_DEGRADED, verdict.as_ref().err().map(String::as_str));
+        match verdict {
+            Ok(warnings) if warnings.is_empty() => {
+                status.conditions.remove(condition::RENDER_WARNINGS)
+            }
+            Ok(warnings) => status.conditions.flag(condition::RENDER_WARNINGS, Some(warnings)),
+            Err(_) => {}
+        }
     }
     let certificates =
         cluster.settings().into_iter().flat_map(|it| &it.status.controller_certificates);

@@ -6,13 +6,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::objects::{Settings, Source};
+use super::slips;
 use crate::config::ignition::Merge;
-use crate::config::{Inputs, MachineConfig, sha256};
+use crate::config::{Inputs, MachineConfig, Rendered, merge_rank, sha256};
 use crate::error::{Context, Error, Problem, Result, refuse_on_error};
 use crate::kube::MCO_API;
-use crate::kube::pool::{Configuration, Pool, Reference, WORKER, annotation};
+use crate::kube::pool::{Configuration, Pool, Reference, annotation};
 use crate::plan::{self, Level, Options, Policy};
 use crate::prose::abridge;
+use crate::sys::logging::printable;
 use crate::{paths, program};
 
 /// What etcd takes as one object.
@@ -32,15 +34,17 @@ pub fn sources_of<'a>(pool: &Pool, all: impl IntoIterator<Item = &'a Source>) ->
     let Some(selector) = &pool.spec.machine_config_selector else { return Vec::new() };
     let is_selected = |it: &&Source| it.spec.is_some() && selector.matches(&it.metadata.labels);
     let mut sources = Vec::from_iter(all.into_iter().filter(is_selected));
-    sources.sort_by_key(|source| rank(source.role(), source.name()));
+    sources.sort_by_key(|source| merge_rank(source.role(), source.name()));
     sources
 }
 
-pub fn rank<'a>(role: &str, name: &'a str) -> (bool, &'a str) {
-    (role != WORKER, name)
-}
-
-pub fn merge(pool: &Pool, sources: &[&Source], settings: &Settings) -> Result<MachineConfig> {
+/// A pool's config, and the warnings about its sources. `tolerates` picks the slips that may pass.
+pub fn merge(
+    pool: &Pool,
+    sources: &[&Source],
+    settings: &Settings,
+    tolerates: impl Fn(&Problem) -> bool,
+) -> Result<Rendered> {
     if let Some(fault) = pool.spec.machine_config_selector.as_ref().and_then(|it| it.fault()) {
         return Err(Error::new(format!("machineConfigSelector: {fault}")));
     }
@@ -49,8 +53,10 @@ pub fn merge(pool: &Pool, sources: &[&Source], settings: &Settings) -> Result<Ma
     }
     let mut inputs = Inputs::default();
     sources.iter().for_each(|source| _ = inputs.add(source.input()));
-    let mut config = inputs.render_as_added()?.config;
-    refuse_on_error(plan::check_known_files(&config)?)?;
+    inputs.tolerate(tolerates);
+    let mut rendered = inputs.render_as_added()?;
+    let config = &mut rendered.config;
+    rendered.warnings.extend(refuse_on_error(plan::check_known_files(config)?)?);
     // What the templates say of images is of the release that they came with.
     let chosen = sources
         .iter()
@@ -73,14 +79,17 @@ pub fn merge(pool: &Pool, sources: &[&Source], settings: &Settings) -> Result<Ma
         )));
     }
     config.name = format!("rendered-{}-{:.32}", pool.metadata.name, sha256(&json));
-    Ok(config)
+    Ok(rendered)
+}
+
+pub fn explain(error: Error) -> String {
+    let Error::Refused(problems) = error else { return error.to_string() };
+    describe(problems.into_iter().filter(Problem::is_error))
 }
 
 /// Names the objects and places at fault. A line number would be of text that nobody has seen.
-pub fn explain(error: Error) -> String {
-    let Error::Refused(problems) = error else { return error.to_string() };
-    let errors = problems.into_iter().filter(Problem::is_error);
-    abridge(errors.map(|problem| Problem { line: None, ..problem }.to_string()), MOST_NAMED)
+pub fn describe(problems: impl Iterator<Item = Problem>) -> String {
+    abridge(problems.map(|problem| Problem { line: None, ..problem }.to_string()), MOST_NAMED)
         .join("; ")
 }
 
@@ -139,7 +148,7 @@ impl Cost {
 
 /// One that is none is to be removed. With no `cost`, what is said of that stays.
 pub fn annotations(
-    config: &MachineConfig,
+    Rendered { config, warnings, .. }: &Rendered,
     settings: &Settings,
     cost: Option<&Cost>,
 ) -> BTreeMap<&'static str, Option<String>> {
@@ -148,11 +157,12 @@ pub fn annotations(
     let mut annotations = BTreeMap::from([
         (annotation::CONTROLLER_VERSION, Some(program::build())),
         (annotation::RELEASE_VERSION, release.map(String::from)),
+        (annotation::TOLERATED, Some(slips::record(warnings))),
         (annotation::IMAGE_OVERRIDDEN, is_overridden.then(|| "true".into())),
     ]);
     if let Some(Cost { level, reason }) = cost {
         annotations.insert(annotation::DISRUPTION, Some(level.name().into()));
-        annotations.insert(annotation::DISRUPTION_REASON, Some(reason.clone()));
+        annotations.insert(annotation::DISRUPTION_REASON, Some(printable(reason)));
     }
     annotations
 }

@@ -10,8 +10,9 @@ use super::cluster::Cluster;
 use super::objects::{Settings, Source};
 use super::prune::prune;
 use super::render::{self, Cost};
+use super::slips::Tolerated;
 use super::writer::Writer;
-use crate::config::{MachineConfig, read_record};
+use crate::config::{MachineConfig, Rendered, read_record};
 use crate::error::Error;
 use crate::fleet::{Fleet, Rollout};
 use crate::kube::events::Severity;
@@ -36,7 +37,8 @@ struct Target {
     changes: Option<[Instant; 2]>,
     /// All else that the last render depended on.
     context: Vec<String>,
-    verdict: Option<Result<(), String>>,
+    /// The warnings about the sources, or why they were refused.
+    verdict: Option<Result<String, String>>,
 }
 
 enum Setback {
@@ -58,7 +60,7 @@ impl From<ApiError> for Setback {
 }
 
 impl Targets {
-    pub fn verdict(&self, pool: &Pool) -> Option<&Result<(), String>> {
+    pub fn verdict(&self, pool: &Pool) -> Option<&Result<String, String>> {
         self.0.get(&pool.metadata.uid)?.verdict.as_ref()
     }
 
@@ -119,28 +121,30 @@ impl Target {
                 "an empty selector is taken to select nothing",
             );
         }
-        let failure = match if selects_all_configs { Ok(()) } else { job.run(writer) } {
-            Ok(()) => None,
-            Err(Setback::Refused(error)) => Some(render::explain(error)),
+        let verdict = match if selects_all_configs { Ok(String::new()) } else { job.run(writer) } {
+            Ok(warnings) => Ok(warnings),
+            Err(Setback::Refused(error)) => Err(render::explain(error)),
             Err(Setback::Api(error)) => {
                 writer.fail(format_args!("rendering for pool {}", pool.metadata.name), &error);
                 if !error.is_transient() {
-                    self.judge(pool, Some(error.to_string()));
+                    self.judge(pool, Err(error.to_string()));
                 }
                 return;
             }
         };
-        self.judge(pool, failure);
+        self.judge(pool, verdict);
         self.context = context;
         writer.alarm.set(Duration::ZERO);
     }
 
-    fn judge(&mut self, pool: &Pool, failure: Option<String>) {
+    fn judge(&mut self, pool: &Pool, verdict: Result<String, String>) {
         let name = &pool.metadata.name;
-        let failure =
-            failure.map(|why| format!("Failed to render configuration for pool {name}: {why}"));
-        failure.iter().for_each(|failure| log::warn!("{failure}"));
-        self.verdict = Some(failure.map_or(Ok(()), Err));
+        let verdict =
+            verdict.map_err(|why| format!("Failed to render configuration for pool {name}: {why}"));
+        if let Err(failure) = &verdict {
+            log::warn!("{failure}");
+        }
+        self.verdict = Some(verdict);
     }
 }
 
@@ -173,9 +177,18 @@ impl Job<'_> {
         versions.chain(origins).chain([pool.metadata.generation.to_string()]).collect()
     }
 
-    fn run(&self, writer: &Writer) -> Result<(), Setback> {
+    /// Returns the warnings about the sources.
+    fn run(&self, writer: &Writer) -> Result<String, Setback> {
+        let Self { pool, sources, settings, cluster, .. } = self;
+        let tolerated = Tolerated::in_cluster(cluster);
+        let mut rendered = render::merge(pool, sources, settings, |slip| tolerated.has(slip))?;
+        self.publish(&mut rendered, writer)?;
+        Ok(render::describe(rendered.warnings.into_iter()))
+    }
+
+    /// Stores the config, and makes it the pool's target.
+    fn publish(&self, rendered: &mut Rendered, writer: &Writer) -> Result<(), Setback> {
         let Self { pool, sources, settings, .. } = self;
-        let mut config = render::merge(pool, sources, settings)?;
         // These are mostly one and the same.
         let mut stored = BTreeMap::new();
         for name in &self.origins | &pool.configs().into() {
@@ -184,13 +197,14 @@ impl Job<'_> {
         let named = |name: &str| stored.get(name)?.as_ref()?.config.as_ref();
         let [target, last] = pool.configs().map(named);
         for earlier in [target, last].into_iter().flatten() {
-            if plan::means_the_same(earlier, &config).unwrap_or(false) {
-                config.name.clone_from(&earlier.name);
+            if plan::means_the_same(earlier, &rendered.config).unwrap_or(false) {
+                rendered.config.name.clone_from(&earlier.name);
                 break;
             }
         }
+        let config = &rendered.config;
         let policy = self.cluster.disruption_policy();
-        let cost_from = |old: &MachineConfig| Cost::between(old, &config, policy.as_ref());
+        let cost_from = |old: &MachineConfig| Cost::between(old, config, policy.as_ref());
         let mut reached = BTreeMap::new();
         // A return to the last config is always allowed.
         for origin in self.origins.iter().filter(|_| !pool.configs().contains(&&*config.name)) {
@@ -207,10 +221,10 @@ impl Job<'_> {
             .or_else(|| from(target))
             .or_else(|| from(nothing.as_ref()));
 
-        let annotations = render::annotations(&config, settings, cost.as_ref());
+        let annotations = render::annotations(rendered, settings, cost.as_ref());
         let present =
             stored.remove(&*config.name).map_or_else(|| fetch(&config.name, writer), Ok)?;
-        self.store(&config, present, &annotations, writer)?;
+        self.store(config, present, &annotations, writer)?;
         let wanted = render::configuration(&config.name, sources);
         if wanted == pool.spec.configuration {
             return Ok(());

@@ -27,7 +27,8 @@ struct Report {
 pub fn adopt(args: &Args) -> Result<Exit> {
     let host = Host::open(&args.root)?;
     drop(Writer::acquire_if_managed(&host, PROGRAM)?);
-    let given = inputs::load_into(Inputs::of_records(), &args.inputs)?.config;
+    let given = inputs::read(Inputs::for_adoption().with_roles(&args.roles), &args.inputs);
+    let given = given.render()?.config;
     let Adoption { record, base, unmanaged } =
         Adoption::of(MachineConfig { name: NAME.into(), ..given });
     let path = format!("{}/{NAME}.json", paths::LOCAL_CONFIGS);
@@ -36,6 +37,7 @@ pub fn adopt(args: &Args) -> Result<Exit> {
     let mut check = Inputs::default();
     let label = Vec::from_iter(args.inputs.iter().map(|input| input.to_string_lossy())).join(", ");
     check.add(Input { label, default_name: NAME.into(), bytes: text.clone().into() });
+    check.tolerate(|_| true);
     check.render().map_err(without_lines)?;
 
     update::edit(&host, PROGRAM, "the adopted config", |edits| {
@@ -43,6 +45,7 @@ pub fn adopt(args: &Args) -> Result<Exit> {
         if edits.read(&path)?.is_some_and(|found| found != text.as_bytes()) {
             return Err(Error::new(format!("{path} holds another config; remove it first")));
         }
+        edits.make_private_directory(paths::LOCAL_CONFIGS)?;
         edits.write(&path, text.clone().into(), Mode::PRIVATE_FILE)?;
         // With no ledger beside it, all that it names is taken to be Ignition's work.
         edits.write(paths::CURRENT_CONFIG, record.to_json()?, Mode::PRIVATE_FILE)?;

@@ -32,12 +32,13 @@ pub enum Command {
     Diff,
     Why,
     Rollback,
+    Prune,
     Confirm,
     Retry,
     Rescue,
 }
 
-const COMMANDS: [(&str, Command); 22] = [
+const COMMANDS: [(&str, Command); 23] = [
     ("help", Command::Help),
     ("version", Command::Version),
     ("validate", Command::Validate),
@@ -57,6 +58,7 @@ const COMMANDS: [(&str, Command); 22] = [
     ("diff", Command::Diff),
     ("why", Command::Why),
     ("rollback", Command::Rollback),
+    ("prune", Command::Prune),
     ("confirm", Command::Confirm),
     ("retry", Command::Retry),
     ("rescue", Command::Rescue),
@@ -73,6 +75,7 @@ pub struct Args {
     pub diff: bool,
     pub show_secrets: bool,
     pub from: Vec<OsString>,
+    pub roles: Vec<String>,
     pub policy: Option<PathBuf>,
     pub restarts: Vec<String>,
     pub yes: bool,
@@ -106,6 +109,7 @@ impl Args {
                 Long("diff") => args.diff = true,
                 Long("show-secrets") => args.show_secrets = true,
                 Long("from") => args.from.push(parser.value()?),
+                Long("role") => args.roles.push(parser.value()?.string()?),
                 Long("policy") => args.policy = Some(parser.value()?.into()),
                 Long("restart") => args.restarts.push(
                     parser
@@ -144,7 +148,7 @@ impl Args {
 
     fn check(&self) -> Result<(), String> {
         use Command::*;
-        let restricted: [(&str, bool, &[Command]); 16] = [
+        let restricted: [(&str, bool, &[Command]); _] = [
             (
                 "INPUT",
                 !self.inputs.is_empty(),
@@ -154,9 +158,10 @@ impl Args {
             ("--diff", self.diff, &[Plan, Verify, Diff]),
             ("--show-secrets", self.show_secrets, &[Plan, Verify, Diff]),
             ("--from", !self.from.is_empty(), &[Plan]),
+            ("--role", !self.roles.is_empty(), &[Validate, Render, Plan, Apply, Adopt]),
             ("--policy", self.policy.is_some(), &[Plan, Apply, Repair, Rollback]),
             ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair, Rollback]),
-            ("--yes", self.yes, &[Apply, Repair, Rollback, Recover, Complete, Adopt]),
+            ("--yes", self.yes, &[Apply, Repair, Rollback, Recover, Complete, Adopt, Prune]),
             ("--reboot", self.reboot, &[Apply, Repair, Rollback, Recover, Complete]),
             ("--desired", self.desired, &[Plan]),
             ("--force", self.force, &[Apply]),

@@ -1,12 +1,12 @@
 //! The commands that change a host: `apply`, `repair`, `rollback` and `recover`.
 
 use std::cell::Cell;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use serde::Serialize;
 
 use super::args::{Args, Command};
-use super::page::{Page, Style, count, print_json};
+use super::page::{Page, Style, ask, count, print_json};
 use super::probation::Unproven;
 use super::{PROGRAM, cluster, configs, describe};
 use crate::error::{Context, Error, Result};
@@ -180,16 +180,22 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
             Probation::check_no_trial(host, plan)?;
         }
     }
-    if host.is_running() && plan.removes_last_ssh_key && !args.allow_lockout {
-        return Err(Error::new(
-            "this would remove the last SSH key; nothing was changed; pass --allow-lockout if that is meant",
-        ));
+    let lost_key = match callers_account(plan) {
+        _ if plan.removes_last_ssh_key => Some("the last SSH key".to_owned()),
+        account => account.map(|name| format!("the last SSH key of your own account, {name}")),
+    };
+    if let Some(key) = lost_key.filter(|_| host.is_running() && !args.allow_lockout) {
+        return Err(Error::new(format!(
+            "this would remove {key}; nothing was changed; pass --allow-lockout if that is meant"
+        )));
     }
     if args.yes || plan.is_empty() {
         return Ok(Consent::Immediate);
     }
     if io::stdin().is_terminal() {
-        return if ask(plan).context(|| "asking")? {
+        let mut page = Page::for_stream(&io::stderr());
+        describe::plan(&mut page, plan);
+        return if ask(page)? {
             Ok(Consent::Considered)
         } else {
             Err(Error::new("declined; nothing was changed"))
@@ -210,14 +216,15 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
     Ok(Consent::Immediate)
 }
 
-fn ask(plan: &Plan) -> io::Result<bool> {
-    let mut page = Page::for_stream(&io::stderr());
-    describe::plan(&mut page, plan);
-    page.write(Style::Bold, "Go ahead? [y/N] ");
-    io::stderr().write_all(page.text.as_bytes())?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+/// The account whose last key goes, if the caller has logged in to it.
+fn callers_account(plan: &Plan) -> Option<&str> {
+    // It stays the same through `sudo` and `su`, where there is an audit subsystem.
+    let login_uid =
+        std::fs::read_to_string("/proc/self/loginuid").ok().and_then(|id| id.parse().ok());
+    let administrator = cluster::administrator();
+    let is_callers =
+        |(name, uid): &&(String, u32)| *name == administrator || Some(*uid) == login_uid;
+    plan.locked_out.iter().find(is_callers).map(|(name, _)| name.as_str())
 }
 
 fn describe_outcome(page: &mut Page, host: &Host, plan: &Plan, outcome: &Outcome, rebooting: bool) {

@@ -10,8 +10,9 @@ use super::page::{Page, Style, count, print_json, some_of, span};
 use super::probation::Unproven;
 use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::paths;
 use crate::plan::os::{Deployment, Tool, rivals};
-use crate::plan::{Baseline, Drift, Tree};
+use crate::plan::{Baseline, Drift, Tree, count_displaced};
 use crate::program::Exit;
 use crate::sys::now;
 use crate::update::cluster::Hold;
@@ -86,6 +87,8 @@ struct Status<'a> {
     probation: Option<Unproven>,
     rejected: Option<Rejection>,
     hold: Option<Hold>,
+    /// How many copies are kept.
+    displaced: usize,
     cluster: Option<Membership>,
 }
 
@@ -134,6 +137,7 @@ pub fn status(args: &Args) -> Result<Exit> {
         probation: Unproven::read(&host)?,
         rejected: Rejection::read(&host)?,
         hold: Hold::read(&host)?,
+        displaced: count_displaced(&Tree::new(&host))?,
         cluster: Membership::read(&host)?,
     };
     if args.json { print_json(&status) } else { status.page().print() }?;
@@ -190,6 +194,14 @@ impl Status<'_> {
                 "Rejected:",
                 "",
                 Some(format!("{config}; see `mcdctl history` and `mcdctl retry`")),
+            );
+        }
+        if self.displaced > 0 {
+            let (files, top) = (count(self.displaced, "file"), paths::STATE_DIR);
+            row(
+                "Displaced:",
+                &format!("{files} under {top}/{}; see `mcdctl prune`", paths::DISPLACED),
+                None,
             );
         }
         if let Some(hold) = &self.hold {

@@ -54,7 +54,7 @@ pub fn desired(host: &Host, options: &mut Options) -> Result<MachineConfig> {
     let name = view.desired_config.ok_or_else(|| Error::new("the Node has no desired config"))?;
     options.image = view.desired_image;
     if let Some(wanted) = Wanted::read(host)?.filter(|wanted| wanted.name == name) {
-        let (config, theirs, warnings) = wanted.parse()?;
+        let (config, theirs, warnings) = wanted.parse(host.baseline()?.config.as_ref())?;
         log_problems(&warnings);
         options.policy = options.policy.take().or(theirs.policy);
         return Ok(config);

@@ -9,7 +9,7 @@ use super::args::Args;
 use super::diffs::{self, Diff};
 use super::page::{Page, Style, count, print_json};
 use super::{cluster, describe};
-use crate::config::{MachineConfig, Rendered};
+use crate::config::{Inputs, MachineConfig, Rendered};
 use crate::error::{Context, Error, Problem, Result};
 use crate::host::Host;
 use crate::plan::{self, Disk, NoDisk, Options, Plan, Policy};
@@ -24,13 +24,19 @@ pub fn validate(args: &Args) -> Result<Exit> {
         problems: Vec<Problem>,
     }
     let mut problems = Vec::new();
-    let checked = inputs::load(&args.inputs).and_then(|rendered| {
-        problems = rendered.warnings;
-        plan::check_known_files(&rendered.config)
-    });
-    match checked {
-        Ok(more) | Err(Error::Refused(more)) => problems.extend(more),
-        Err(other) => return Err(other),
+    for rendered in read(&args.inputs, args).render_each_role() {
+        let checked = rendered.and_then(|Rendered { config, mut warnings, .. }| {
+            warnings.extend(plan::check_known_files(&config)?);
+            Ok(warnings)
+        });
+        match checked {
+            // A config without a role is checked with each.
+            Ok(mut more) | Err(Error::Refused(mut more)) => {
+                more.retain(|problem| !problems.contains(problem));
+                problems.extend(more)
+            }
+            Err(other) => return Err(other),
+        }
     }
     let errors = problems.iter().filter(|problem| problem.is_error()).count();
     if args.json {
@@ -53,7 +59,7 @@ pub fn validate(args: &Args) -> Result<Exit> {
 }
 
 pub fn render(args: &Args) -> Result<Exit> {
-    let config = load(&args.inputs)?;
+    let config = merge(read(&args.inputs, args), None)?;
     if args.ignition {
         if config.os != Default::default() {
             log::warn!(
@@ -70,11 +76,11 @@ pub fn render(args: &Args) -> Result<Exit> {
 pub fn plan(args: &Args) -> Result<Exit> {
     let mut options = options(args)?;
     if !args.from.is_empty() {
-        return show(
-            &plan::compare(&load(&args.from)?, &load(&args.inputs)?, &options)?,
-            &NoDisk,
-            args,
-        );
+        let mut old = read(&args.from, args);
+        old.tolerate(|_| true);
+        let old = merge(old, None)?;
+        let new = merge(read(&args.inputs, args), Some(&old))?;
+        return show(&plan::compare(&old, &new, &options)?, &NoDisk, args);
     }
     let host = Host::open(&args.root)?;
     let config =
@@ -106,24 +112,28 @@ pub fn show(plan: &Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn load(locations: &[OsString]) -> Result<MachineConfig> {
-    inputs::load(locations).map(accept)
+fn read(locations: &[OsString], args: &Args) -> Inputs {
+    inputs::read(Inputs::default().with_roles(&args.roles), locations)
 }
 
 /// The config that the command line names, else the one that the host keeps for itself.
 pub fn load_for(host: &Host, args: &Args) -> Result<MachineConfig> {
-    if !args.inputs.is_empty() {
-        return load(&args.inputs);
-    }
-    inputs::load_directory(Path::new(paths::LOCAL_CONFIGS), &|path| {
-        Ok(host.root.outside(&host.follow(path)?))
-    })
-    .map(accept)
+    let inputs = if args.inputs.is_empty() {
+        let locate = |path: &Path| Ok(host.root.outside(&host.follow(path)?));
+        let inputs = Inputs::default().with_roles(&args.roles);
+        inputs::read_directory(inputs, Path::new(paths::LOCAL_CONFIGS), &locate)
+    } else {
+        read(&args.inputs, args)
+    };
+    let current = if inputs.has_slips() { host.baseline()?.config } else { None };
+    merge(inputs, current.as_ref())
 }
 
-fn accept(rendered: Rendered) -> MachineConfig {
-    log_problems(&rendered.warnings);
-    rendered.config
+fn merge(mut inputs: Inputs, current: Option<&MachineConfig>) -> Result<MachineConfig> {
+    inputs.tolerate_slips_of(current);
+    let Rendered { config, warnings, .. } = inputs.render()?;
+    log_problems(&warnings);
+    Ok(config)
 }
 
 pub fn options(args: &Args) -> Result<Options> {

@@ -8,9 +8,11 @@ use similar::TextDiff;
 
 use super::args::Args;
 use super::page::{Page, Style};
+use crate::config::limits;
 use crate::error::Result;
 use crate::paths;
 use crate::plan::{Change, Difference, Disk, Node};
+use crate::sys::logging::printable;
 
 /// After this long on one file, a larger diff is better than a longer wait.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -44,6 +46,7 @@ pub fn of(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Option<Vec
             continue;
         }
         let is_secret = change.path == Path::new(paths::PULL_SECRET)
+            || !change.is_reachable_by_all
             || files.iter().flatten().any(|file| !file.attributes.mode.is_world_readable());
         let body = if is_secret && !args.show_secrets {
             Body::Hidden("secret; --show-secrets shows it")
@@ -56,6 +59,9 @@ pub fn of(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Option<Vec
 }
 
 fn unified(path: &Path, files: [Option<&Node>; 2], disk: &dyn Disk) -> Result<Body> {
+    if files.iter().flatten().any(|file| file.size_on_disk() > limits::INPUT_BYTES as u64) {
+        return Ok(Body::Hidden("too large"));
+    }
     let [old, new] = files.map(|file| file.map(|file| file.bytes(disk)).transpose());
     let (old, new) = (old?.unwrap_or_default(), new?.unwrap_or_default());
     let [Some(old), Some(new)] =
@@ -63,8 +69,8 @@ fn unified(path: &Path, files: [Option<&Node>; 2], disk: &dyn Disk) -> Result<Bo
     else {
         return Ok(Body::Hidden("binary"));
     };
-    let [old_name, new_name] =
-        files.map(|file| file.map_or("/dev/null".into(), |_| path.to_string_lossy()));
+    let [old_name, new_name] = files
+        .map(|file| file.map_or("/dev/null".into(), |_| printable(&path.display().to_string())));
     let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(old, new);
     Ok(Body::Unified(diff.unified_diff().header(&old_name, &new_name).to_string()))
 }

@@ -11,7 +11,7 @@ use super::page::{Page, Style, print_json};
 use crate::config::MachineConfig;
 use crate::error::{Error, Result, Source};
 use crate::host::Host;
-use crate::plan::{self, Action, Change, NoDisk, Options, Plan, Subject, Tag};
+use crate::plan::{self, Action, Change, NoDisk, Options, Plan, Subject, Tag, Tree};
 use crate::program::Exit;
 use crate::update::LastError;
 use crate::update::history::{Generation, History};
@@ -77,7 +77,12 @@ pub fn diff(args: &Args) -> Result<Exit> {
     let current = baseline.config.map(|config| with_image(config, baseline.image.as_deref()));
     let new =
         new.or(current).ok_or_else(|| Error::new("the host has no config to compare with"))?;
-    configs::show(&between(&old, &new)?, &NoDisk, args)
+    let (mut plan, tree) = (between(&old, &new)?, Tree::new(&host));
+    for change in &mut plan.changes {
+        let resolved = tree.resolve(&change.path);
+        change.is_reachable_by_all &= resolved.is_ok_and(|path| tree.is_reachable_by_all(&path));
+    }
+    configs::show(&plan, &NoDisk, args)
 }
 
 fn config_of(host: &Host, generation: &Generation) -> Result<MachineConfig> {

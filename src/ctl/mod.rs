@@ -13,6 +13,7 @@ mod generations;
 mod page;
 mod pools;
 mod probation;
+mod prune;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -64,6 +65,7 @@ fn run(args: &Args) -> Result<Exit> {
         Command::Diff => generations::diff(args),
         Command::Why => generations::why(args),
         Command::Rollback => changes::rollback(args),
+        Command::Prune => prune::prune(args),
         Command::Confirm => probation::confirm(args),
         Command::Retry => probation::retry(args),
         Command::Rescue => rescue::run(&Host::open(&args.root)?).map(|()| Exit::Success),

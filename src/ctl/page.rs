@@ -1,7 +1,7 @@
 //! Text for people, coloured only on a terminal.
 
 use std::fmt::Display;
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
@@ -52,6 +52,15 @@ impl Page {
     pub fn print(self) -> Result<()> {
         program::print(&self.text)
     }
+}
+
+/// Shows the page on standard error, and asks whether to go ahead.
+pub fn ask(mut page: Page) -> Result<bool> {
+    page.write(Style::Bold, "Go ahead? [y/N] ");
+    let mut answer = String::new();
+    let shown = io::stderr().write_all(page.text.as_bytes());
+    shown.and_then(|()| io::stdin().read_line(&mut answer)).context(|| "asking")?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 pub fn print_json(report: &impl Serialize) -> Result<()> {

@@ -39,6 +39,7 @@ pub enum Drainer {
 pub struct Args {
     pub command: Command,
     pub once_from: Option<OsString>,
+    pub roles: Vec<String>,
     pub skip_reboot: bool,
     pub root_mount: Option<PathBuf>,
     pub verbosity: i32,
@@ -62,6 +63,7 @@ impl Default for Args {
         Self {
             command: Command::Help,
             once_from: None,
+            roles: Vec::new(),
             skip_reboot: false,
             root_mount: None,
             verbosity: 0,
@@ -90,6 +92,7 @@ impl Args {
             match argument {
                 Short('h') | Long("help") => return Ok(Self::default()),
                 Long("once-from") => args.once_from = setting(&mut parser)?,
+                Long("role") => args.roles.push(parser.value()?.string()?),
                 Long("node-name") => {
                     args.node_name = setting(&mut parser)?.map(|name| name.string()).transpose()?
                 }

@@ -14,11 +14,7 @@ pub fn log_plan(host: &Host, plan: &Plan) {
         log::info!(config = plan.to.as_str(); "{change}");
     }
     for displaced in &plan.displaced {
-        log::warn!(
-            "the host's own version of {} is kept at {}",
-            displaced.path.display(),
-            displaced.kept_at.display()
-        );
+        log::warn!("{displaced}");
     }
     if let Some(obstacle) = plan.os_not_applied {
         log::warn!(

@@ -7,8 +7,8 @@ use super::agent::Goal;
 use super::args::Args;
 use super::describe::{log_plan, log_skipped};
 use super::{PROGRAM, credentials, service};
-use crate::config::{MachineConfig, Rendered};
-use crate::error::{Context, Result};
+use crate::config::{Inputs, MachineConfig, Rendered};
+use crate::error::{Context, Error, Result, refuse_on_error};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::inputs;
@@ -20,12 +20,16 @@ use crate::update::probation::{Probation, Rejection};
 use crate::update::{Applier, Consent, Occasion, Safeguards, Update};
 
 pub fn run(host: Arc<Host>, args: Args, location: &OsString) -> Result<()> {
-    let Rendered { config, warnings, bare_ignition } =
-        inputs::load(std::slice::from_ref(location))?;
+    let inputs = Inputs::default().with_roles(&args.roles);
+    let mut inputs = inputs::read(inputs, std::slice::from_ref(location));
+    if inputs.has_slips() {
+        inputs.tolerate_slips_of(host.baseline()?.config.as_ref());
+    }
+    let Rendered { config, warnings, bare_ignition } = inputs.render()?;
     log_problems(&warnings);
     let is_remote = location.to_str().is_some_and(fetch::is_url);
     if is_remote && !bare_ignition && credentials::are_at_hand(&host, &args)? {
-        let json = String::from_utf8_lossy(&config.to_json()?).into();
+        let json = config.to_json_text()?;
         return service::run(host, args, Goal::Once { name: config.name, json });
     }
     add(&host, &config, bare_ignition, &args)
@@ -38,12 +42,22 @@ fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, args: &Args) ->
         let image = image.clone().filter(|_| config.os.image.is_empty());
         let options = Options { ends_first_boot: bare_ignition, image, ..Options::default() };
         match current {
-            Some(current) => planner.plan(&config.clone().added_to(current), &options),
+            Some(current) => {
+                let sum = config.clone().added_to(current);
+                refuse_on_error(Vec::from_iter(sum.check_limits()))?;
+                planner.plan(&sum, &options)
+            }
             None => planner.plan(config, &options),
         }
     };
     let approve = |plan: &Plan| {
         Rejection::check(host, plan)?;
+        // It only adds to the config, so keys can be lost only to keys that are not valid.
+        if host.is_running() && plan.removes_last_ssh_key {
+            return Err(Error::new(
+                "this would remove the last valid SSH key; nothing was changed",
+            ));
+        }
         Probation::check_no_trial(host, plan).map(|()| Consent::Immediate)
     };
     let safeguards = Safeguards { health_timeout: args.health_timeout, ..Safeguards::default() };

@@ -2,7 +2,8 @@
 
 use super::PROGRAM;
 use super::describe::log_plan;
-use crate::error::{Error, Result};
+use crate::config::document;
+use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::plan::os::Aim;
 use crate::plan::{Edits, Planner};
@@ -16,7 +17,10 @@ pub fn run(host: &Host, image: Option<&str>) -> Result<()> {
     host.check_privilege()?;
     let named = match image {
         Some(image) => image.to_owned(),
-        None => String::from_utf8_lossy(&host.read_file(PULLSPEC)?.unwrap_or_default()).into(),
+        None => {
+            let bytes = host.read_file(PULLSPEC)?.unwrap_or_default();
+            document::decode(&bytes).context(|| PULLSPEC)?.into()
+        }
     };
     let target = named.trim();
     if target.is_empty() {
@@ -24,7 +28,7 @@ pub fn run(host: &Host, image: Option<&str>) -> Result<()> {
     }
     let baseline = host.baseline()?;
     if let Err(why) = host.planner(&baseline).os {
-        return Err(Error::new(format!("cannot pivot, as {why}")));
+        return Err(Error::new(format!("cannot pivot, as {}", why.reason())));
     }
     if let Some(pinned) = baseline.image_url().filter(|pinned| *pinned != target) {
         log::warn!("the host's config asks for {pinned}, so this will count as drift");

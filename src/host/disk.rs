@@ -12,10 +12,12 @@ use super::selinux::Selinux;
 use crate::config::Mode;
 use crate::error::{Context, Result};
 use crate::plan::{Attributes, Disk, Found, Kind, Mislabelled, Node, Owner};
-use crate::sys::optional;
 use crate::sys::xattrs::{self, SELINUX_LABEL, Target};
+use crate::sys::{acl, is_frozen, optional};
 
 const CHUNK: usize = 64 << 10;
+const TMPFS_MAGIC: u32 = 0x0102_1994;
+const RAMFS_MAGIC: u32 = 0x8584_58f6;
 
 impl Host {
     fn observe(&self, path: &Path) -> io::Result<Node> {
@@ -35,9 +37,7 @@ impl Host {
             identity: (fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino),
             size: stat.stx_size,
             modified: (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec),
-            is_immutable: stat
-                .stx_attributes
-                .intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND),
+            is_immutable: is_frozen(&stat),
             is_mount_point: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
         };
         Ok(Node { kind, attributes, found: Some(Arc::new(found)) })
@@ -82,6 +82,17 @@ impl Disk for Host {
             Ok::<_, crate::error::Error>(xattrs)
         };
         Ok(read(a)? == read(b)?)
+    }
+
+    fn has_added_rights(&self, file: &Path) -> Result<bool> {
+        acl::has_added_rights(&self.root.outside(file))
+            .context(|| format!("reading the extended attributes of {}", file.display()))
+    }
+
+    fn is_in_memory(&self, directory: &Path) -> Result<bool> {
+        let filesystem = self.root.directory(directory).and_then(|it| Ok(fs::fstatfs(it)?));
+        let kind = filesystem.context(|| format!("examining {}", directory.display()))?.f_type;
+        Ok([TMPFS_MAGIC, RAMFS_MAGIC].contains(&(kind as u32)))
     }
 
     fn mislabelled(&self, paths: &[&Path]) -> Result<Vec<Mislabelled>> {

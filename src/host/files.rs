@@ -10,7 +10,7 @@ use rustix::fs::{self, AtFlags, FlockOperation, Gid, OFlags, Uid};
 use super::Host;
 use crate::plan::{Attributes, Found, Kind, Node, Owner};
 use crate::sys::xattrs::{self, Target, Xattrs};
-use crate::sys::{durable, optional};
+use crate::sys::{acl, durable, optional};
 
 /// An open directory, with the resolved path that it was opened at.
 pub struct Directory<'a> {
@@ -68,7 +68,7 @@ pub fn create(
             )?;
             return Ok(None);
         }
-        Kind::HardLink(_) | Kind::Special => {
+        Kind::HardLink(_) | Kind::Renamed(_) | Kind::Special => {
             return Err(io::Error::other(format!("a {} cannot be copied", node.type_name())));
         }
     };
@@ -78,9 +78,13 @@ pub fn create(
         set_owner(host, &file, node.attributes.owner)?;
     }
     let own = source.map(|source| xattrs::read(Target::Open(&source))).transpose()?;
-    xattrs::write(Target::Open(&file), own.as_ref().unwrap_or(xattrs))?;
+    let xattrs = own.as_ref().unwrap_or(xattrs);
+    xattrs::write(Target::Open(&file), xattrs)?;
     // Setting an ACL sets the mode too.
-    if created.mode() & 0o7777 != node.attributes.mode.0 || own.is_some() {
+    if created.mode() & 0o7777 != node.attributes.mode.0
+        || own.is_some()
+        || xattrs.contains_key(acl::ACCESS)
+    {
         fs::fchmod(&file, node.attributes.mode.0.into())?;
     }
     Ok(Some(file))
@@ -103,9 +107,15 @@ pub fn changed_meanwhile(path: &Path) -> io::Error {
     ))
 }
 
-pub fn set_attributes(host: &Host, directory: &File, attributes: Attributes) -> io::Result<()> {
-    set_owner(host, directory, attributes.owner)?;
-    Ok(fs::fchmod(directory, attributes.mode.0.into())?)
+/// Changes a directory or a file in place, so that whoever has it open can go on using it.
+pub fn set_attributes(host: &Host, path: &Path, attributes: Attributes) -> io::Result<()> {
+    let node = host.root.open_file_or_directory(path)?;
+    let found = node.metadata()?;
+    // Even a change to the same owner clears capabilities.
+    if (Owner { uid: found.uid(), gid: found.gid() }) != attributes.owner {
+        set_owner(host, &node, attributes.owner)?;
+    }
+    Ok(fs::fchmod(node, attributes.mode.0.into())?)
 }
 
 fn set_owner(host: &Host, file: &File, owner: Owner) -> io::Result<()> {

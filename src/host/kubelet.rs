@@ -16,7 +16,8 @@ const CONFIGS: [&str; 2] = [paths::KUBELET_CONF, "/var/lib/kubelet/config.yaml"]
 /// Whether the kubelet wants to be running at a shutdown, to end the last pods itself.
 pub fn shuts_down_gracefully(host: &Host) -> Result<bool> {
     for path in CONFIGS {
-        let Some(Ok(text)) = host.read_file(path)?.map(document::decode) else { continue };
+        let Some(bytes) = host.read_file(path)? else { continue };
+        let Ok(text) = document::decode(&bytes) else { continue };
         if Text::new(&text).documents().is_ok_and(|documents| documents.iter().any(has_grace)) {
             return Ok(true);
         }

@@ -20,7 +20,7 @@ use self::os::{ImageBased, Os};
 use self::systemd::Systemd;
 use crate::error::{Context, Error, Result};
 use crate::paths;
-use crate::plan::os::Deployments;
+use crate::plan::os::{Deployments, NoOs};
 use crate::plan::{Baseline, OsRelease, Planner, Tree};
 use crate::sys::Root;
 use crate::sys::command::{Runner, SEARCH_PATH};
@@ -126,8 +126,8 @@ impl Host {
     pub fn planner<'a>(&'a self, baseline: &'a Baseline) -> Planner<'a> {
         let os = match Os::if_image_based(self) {
             Some(os) => Ok(Box::new(os) as Box<dyn Deployments>),
-            None if self.is_running() => Err("the host is not image-based"),
-            None => Err("the root is not the running host"),
+            None if self.is_running() => Err(NoOs::NotImageBased),
+            None => Err(NoOs::NotRunning),
         };
         Planner { disk: self, baseline, is_privileged: self.is_privileged, os }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Response, Status};
+use crate::sys::logging::printable;
 
 #[derive(Default)]
 pub struct Exposition {
@@ -19,8 +20,7 @@ impl Exposition {
     }
 
     pub fn sample(&mut self, labels: &[(&str, &str)], value: u64) {
-        let escape =
-            |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let escape = |text: &str| printable(text).replace('\\', r"\\").replace('"', "\\\"");
         let pairs = labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escape(text)));
         self.text += &match Vec::from_iter(pairs).join(",") {
             none if none.is_empty() => format!("{} {value}\n", self.name),

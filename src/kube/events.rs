@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::{ApiResult, Client, MCO_NAMESPACE, Meta, Resource};
 use crate::error::Result;
 use crate::sys::backoff::Backoff;
+use crate::sys::logging::printable;
 use crate::sys::sync::spawn;
 
 const QUEUE_LENGTH: usize = 128;
@@ -78,7 +79,7 @@ impl Event<'_> {
             "source": {"component": component, "host": host},
             "type": severity,
             "reason": reason,
-            "message": format!("{message:.LONGEST_MESSAGE$}"),
+            "message": format!("{:.LONGEST_MESSAGE$}", printable(message)),
             "count": 1,
             "firstTimestamp": stamp,
             "lastTimestamp": stamp,

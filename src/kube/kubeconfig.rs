@@ -84,7 +84,7 @@ pub fn load(paths: &[PathBuf], read: &ReadFile) -> Result<Loaded> {
 
 /// An empty file is one that its writer has only just created.
 fn parse(path: &Path, bytes: Vec<u8>) -> Result<Option<Kubeconfig>> {
-    let text = document::decode(bytes).context(|| path.display())?;
+    let text = document::decode(&bytes).context(|| path.display())?;
     let text = Text::new(&text);
     let documents = text.documents().context(|| path.display())?;
     let Some(value) = documents.first() else { return Ok(None) };

@@ -29,7 +29,7 @@ macro_rules! mirrored {
 }
 pub(crate) use mirrored;
 
-mirrored!(Bare, ConfigMap, ControllerConfig, MachineConfiguration, Pool);
+mirrored!(Bare, ConfigMap, ControllerConfig, MachineConfiguration, Pool, Secret);
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -88,6 +88,28 @@ impl Proxy {
             ("NO_PROXY", &self.no_proxy),
         ];
         all.into_iter().filter(|(_, value)| !value.is_empty())
+    }
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Secret {
+    pub metadata: Meta,
+    data: BTreeMap<String, String>,
+    string_data: BTreeMap<String, String>,
+}
+
+impl Secret {
+    /// Empty if the key is absent, or holds no text.
+    pub fn text(&self, key: &str) -> String {
+        let decoded = || String::from_utf8(BASE64_STANDARD.decode(self.data.get(key)?).ok()?).ok();
+        self.string_data.get(key).cloned().or_else(decoded).unwrap_or_default()
+    }
+
+    pub fn docker_config(&self) -> Result<Value> {
+        const KEY: &str = ".dockerconfigjson";
+        let config = serde_json::from_str(&self.text(KEY)).ok().filter(Value::is_object);
+        config.ok_or_else(|| Error::new(format!("it has no JSON at {KEY}")))
     }
 }
 

@@ -19,6 +19,7 @@ pub mod condition {
     pub const UPDATING: &str = "Updating";
     pub const NODE_DEGRADED: &str = "NodeDegraded";
     pub const RENDER_DEGRADED: &str = "RenderDegraded";
+    pub const RENDER_WARNINGS: &str = "RenderWarnings";
     pub const DEGRADED: &str = "Degraded";
     pub const STALLED: &str = "Stalled";
     pub const NODE_CONFLICT: &str = "NodeConflict";
@@ -31,6 +32,7 @@ pub mod annotation {
         "machineconfiguration.openshift.io/generated-by-controller-version";
     pub const RELEASE_VERSION: &str = "machineconfiguration.openshift.io/release-image-version";
     pub const IMAGE_OVERRIDDEN: &str = "machineconfiguration.openshift.io/os-image-url-overridden";
+    pub const TOLERATED: &str = "machine-config/tolerated";
     pub const DISRUPTION: &str = "machine-config/disruption";
     pub const DISRUPTION_REASON: &str = "machine-config/disruption-reason";
 }

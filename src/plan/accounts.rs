@@ -1,5 +1,7 @@
 //! The host's users and groups.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::desired::Principal;
@@ -15,6 +17,7 @@ pub struct Accounts {
     groups: Vec<Group>,
 }
 
+#[derive(Clone)]
 pub struct Account {
     pub name: String,
     pub owner: Owner,
@@ -32,13 +35,14 @@ pub struct Group {
 impl Accounts {
     /// CoreOS keeps most accounts under `/usr/lib`; `/etc` comes first, as it does for NSS.
     pub fn read(tree: &Tree<'_>) -> Result<Self> {
-        let both = |name: &str| -> Result<String> {
-            let local = tree.read_text(format!("/etc/{name}"))?.unwrap_or_default();
-            Ok(local + "\n" + &tree.read_text(format!("/usr/lib/{name}"))?.unwrap_or_default())
+        let both = |name: &str| -> Result<Vec<u8>> {
+            let local = tree.read(format!("/etc/{name}"))?.unwrap_or_default();
+            Ok([local, tree.read(format!("/usr/lib/{name}"))?.unwrap_or_default()].join(&b'\n'))
         };
+        let is_line_end = |byte: &u8| *byte == b'\n';
         Ok(Self {
-            users: both("passwd")?.lines().filter_map(parse_account).collect(),
-            groups: both("group")?.lines().filter_map(parse_group).collect(),
+            users: both("passwd")?.split(is_line_end).filter_map(parse_account).collect(),
+            groups: both("group")?.split(is_line_end).filter_map(parse_group).collect(),
         })
     }
 
@@ -81,24 +85,26 @@ impl Accounts {
     }
 }
 
-fn parse_account(line: &str) -> Option<Account> {
-    let [name, _, uid, gid, gecos, home, shell] =
-        line.split(':').collect::<Vec<_>>().try_into().ok()?;
-    let owner = Owner { uid: uid.parse().ok()?, gid: gid.parse().ok()? };
+fn fields<const N: usize>(line: &[u8]) -> Option<[&OsStr; N]> {
+    Vec::from_iter(line.split(|byte| *byte == b':').map(OsStr::from_bytes)).try_into().ok()
+}
+
+fn parse_account(line: &[u8]) -> Option<Account> {
+    let [name, _, uid, gid, gecos, home, shell] = fields(line)?;
     Some(Account {
-        name: name.into(),
-        owner,
-        gecos: gecos.into(),
+        name: name.to_str()?.into(),
+        owner: Owner { uid: uid.to_str()?.parse().ok()?, gid: gid.to_str()?.parse().ok()? },
+        gecos: gecos.display().to_string(),
         home: home.into(),
-        shell: shell.into(),
+        shell: shell.display().to_string(),
     })
 }
 
-fn parse_group(line: &str) -> Option<Group> {
-    let [name, _, gid, members] = line.split(':').collect::<Vec<_>>().try_into().ok()?;
+fn parse_group(line: &[u8]) -> Option<Group> {
+    let [name, _, gid, members] = fields(line)?;
     Some(Group {
-        name: name.into(),
-        gid: gid.parse().ok()?,
-        members: members.split(',').map(String::from).collect(),
+        name: name.to_str()?.into(),
+        gid: gid.to_str()?.parse().ok()?,
+        members: members.display().to_string().split(',').map(String::from).collect(),
     })
 }

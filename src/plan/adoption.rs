@@ -5,8 +5,6 @@ use serde::Serialize;
 use crate::config::MachineConfig;
 use crate::config::ignition::{File, Keyed, is_absent};
 
-const NO_CONTENTS: &str = "the config leaves its contents to the host";
-
 pub struct Adoption {
     /// What the host is taken to be at. It keeps all that a later config may repeat.
     pub record: MachineConfig,
@@ -22,15 +20,13 @@ pub struct Unmanaged {
 }
 
 impl Adoption {
-    pub fn of(mut record: MachineConfig) -> Self {
+    pub fn of(record: MachineConfig) -> Self {
         let mut unmanaged = Vec::new();
         let mut leave = |place: String, reason| unmanaged.push(Unmanaged { place, reason });
-        // Ignition keeps what such a file holds, where to us no source means an empty file.
-        record.ignition.storage.files.retain(|file| {
-            let reason = unmanageable(file);
-            reason.inspect(|reason| leave(format!("storage.files[{}]", file.path), reason));
-            reason != Some(NO_CONTENTS)
-        });
+        for file in &record.ignition.storage.files {
+            unmanageable(file)
+                .inspect(|reason| leave(format!("storage.files[{}]", file.path), reason));
+        }
 
         let mut base = record.clone();
         let config = &mut base.ignition;
@@ -62,7 +58,7 @@ impl Adoption {
 fn unmanageable(file: &File) -> Option<&'static str> {
     match &file.contents {
         _ if !file.append.0.is_empty() => Some("it was appended to"),
-        contents if contents.source.is_none() => Some(NO_CONTENTS),
+        contents if contents.source.is_none() => None,
         contents => contents.inline().is_none().then_some("its contents were fetched"),
     }
 }

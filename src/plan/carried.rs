@@ -16,7 +16,8 @@ pub(super) fn pack(draft: &mut Draft<'_>) -> Result<()> {
     discard(draft)?;
     let top = draft.state_dir.join(paths::CARRIED);
     for (path, claim) in draft.claims.iter().filter(|(path, _)| !path.starts_with("/etc")) {
-        let Some(original) = claim.original.clone().filter(is_keepable) else { continue };
+        let original = claim.original.clone().filter(|it| is_keepable(it) && !claim.keeps_contents);
+        let Some(original) = original else { continue };
         let copy = top.join(claim.tag.declared.strip_prefix("/").unwrap_or(path));
         ensure_directory(&mut draft.tree, copy.parent().unwrap_or(&top), Mode::PRIVATE_DIRECTORY)?;
         draft.tree.set(&copy, Some(original));
@@ -33,16 +34,7 @@ pub(super) fn discard(draft: &mut Draft<'_>) -> Result<()> {
 
 /// With the directories, the top one too.
 fn contents(draft: &Draft<'_>) -> Result<Vec<PathBuf>> {
-    let top = draft.state_dir.join(paths::CARRIED);
-    let mut pending = Vec::from_iter(draft.tree.is_directory(&top)?.then_some(top));
-    let mut found = Vec::new();
-    while let Some(path) = pending.pop() {
-        if draft.tree.is_directory(&path)? {
-            pending.extend(draft.tree.children(&path)?);
-        }
-        found.push(path);
-    }
-    Ok(found)
+    draft.tree.subtree(&draft.state_dir.join(paths::CARRIED))
 }
 
 impl Edits<'_> {

@@ -35,6 +35,12 @@ pub struct Change {
     #[serde(skip_serializing_if = "Source::is_unknown")]
     pub source: Source,
     pub needs: Needs,
+    /// Whether the directories above it let everyone through.
+    #[serde(skip)]
+    pub is_reachable_by_all: bool,
+    /// Whether it only adds or removes an empty drop-in that hides no other.
+    #[serde(skip)]
+    pub is_idle_dropin: bool,
     #[serde(skip)]
     pub before: Option<Node>,
     #[serde(skip)]
@@ -51,7 +57,7 @@ pub enum Action {
     Restore,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "what", rename_all = "lowercase")]
 pub enum Difference {
     Type { from: &'static str, to: &'static str },
@@ -80,6 +86,8 @@ impl Change {
             subject: tag.subject.clone(),
             source: tag.source.clone(),
             needs: Needs::default(),
+            is_reachable_by_all: false,
+            is_idle_dropin: false,
             before,
             after,
         }
@@ -96,6 +104,7 @@ impl Change {
             [&self.before, &self.after].map(|node| node.as_ref()?.link_target()?.file_name());
         match self.subject {
             Subject::Parent => true,
+            Subject::Unit(_) => self.is_idle_dropin,
             // systemd reads only the name that such a link points at.
             Subject::Enablement(_) => {
                 matches!(self.differences[..], [Difference::Target { .. }]) && from == to
@@ -124,8 +133,9 @@ impl Difference {
                 .collect(),
             (Kind::Directory, Kind::Directory) => Vec::from_iter(mode),
             (Kind::Link(from), Kind::Link(to)) | (Kind::HardLink(from), Kind::HardLink(to)) => {
-                let [from, to] = [from, to].map(|target| target.to_string_lossy().into_owned());
-                Vec::from_iter((from != to).then_some(Self::Target { from, to }))
+                let differs = from.as_os_str() != to.as_os_str();
+                let [from, to] = [from, to].map(|target| target.display().to_string());
+                Vec::from_iter(differs.then_some(Self::Target { from, to }))
             }
             _ => vec![Self::Type { from: before.type_name(), to: after.type_name() }],
         })

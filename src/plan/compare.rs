@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 
 use super::change::{Change, Difference, Operation, OsChange};
@@ -14,6 +15,9 @@ use super::{Options, Plan, Policy, reconcile};
 use crate::config::{Contents, MachineConfig, Mode, ignition};
 use crate::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::paths;
+
+const HOMES: [&str; 4] = ["/root", "/home", "/var/roothome", "/var/home"];
+const UNSET: &str = "unset";
 
 pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> Result<Plan> {
     let provisioned = if options.is_retreat { new } else { old };
@@ -66,10 +70,11 @@ pub fn means_the_same(a: &MachineConfig, b: &MachineConfig) -> Result<bool> {
 
 /// Warns of entries that only `one` has, and whose effect only a host can tell.
 fn host_dependent<'a>(one: &'a Desired, other: &'a Desired) -> impl Iterator<Item = Problem> + 'a {
-    let is_new =
-        |entry: &&Entry| other.entries.iter().all(|rival| rival.tag.declared != entry.tag.declared);
-    let absences =
-        one.entries.iter().filter(|entry| matches!(entry.want, Want::Blank | Want::Unmasked));
+    let is_new = |entry: &&Entry| !other.has(entry);
+    let absences = one
+        .entries
+        .iter()
+        .filter(|entry| matches!(entry.want, Want::EmptyDropin | Want::Blank | Want::Unmasked));
     absences.filter(is_new).map(|Entry { tag, .. }| {
         let message = "on a host with a mask or drop-in of its own here, this changes too";
         Problem::warning(&tag.source, tag.declared.display(), message)
@@ -105,13 +110,16 @@ fn shipped_policy(config: &MachineConfig) -> Result<Option<(Policy, Vec<Problem>
 }
 
 fn entry_changes(old: &Desired, new: &Desired) -> Result<Vec<Change>> {
-    let [before, after] = [old, new].map(entries_by_path);
+    let [old_entries, new_entries] = [old, new].map(entries_by_path);
     let mut changes = Vec::new();
-    for path in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
-        let (old, new) = (before.get(path), after.get(path));
+    for path in old_entries.keys().chain(new_entries.keys()).collect::<BTreeSet<_>>() {
+        let (old, new) = (old_entries.get(path), new_entries.get(path));
         let mut differences = Vec::new();
         if let (Some((old_entry, old_node)), Some((new_entry, new_node))) = (old, new) {
             differences = Difference::between(old_node, new_node, &NoDisk)?;
+            if [old_entry, new_entry].iter().any(|entry| entry.want.keeps_unset_attributes()) {
+                differences = partial_differences(old_entry, new_entry, differences);
+            }
             let [from, to] = [old_entry, new_entry].map(owner_of);
             differences.extend((from != to).then_some(Difference::Owner { from, to }));
             if differences.is_empty() {
@@ -120,10 +128,43 @@ fn entry_changes(old: &Desired, new: &Desired) -> Result<Vec<Change>> {
         }
         let [before, after] = [old, new].map(|side| side.map(|(_, node)| node.clone()));
         let operation = Operation { path: path.clone(), before, after };
-        changes
-            .extend(new.or(old).map(|(entry, _)| Change::new(&entry.tag, operation, differences)));
+        let is_reachable_by_all = seems_reachable_by_all(path, [&old_entries, &new_entries]);
+        changes.extend(new.or(old).map(|(entry, _)| Change {
+            is_reachable_by_all,
+            ..Change::new(&entry.tag, operation, differences)
+        }));
     }
     Ok(changes)
+}
+
+/// To leave the contents or the mode to the host differs from giving any.
+fn partial_differences(old: &Entry, new: &Entry, mut found: Vec<Difference>) -> Vec<Difference> {
+    if matches!(found[..], [Difference::Type { .. }]) {
+        return found;
+    }
+    found.clear();
+    if discriminant(&old.want) != discriminant(&new.want) {
+        found.push(Difference::Contents);
+    }
+    let [from, to] = [old, new].map(|entry| match entry.want {
+        Want::File(_, mode)
+        | Want::Attributes { mode: Some(mode) }
+        | Want::Directory { mode: Some(mode), .. } => mode.to_string(),
+        _ => UNSET.into(),
+    });
+    found.extend((from != to).then_some(Difference::Mode { from, to }));
+    found
+}
+
+/// As far as the configs tell. Homes are taken to be private.
+fn seems_reachable_by_all(path: &Path, configs: [&BTreeMap<PathBuf, (Entry, Node)>; 2]) -> bool {
+    let mut declared = path
+        .ancestors()
+        .skip(1)
+        .flat_map(|parent| configs.map(|config| config.get(parent)))
+        .flatten();
+    !HOMES.iter().any(|top| path.starts_with(top))
+        && declared.all(|(_, directory)| directory.attributes.mode.is_world_searchable())
 }
 
 /// Keys and hashes have no path until there is a host, so they go under their field's name.
@@ -151,10 +192,11 @@ fn entries_by_path(desired: &Desired) -> BTreeMap<PathBuf, (Entry, Node)> {
     let nodes = entries.into_iter().filter_map(|entry| {
         let (kind, mode) = match entry.want.clone() {
             Want::File(contents, mode) => (Kind::File(Some(contents)), mode),
+            Want::Attributes { mode } => (Node::empty_file().kind, mode.unwrap_or(Mode::FILE)),
             Want::Directory { mode, .. } => (Kind::Directory, mode.unwrap_or(Mode::DIRECTORY)),
             Want::Link(target) => (Kind::Link(target), Mode::LINK),
             Want::HardLink(target) => (Kind::HardLink(target), Mode::FILE),
-            Want::Blank | Want::Unmasked => return None,
+            Want::EmptyDropin | Want::Blank | Want::Unmasked => return None,
         };
         Some((entry.tag.declared.clone(), (entry, Node::new(kind, mode, Owner::ROOT))))
     });
@@ -163,6 +205,7 @@ fn entries_by_path(desired: &Desired) -> BTreeMap<PathBuf, (Entry, Node)> {
 
 fn owner_of(entry: &Entry) -> String {
     let [user, group] = [&entry.user, &entry.group].map(|principal| match principal {
+        None if entry.want.keeps_unset_attributes() => UNSET.to_owned(),
         None | Some(Principal::Id(0)) => "root".to_owned(),
         Some(other) => other.to_string(),
     });
@@ -180,7 +223,7 @@ fn enablement_changes(old: &Desired, new: &Desired) -> Vec<Change> {
     let changed = units.into_iter().filter(|(_, ([from, to], _))| from != to);
     let changes = changed.map(|(name, (states, source))| {
         let [from, to] =
-            states.map(|state| state.map_or("unset".into(), |enabled: bool| enabled.to_string()));
+            states.map(|state| state.map_or(UNSET.into(), |enabled: bool| enabled.to_string()));
         let tag = Tag {
             declared: name.into(),
             subject: Subject::Enablement(name.clone()),
@@ -217,6 +260,14 @@ impl Disk for NoDisk {
 
     fn same_xattrs(&self, _: &Path, _: &Path) -> Result<bool> {
         Ok(true)
+    }
+
+    fn has_added_rights(&self, _: &Path) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn is_in_memory(&self, _: &Path) -> Result<bool> {
+        Ok(false)
     }
 
     fn mislabelled(&self, _: &[&Path]) -> Result<Vec<super::Mislabelled>> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,9 +28,13 @@ pub struct Entry {
     pub group: Option<Principal>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Want {
     File(Contents, Mode),
+    /// A file whose contents are the host's. It keeps the mode and owner that are not given.
+    Attributes {
+        mode: Option<Mode>,
+    },
     /// Without a mode, an existing directory keeps its own.
     Directory {
         mode: Option<Mode>,
@@ -38,6 +42,8 @@ pub enum Want {
     },
     Link(PathBuf),
     HardLink(PathBuf),
+    /// An empty file, which hides any vendor's drop-in of the same name.
+    EmptyDropin,
     /// No file, or an empty one.
     Blank,
     /// Anything but a mask.
@@ -111,10 +117,12 @@ impl Desired {
             entries.push(stored(path, want(target.into()), user, group, origin));
         }
         for file in storage.files.iter().filter(|file| file.append.0.is_empty()) {
-            if let Some(contents) = file.contents.inline() {
-                let want = Want::File(contents, file.mode.unwrap_or(Mode::FILE));
-                entries.push(stored(&file.path, want, &file.user, &file.group, &file.origin));
-            }
+            let want = match file.contents.inline() {
+                Some(contents) => Want::File(contents, file.mode.unwrap_or(Mode::FILE)),
+                None if file.contents.source.is_none() => Want::Attributes { mode: file.mode },
+                None => continue,
+            };
+            entries.push(stored(&file.path, want, &file.user, &file.group, &file.origin));
         }
         entries.extend(systemd.units.iter().flat_map(unit_entries));
         entries.sort_by_key(|entry| matches!(entry.want, Want::HardLink(_)));
@@ -137,6 +145,23 @@ impl Desired {
                 source: user.origin.0.clone(),
             });
         Self { entries, units: units.collect(), logins: logins.collect() }
+    }
+
+    /// Whether it asks the same of the same path as `entry` does.
+    pub fn has(&self, entry: &Entry) -> bool {
+        self.entries.iter().any(|own| {
+            (&own.tag.declared, &own.want, &own.user, &own.group)
+                == (&entry.tag.declared, &entry.want, &entry.user, &entry.group)
+        })
+    }
+
+    pub fn empty_dropins(&self) -> impl Iterator<Item = &Path> {
+        let empty = self.entries.iter().filter(|entry| matches!(entry.want, Want::EmptyDropin));
+        empty.map(|entry| entry.tag.declared.as_path())
+    }
+
+    pub fn keys_of(&self, user: &str) -> &[String] {
+        self.logins.iter().find(|login| login.user == user).map_or(&[], |login| &login.keys)
     }
 
     /// `currentconfig` does not say which input each part came from, but the ledger's tags do.
@@ -180,9 +205,20 @@ fn unit_entries(unit: &ignition::Unit) -> impl Iterator<Item = Entry> {
     };
     let own = own.map(|want| entry(unit.path(), want, &unit.origin));
     let dropins = unit.dropins.iter().map(move |dropin| {
-        entry(unit.dropin_path(dropin), dropin.text().map_or(Want::Blank, file), &dropin.origin)
+        let want = match dropin.contents.as_deref() {
+            None => Want::Blank,
+            Some("") => Want::EmptyDropin,
+            Some(text) => file(text),
+        };
+        entry(unit.dropin_path(dropin), want, &dropin.origin)
     });
     own.into_iter().chain(dropins)
+}
+
+impl Want {
+    pub fn keeps_unset_attributes(&self) -> bool {
+        matches!(self, Self::Attributes { .. } | Self::Directory { .. })
+    }
 }
 
 impl Login {

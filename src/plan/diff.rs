@@ -8,6 +8,7 @@ use super::desired::{Subject, Tag};
 use super::draft::Draft;
 use super::node::{Kind, Mislabelled, Node};
 use super::tree::Tree;
+use super::units;
 use crate::error::{Error, Problem, Result, Source};
 
 /// Without privilege nothing can be given away, so owners are not compared.
@@ -30,9 +31,11 @@ impl Differ<'_, '_> {
                 }
             }
         }
-        match self.relabellings(&unchanged) {
-            Ok(relabellings) => found.extend(relabellings),
-            Err(error) => problems.push(Problem::error(&Source::default(), "SELinux", error)),
+        match self.with_wrong_xattrs(&unchanged) {
+            Ok(replacements) => found.extend(replacements),
+            Err(error) => {
+                problems.push(Problem::error(&Source::default(), "extended attributes", error))
+            }
         }
         found.sort_by(|(a, _), (b, _)| a.path.as_os_str().cmp(b.path.as_os_str()));
         let describe = |(operation, differences): (Operation, _)| {
@@ -42,25 +45,32 @@ impl Differ<'_, '_> {
         found.into_iter().filter_map(describe).unzip()
     }
 
-    /// Whatever is placed gets policy's label, so each of these is placed again.
-    fn relabellings(&self, nodes: &[(&Path, &Node)]) -> Result<Vec<(Operation, Vec<Difference>)>> {
-        // A hard link has the label of its target, and must follow that to its new inode.
-        fn labelled<'p>((path, node): &(&'p Path, &'p Node)) -> &'p Path {
+    /// Whatever is placed gets policy's label and no other rights, so each of these is placed again.
+    fn with_wrong_xattrs(
+        &self,
+        nodes: &[(&Path, &Node)],
+    ) -> Result<Vec<(Operation, Vec<Difference>)>> {
+        // A hard link has the attributes of its target, and must follow that to its new inode.
+        fn inode<'p>((path, node): &(&'p Path, &'p Node)) -> &'p Path {
             if let Kind::HardLink(target) = &node.kind { target } else { path }
         }
         let tree = &self.draft.tree;
-        let own = nodes.iter().filter(|it| labelled(it) == it.0).map(|(path, _)| *path);
-        let wrong = tree.disk.mislabelled(&Vec::from_iter(own))?;
-        let wrong = HashMap::<_, _>::from_iter(wrong.iter().map(|it| (it.path.as_path(), it)));
+        let own = nodes.iter().filter(|it| inode(it) == it.0).map(|(path, _)| *path);
+        let mut wrong = HashMap::<_, Vec<_>>::new();
+        for Mislabelled { path, found, wanted } in tree.disk.mislabelled(&Vec::from_iter(own))? {
+            wrong.entry(path).or_default().push(Difference::Label { from: found, to: wanted });
+        }
+        for (path, node) in nodes {
+            let is_from_config = node.is_file() && node.found.is_none();
+            if is_from_config && tree.disk.has_added_rights(path)? {
+                wrong.entry(path.into()).or_default().push(Difference::Xattrs);
+            }
+        }
         let mut found = Vec::new();
         for entry @ (path, node) in nodes {
-            let Some(Mislabelled { found: from, wanted: to, .. }) = wrong.get(labelled(entry))
-            else {
-                continue;
-            };
+            let Some(differences) = wrong.get(inode(entry)) else { continue };
             let (before, after) = (tree.on_disk(path)?, Some((*node).clone()));
-            let difference = Difference::Label { from: from.clone(), to: to.clone() };
-            found.push((Operation { path: path.into(), before, after }, vec![difference]));
+            found.push((Operation { path: path.into(), before, after }, differences.clone()));
         }
         Ok(found)
     }
@@ -77,7 +87,15 @@ impl Differ<'_, '_> {
     fn describe(&self, tag: &Tag, operation: Operation, differences: Vec<Difference>) -> Change {
         let is_let_go = self.draft.released.contains_key(&operation.path)
             && !self.draft.claims.contains_key(&operation.path);
-        let mut change = Change::new(tag, operation, differences);
+        let tree = &self.draft.tree;
+        let is_reachable_by_all = tree.is_reachable_by_all(&operation.path);
+        let is_idle_dropin = matches!(tag.subject, Subject::Unit(_))
+            && units::is_idle_dropin(tree, &operation).unwrap_or(false);
+        let mut change = Change {
+            is_reachable_by_all,
+            is_idle_dropin,
+            ..Change::new(tag, operation, differences)
+        };
         if is_let_go && change.after.is_some() {
             change.action = Action::Restore;
         }
@@ -89,7 +107,12 @@ impl Differ<'_, '_> {
         path: &Path,
         after: Option<&Node>,
     ) -> Result<Option<(Operation, Vec<Difference>)>> {
-        let before = self.draft.tree.on_disk(path)?;
+        let before = match self.draft.vacated.get(path) {
+            // A new directory takes the place of the one that is renamed.
+            Some(old) if old.is_directory() && after.is_some_and(Node::is_directory) => None,
+            Some(old) => Some(old.clone()),
+            None => self.draft.tree.on_disk(path)?,
+        };
         let differences = match (&before, after) {
             (Some(before), Some(after)) => self.differences(before, after)?,
             _ => Vec::new(),
@@ -158,6 +181,9 @@ fn check_allowed<'o>(
     verdicts: &mut HashMap<&'o Path, Option<String>>,
 ) -> Result<()> {
     let Operation { path, before, after } = operation;
+    if path.to_str().is_none() {
+        return Err(Error::new(format!("{path:?} is not UTF-8; rename or remove it")));
+    }
     let keeps_directory =
         [before, after].iter().all(|node| node.as_ref().is_some_and(Node::is_directory));
     let found = before.as_ref().and_then(|node| node.found.as_deref());

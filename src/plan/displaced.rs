@@ -1,6 +1,8 @@
-//! Keeps a copy of whatever an update would otherwise destroy, such as an edit made by hand.
+//! Keeps whatever an update would otherwise destroy, such as an edit made by hand.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::mem::take;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -8,18 +10,37 @@ use serde::Serialize;
 use super::change::{Difference, Operation};
 use super::desired::{Desired, Subject, Want};
 use super::draft::{Draft, ensure_directory};
+use super::edits::Edits;
 use super::node::{Kind, Node, Owner};
 use super::originals::is_keepable;
 use super::passwords;
-use crate::config::Mode;
+use super::tree::Tree;
+use crate::config::{Contents, Mode};
 use crate::error::Result;
 use crate::paths;
+
+/// Of a file that an unprivileged user controls. She must not be able to fill our filesystems.
+const MAX_COPIED_BYTES: u64 = 1 << 20;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Displaced {
     pub path: PathBuf,
     pub kept_at: PathBuf,
+    /// The number of its directory under the state directory. None if it was renamed in place.
+    #[serde(skip)]
+    pub batch: Option<u32>,
+}
+
+impl fmt::Display for Displaced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (path, kept_at) = (self.path.display(), self.kept_at.display());
+        write!(f, "the host's own version of {path} is kept at {kept_at}")
+    }
+}
+
+pub fn is_too_large_to_copy(tree: &Tree<'_>, path: &Path, node: &Node) -> Result<bool> {
+    Ok(node.is_file() && node.size_on_disk() > MAX_COPIED_BYTES && tree.is_user_controlled(path)?)
 }
 
 /// Puts aside whatever the operations would destroy that is not ours.
@@ -27,25 +48,64 @@ pub fn keep(
     draft: &mut Draft<'_>,
     old: &Desired,
     operations: &[Operation],
+    prefers_rename: bool,
 ) -> Result<Vec<Displaced>> {
-    let written: HashMap<_, _> = old
-        .entries
-        .iter()
-        .filter(|entry| !matches!(entry.want, Want::Blank | Want::Unmasked))
-        .map(|entry| (entry.tag.declared.as_path(), &entry.want))
-        .collect();
-    let outranked = std::mem::take(&mut draft.outranked);
-    let mut doomed = Vec::from_iter(std::mem::take(&mut draft.stranded));
-    for operation in operations.iter().filter(|operation| !outranked.contains_key(&operation.path))
-    {
-        if let Some(before) = operation.before.as_ref().filter(|node| is_keepable(node))
-            && !is_expendable(draft, old, &written, operation, before)?
+    let written = old.entries.iter().map(|entry| (entry.tag.declared.as_path(), &entry.want));
+    // Of two entries with one path, the first is placed.
+    let written = HashMap::from_iter(written.rev());
+    let outranked = take(&mut draft.outranked);
+    let mut to_copy = Vec::from_iter(take(&mut draft.stranded));
+    let mut to_rename = Vec::from_iter(take(&mut draft.vacated));
+    for operation @ Operation { path, before, .. } in operations {
+        let Some(before) = before.as_ref().filter(|node| is_keepable(node)) else { continue };
+        if let Some(Subject::Password(_)) = draft.tag(path).map(|tag| &tag.subject) {
+            let lines = passwords::changed_by_hand(old, &before.bytes(draft.tree.disk)?);
+            if !lines.is_empty() {
+                to_copy.push((path.clone(), Node::private_file(Contents::new(lines))));
+            }
+        } else if outranked.contains_key(path)
+            || is_expendable(draft, old, &written, operation, before)?
         {
-            doomed.push((operation.path.clone(), before.clone()));
+            continue;
+        } else if prefers_rename || is_too_large_to_copy(&draft.tree, path, before)? {
+            to_rename.push((path.clone(), before.clone()));
+        } else {
+            to_copy.push((path.clone(), before.clone()));
         }
     }
-    doomed.extend(outranked);
-    put_aside(draft, doomed)
+    to_copy.extend(outranked);
+    let mut displaced = put_aside(draft, to_copy)?;
+    for (path, node) in to_rename {
+        displaced.push(rename_aside(draft, path, node)?);
+    }
+    Ok(displaced)
+}
+
+/// Gives a node a hidden name, in the nearest directory above it that stays.
+fn rename_aside(draft: &mut Draft<'_>, path: PathBuf, node: Node) -> Result<Displaced> {
+    let mut directory = path.parent().unwrap_or(&path);
+    while let (false, Some(parent)) = (draft.tree.is_directory(directory)?, directory.parent()) {
+        directory = parent;
+    }
+    let name = path.file_name().unwrap_or_default().display().to_string();
+    let mut number = 1_u64;
+    let mut kept_at = loop {
+        let candidate = directory.join(format!(".{name:.50}.displaced-{number}"));
+        if draft.tree.get(&candidate)?.is_none() && draft.tree.on_disk(&candidate)?.is_none() {
+            break candidate;
+        }
+        number += 1;
+    };
+    // The directories that hid it from others may be about to go.
+    if !node.is_directory() && !draft.tree.is_reachable_by_all(&path) {
+        let private = Node::new(Kind::Directory, Mode::PRIVATE_DIRECTORY, node.attributes.owner);
+        draft.tree.set(&kept_at, Some(private));
+        kept_at.extend(path.file_name());
+    }
+    let renamed =
+        Node { attributes: node.attributes, kind: Kind::Renamed(node.into()), found: None };
+    draft.tree.set(&kept_at, Some(renamed));
+    Ok(Displaced { path, kept_at, batch: None })
 }
 
 /// Adds copies of what is at these resolved paths to the draft, in a new numbered directory.
@@ -53,11 +113,8 @@ pub fn put_aside(draft: &mut Draft<'_>, doomed: Vec<(PathBuf, Node)>) -> Result<
     if doomed.is_empty() {
         return Ok(Vec::new());
     }
-
-    let top = draft.state_dir.join(paths::DISPLACED);
-    let number = |path: PathBuf| path.file_name()?.to_str()?.parse::<u32>().ok();
-    let last = draft.tree.children(&top)?.into_iter().filter_map(number).max().unwrap_or(0);
-    let directory = top.join((u64::from(last) + 1).to_string());
+    let batch = displaced_batches(&draft.tree)?.last().map_or(1, |last| last.saturating_add(1));
+    let directory = batch_directory(&draft.tree, batch)?;
     let mut displaced = Vec::new();
     for (path, node) in doomed {
         let kept_at = directory.join(path.strip_prefix("/").unwrap_or(&path));
@@ -67,9 +124,45 @@ pub fn put_aside(draft: &mut Draft<'_>, doomed: Vec<(PathBuf, Node)>) -> Result<
             Mode::PRIVATE_DIRECTORY,
         )?;
         draft.tree.set(&kept_at, Some(node));
-        displaced.push(Displaced { path, kept_at });
+        displaced.push(Displaced { path, kept_at, batch: Some(batch) });
     }
     Ok(displaced)
+}
+
+fn top(tree: &Tree<'_>) -> Result<PathBuf> {
+    Ok(tree.follow(paths::STATE_DIR)?.join(paths::DISPLACED))
+}
+
+fn batch_directory(tree: &Tree<'_>, batch: u32) -> Result<PathBuf> {
+    Ok(top(tree)?.join(batch.to_string()))
+}
+
+/// The numbers of the directories of copies: one for each update or repair that displaced any.
+pub fn displaced_batches(tree: &Tree<'_>) -> Result<BTreeSet<u32>> {
+    let number = |path: PathBuf| path.file_name()?.to_str()?.parse().ok();
+    Ok(tree.children(&top(tree)?)?.into_iter().filter_map(number).collect())
+}
+
+pub fn count_displaced(tree: &Tree<'_>) -> Result<usize> {
+    let mut count = 0;
+    for path in tree.subtree(&top(tree)?)? {
+        count += usize::from(!tree.is_directory(&path)?);
+    }
+    Ok(count)
+}
+
+impl Edits<'_> {
+    pub fn displaced_batches(&self) -> Result<BTreeSet<u32>> {
+        displaced_batches(&self.draft.tree)
+    }
+
+    pub fn remove_displaced(&mut self, batch: u32) -> Result<()> {
+        let tree = &mut self.draft.tree;
+        for path in tree.subtree(&batch_directory(tree, batch)?)? {
+            tree.set(&path, None);
+        }
+        Ok(())
+    }
 }
 
 /// Whether what is being replaced lives on elsewhere, or came from the old config.
@@ -97,6 +190,7 @@ fn is_expendable(
     let is_as_written =
         match (old_declared.and_then(|declared| written.get(declared)), &tag.subject) {
             (Some(Want::File(contents, _)), _) => holds_kind(Kind::File(Some(contents.clone()))),
+            (Some(Want::Attributes { .. } | Want::EmptyDropin), _) => before.is_empty_file(),
             (Some(Want::Link(target)), _) => holds_kind(Kind::Link(target.clone())),
             (Some(Want::HardLink(target)), _) => {
                 let target = draft.tree.resolve(path.with_file_name(target))?;
@@ -107,9 +201,6 @@ fn is_expendable(
                 .iter()
                 .any(|login| login.user == *user && holds_kind(Kind::File(Some(login.key_file())))),
             (_, Subject::Enablement(_)) => before.link_target().is_some(),
-            (_, Subject::Password(_)) => {
-                passwords::are_as_set(old, &before.bytes(draft.tree.disk)?)
-            }
             _ => false,
         };
     Ok(is_as_written || after.as_ref().is_some_and(holds) || original.is_some_and(holds))

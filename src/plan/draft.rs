@@ -1,11 +1,14 @@
 //! The tree that a config leads to, while it is being worked out.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::accounts::Accounts;
 use super::desired::{Entry, Subject, Tag, Want};
+use super::displaced::is_too_large_to_copy;
+use super::keys::is_key_file;
+use super::ledger::Held;
 use super::node::{Attributes, Kind, Node, Owner};
 use super::originals::{Originals, is_keepable};
 use super::tree::Tree;
@@ -24,6 +27,12 @@ pub struct Draft<'d> {
     pub claims: HashMap<PathBuf, Claim>,
     /// The paths that the old config managed.
     pub released: HashMap<PathBuf, Tag>,
+    /// Those of them that keep what it wrote, if the new config gives them no contents.
+    pub written: HashSet<PathBuf>,
+    /// Those that a user has put out of reach. They stay on record, to be released later.
+    pub unreachable: BTreeMap<PathBuf, Held>,
+    /// What users have put in the way, and is to be renamed with all that it holds.
+    pub vacated: BTreeMap<PathBuf, Node>,
     /// Other edits that the administrator should hear of. Any edit with no tag is bookkeeping.
     pub incidental: HashMap<PathBuf, Tag>,
     /// The directories that exist because we made them.
@@ -41,6 +50,8 @@ pub struct Claim {
     pub tag: Tag,
     /// What comes back when the config lets go.
     pub original: Option<Node>,
+    /// Only the mode and owner are managed, and only those come back.
+    pub keeps_contents: bool,
 }
 
 impl<'d> Draft<'d> {
@@ -54,6 +65,9 @@ impl<'d> Draft<'d> {
             problems: Vec::new(),
             claims: HashMap::new(),
             released: HashMap::new(),
+            written: HashSet::new(),
+            unreachable: BTreeMap::new(),
+            vacated: BTreeMap::new(),
             incidental: HashMap::new(),
             made: BTreeSet::new(),
             stranded: BTreeMap::new(),
@@ -95,11 +109,62 @@ impl<'d> Draft<'d> {
         }
     }
 
-    fn try_place(&mut self, Entry { tag, want, user, group }: &Entry) -> Result<()> {
+    /// As `place`. But if `may_leave`, an entry that a user keeps out does not block the others.
+    pub fn place_or_leave(
+        &mut self,
+        entry: &Entry,
+        may_leave: impl FnOnce() -> bool,
+    ) -> Result<()> {
+        let Err(error) = self.try_place(entry) else { return Ok(()) };
+        match self.user_obstacle_to(entry)? {
+            Some(obstacle) if may_leave() => self.warn_of_obstacle(&entry.tag, &obstacle),
+            _ => self.refuse(&entry.tag, error),
+        }
+        Ok(())
+    }
+
+    /// What a user has put at an entry's path, or above it, that the entry cannot replace.
+    fn user_obstacle_to(&self, Entry { tag, want, .. }: &Entry) -> Result<Option<PathBuf>> {
+        let Ok(path) = self.tree.resolve(&tag.declared) else {
+            return self.tree.user_obstacle(&tag.declared);
+        };
+        let Some(found) = self.tree.get(&path)?.filter(|node| node.found.is_some()) else {
+            return self.tree.user_obstacle(&path);
+        };
+        let fits = match want {
+            Want::Directory { .. } => found.is_directory(),
+            Want::Attributes { .. } => found.is_file(),
+            _ => is_keepable(&found),
+        };
+        Ok((!fits && self.tree.is_user_controlled(&path)?).then_some(path))
+    }
+
+    pub fn warn_of_obstacle(&mut self, tag: &Tag, obstacle: &Path) {
+        let obstacle = obstacle.display();
+        self.warn(
+            tag,
+            format_args!("is left alone, as a user has put something else at {obstacle}"),
+        );
+    }
+
+    /// Takes whatever is at a resolved path out of the way. It is kept as displaced.
+    pub fn vacate(&mut self, path: &Path, tag: &Tag) -> Result<()> {
+        let uncopyable = self.tree.on_disk(path)?.filter(|node| !is_keepable(node));
+        if uncopyable.as_ref().is_some_and(Node::is_directory) {
+            self.tree.forget(path);
+        }
+        self.vacated.extend(uncopyable.map(|node| (path.into(), node)));
+        self.tree.set(path, None);
+        self.incidental.insert(path.into(), Tag { declared: path.into(), ..tag.clone() });
+        Ok(())
+    }
+
+    fn try_place(&mut self, entry: &Entry) -> Result<()> {
+        let Entry { tag, want, user, group } = entry;
         let path = self.tree.resolve(&tag.declared)?;
         if let Some(rival) = self.claims.get(&path) {
             return match want {
-                Want::Blank | Want::Unmasked => Ok(()),
+                Want::EmptyDropin | Want::Blank | Want::Unmasked => Ok(()),
                 _ => Err(Error::new(format!(
                     "is the same path on this host as {} from {}",
                     rival.tag.declared.display(),
@@ -113,6 +178,8 @@ impl<'d> Draft<'d> {
             Want::File(contents, mode) => {
                 Some(Node::new(Kind::File(Some(contents.clone())), *mode, owner(Owner::ROOT)?))
             }
+            Want::Attributes { mode } => return self.place_attributes(&path, entry, *mode),
+            Want::EmptyDropin => Some(Node::empty_file()),
             Want::Link(target) => {
                 Some(Node::new(Kind::Link(target.clone()), Mode::LINK, owner(Owner::ROOT)?))
             }
@@ -147,6 +214,31 @@ impl<'d> Draft<'d> {
         self.claim(&path, tag.clone(), node)
     }
 
+    fn place_attributes(&mut self, path: &Path, entry: &Entry, mode: Option<Mode>) -> Result<()> {
+        let current = self.tree.get(path)?;
+        // What an earlier config wrote stays too, and so does the original that it replaced.
+        let was_written = self.written.contains(path);
+        let written = self.tree.on_disk(path)?.filter(|node| was_written && node.is_file());
+        let mut file = written.or(current.clone()).unwrap_or_else(Node::empty_file);
+        if !file.is_file() {
+            return Err(Error::new(format!(
+                "the host has a {} here; name the file itself, or give contents.source to replace it",
+                file.type_name()
+            )));
+        }
+        let Attributes { mode: own_mode, owner } = file.attributes;
+        let owner = self.accounts.owner(entry.user.as_ref(), entry.group.as_ref(), owner)?;
+        file.attributes = Attributes { mode: mode.unwrap_or(own_mode), owner };
+        if was_written {
+            return self.claim(path, entry.tag.clone(), Some(file));
+        }
+        self.make_room(path, &entry.tag, Some(&file))?;
+        let claim = Claim { tag: entry.tag.clone(), original: current, keeps_contents: true };
+        self.claims.insert(path.into(), claim);
+        self.tree.set(path, Some(file));
+        Ok(())
+    }
+
     /// Whether we made a directory only as a parent, and it also holds what is not ours.
     fn is_shared_parent(&self, path: &Path) -> bool {
         self.made.contains(path) && self.tag(path).is_none()
@@ -158,9 +250,9 @@ impl<'d> Draft<'d> {
         let unfit = |why: &str| Err(Error::new(format!("the target of the hard link {why}")));
         match self.tree.get(&target)?.map(|node| node.kind) {
             _ if target == path => return unfit("is the link itself"),
-            Some(Kind::File(_)) => {}
+            Some(Kind::File(_) | Kind::Link(_)) => {}
             Some(Kind::HardLink(further)) => target = further,
-            Some(_) => return unfit("is not a file"),
+            Some(_) => return unfit("is neither a file nor a link"),
             None => return unfit("does not exist"),
         }
         if !self.tree.disk.same_mount(directory, target.parent().unwrap_or(&target))? {
@@ -172,6 +264,26 @@ impl<'d> Draft<'d> {
     /// Takes charge of a resolved path: it is to hold `node`, and what it holds is its original.
     pub fn claim(&mut self, path: &Path, tag: Tag, node: Option<Node>) -> Result<()> {
         let wants_directory = node.as_ref().is_some_and(Node::is_directory);
+        let current = self.tree.get(path)?;
+        self.make_room(path, &tag, node.as_ref())?;
+        if wants_directory && !current.as_ref().is_some_and(Node::is_directory) {
+            self.made.insert(path.into());
+        }
+        let original = match self.claims.remove(path) {
+            Some(earlier) => earlier.original,
+            None => self.original_of(path, &tag, current, wants_directory)?,
+        };
+        self.claims.insert(path.into(), Claim { tag, original, keeps_contents: false });
+        self.tree.set(path, node);
+        Ok(())
+    }
+
+    /// Checks that `node` may go to a resolved path, and makes its parents.
+    fn make_room(&mut self, path: &Path, tag: &Tag, node: Option<&Node>) -> Result<()> {
+        let wants_directory = node.is_some_and(Node::is_directory);
+        if path.to_str().is_none() {
+            return Err(Error::new(format!("leads to {path:?}, which is not UTF-8; rename that")));
+        }
         if self.is_reserved(path, wants_directory) {
             return Err(Error::new("a config may not write the daemon's own files"));
         }
@@ -190,19 +302,7 @@ impl<'d> Draft<'d> {
             }
             _ => {}
         }
-        if node.is_some() {
-            self.make_parents(path, &tag)?;
-        }
-        if wants_directory && !current.as_ref().is_some_and(Node::is_directory) {
-            self.made.insert(path.into());
-        }
-        let original = match self.claims.remove(path) {
-            Some(earlier) => earlier.original,
-            None => self.original_of(path, &tag, current, wants_directory)?,
-        };
-        self.claims.insert(path.into(), Claim { tag, original });
-        self.tree.set(path, node);
-        Ok(())
+        node.map_or(Ok(()), |node| self.make_parents(path, tag, node.attributes.owner))
     }
 
     fn original_of(
@@ -212,6 +312,21 @@ impl<'d> Draft<'d> {
         current: Option<Node>,
         is_directory: bool,
     ) -> Result<Option<Node>> {
+        // A key that is revoked must not come back. Whatever is there is displaced instead.
+        if !is_directory && is_key_file(path, tag) {
+            let backup = self.originals.take_unheld(&mut self.tree, path, &tag.declared)?;
+            self.stranded.extend(backup.map(|node| (path.into(), node)));
+            return Ok(None);
+        }
+        let current = match current {
+            Some(node)
+                if node.found_at() == Some(path)
+                    && is_too_large_to_copy(&self.tree, path, &node)? =>
+            {
+                None
+            }
+            other => other,
+        };
         let kept = match self.stranded.remove(path) {
             None if !is_directory && !self.released.contains_key(path) => {
                 let backup = self.originals.take_unheld(&mut self.tree, path, &tag.declared)?;
@@ -228,7 +343,8 @@ impl<'d> Draft<'d> {
         Ok(kept.or(current).filter(|_| path != self.pull_secret))
     }
 
-    pub fn make_parents(&mut self, path: &Path, tag: &Tag) -> Result<()> {
+    /// `owner` is that of the entry. Those parents that are in its home are its own too.
+    pub fn make_parents(&mut self, path: &Path, tag: &Tag, owner: Owner) -> Result<()> {
         for parent in missing_directories(&self.tree, path.parent().unwrap_or(path))? {
             if self.is_reserved(parent, true) {
                 return Err(Error::new("a config may not write the daemon's own files"));
@@ -238,11 +354,12 @@ impl<'d> Draft<'d> {
                 .tree
                 .on_disk(parent)?
                 .filter(|node| node.is_directory() && !self.released.contains_key(parent));
-            let node = existing.unwrap_or(Node {
-                kind: Kind::Directory,
-                attributes: NEW_DIRECTORY,
-                found: None,
-            });
+            let node = match existing {
+                Some(node) => node,
+                None => {
+                    Node::new(Kind::Directory, Mode::DIRECTORY, self.parent_owner(parent, owner))
+                }
+            };
             self.tree.set(parent, Some(node));
             self.made.insert(parent.into());
             self.incidental.insert(
@@ -254,7 +371,29 @@ impl<'d> Draft<'d> {
                 },
             );
         }
+        // An earlier entry of another owner may have made them.
+        for parent in path.ancestors().skip(1).filter(|_| owner.uid != 0) {
+            let is_new = |node: &Node| node.found.is_none() && node.attributes == NEW_DIRECTORY;
+            if self.tree.get(parent)?.as_ref().is_some_and(is_new)
+                && !self.claims.contains_key(parent)
+            {
+                let node =
+                    Node::new(Kind::Directory, Mode::DIRECTORY, self.parent_owner(parent, owner));
+                self.tree.set(parent, Some(node));
+            }
+        }
         Ok(())
+    }
+
+    fn parent_owner(&self, parent: &Path, Owner { uid, .. }: Owner) -> Owner {
+        let accounts = self.accounts.users.iter().filter(|user| uid != 0 && user.owner.uid == uid);
+        let mut residents = accounts.filter(|user| {
+            let Ok(home) = self.tree.follow(&user.home) else { return false };
+            // The home of a system account may be any directory, such as `/`.
+            let is_own = |it: Option<Node>| it.is_none_or(|it| it.attributes.owner.uid == uid);
+            parent.starts_with(&home) && self.tree.get(&home).is_ok_and(is_own)
+        });
+        residents.next().map_or(Owner::ROOT, |user| user.owner)
     }
 }
 

@@ -78,6 +78,7 @@ impl fmt::Display for Drift {
                         "{what} mismatch for file: \"{path}\"; expected {wanted}, found {found}"
                     )
                 }
+                (_, Some((what, None))) => format!("{what} mismatch for file \"{path}\""),
                 _ => format!("\"{path}\" should not be there"),
             }
         });
@@ -103,9 +104,12 @@ impl Change {
     pub fn is_checked_by_go(&self) -> bool {
         matches!(self.subject, Subject::Storage | Subject::Unit(_))
             && self.after.as_ref().is_none_or(Node::is_file)
-            && !matches!(
-                self.differences[..],
-                [Difference::Owner { .. } | Difference::Label { .. }]
-            )
+            && (self.differences.is_empty()
+                || !self.differences.iter().all(|difference| {
+                    matches!(
+                        difference,
+                        Difference::Owner { .. } | Difference::Label { .. } | Difference::Xattrs
+                    )
+                }))
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::diff::Differ;
 use super::disruption::{ServiceAction, ServiceCommand};
-use super::draft::{Draft, ensure_directory};
+use super::draft::{Draft, ensure_directory, ensure_private};
 use super::node::{Attributes, Disk, Kind, Node, Owner};
 use super::originals::take_node;
 use super::tree::Tree;
@@ -74,6 +74,11 @@ impl<'d> Edits<'d> {
         ensure_directory(tree, path.parent().unwrap_or(&path), Mode::DIRECTORY)?;
         tree.set(&path, Some(Node::new(Kind::Link(target.into()), Mode::LINK, Owner::ROOT)));
         Ok(())
+    }
+
+    pub fn make_private_directory(&mut self, path: &str) -> Result<()> {
+        let path = self.draft.tree.follow(path)?;
+        ensure_private(&mut self.draft.tree, &path)
     }
 
     /// Closes a file to other users, if it is there.

@@ -5,14 +5,24 @@ use std::path::{Path, PathBuf};
 use super::accounts::Account;
 use super::desired::{Desired, Entry, Login, Principal, Subject, Tag, Want};
 use super::draft::Draft;
+use super::options::Options;
+use super::originals::is_keepable;
 use super::os_release::OsRelease;
+use super::sshd;
 use super::tree::Tree;
-use crate::config::Mode;
+use crate::config::{Mode, ssh_key};
 use crate::error::Result;
 
 const CLASSIC: &str = ".ssh/authorized_keys";
 const FRAGMENTS: &str = ".ssh/authorized_keys.d";
 const FRAGMENT: &str = ".ssh/authorized_keys.d/ignition";
+
+/// Whether a file that is managed at a resolved path holds keys, under `passwd` or `storage`.
+pub fn is_key_file(path: &Path, tag: &Tag) -> bool {
+    matches!(tag.subject, Subject::SshKeys(_))
+        || path.ends_with(CLASSIC)
+        || path.parent().is_some_and(|directory| directory.ends_with(FRAGMENTS))
+}
 
 /// Before version 9, sshd on RHCOS reads no fragments.
 fn key_file_name(os: &OsRelease) -> &'static str {
@@ -36,71 +46,107 @@ fn keyed<'a>(
     logins.filter_map(|login| Some((login, draft.accounts.user(&login.user)?)))
 }
 
-pub fn place(draft: &mut Draft<'_>, desired: &Desired) -> Result<()> {
+/// Where `name` is in an account's home, through the links that `own_link_target` accepts.
+fn locate(tree: &Tree<'_>, account: &Account, name: &str) -> PathBuf {
+    Path::new(name).iter().fold(account.home.clone(), |parent, step| {
+        own_link_target(tree, account, &parent).unwrap_or(parent).join(step)
+    })
+}
+
+/// Where a link leads, if that is to a directory of the account's own, in its home, as for
+/// dotfiles. To write there takes no right that the account lacks.
+fn own_link_target(tree: &Tree<'_>, account: &Account, link: &Path) -> Option<PathBuf> {
+    let (link, home) = (tree.resolve(link).ok()?, tree.follow(&account.home).ok()?);
+    let target = tree.follow(link.parent()?.join(tree.get(&link).ok()??.link_target()?)).ok()?;
+    let [directory, home_directory] = [&target, &home].map(|path| tree.get(path).ok().flatten());
+    let directory = directory.filter(|node| node.is_directory())?;
+    let is_own = directory.attributes.owner.uid == home_directory?.attributes.owner.uid;
+    (is_own && target != home && target.starts_with(home) && target.to_str().is_some())
+        .then_some(target)
+}
+
+/// What an account has put in the place of a directory of its keys.
+fn obstacle(tree: &Tree<'_>, account: &Account, name: &str) -> Result<Option<PathBuf>> {
+    locate(tree, account, name).parent().map_or(Ok(None), |parent| tree.user_obstacle(parent))
+}
+
+pub fn place(draft: &mut Draft<'_>, old: &Desired, new: &Desired, options: &Options) -> Result<()> {
     let os = OsRelease::read(&draft.tree)?;
-    let name = Path::new(key_file_name(&os));
-    let mut entries = Vec::new();
-    let mut homeless = Vec::new();
-    for (login, account) in keyed(draft, desired) {
-        let entry = |path, want| Entry {
-            tag: tag(login, path),
-            want,
-            user: Some(Principal::Id(account.owner.uid)),
-            group: Some(Principal::Id(account.owner.gid)),
-        };
+    let name = key_file_name(&os);
+    // No link may keep a key valid that the config has revoked.
+    for login in old.logins.iter().filter(|login| !login.keys.is_empty()) {
+        let Some(account) = draft.accounts.user(&login.user) else { continue };
+        let must_change = options.is_repair() || login.keys != new.keys_of(&login.user);
+        if let Some(obstacle) = obstacle(&draft.tree, account, name)?.filter(|_| must_change) {
+            draft.vacate(&obstacle, &tag(login, obstacle.clone()))?;
+        }
+    }
+    for login in new.logins.iter().filter(|login| !login.keys.is_empty()) {
+        let Some(account) = draft.accounts.user(&login.user).cloned() else { continue };
+        let file = tag(login, locate(&draft.tree, &account, name));
+        let earlier_keys = old.keys_of(&login.user);
         if !account.home.is_absolute() || account.home.parent().is_none() {
-            homeless.push(tag(login, account.home.join(name)));
+            draft.refuse(&file, "the account has no home directory to keep keys in");
             continue;
         }
-        let mut directories: Vec<_> = name
-            .ancestors()
-            .skip(1)
-            .map(|directory| account.home.join(directory).components().collect::<PathBuf>())
-            .collect();
-        let home = draft.tree.follow(&account.home)?;
-        if draft.tree.get(&home)?.is_some() && !draft.made.contains(&home) {
-            directories.pop();
+        if let Some(obstacle) = obstacle(&draft.tree, &account, name)?
+            && (login.keys == earlier_keys || options.is_retreat)
+        {
+            draft.warn_of_obstacle(&file, &obstacle);
+            continue;
         }
-        for directory in directories.into_iter().rev() {
-            // The config's own word on a directory stands.
-            if !draft.tree.resolve(&directory).is_ok_and(|path| draft.claims.contains_key(&path)) {
-                entries.push(entry(
-                    directory,
-                    Want::Directory { mode: Some(Mode::PRIVATE_DIRECTORY), overwrite: false },
-                ));
+        place_file(draft, login, &account, name)?;
+        if name == FRAGMENT && !os.is_coreos() && !sshd::reads_fragments(&draft.tree) {
+            let message = format!(
+                "sshd does not read this file; put `AuthorizedKeysFile {CLASSIC} {FRAGMENT}` first in its config"
+            );
+            match options.is_retreat || login.keys.iter().all(|key| earlier_keys.contains(key)) {
+                true => draft.warn(&file, message),
+                false => draft.refuse(&file, message),
             }
         }
-        entries
-            .push(entry(account.home.join(name), Want::File(login.key_file(), Mode::PRIVATE_FILE)));
-    }
-    for tag in homeless {
-        draft.refuse(&tag, "the account has no home directory to keep keys in");
-    }
-    for entry in &entries {
-        draft.place(entry);
-    }
-    if let Some(entry) = entries.last().filter(|_| name == Path::new(FRAGMENT) && !os.is_coreos())
-        && sshd_ignores_fragments(&draft.tree)
-    {
-        draft.warn(
-            &entry.tag,
-            format_args!(
-                "sshd does not seem to read this file; add {FRAGMENT} to its AuthorizedKeysFile"
-            ),
-        );
     }
     Ok(())
 }
 
-fn sshd_ignores_fragments(tree: &Tree<'_>) -> bool {
-    let Ok(Some(mut text)) = tree.read_text("/etc/ssh/sshd_config") else { return false };
-    for path in tree.children(Path::new("/etc/ssh/sshd_config.d")).unwrap_or_default() {
-        text += &tree.read_text(path).ok().flatten().unwrap_or_default();
+fn place_file(draft: &mut Draft<'_>, login: &Login, account: &Account, name: &str) -> Result<()> {
+    let entry = |path, want| Entry {
+        tag: tag(login, path),
+        want,
+        user: Some(Principal::Id(account.owner.uid)),
+        group: Some(Principal::Id(account.owner.gid)),
+    };
+    let steps = Path::new(name).ancestors().skip(1).filter_map(Path::to_str);
+    let mut directories = Vec::from_iter(steps.map(|step| locate(&draft.tree, account, step)));
+    let home = draft.tree.follow(&account.home)?;
+    if draft.tree.get(&home)?.is_some() && !draft.made.contains(&home) {
+        directories.pop();
     }
-    let settings = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    !settings
-        .into_iter()
-        .any(|line| line.contains("authorized_keys.d") || line.contains("ssh-key-dir"))
+    for directory in directories.into_iter().rev() {
+        // The config's own word on a directory stands.
+        let is_declared =
+            draft.tree.resolve(&directory).is_ok_and(|path| draft.claims.contains_key(&path));
+        if !is_declared && own_link_target(&draft.tree, account, &directory).is_none() {
+            let want = Want::Directory { mode: Some(Mode::PRIVATE_DIRECTORY), overwrite: false };
+            draft.place(&entry(directory, want));
+        }
+    }
+    let want = Want::File(login.key_file(), Mode::PRIVATE_FILE);
+    let file = entry(locate(&draft.tree, account, name), want);
+    if let Ok(path) = draft.tree.resolve(&file.tag.declared)
+        && draft.tree.get(&path)?.is_some_and(|node| node.found.is_some() && !is_keepable(&node))
+        && !draft.claims.contains_key(&path)
+    {
+        draft.vacate(&path, &file.tag)?;
+    }
+    draft.place(&file);
+    Ok(())
+}
+
+pub fn files_in_use(draft: &Draft<'_>, desired: &Desired) -> Result<Vec<Tag>> {
+    let name = key_file_name(&OsRelease::read(&draft.tree)?);
+    let file = |(login, account)| tag(login, locate(&draft.tree, account, name));
+    Ok(keyed(draft, desired).map(file).collect())
 }
 
 /// The key files that Ignition or the Go daemon wrote for `old`. One that this OS would not use
@@ -110,7 +156,7 @@ pub fn inherited_files(draft: &Draft<'_>, old: &Desired) -> Result<Vec<Tag>> {
     let mut tags = Vec::new();
     for (login, account) in keyed(draft, old) {
         for name in [CLASSIC, FRAGMENT] {
-            let path = account.home.join(name);
+            let path = locate(&draft.tree, account, name);
             let holds_them =
                 |text: &str| key_lines(text).eq(login.keys.iter().flat_map(|key| key_lines(key)));
             if name == in_use || read_keys(&draft.tree, &path).is_some_and(|text| holds_them(&text))
@@ -126,23 +172,23 @@ pub fn inherited_files(draft: &Draft<'_>, old: &Desired) -> Result<Vec<Tag>> {
 pub fn in_present_home(draft: &Draft<'_>, tag: &Tag) -> Option<PathBuf> {
     let Subject::SshKeys(user) = &tag.subject else { return None };
     let mut names = [FRAGMENT, FRAGMENTS, CLASSIC, ".ssh"].into_iter();
-    Some(draft.accounts.user(user)?.home.join(names.find(|name| tag.declared.ends_with(name))?))
+    let name = names.find(|name| Path::new(name).file_name() == tag.declared.file_name())?;
+    Some(locate(&draft.tree, draft.accounts.user(user)?, name))
 }
 
-/// Whether anyone could log in with a key.
-pub fn any_key(tree: &Tree<'_>, accounts: &[Account]) -> bool {
-    let can_log_in = |account: &&Account| {
-        !account.shell.ends_with("/nologin") && !account.shell.ends_with("/false")
-    };
-    accounts.iter().filter(can_log_in).any(|account| {
-        let fragments = tree
-            .follow(account.home.join(FRAGMENTS))
-            .and_then(|directory| tree.children(&directory));
-        let mut files =
-            fragments.unwrap_or_default().into_iter().chain([account.home.join(CLASSIC)]);
-        files.any(|path| {
-            read_keys(tree, &path).is_some_and(|text| key_lines(&text).next().is_some())
-        })
+/// Whether somebody could log in to an account with a key.
+pub fn has_valid_key(tree: &Tree<'_>, account: &Account) -> bool {
+    if account.shell.ends_with("/nologin") || account.shell.ends_with("/false") {
+        return false;
+    }
+    let fragment = locate(tree, account, FRAGMENT);
+    let fragments = tree.follow(fragment.parent().unwrap_or(&fragment));
+    let fragments = fragments.and_then(|directory| tree.children(&directory)).unwrap_or_default();
+    let is_hidden =
+        |path: &PathBuf| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
+    let files = fragments.into_iter().filter(|path| !is_hidden(path));
+    files.chain([locate(tree, account, CLASSIC)]).any(|path| {
+        read_keys(tree, &path).is_some_and(|text| key_lines(&text).any(ssh_key::is_valid))
     })
 }
 

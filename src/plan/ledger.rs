@@ -53,16 +53,37 @@ pub struct Held {
     pub tag: Tag,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_directory: bool,
+    /// A file of which only the mode and owner are managed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_contents: bool,
+    /// An empty drop-in that we wrote. The Go daemon and earlier releases wrote none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_empty_dropin: bool,
     /// Its original, or the lack of one, was the OS's default. That changes with the image.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub follows_default: bool,
-    /// The mode and owner of a directory that was there before us.
+    /// The earlier mode and owner of a directory, or of a file that keeps its contents.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Attributes>,
     /// Of a file that we added outside `/etc`. It outlives a boot into an older deployment, whose
     /// `/etc` knows nothing of it, and then this shows that it is still ours.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
+}
+
+impl Held {
+    /// A file or link that another program wrote.
+    pub fn inherited(tag: Tag) -> Self {
+        Self {
+            tag,
+            is_directory: false,
+            keeps_contents: false,
+            is_empty_dropin: false,
+            follows_default: false,
+            original: None,
+            sha256: None,
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -30,9 +30,11 @@ mod policy;
 mod reconcile;
 mod registries;
 mod release;
+mod sshd;
 mod supplied;
 mod tree;
 mod units;
+mod volatile;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -43,6 +45,7 @@ pub use self::adoption::{Adoption, Unmanaged};
 pub use self::change::{Action, Change, Difference, Operation, OsChange};
 pub use self::compare::{NoDisk, check_known_files, compare, means_the_same};
 pub use self::desired::{Subject, Tag};
+pub use self::displaced::{count_displaced, displaced_batches};
 pub use self::disruption::{Level, Needs, ServiceAction, ServiceCommand};
 pub use self::drift::Drift;
 pub use self::edits::Edits;
@@ -53,6 +56,7 @@ pub use self::os_release::OsRelease;
 pub use self::policy::{KUBELET, Policy, UPDATE_CA_TRUST, service_name};
 pub use self::supplied::SuppliedFile;
 pub use self::tree::Tree;
+pub use self::volatile::Volatile;
 
 use self::desired::{Desired, Login};
 use self::diff::Differ;
@@ -60,7 +64,7 @@ use self::displaced::Displaced;
 use self::disruption::{Disruption, Judge};
 use self::draft::Draft;
 use self::ledger::{Held, Reboot};
-use self::os::{Deployments, OsWork, Staging};
+use self::os::{Deployments, NoOs, OsWork, Staging};
 use crate::config::{Contents, MachineConfig, sha256};
 use crate::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::{format, paths};
@@ -77,6 +81,9 @@ pub struct Plan {
     pub disruption: Disruption,
     pub displaced: Vec<Displaced>,
     pub removes_last_ssh_key: bool,
+    /// The name and ID of each account that is left with no valid SSH key.
+    #[serde(skip)]
+    pub locked_out: Vec<(String, u32)>,
     pub warnings: Vec<Problem>,
     /// The operations behind `changes`, and those on our own records, parents before children.
     #[serde(skip)]
@@ -123,13 +130,14 @@ pub struct Planner<'a> {
     /// Whether we can give files away. If not, owners are neither set nor compared.
     pub is_privileged: bool,
     /// Those of a running, image-based host, or else why the OS is passed over.
-    pub os: Result<Box<dyn Deployments + 'a>, &'static str>,
+    pub os: Result<Box<dyn Deployments + 'a>, NoOs>,
 }
 
 /// A finished draft, and how it differs from the disk.
 struct Outline<'d> {
     draft: Draft<'d>,
     old: Desired,
+    new: Desired,
     passwords: BTreeMap<String, String>,
     changes: Vec<Change>,
     operations: Vec<Operation>,
@@ -153,7 +161,13 @@ impl Planner<'_> {
     pub fn drift(&self) -> Result<Drift> {
         let Some(config) = &self.baseline.config else { return Ok(Drift::default()) };
         let Outline { draft, old, mut changes, mut problems, .. } = self.check(config)?;
-        changes.retain(|change| !change.is_inert());
+        let was_never_written = |change: &Change| {
+            let path = change.resolved_path.as_ref().unwrap_or(&change.path);
+            change.before.is_none()
+                && old.empty_dropins().any(|declared| declared == change.path)
+                && !self.baseline.ledger.entries.get(path).is_some_and(|held| held.is_empty_dropin)
+        };
+        changes.retain(|change| !change.is_inert() && !was_never_written(change));
         problems.retain(Problem::is_error);
         let mut paths: BTreeSet<_> = draft.claims.into_keys().collect();
         if old.logins.iter().any(|login| login.password_hash.is_some()) {
@@ -195,7 +209,7 @@ impl Planner<'_> {
             new.recall_sources(ledger.entries.values().map(|held| &held.tag));
         }
 
-        release::release(&mut draft, self.baseline, &old, options.is_forced)?;
+        release::release(&mut draft, self.baseline, [&old, &new], options)?;
         if options.is_retreat {
             // The config that is left may have replaced the files that they are read from.
             draft.accounts = accounts::Accounts::read(&draft.tree)?;
@@ -203,15 +217,16 @@ impl Planner<'_> {
         units::release_unlisted(&mut draft, &old, *in_step)?;
         let unknown_units = units::unknown_to_host(&draft, &new);
         for entry in &new.entries {
-            draft.place(entry);
+            let may_leave = || options.is_retreat || (!options.is_forced && old.has(entry));
+            draft.place_or_leave(entry, may_leave)?;
         }
-        keys::place(&mut draft, &new)?;
+        keys::place(&mut draft, &old, &new, options)?;
         units::place(&mut draft, &old, &new, &unknown_units)?;
         let passwords = passwords::place(&mut draft, &old, &new, &ledger.passwords)?;
 
         let mut problems = std::mem::take(&mut draft.problems);
         let (changes, operations) = self.differ(&draft).changes(&mut problems);
-        Ok(Outline { draft, old, passwords, changes, operations, problems })
+        Ok(Outline { draft, old, new, passwords, changes, operations, problems })
     }
 
     fn complete(
@@ -221,7 +236,7 @@ impl Planner<'_> {
         image: Option<&str>,
         options: &Options,
     ) -> Result<Plan> {
-        let Outline { mut draft, old, passwords, mut changes, mut operations, mut problems } =
+        let Outline { mut draft, old, new, passwords, mut changes, mut operations, mut problems } =
             outline;
         let mut os = self.os_plan(&draft.tree, options.course.aim(&config.os, image))?;
         problems.append(&mut os.problems);
@@ -234,15 +249,15 @@ impl Planner<'_> {
         let judged = if options.is_quiet { &mut [] } else { &mut changes[..] };
         let disruption = Judge { policy: &policy, restarts: &options.restarts, disk: self.disk }
             .judge(judged, os.reboots_for(), &mut problems);
-        let removes_last_ssh_key = changes.iter().any(|change| change.before.is_some())
-            && !keys::any_key(&draft.tree, &draft.accounts.users)
-            && keys::any_key(&Tree::new(self.disk), &draft.accounts.users);
+        let (locked_out, removes_last_ssh_key) = lockouts(&draft, &changes);
 
-        let displaced = displaced::keep(&mut draft, &old, &operations)?;
+        let displaced =
+            displaced::keep(&mut draft, &old, &operations, options.displaces_by_rename)?;
         let reboot = self.reboot_for_files(&changes, &disruption);
-        let mut ledger = self.make_ledger(&mut draft, passwords, reboot)?;
+        let mut ledger = self.make_ledger(&mut draft, &new, passwords, reboot)?;
         let records = self.keep_books(&mut draft, config, image, &mut ledger)?;
         os.keep_books(&mut draft)?;
+        volatile::record(&mut draft, &self.baseline.boot_id)?;
         if os.is_switch() {
             carried::pack(&mut draft)?;
         }
@@ -268,6 +283,7 @@ impl Planner<'_> {
             disruption,
             displaced,
             removes_last_ssh_key,
+            locked_out,
             warnings: refuse_on_error(problems)?,
             operations,
             records: Some(records),
@@ -297,14 +313,22 @@ impl Planner<'_> {
     fn make_ledger(
         &self,
         draft: &mut Draft<'_>,
+        desired: &Desired,
         passwords: BTreeMap<String, String>,
         reboot: Option<Reboot>,
     ) -> Result<Ledger> {
-        let mut entries = BTreeMap::new();
+        let mut entries = std::mem::take(&mut draft.unreachable);
+        let empty_dropins = BTreeSet::from_iter(desired.empty_dropins());
         for (path, claim) in &draft.claims {
             let node = draft.tree.get(path)?;
             let is_directory = node.as_ref().is_some_and(Node::is_directory);
             let original = claim.original.as_ref();
+            if claim.keeps_contents {
+                let (original, held) =
+                    (original.map(|it| it.attributes), Held::inherited(claim.tag.clone()));
+                entries.insert(path.clone(), Held { keeps_contents: true, original, ..held });
+                continue;
+            }
             if original.map_or(!is_directory, |original| !original.is_directory())
                 && let Err(error) =
                     draft.originals.record(&mut draft.tree, &claim.tag.declared, original)
@@ -315,11 +339,16 @@ impl Planner<'_> {
                     error,
                 ));
             }
-            let added_outside_etc = node
-                .filter(|node| node.is_file() && original.is_none() && !path.starts_with("/etc"));
+            let added_outside_etc = node.filter(|node| {
+                matches!(node.kind, Kind::File(Some(_)))
+                    && original.is_none()
+                    && !path.starts_with("/etc")
+            });
             let held = Held {
                 tag: claim.tag.clone(),
                 is_directory,
+                keeps_contents: false,
+                is_empty_dropin: empty_dropins.contains(&*claim.tag.declared),
                 follows_default: !is_directory
                     && defaults::is_default(&draft.tree, path, original)?,
                 original: original
@@ -364,6 +393,24 @@ impl Planner<'_> {
         }
         Ok(records)
     }
+}
+
+/// The accounts that lose their last valid SSH key, and whether that leaves none at all.
+fn lockouts(draft: &Draft<'_>, changes: &[Change]) -> (Vec<(String, u32)>, bool) {
+    let may_hold_keys = |change: &Change| {
+        matches!(change.subject, Subject::SshKeys(_))
+            || change.path.iter().any(|name| name == ".ssh")
+    };
+    if !changes.iter().any(may_hold_keys) {
+        return Default::default();
+    }
+    let before = Tree::new(draft.tree.disk);
+    let (with_key, without): (Vec<_>, Vec<_>) =
+        draft.accounts.users.iter().partition(|user| keys::has_valid_key(&draft.tree, user));
+    let losers = without.into_iter().filter(|user| keys::has_valid_key(&before, user));
+    let losers = Vec::from_iter(losers.map(|user| (user.name.clone(), user.owner.uid)));
+    let is_total = with_key.is_empty() && !losers.is_empty();
+    (losers, is_total)
 }
 
 /// The policy file as it will be after the update.

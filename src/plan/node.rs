@@ -29,6 +29,8 @@ pub enum Kind {
     HardLink(PathBuf),
     /// An empty file that is only ever looked for, so that many can share one inode.
     Marker,
+    /// The node at another path, under a new name. Nothing of it is read or copied.
+    Renamed(Box<Node>),
     /// A device, socket or pipe.
     Special,
 }
@@ -75,6 +77,10 @@ pub trait Disk {
     fn list(&self, directory: &Path) -> Result<Vec<OsString>>;
     /// Whether two nodes have the same extended attributes, SELinux labels aside.
     fn same_xattrs(&self, a: &Path, b: &Path) -> Result<bool>;
+    /// Whether a file has a capability, or an ACL entry that its directory would not give it.
+    fn has_added_rights(&self, file: &Path) -> Result<bool>;
+    /// Whether a directory is on a filesystem that a reboot empties.
+    fn is_in_memory(&self, directory: &Path) -> Result<bool>;
     /// Each call may cost a process.
     fn mislabelled(&self, paths: &[&Path]) -> Result<Vec<Mislabelled>>;
     fn same_mount(&self, a: &Path, b: &Path) -> Result<bool>;
@@ -97,6 +103,10 @@ impl fmt::Display for Owner {
 impl Node {
     pub fn new(kind: Kind, mode: Mode, owner: Owner) -> Self {
         Self { kind, attributes: Attributes { mode, owner }, found: None }
+    }
+
+    pub fn empty_file() -> Self {
+        Self::new(Kind::File(Some(Contents::new([]))), Mode::FILE, Owner::ROOT)
     }
 
     pub fn private_file(contents: Contents) -> Self {
@@ -127,6 +137,10 @@ impl Node {
             && self.found.as_ref().is_some_and(|found| found.size == 0)
     }
 
+    pub fn size_on_disk(&self) -> u64 {
+        self.found.as_ref().map_or(0, |found| found.size)
+    }
+
     pub fn found_at(&self) -> Option<&Path> {
         self.found.as_ref().map(|found| found.path.as_path())
     }
@@ -141,6 +155,7 @@ impl Node {
             Kind::Directory => "directory",
             Kind::Link(_) => "link",
             Kind::HardLink(_) => "hard link",
+            Kind::Renamed(ref node) => node.type_name(),
             Kind::Special => "special file",
         }
     }

@@ -23,7 +23,16 @@ pub struct Options {
     pub earlier_ledger: Option<Ledger>,
     /// No file calls for a reload or a reboot, as the caller sees to those.
     pub is_quiet: bool,
+    /// What is displaced is renamed and not copied, so that no lack of space can stop the plan.
+    pub displaces_by_rename: bool,
     pub course: Course,
+}
+
+impl Options {
+    /// Whether it is to put right all drift, whoever has caused it.
+    pub(super) fn is_repair(&self) -> bool {
+        self.is_forced && !self.is_retreat
+    }
 }
 
 /// What is made of the config's OS settings.

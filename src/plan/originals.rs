@@ -7,7 +7,7 @@ use super::defaults;
 use super::draft::{ensure_directory, ensure_private};
 use super::node::{Kind, Node, Owner};
 use super::tree::Tree;
-use crate::config::Mode;
+use crate::config::{Mode, sha256};
 use crate::error::{Error, Result};
 use crate::paths;
 
@@ -44,11 +44,11 @@ impl Originals {
     }
 
     fn copy_of(&self, declared: &Path) -> Option<PathBuf> {
-        with_suffix(&self.copies.join(declared.strip_prefix("/").ok()?), COPY_SUFFIX)
+        record_path(&self.copies, declared, COPY_SUFFIX)
     }
 
     fn marker_of(&self, declared: &Path) -> Option<PathBuf> {
-        with_suffix(&self.markers.join(declared.strip_prefix("/").ok()?), MARKER_SUFFIX)
+        record_path(&self.markers, declared, MARKER_SUFFIX)
     }
 
     pub fn has_record(&self, tree: &Tree<'_>, declared: &Path) -> Result<bool> {
@@ -115,6 +115,10 @@ impl Originals {
         path: &Path,
         declared: &Path,
     ) -> Result<Option<Node>> {
+        // Anybody could have put a file of any size there.
+        if tree.is_user_controlled(path)? {
+            return Ok(None);
+        }
         let is_managed = with_suffix(declared, COPY_SUFFIX)
             .is_some_and(|name| self.managed_lookalikes.contains(&name));
         take_node(tree, with_suffix(path, COPY_SUFFIX).filter(|_| !is_managed).as_deref())
@@ -127,21 +131,18 @@ impl Originals {
         declared: &Path,
         original: Option<&Node>,
     ) -> Result<()> {
-        let (path, node) = match (original, self.marker_of(declared)) {
-            (Some(original), _) => {
-                let copy = self.copy_of(declared).ok_or_else(|| {
-                    Error::new("the name is too long for its original to be kept")
-                })?;
-                (copy, original.clone())
-            }
-            (None, Some(marker)) => {
-                let existing = tree.on_disk(&marker)?.filter(Node::is_file);
-                (
-                    marker,
-                    existing.unwrap_or(Node::new(Kind::Marker, Mode::PRIVATE_FILE, Owner::ROOT)),
-                )
-            }
-            (None, None) => return Ok(()),
+        let path = match original {
+            Some(_) => self.copy_of(declared),
+            None => self.marker_of(declared),
+        };
+        let path = path.ok_or_else(|| Error::new("the path must be absolute"))?;
+        let node = match original {
+            Some(original) => original.clone(),
+            None => (tree.on_disk(&path)?.filter(Node::is_file)).unwrap_or(Node::new(
+                Kind::Marker,
+                Mode::PRIVATE_FILE,
+                Owner::ROOT,
+            )),
         };
         ensure_directory(tree, path.parent().unwrap_or(&path), Mode::PRIVATE_DIRECTORY)?;
         if tree.is_directory(&path)? {
@@ -185,6 +186,13 @@ pub fn take_node(tree: &mut Tree<'_>, path: Option<&Path>) -> Result<Option<Node
         tree.set(path, None);
     }
     Ok(node)
+}
+
+/// A name that leaves no room for the suffix is replaced by its digest.
+fn record_path(top: &Path, declared: &Path, suffix: &str) -> Option<PathBuf> {
+    let path = top.join(declared.strip_prefix("/").ok()?);
+    let name = path.file_name()?.as_encoded_bytes();
+    with_suffix(&path, suffix).or_else(|| Some(path.with_file_name(sha256(name) + suffix)))
 }
 
 fn with_suffix(path: &Path, suffix: &str) -> Option<PathBuf> {

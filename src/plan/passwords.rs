@@ -37,7 +37,8 @@ pub fn place(
 
     let path = draft.tree.follow(paths::SHADOW)?;
     // If a config supplies the whole file, the hashes go back into its original.
-    let is_supplied = set.is_empty() && draft.claims.contains_key(&path);
+    let is_supplied =
+        set.is_empty() && draft.claims.get(&path).is_some_and(|claim| !claim.keeps_contents);
     let file = match draft.claims.get(&path) {
         Some(claim) if is_supplied => claim.original.clone(),
         _ => draft.tree.get(&path)?,
@@ -66,6 +67,10 @@ pub fn place(
         let edited = Node { kind: Kind::File(Some(Contents::new(shadow.into_bytes()))), ..file };
         match draft.claims.get_mut(&path) {
             Some(claim) if is_supplied => claim.original = Some(edited),
+            Some(claim) if claim.keeps_contents => {
+                claim.tag.subject = tag.subject;
+                draft.tree.set(&path, Some(edited));
+            }
             Some(_) => draft.refuse(&tag, "the config has both a passwordHash and this file"),
             None => {
                 draft.tree.set(&path, Some(edited));
@@ -76,13 +81,16 @@ pub fn place(
     Ok(originals)
 }
 
-/// Whether a shadow file has every hash that `config` set.
-pub fn are_as_set(config: &Desired, shadow: &[u8]) -> bool {
-    let mut shadow = Shadow::parse(shadow);
-    config.logins.iter().all(|login| match (&login.password_hash, shadow.hash(&login.user)) {
-        (Some(set), Some(found)) => found == or_locked(set),
-        _ => true,
-    })
+/// The lines of a shadow file in which somebody has changed a hash that `config` set.
+pub fn changed_by_hand(config: &Desired, shadow: &[u8]) -> Vec<u8> {
+    let Shadow(mut lines) = Shadow::parse(shadow);
+    lines.retain(|fields| {
+        let [user, found, ..] = fields.as_slice() else { return false };
+        let login = config.logins.iter().find(|login| login.user.as_bytes() == user);
+        let set = login.and_then(|login| login.password_hash.as_deref());
+        set.is_some_and(|set| or_locked(set).as_bytes() != found)
+    });
+    Shadow(lines).into_bytes()
 }
 
 fn or_locked(hash: &str) -> &str {

@@ -126,7 +126,7 @@ impl Policy {
     pub fn parse(label: &str, bytes: Vec<u8>) -> Result<(Self, Vec<Problem>)> {
         let source = Source::new(label);
         let refusal = |message| Error::Refused(vec![Problem::error(&source, "", message)]);
-        let text = document::decode(bytes).map_err(refusal)?;
+        let text = document::decode(&bytes).map_err(refusal)?;
         let text = Text::new(&text);
         let mut policy = Self::default();
         let mut problems = Vec::new();

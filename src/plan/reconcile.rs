@@ -162,7 +162,8 @@ fn check_user(
         ),
         (
             "groups",
-            is_unchanged!(groups)
+            old.is_some_and(|old| new.groups.iter().all(|name| old.groups.contains(name)))
+                || new.groups.is_empty()
                 || shown(&|accounts, account| {
                     new.groups.iter().all(|name| in_group(accounts, account, name))
                 }),
@@ -173,6 +174,18 @@ fn check_user(
         ("system", is_unchanged!(system) || new.system == Some(false)),
         ("shouldExist", is_unchanged!(should_exist) || new.should_exist == Some(true)),
     ];
+    for name in old.iter().flat_map(|old| &old.groups).filter(|name| !new.groups.contains(name)) {
+        let is_member = |accounts: &Accounts, _: &Account| {
+            accounts.group(name).is_some_and(|group| group.members.contains(&new.name))
+        };
+        if shown(&is_member) {
+            let why = format!(
+                "{0} is still in {name}; run `gpasswd --delete {0} {name}` first",
+                new.name
+            );
+            problems.push(unreconcilable(source, &format!("{place}.groups"), &why));
+        }
+    }
     for (field, _) in fields.into_iter().filter(|(_, unchanged)| !unchanged) {
         problems.push(unreconcilable(
             source,

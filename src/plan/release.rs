@@ -10,19 +10,19 @@ use super::draft::Draft;
 use super::ledger::{Baseline, Held};
 use super::node::{Attributes, Kind, Node, Owner};
 use super::originals::is_keepable;
-use super::{defaults, keys};
-use crate::config::sha256;
+use super::{Options, defaults, keys};
+use crate::config::{limits, sha256};
 use crate::error::{Problem, Result};
 
-/// With `clear_obstacles`, a directory that has taken the place of a managed file is emptied too.
+/// If it is forced, a directory that has taken the place of a managed file is emptied too.
 pub fn release(
     draft: &mut Draft<'_>,
     baseline: &Baseline,
-    old: &Desired,
-    clear_obstacles: bool,
+    [old, new]: [&Desired; 2],
+    options: &Options,
 ) -> Result<()> {
     let held = if baseline.in_step {
-        held_in_step(draft, baseline)?
+        held_in_step(draft, baseline, old)?
     } else {
         held_after_handover(draft, baseline, old)?
     };
@@ -31,12 +31,23 @@ pub fn release(
         draft.made.insert(moved.unwrap_or_else(|| directory.clone()));
     }
 
-    let directories =
-        old.entries.iter().filter(|entry| matches!(entry.want, Want::Directory { .. }));
-    let directories: HashMap<_, _> =
-        directories.map(|entry| (&entry.tag.declared, entry)).collect();
+    let partial = old.entries.iter().filter(|entry| entry.want.keeps_unset_attributes());
+    let partial: HashMap<_, _> = partial.map(|entry| (&entry.tag.declared, entry)).collect();
     let mut originals = BTreeMap::new();
     for (path, held) in held.into_iter().filter(|(_, held)| !baseline.supplied.has(&held.tag)) {
+        let entry = partial.get(&held.tag.declared).copied();
+        if !reach(draft, &path, &held, [old, new], options)? {
+            draft.unreachable.insert(path, held);
+            continue;
+        }
+        if held.keeps_contents {
+            release_attributes(draft, path, held, entry)?;
+            continue;
+        }
+        // A rollback takes back the contents that the update gave, and a key is always revoked.
+        if (entry.is_some() || !options.is_retreat) && !keys::is_key_file(&path, &held.tag) {
+            draft.written.insert(path.clone());
+        }
         let original = if !held.is_directory {
             let kept = draft.originals.take(&mut draft.tree, &path, &held.tag.declared)?;
             if held.follows_default && !defaults::is_default(&draft.tree, &path, kept.as_ref())? {
@@ -45,7 +56,6 @@ pub fn release(
                 kept
             }
         } else if let Some(original) = held.original {
-            let entry = directories.get(&held.tag.declared);
             let found = draft.tree.on_disk(&path)?.filter(Node::is_directory);
             let attributes = entry
                 .zip(found)
@@ -54,15 +64,23 @@ pub fn release(
         } else {
             draft.originals.take_records(&mut draft.tree, &held.tag.declared)?.0
         };
-        let is_obstacle = !held.is_directory && draft.tree.is_directory(&path)?;
-        if is_obstacle && (clear_obstacles || draft.tree.children(&path)?.is_empty()) {
-            remove_all(draft, &path, &held.tag)?;
-        } else if !draft.tree.is_directory(&path)? {
+        let found = draft.tree.get(&path)?;
+        let is_directory = found.as_ref().is_some_and(Node::is_directory);
+        let is_obstacle = !held.is_directory && found.is_some_and(|node| !is_keepable(&node));
+        if is_obstacle && draft.tree.is_user_controlled(&path)? {
+            draft.vacate(&path, &held.tag)?;
+        } else if !is_directory {
             draft.tree.set(&path, None);
+        } else if is_obstacle && (options.is_forced || draft.tree.children(&path)?.is_empty()) {
+            remove_all(draft, &path, &held.tag)?;
         }
-        originals.extend(
-            original.filter(|_| path != draft.pull_secret).map(|node| (path.clone(), node)),
-        );
+        match original {
+            Some(node) if !held.is_directory && keys::is_key_file(&path, &held.tag) => {
+                draft.stranded.insert(path.clone(), node);
+            }
+            Some(node) if path != draft.pull_secret => _ = originals.insert(path.clone(), node),
+            _ => {}
+        }
         draft.released.insert(path, held.tag);
     }
     remove_empty_directories(draft)?;
@@ -72,16 +90,69 @@ pub fn release(
     Ok(())
 }
 
-/// A directory's attributes, with those that `entry` set as they were before it.
+/// Returns false if a user has replaced a directory on the way to `path`, and that is to stay.
+fn reach(
+    draft: &mut Draft<'_>,
+    path: &Path,
+    held: &Held,
+    [old, new]: [&Desired; 2],
+    options: &Options,
+) -> Result<bool> {
+    let directory = if held.is_directory { path } else { path.parent().unwrap_or(path) };
+    if draft.tree.is_directory(directory)? {
+        return Ok(true);
+    }
+    let Some(obstacle) = draft.tree.user_obstacle(directory)? else { return Ok(true) };
+    let is_unchanged = || {
+        old.entries.iter().any(|entry| entry.tag.declared == held.tag.declared && new.has(entry))
+    };
+    let must_clear = match held.tag.subject {
+        // These are seen to with the keys.
+        Subject::SshKeys(_) => false,
+        _ if held.is_directory => options.is_repair() && obstacle == path && is_unchanged(),
+        _ => keys::is_key_file(path, &held.tag) && !is_unchanged(),
+    };
+    if must_clear {
+        draft.vacate(&obstacle, &held.tag)?;
+    }
+    Ok(must_clear)
+}
+
+/// The contents stay. A file that we made goes only if it is still empty.
+fn release_attributes(
+    draft: &mut Draft<'_>,
+    path: PathBuf,
+    held: Held,
+    entry: Option<&Entry>,
+) -> Result<()> {
+    match (draft.tree.on_disk(&path)?.filter(Node::is_file), held.original) {
+        (Some(file), Some(original)) => {
+            let attributes =
+                entry.map_or(original, |entry| taken_back(entry, original, file.attributes));
+            draft.tree.set(&path, Some(Node { attributes, ..file }));
+        }
+        (Some(file), None) if file.is_empty_file() => draft.tree.set(&path, None),
+        _ => {}
+    }
+    draft.released.insert(path, held.tag);
+    Ok(())
+}
+
+/// The attributes that were found, with those that `entry` set as they were before it.
 fn taken_back(entry: &Entry, original: Attributes, found: Attributes) -> Attributes {
     let pick = |is_set: bool| if is_set { original } else { found };
-    let has_mode = !matches!(entry.want, Want::Directory { mode: None, .. });
+    let has_mode =
+        !matches!(entry.want, Want::Directory { mode: None, .. } | Want::Attributes { mode: None });
     let [user, group] = [&entry.user, &entry.group].map(|part| pick(part.is_some()).owner);
     Attributes { mode: pick(has_mode).mode, owner: Owner { uid: user.uid, gid: group.gid } }
 }
 
 /// The ledger's entries, each where it is now: a parent or a home may have been moved since.
-fn held_in_step(draft: &Draft<'_>, baseline: &Baseline) -> Result<BTreeMap<PathBuf, Held>> {
+fn held_in_step(
+    draft: &Draft<'_>,
+    baseline: &Baseline,
+    old: &Desired,
+) -> Result<BTreeMap<PathBuf, Held>> {
     let entries = &baseline.ledger.entries;
     let locate = |(path, held): (&PathBuf, &Held)| {
         let in_home = keys::in_present_home(draft, &held.tag);
@@ -89,7 +160,16 @@ fn held_in_step(draft: &Draft<'_>, baseline: &Baseline) -> Result<BTreeMap<PathB
         let moved = moved.filter(|moved| !entries.contains_key(moved));
         Ok((moved.unwrap_or_else(|| path.clone()), held.clone()))
     };
-    entries.iter().map(locate).collect()
+    let mut held = entries.iter().map(locate).collect::<Result<BTreeMap<_, _>>>()?;
+    // A user may have copied her key file to where sshd reads it now.
+    for tag in keys::files_in_use(draft, old)? {
+        if let Ok(path) = draft.tree.resolve(&tag.declared)
+            && draft.tree.on_disk(&path)?.is_some()
+        {
+            held.entry(path).or_insert(Held::inherited(tag));
+        }
+    }
+    Ok(held)
 }
 
 /// Where `name` leads now, if there is something there and nothing left at `path`.
@@ -115,10 +195,13 @@ fn held_after_handover(
     for entry in &old.entries {
         let is_plain = entry.tag.declared.is_absolute()
             && !entry.tag.declared.components().any(|part| part == Component::ParentDir);
+        let has_record = || draft.originals.has_record(&draft.tree, &entry.tag.declared);
         let was_written = match entry.want {
             Want::Directory { .. } => false,
-            Want::Blank | Want::Unmasked => {
-                draft.originals.has_record(&draft.tree, &entry.tag.declared)?
+            Want::Attributes { .. } | Want::Blank | Want::Unmasked => has_record()?,
+            Want::EmptyDropin => {
+                has_record()?
+                    || draft.tree.read(&entry.tag.declared).is_ok_and(|it| it == Some(vec![]))
             }
             _ => true,
         };
@@ -132,11 +215,7 @@ fn held_after_handover(
         if let Some(path) =
             draft.tree.resolve(&tag.declared).ok().filter(|path| !draft.is_reserved(path, false))
         {
-            let (is_directory, follows_default) = (false, false);
-            held.insert(
-                path,
-                Held { tag, is_directory, follows_default, original: None, sha256: None },
-            );
+            held.insert(path, Held::inherited(tag));
         }
     }
     for (path, entry) in &baseline.ledger.entries {
@@ -145,7 +224,8 @@ fn held_after_handover(
             _ if held.contains_key(path) => continue,
             _ if draft.originals.has_record(&draft.tree, &entry.tag.declared)? => true,
             (Some(node), _) if entry.is_directory => node.is_directory(),
-            (Some(node), Some(digest)) => {
+            (Some(node), _) if entry.keeps_contents => node.is_file(),
+            (Some(node), Some(digest)) if node.size_on_disk() <= limits::EXPANDED_BYTES as u64 => {
                 node.is_file() && sha256(&node.bytes(draft.tree.disk)?) == *digest
             }
             _ => false,
@@ -161,9 +241,7 @@ fn held_after_handover(
 }
 
 fn remove_all(draft: &mut Draft<'_>, top: &Path, tag: &Tag) -> Result<()> {
-    let mut pending = vec![top.to_owned()];
-    while let Some(path) = pending.pop() {
-        pending.extend(draft.tree.children(&path)?);
+    for path in draft.tree.subtree(top)? {
         draft.tree.set(&path, None);
         draft.incidental.insert(path.clone(), Tag { declared: path, ..tag.clone() });
     }
@@ -191,7 +269,8 @@ fn remove_empty_directories(draft: &mut Draft<'_>) -> Result<()> {
 fn put_back(draft: &mut Draft<'_>, path: PathBuf, original: Node) -> Result<()> {
     let is_blocked = !original.is_directory() && draft.tree.is_directory(&path)?;
     let tag = draft.released.get(&path).cloned();
-    if !is_blocked && tag.is_some_and(|tag| draft.make_parents(&path, &tag).is_ok()) {
+    let owner = original.attributes.owner;
+    if !is_blocked && tag.is_some_and(|tag| draft.make_parents(&path, &tag, owner).is_ok()) {
         draft.tree.set(&path, Some(original));
     } else if !original.is_directory() {
         draft.stranded.insert(path, original);

@@ -78,6 +78,15 @@ impl<'d> Tree<'d> {
         self.edits.insert(path.into(), node);
     }
 
+    /// From now on the disk seems to have nothing at `directory`, or below it.
+    pub fn forget(&mut self, directory: &Path) {
+        let seen = self.seen.get_mut();
+        seen.retain(|path, _| !Path::new(path).starts_with(directory));
+        seen.insert(directory.into(), None);
+        self.listed.get_mut().retain(|path, _| !Path::new(path).starts_with(directory));
+        self.followed.get_mut().clear();
+    }
+
     /// Every edit, parents before their children.
     pub fn edits(&self) -> impl Iterator<Item = (&Path, Option<&Node>)> {
         self.edits.iter().map(|(path, node)| (Path::new(path), node.as_ref()))
@@ -110,6 +119,19 @@ impl<'d> Tree<'d> {
             }
         }
         Ok(names.into_iter().map(|name| directory.join(name)).collect())
+    }
+
+    /// `top` and all that is below it, if it is there.
+    pub fn subtree(&self, top: &Path) -> Result<Vec<PathBuf>> {
+        let mut pending = Vec::from_iter(self.get(top)?.map(|_| top.to_owned()));
+        let mut found = Vec::new();
+        while let Some(path) = pending.pop() {
+            if self.is_directory(&path)? {
+                pending.extend(self.children(&path)?);
+            }
+            found.push(path);
+        }
+        Ok(found)
     }
 
     /// Follows the links among the parents of `path`, inside the root. Nothing need exist.
@@ -168,13 +190,39 @@ impl<'d> Tree<'d> {
         Ok(())
     }
 
-    fn check_trust(&self, path: &Path, link: &Node) -> Result<()> {
+    /// Whether an unprivileged user may have put there whatever is at a resolved path.
+    pub fn is_user_controlled(&self, path: &Path) -> Result<bool> {
         let parent = path.parent().unwrap_or(path);
-        let is_users = |node: &Node| !self.disk.trusts(node.attributes.owner.uid);
+        let is_users = |node: Node| !self.disk.trusts(node.attributes.owner.uid);
+        Ok(self.on_disk(parent)?.is_some_and(is_users)
+            || self.homes.iter().any(|home| parent.starts_with(home)))
+    }
+
+    /// What a user has put in the place of `directory`, or of one above it.
+    pub fn user_obstacle(&self, directory: &Path) -> Result<Option<PathBuf>> {
+        for ancestor in Vec::from_iter(directory.ancestors()).into_iter().rev() {
+            let Ok(path) = self.resolve(ancestor) else { break };
+            let is_other = |node: Node| node.found.is_some() && !node.is_directory();
+            if self.get(&path)?.is_some_and(is_other) && self.is_user_controlled(&path)? {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether everyone can pass through the directories above a resolved path, before the edits
+    /// and after them.
+    pub fn is_reachable_by_all(&self, path: &Path) -> bool {
+        path.ancestors().skip(1).all(|directory| {
+            [self.on_disk(directory), self.get(directory)].into_iter().all(|node| {
+                node.is_ok_and(|it| it.is_none_or(|it| it.attributes.mode.is_world_searchable()))
+            })
+        })
+    }
+
+    fn check_trust(&self, path: &Path, link: &Node) -> Result<()> {
         let is_planted = link.found.is_some()
-            && (is_users(link)
-                || self.on_disk(parent)?.as_ref().is_some_and(is_users)
-                || self.homes.iter().any(|home| parent.starts_with(home)));
+            && (!self.disk.trusts(link.attributes.owner.uid) || self.is_user_controlled(path)?);
         if is_planted {
             return Err(Error::new(format!(
                 "{} is a link that a user controls, so it is not followed",

@@ -1,5 +1,6 @@
 //! The operating system's primitives. Nothing here knows what a config is.
 
+pub mod acl;
 pub mod backoff;
 pub mod command;
 pub mod durable;
@@ -16,7 +17,7 @@ pub mod sync;
 pub mod watched;
 pub mod xattrs;
 
-pub use root::{Mount, Root, optional};
+pub use root::{Mount, Root, is_frozen, optional};
 
 /// The time, in seconds since 1970.
 pub fn now() -> u64 {

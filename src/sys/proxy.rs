@@ -22,6 +22,12 @@ pub fn choose(uri: &Uri, configured: Option<&str>) -> Result<Option<Proxy>> {
     }
 }
 
+pub fn is_loopback(uri: &Uri) -> bool {
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
 /// `variable` looks up an environment variable.
 fn for_uri(uri: &Uri, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
     let either_case = |name: &str| {
@@ -32,10 +38,10 @@ fn for_uri(uri: &Uri, variable: impl Fn(&str) -> Option<String>) -> Option<Strin
     let is_secure = uri.scheme_str() == Some("https");
     let host = uri.host()?.trim_matches(['[', ']']).to_lowercase();
     let port = uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
-    let is_local =
-        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     let exceptions = either_case("NO_PROXY").unwrap_or_default().to_lowercase();
-    if is_local || exceptions.split(',').any(|exception| covers(exception.trim(), &host, port)) {
+    if is_loopback(uri)
+        || exceptions.split(',').any(|exception| covers(exception.trim(), &host, port))
+    {
         return None;
     }
     either_case(if is_secure { "HTTPS_PROXY" } else { "HTTP_PROXY" })

@@ -7,8 +7,9 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, Statx, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
+use rustix::ioctl::{Getter, Opcode, ioctl, opcode};
 
 /// Takes only resolved paths and follows no link, so a link that appears between planning and
 /// writing causes an error instead of redirecting the write.
@@ -17,11 +18,13 @@ pub struct Root {
     path: PathBuf,
 }
 
-/// Rename and link work only within one of these. A btrfs subvolume differs in its device alone.
+/// Rename and link work only within one of these. A btrfs subvolume differs in its device alone,
+/// and a directory with a project quota in its project.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Mount {
     id: u64,
     device: (u32, u32),
+    project: u32,
 }
 
 impl Root {
@@ -68,6 +71,10 @@ impl Root {
         }
     }
 
+    pub fn open_file_or_directory(&self, path: &Path) -> io::Result<File> {
+        self.open_directory(path).or_else(|_| self.open_file(path))
+    }
+
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         io::Read::read_to_end(&mut self.open_file(path)?, &mut bytes)?;
@@ -106,7 +113,11 @@ impl Root {
         } else {
             mount_id_from_proc(&fd)?
         };
-        Ok(Mount { id, device: (stat.stx_dev_major, stat.stx_dev_minor) })
+        Ok(Mount {
+            id,
+            device: (stat.stx_dev_major, stat.stx_dev_minor),
+            project: inherited_project(&fd),
+        })
     }
 
     fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
@@ -144,8 +155,31 @@ impl Root {
     }
 }
 
+/// Whether it is immutable or append-only.
+pub fn is_frozen(stat: &Statx) -> bool {
+    stat.stx_attributes.intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND)
+}
+
 fn statx(fd: impl AsFd) -> io::Result<Statx> {
     Ok(fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS | StatxFlags::MNT_ID)?)
+}
+
+/// The project that a directory gives to its entries, or 0 if it gives none or does not tell.
+#[expect(unsafe_code, reason = "rustix has no safe call for this ioctl")]
+fn inherited_project(directory: &OwnedFd) -> u32 {
+    /// `struct fsxattr`: flags, extent size, extents, project, copy-on-write extent size, padding.
+    type Attributes = [u32; 7];
+    const FS_IOC_FSGETXATTR: Opcode = opcode::read::<Attributes>(b'X', 31);
+    const FS_XFLAG_PROJINHERIT: u32 = 0x200;
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let attributes = fs::openat(directory, ".", flags, Mode::empty()).and_then(|readable| {
+        // SAFETY: This ioctl fills in all 28 bytes of the struct, and any bytes are valid in it.
+        unsafe { ioctl(readable, Getter::<FS_IOC_FSGETXATTR, Attributes>::new()) }
+    });
+    match attributes {
+        Ok([flags, _, _, project, ..]) if flags & FS_XFLAG_PROJINHERIT != 0 => project,
+        _ => 0,
+    }
 }
 
 /// Before Linux 5.8, `statx` does not tell.

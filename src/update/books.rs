@@ -13,7 +13,10 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::host::systemd::{Job, Systemd};
 use crate::paths;
-use crate::plan::{Edits, Identity, Level, Plan, Records, ServiceCommand, Subject, service_name};
+use crate::plan::{
+    Edits, Identity, Level, Plan, Records, ServiceCommand, Subject, Tree, displaced_batches,
+    service_name,
+};
 use crate::sys::now;
 
 pub enum Occasion {
@@ -73,6 +76,7 @@ impl Books {
             rejection: Rejection::read(host)?,
             has_new_probation: false,
         };
+        books.history.assign_displaced(displaced_batches(&Tree::new(host))?);
         // Somebody has removed the history.
         books.probation.take_if(|it| books.history.get(it.generation).is_err());
         let has_way_back = match occasion {
@@ -84,6 +88,7 @@ impl Books {
         let is_new = left.as_ref().is_none_or(|(_, identity)| *identity != records.identity);
         let left = left.map(|(number, _)| number);
         let mut generation = books.generation(&plan.to, records.identity.clone(), by);
+        generation.displaced.extend(plan.displaced.iter().find_map(|displaced| displaced.batch));
 
         match occasion {
             Occasion::Update(safeguards) if !is_new => {
@@ -181,6 +186,7 @@ impl Books {
             booted_image: None,
             outcome: Fate::Applied,
             cause: None,
+            displaced: Vec::new(),
         }
     }
 

@@ -48,10 +48,14 @@ pub struct Wanted {
 
 impl Wanted {
     /// The config, the options to plan it with, and the warnings about both.
-    pub fn parse(&self) -> Result<(MachineConfig, Options, Vec<Problem>)> {
+    pub fn parse(
+        &self,
+        current: Option<&MachineConfig>,
+    ) -> Result<(MachineConfig, Options, Vec<Problem>)> {
         let mut inputs = Inputs::default();
         let (label, default_name) = (self.name.clone(), self.name.clone());
         inputs.add(Input { label, default_name, bytes: self.config.clone().into() });
+        inputs.tolerate_slips_of(current);
         let mut rendered = inputs.render()?;
         let mut options = Options { image: self.image.clone(), ..Options::default() };
         if let Some(text) = &self.policy {

@@ -129,7 +129,9 @@ impl Checks {
         let outcome = match check {
             Check::Boot => systemd?.boot_ailment(),
             Check::Unit(unit) => systemd?.unit_ailment(unit),
-            Check::Kubelet => fetch::get(endpoint?, "*/*").map(|_| None),
+            Check::Kubelet => {
+                fetch::get(endpoint?, "*/*", fetch::PlainHttp::Anywhere).map(|_| None)
+            }
             Check::Api => self.ask_api_server(host).map(|()| None),
             Check::Program(name) => host.run_health_program(name).map(|()| None),
             Check::Deployment | Check::Daemon => Ok(None),

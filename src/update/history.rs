@@ -1,5 +1,7 @@
 //! The generations: the last configs that the host has been at.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
@@ -35,6 +37,9 @@ pub struct Generation {
     pub outcome: Fate,
     /// Why it was rolled back.
     pub cause: Option<String>,
+    /// The directories of displaced copies that were made for it, or while it was current.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub displaced: Vec<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -126,14 +131,40 @@ impl History {
 
     /// Drops the oldest, but never the one that is `needed`, and writes what is left.
     pub(super) fn save(&self, edits: &mut Edits<'_>, needed: Option<u32>) -> Result<()> {
+        self.save_latest(edits, KEPT, needed)
+    }
+
+    /// A generation that is dropped takes its displaced copies with it.
+    fn save_latest(&self, edits: &mut Edits<'_>, count: usize, needed: Option<u32>) -> Result<()> {
         let mut kept = self.clone();
-        let excess = self.generations.len().saturating_sub(KEPT);
+        let excess = self.generations.len().saturating_sub(count);
         let dropped = self.generations.iter().filter(|it| Some(it.number) != needed).take(excess);
         for generation in dropped {
             generation.store(edits, None, None)?;
+            generation.displaced.iter().try_for_each(|batch| edits.remove_displaced(*batch))?;
             kept.generations.retain(|it| it.number != generation.number);
         }
         Self::put(edits, Some(&kept))
+    }
+
+    /// Gives the latest generation the displaced copies that none has, such as those of repairs.
+    pub(super) fn assign_displaced(&mut self, mut batches: BTreeSet<u32>) {
+        for generation in &mut self.generations {
+            generation.displaced.retain(|batch| batches.remove(batch));
+        }
+        if let Some(latest) = self.generations.last_mut() {
+            latest.displaced.extend(batches);
+        }
+    }
+
+    /// Removes all generations but the latest, and every displaced copy.
+    pub fn prune(mut self, edits: &mut Edits<'_>) -> Result<()> {
+        edits
+            .displaced_batches()?
+            .into_iter()
+            .try_for_each(|batch| edits.remove_displaced(batch))?;
+        self.assign_displaced(BTreeSet::new());
+        self.save_latest(edits, 1, None)
     }
 }
 

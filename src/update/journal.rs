@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::Format;
 use crate::host::systemd::Job;
-use crate::plan::{Attributes, Node, Operation};
-use crate::sys::{Mount, Root};
+use crate::plan::{Attributes, Kind, Node, Operation};
+use crate::sys::{Mount, Root, is_frozen};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -80,7 +80,7 @@ impl Format for Journal {
     const VERSION: u32 = 1;
 }
 
-/// One rename, or one change to a directory. Step N keeps `N.new` and `N.old` in its stage, and
+/// One rename, or one change of mode and owner. Step N keeps `N.new` and `N.old` in its stage, and
 /// which of them exist shows whether it has been taken.
 #[derive(Serialize, Deserialize)]
 pub struct Step {
@@ -91,6 +91,9 @@ pub struct Step {
     /// The step that adds a directory above it. It is staged in that directory, and arrives with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub carrier: Option<usize>,
+    /// For `Move::Rename`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<PathBuf>,
 }
 
 impl Journal {
@@ -113,6 +116,8 @@ pub enum Move {
     Replace,
     /// From the path to `N.old`.
     Remove,
+    /// A directory, with all that it holds, from the step's `from` to the path.
+    Rename,
     Attributes {
         from: Attributes,
         to: Attributes,
@@ -134,15 +139,21 @@ pub fn order<'o>(
     is_last: impl Fn(&Path) -> bool,
 ) -> Vec<(Move, &'o Operation)> {
     let (mut clearing, mut placing, mut removing) = (Vec::new(), Vec::new(), Vec::new());
+    let mut renaming = Vec::new();
     let mut retyped: Vec<&Path> = Vec::new();
     for operation in operations {
         match (&operation.before, &operation.after) {
+            (_, Some(Node { kind: Kind::Renamed(old), .. })) if old.is_directory() => {
+                renaming.push((Move::Rename, operation))
+            }
             (Some(before), Some(after)) if before.is_directory() != after.is_directory() => {
                 retyped.push(&operation.path);
                 clearing.push((Move::Remove, operation));
                 placing.push((Move::Add, operation));
             }
-            (Some(before), Some(Node { attributes, .. })) if before.is_directory() => {
+            (Some(before), Some(after @ Node { attributes, .. }))
+                if before.is_directory() || is_same_file(before, after) =>
+            {
                 placing.push((
                     Move::Attributes { from: before.attributes, to: *attributes },
                     operation,
@@ -156,10 +167,15 @@ pub fn order<'o>(
             (Some(_), None) => removing.push((Move::Remove, operation)),
         }
     }
-    let mut moves: Vec<_> =
-        clearing.into_iter().rev().chain(placing).chain(removing.into_iter().rev()).collect();
+    let mut moves = renaming;
+    moves.extend(clearing.into_iter().rev().chain(placing).chain(removing.into_iter().rev()));
     moves.sort_by_key(|(action, operation)| *action != Move::Remove && is_last(&operation.path));
     moves
+}
+
+/// Whether it keeps the contents that it has on the disk.
+fn is_same_file(before: &Node, after: &Node) -> bool {
+    matches!(after.kind, Kind::File(None)) && after.found == before.found
 }
 
 /// Gives each move a stage on its own mount, since a rename cannot leave one.
@@ -195,7 +211,10 @@ pub fn assign_stages(
                 {
                     top = above;
                 }
-                let directory = top.join(&name);
+                // Nothing can be made in an immutable directory, nor removed from an append-only one.
+                let below_top = parent.ancestors().take_while(|it| it.starts_with(top));
+                let fit = below_top.filter(|it| root.stat(it).is_ok_and(|stat| !is_frozen(&stat)));
+                let directory = fit.last().unwrap_or(top).join(&name);
                 if !stages.contains(&directory) {
                     stages.push(directory.clone());
                 }
@@ -203,7 +222,14 @@ pub fn assign_stages(
             }
         };
         by_parent.insert(parent, stage);
-        steps.push(Step { path: path.clone(), stage, action: *action, carrier });
+        let from = match after {
+            Some(Node { kind: Kind::Renamed(old), .. }) if *action == Move::Rename => {
+                old.found_at()
+            }
+            _ => None,
+        };
+        let from = from.map(PathBuf::from);
+        steps.push(Step { path: path.clone(), stage, action: *action, carrier, from });
     }
     Ok((stages, steps))
 }

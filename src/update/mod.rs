@@ -19,6 +19,7 @@ mod status;
 mod switch;
 mod transaction;
 mod undo;
+pub mod volatile;
 mod writer;
 
 use std::path::PathBuf;

@@ -18,8 +18,8 @@ use crate::host::files::{self, Directory};
 use crate::host::selinux::Selinux;
 use crate::plan::{Kind, Node, Operation};
 use crate::sys::durable::Batch;
-use crate::sys::optional;
 use crate::sys::xattrs::Xattrs;
+use crate::sys::{acl, optional};
 
 /// The stages of a journal, open. One is missing if it was on a tmpfs before a reboot, or in the
 /// `/etc` of another deployment; then so is everything that its steps did.
@@ -52,7 +52,12 @@ impl<'a> Stages<'a> {
                 .and_then(|(parent, name)| Ok(fs::mkdirat(parent, name, Mode::RWXU)?));
             made.context(|| format!("making {}", path.display()))?;
         }
-        Self::open(host, journal)
+        let stages = Self::open(host, journal)?;
+        // A file is to get the ACL of its own directory, and not that of the top of its mount.
+        for stage in stages.directories.iter().flatten() {
+            acl::remove_default(stage).context(|| "preparing a staging directory")?;
+        }
+        Ok(stages)
     }
 
     pub fn of(&self, step: &Step) -> Option<Directory<'_>> {
@@ -79,6 +84,7 @@ impl<'a> Stages<'a> {
         let mut batch = Batch::of_about(placing.len());
         let mut staged = HashMap::new();
         let mut last_marker = None;
+        let mut default_acls = HashMap::new();
         for (number, step, before, after) in placing {
             let stage =
                 self.of(step).ok_or_else(|| Error::new("a staging directory has vanished"))?;
@@ -88,26 +94,30 @@ impl<'a> Stages<'a> {
             };
             let mut write = || -> io::Result<()> {
                 if let (Move::Replace, Some(before)) = (step.action, before) {
-                    batch.extend(self.keep_old(&stage, number, &step.path, before)?);
+                    batch.extend(self.link_or_copy(&stage, old_name(number).as_ref(), before)?);
                 }
                 match (&after.kind, &last_marker) {
                     (Kind::HardLink(target), _) => match staged.get(target.as_os_str()) {
                         Some(other) => link_to(other)?,
                         None => self.link(target, &stage, &name)?,
                     },
+                    (Kind::Renamed(old), _) => batch.extend(self.link_or_copy(&stage, &name, old)?),
                     // A name costs far less than an inode. If no more can be had, start another.
                     (Kind::Marker, Some(other)) if link_to(other).is_ok() => {}
                     _ => {
-                        let label = selinux
-                            .map(|selinux| selinux.provisional_label(&step.path))
-                            .transpose()?;
-                        batch.extend(files::create(
-                            self.host,
-                            &stage,
-                            &name,
-                            after,
-                            &label.unwrap_or_default(),
-                        )?);
+                        let label = selinux.map(|selinux| selinux.provisional_label(&step.path));
+                        let mut xattrs = label.transpose()?.unwrap_or_default();
+                        let parent = step.path.parent().unwrap_or(&step.path);
+                        if !default_acls.contains_key(parent) {
+                            let default = acl::default_of(&self.host.root.outside(parent))?;
+                            default_acls.insert(parent, default);
+                        }
+                        if let (Some(Some(default)), Kind::File(_) | Kind::Directory) =
+                            (default_acls.get(parent), &after.kind)
+                        {
+                            xattrs.extend(acl::inherited(default, after.is_directory()));
+                        }
+                        batch.extend(files::create(self.host, &stage, &name, after, &xattrs)?);
                     }
                 }
                 Ok(())
@@ -122,22 +132,22 @@ impl<'a> Stages<'a> {
         self.sync_parents()
     }
 
-    fn keep_old(
+    /// Gives what is on the disk a second name in a stage.
+    fn link_or_copy(
         &self,
         stage: &Directory<'_>,
-        number: usize,
-        path: &Path,
-        before: &Node,
+        name: &Path,
+        node: &Node,
     ) -> io::Result<Option<File>> {
-        match self.link(path, stage, old_name(number).as_ref()) {
-            // FAT, on the EFI partition, has no hard links.
+        match self.link(node.found_at().ok_or(Errno::NOENT)?, stage, name) {
+            // FAT has no hard links, and a file may be older than its directory's project quota.
             Err(error)
                 if matches!(
                     Errno::from_io_error(&error),
-                    Some(Errno::PERM | Errno::NOTSUP | Errno::MLINK)
+                    Some(Errno::PERM | Errno::NOTSUP | Errno::MLINK | Errno::XDEV)
                 ) =>
             {
-                files::create(self.host, stage, old_name(number).as_ref(), before, &Xattrs::new())
+                files::create(self.host, stage, name, node, &Xattrs::new())
             }
             other => other.map(|()| None),
         }

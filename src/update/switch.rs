@@ -57,7 +57,7 @@ impl Switch<'_> {
         let mut batch = Batch::of_about(directories.len());
         for directory in directories.into_iter().map(Path::new) {
             batch.extend(
-                optional(self.host.root.open_directory(directory))
+                optional(self.host.root.open_file_or_directory(directory))
                     .context(|| format!("opening {}", directory.display()))?,
             );
         }
@@ -67,23 +67,22 @@ impl Switch<'_> {
     fn take(
         &self,
         number: usize,
-        Step { path, action, .. }: &Step,
+        Step { path, action, from, .. }: &Step,
         stage: &File,
     ) -> io::Result<()> {
         match action {
             Move::Add => self.move_in(stage, &new_name(number), path, RenameFlags::NOREPLACE),
             Move::Replace => self.move_in(stage, &new_name(number), path, RenameFlags::empty()),
             Move::Remove => optional(self.move_out(path, stage, &old_name(number))).map(drop),
-            Move::Attributes { to, .. } => {
-                files::set_attributes(self.host, &self.host.root.open_directory(path)?, *to)
-            }
+            Move::Rename => self.rename(from.as_ref().unwrap_or(path), path),
+            Move::Attributes { to, .. } => files::set_attributes(self.host, path, *to),
         }
     }
 
     fn take_back(
         &self,
         number: usize,
-        Step { path, action, carrier, .. }: &Step,
+        Step { path, action, carrier, from, .. }: &Step,
         stage: &File,
     ) -> io::Result<()> {
         let (new, old) = (new_name(number), old_name(number));
@@ -100,11 +99,22 @@ impl Switch<'_> {
             Move::Replace | Move::Remove if holds(&old)? && !holds(&new)? => {
                 self.move_in(stage, &old, path, RenameFlags::empty())
             }
-            Move::Attributes { from, .. } => {
-                files::set_attributes(self.host, &self.host.root.open_directory(path)?, *from)
-            }
+            // If the old name is in use, it was never renamed, or it is safest where it is.
+            Move::Rename => match from {
+                Some(from) if optional(self.host.root.stat(from))?.is_none() => {
+                    self.rename(path, from)
+                }
+                _ => Ok(()),
+            },
+            Move::Attributes { from, .. } => files::set_attributes(self.host, path, *from),
             _ => Ok(()),
         }
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let (old_parent, old_name) = self.host.root.parent(from)?;
+        let (new_parent, new_name) = self.host.root.parent(to)?;
+        Ok(fs::renameat(old_parent, old_name, new_parent, new_name)?)
     }
 
     fn move_in(

@@ -129,7 +129,7 @@ impl<'a> Transaction<'a> {
             // A backup keeps the label of what it was copied from, as the Go daemon restores that.
             let backups = [host.follow(paths::ORIGINALS)?, host.state_dir()?];
             let needs_label = |path: &Path, node: &Node| match node.kind {
-                Kind::HardLink(_) | Kind::Marker => false,
+                Kind::HardLink(_) | Kind::Marker | Kind::Renamed(_) => false,
                 Kind::Directory => true,
                 _ => node.found.is_none() || !backups.iter().any(|top| path.starts_with(top)),
             };

@@ -82,9 +82,16 @@ fn restore(writer: Writer<'_>, probation: &Probation, cause: &Cause, course: Cou
         let what = "the end of the probation";
         return writer.edit(what, |it| judge::end(host, it, probation, Fate::Superseded)).map(drop);
     };
-    let options = Options { is_forced: true, is_quiet: true, course, ..Options::default() };
+    let options = Options {
+        is_forced: true,
+        is_quiet: true,
+        displaces_by_rename: true,
+        course,
+        ..Options::default()
+    };
     let plan = rollback::plan(host, &host.planner(&baseline), target, options)?;
     log::warn!(message_id = ROLLED_BACK, config = failed.config.as_str(); "rolling {} back to {}, as {}", failed.config, plan.to, cause.message);
+    plan.displaced.iter().for_each(|displaced| log::warn!("{displaced}"));
     let has_booted_it = way_back.is_read_at_boot && way_back.boot_id != baseline.boot_id;
     let stage = Stage::Undone {
         cause: cause.clone(),

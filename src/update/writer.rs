@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::journal::Phase;
 use super::record::{self, Record};
 use super::transaction::{self, Ending, Transaction};
-use super::{LastError, arrival, jobs_for, os, rescue};
+use super::{LastError, arrival, jobs_for, os, rescue, volatile};
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::paths;
@@ -56,7 +56,10 @@ impl<'h> Writer<'h> {
         }
         let recovered = recover(host, &state)?;
         os::clear_leftovers(host, program);
-        Ok(arrival::arrive(Self { host, program: program.into(), state, _lock: lock, recovered }))
+        let writer = Self { host, program: program.into(), state, _lock: lock, recovered };
+        let writer = arrival::arrive(writer);
+        volatile::restore(&writer);
+        Ok(writer)
     }
 
     /// As `acquire`, unless nothing was ever applied here, in which case nothing is created.

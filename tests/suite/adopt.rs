@@ -61,8 +61,6 @@ fn it_changes_nothing_and_lists_what_it_leaves() {
         [
             "storage.files[/etc/hosts]",
             "storage.files[/opt/tool]",
-            "storage.files[/etc/motd]",
-            "storage.files[/var/lib/flag]",
             "storage.disks[/dev/vdb]",
             "storage.filesystems[/dev/disk/by-partlabel/data]",
             "passwd.groups[wheel]",
@@ -73,6 +71,7 @@ fn it_changes_nothing_and_lists_what_it_leaves() {
         (&report["path"], host.mode(BASE), host.mode(CURRENT_CONFIG)),
         (&json!(BASE), 0o600, 0o600)
     );
+    assert_eq!(host.mode("/etc/machine-config.d"), 0o700);
     host.on(&["adopt"], &config)
         .ok()
         .says("/opt/tool]: its contents were fetched")

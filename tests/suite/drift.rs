@@ -101,7 +101,7 @@ fn an_unmanaged_root_is_reported_and_left_empty() {
     host.mcdctl(&["verify"]).ok().says("No config has been applied");
     host.mcdctl(&["recover"]).ok().says("nothing to recover");
     host.mcdctl(&["repair"]).exits(1).says("nothing to repair");
-    let expected = json!({"config": null, "rebootDue": false, "rebootBecause": [], "drift": {"changes": [], "problems": []}, "unfinishedUpdate": null, "lastError": null, "probation": null, "rejected": null, "hold": null, "cluster": null});
+    let expected = json!({"config": null, "rebootDue": false, "rebootBecause": [], "drift": {"changes": [], "problems": []}, "unfinishedUpdate": null, "lastError": null, "probation": null, "rejected": null, "hold": null, "displaced": 0, "cluster": null});
     assert_eq!(host.mcdctl(&["status", "--json"]).ok().json(), expected);
     assert!(host.everything().0.is_empty());
 }

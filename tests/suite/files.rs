@@ -192,3 +192,18 @@ fn a_mode_that_the_config_does_not_set_stays_the_hosts() {
     host.apply(&declared("/etc/parent"));
     assert_eq!(["/srv", "/etc/parent"].map(|path| host.mode(path)), [0o700; 2]);
 }
+
+#[test]
+fn a_hard_link_to_a_link_and_the_longest_name_are_applied() {
+    let host = Scratch::coreos();
+    let longest = format!("/etc/{}", "n".repeat(255));
+    let original = host.write(&longest, "theirs").tree();
+    let links = json!([{"path": "/etc/soft", "target": "passwd"}, {"path": "/etc/hard", "target": "/etc/soft", "hard": true}]);
+    host.apply(&storage(json!({"files": [file(&longest, "ours")], "links": links})));
+    assert_eq!(
+        (host.read(&longest).as_str(), host.target("/etc/hard").as_deref()),
+        ("ours", Some("passwd"))
+    );
+    host.apply(&empty());
+    host.tree().assert_same(&original, "after letting go");
+}

@@ -116,18 +116,29 @@ fn a_link_planted_later_is_drift_and_is_replaced() {
 }
 
 #[test]
-fn a_host_whose_sshd_would_not_read_the_keys_is_told() {
+fn keys_that_sshd_would_not_read_are_refused_but_can_be_revoked() {
+    const LINE: &str = "AuthorizedKeysFile .ssh/authorized_keys .ssh/authorized_keys.d/ignition";
+    const INCLUDE: &str = "Include /etc/ssh/sshd_config.d/*.conf\n";
     let host = Scratch::coreos();
-    let config = core(json!({"sshAuthorizedKeys": ["k"]}));
-    host.write("/etc/os-release", "ID=debian\n").write("/etc/ssh/sshd_config", "");
-    host.on(&["plan"], &config)
-        .ok()
-        .says("add .ssh/authorized_keys.d/ignition to its AuthorizedKeysFile");
-    host.write(
-        "/etc/ssh/sshd_config.d/keys.conf",
-        "AuthorizedKeysFile .ssh/authorized_keys.d/ignition\n",
-    );
-    host.on(&["plan"], &config).ok().omits("warning");
+    let both = core(json!({"sshAuthorizedKeys": ["a", "b"]}));
+    host.write("/etc/os-release", "ID=debian\n");
+    let with_line = with(both.clone(), files([file("/etc/ssh/sshd_config.d/keys.conf", LINE)]));
+    for sshd_config in [format!("#{LINE}\n"), format!("authorizedkeysfile=.ssh/a\n{INCLUDE}")] {
+        host.write("/etc/ssh/sshd_config", sshd_config).refuses(&with_line, &[LINE]);
+    }
+    host.write("/etc/ssh/sshd_config", INCLUDE).refuses(&both, &[LINE]);
+    host.on(&["apply"], &with_line).ok().omits("warning");
+    host.on(&["apply"], &keyed("a")).ok().says("sshd does not read this file");
+    assert_eq!(host.read(CORE_KEYS), "a\n");
+}
+
+#[test]
+fn a_group_that_is_dropped_must_have_been_left() {
+    let host = Scratch::coreos();
+    host.apply(&core(json!({"groups": ["wheel"]})));
+    host.refuses(&core(json!({})), &["core is still in wheel; run `gpasswd --delete core wheel`"]);
+    host.write("/etc/group", host.read("/etc/group").replace("10:core", "10:"));
+    host.apply(&core(json!({})));
 }
 
 #[test]
@@ -172,6 +183,9 @@ fn a_hash_that_was_set_by_hand_is_kept_as_displaced() {
     host.apply(&hashed());
     let by_hand = SHADOW.replace("before", "theirs");
     host.write("/etc/shadow", &by_hand).mcdctl(&["repair"]).ok();
-    assert_eq!(host.read(&format!("{STATE}/displaced/1/etc/shadow")), by_hand);
+    assert_eq!(
+        host.read(&format!("{STATE}/displaced/1/etc/shadow")),
+        "core:$6$theirs:19000:0:99999:7:::\n"
+    );
     assert_eq!(host.apply(&empty())["displaced"], json!([]));
 }

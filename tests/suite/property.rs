@@ -41,7 +41,7 @@ fn original_host() -> Scratch {
     host.write("/etc/file", "0").chmod("/etc/file", 0o600).link("/etc/link", "file");
     host.write("/etc/directory/file", "theirs")
         .chmod("/etc/directory", 0o750)
-        .write("/var/home/ops/.ssh/authorized_keys.d/ignition", "theirs");
+        .write("/var/home/ops/.ssh/authorized_keys.d/afterburn", "theirs");
     rustix::fs::lsetxattr(
         host.path("/etc/directory/file"),
         "user.note",

@@ -43,10 +43,11 @@ fn an_emptied_dropin_stops_applying() {
     let host = Scratch::coreos();
     host.apply(&unit(json!({"dropins": [{"name": "x.conf", "contents": "[Unit]\n"}]})));
     assert_eq!(host.read(DROPIN), "[Unit]\n");
-    for dropin in [json!({"name": "x.conf", "contents": ""}), json!({"name": "x.conf"})] {
-        host.apply(&unit(json!({"dropins": [dropin]})));
-        assert!(!host.exists(DROPIN));
-    }
+    host.apply(&unit(json!({"dropins": [{"name": "x.conf", "contents": ""}]})));
+    assert_eq!(host.read(DROPIN), "");
+    host.apply(&unit(json!({"dropins": [{"name": "x.conf", "contents": "[Unit]\n"}]})));
+    host.apply(&unit(json!({"dropins": [{"name": "x.conf"}]})));
+    assert!(!host.exists(DROPIN));
     host.write(DROPIN, "").mcdctl(&["verify"]).ok();
     host.write(DROPIN, "[Unit]\n").mcdctl(&["verify"]).exits(3).says(DROPIN);
 }

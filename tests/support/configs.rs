@@ -54,6 +54,13 @@ pub fn keyed(key: &str) -> Value {
     users(json!([{"name": "core", "sshAuthorizedKeys": [key]}]))
 }
 
+/// A well-formed public key, which differs for each `owner`.
+pub fn ssh_key(owner: &str) -> String {
+    let blob =
+        [b"\0\0\0\x0bssh-ed25519\0\0\0\x20".as_slice(), format!("{owner:<32}").as_bytes()].concat();
+    format!("ssh-ed25519 {} {owner}", BASE64_STANDARD.encode(blob))
+}
+
 /// A config of the one file `NOTE`. Changing that needs a drain and a reboot.
 pub fn noted(contents: &str) -> Value {
     files([file(NOTE, contents)])

@@ -74,10 +74,13 @@ impl Scenario {
             json!([{"name": "changed.service", "enabled": true, "contents": SERVICE}, {"name": "gone.service", "enabled": true, "contents": SERVICE}]),
             json!([{"name": "core", "sshAuthorizedKeys": ["old"]}, {"name": "ops", "sshAuthorizedKeys": ["old"]}]),
         ));
-        start.write("/etc/edited", "by hand");
+        start.write("/etc/edited", "by hand").write("/etc/mode-only", "theirs");
+        let keys = CORE_KEYS.replace("core", "ops");
+        start.remove(&keys).write(&format!("{keys}/in-the-way"), "hers");
         let new = config(
             json!({
                 "files": [
+                    {"path": "/etc/mode-only", "mode": 0o600},
                     file("/etc/changed", "new"), file("/etc/edited", "new"), file("/etc/taken-over", "new"), file("/etc/was-link", "new"),
                     file("/etc/becomes-directory/child", "new"), file("/etc/becomes-file", "new"), file("/usr/local/bin/tool", "new"),
                     file("/opt/added/file", "new"),

@@ -2,8 +2,7 @@
 
 use super::value::{Budget, Value};
 
-pub fn documents(text: &str) -> serde_json::Result<Vec<Value<'_>>> {
-    let budget = Budget::default();
+pub fn documents<'a>(text: &'a str, budget: &Budget) -> serde_json::Result<Vec<Value<'a>>> {
     let mut parser = serde_json::Deserializer::from_str(text);
     // The budget bounds the depth, and says so in our words.
     parser.disable_recursion_limit();

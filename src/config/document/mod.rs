@@ -1,46 +1,69 @@
 //! From the bytes of a YAML or JSON input to typed values, keeping track of where each thing was.
 
-mod encoding;
 mod json;
+mod keys;
 mod typed;
 mod untyped;
 mod value;
 mod yaml;
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fmt::Display;
 
-pub use encoding::decode;
-pub use typed::read;
+pub use keys::{Key, Schema, keys_of};
+pub use typed::{read, read_strictly};
 pub use untyped::{all_to_json, to_json};
 pub use value::Value;
 
-use crate::error::{Problem, Severity, Source};
+use self::value::Budget;
+use crate::error::{Problem, Severity, Slip, Source};
 
 /// After this many errors, or warnings, in one document, more of them help nobody.
 const MOST_PROBLEMS: usize = 1000;
 
+/// Reads UTF-8, or the encoding that a byte order mark names.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let (position, fault) = match is_malformed {
+        true => (text.find(char::REPLACEMENT_CHARACTER), format!("is not {}", encoding.name())),
+        false => (text.find('\0'), "holds a NUL byte".into()),
+    };
+    let Some(position) = position else { return Ok(text) };
+    let line = 1 + text[..position].matches('\n').count();
+    Err(format!("line {line} {fault}; save the file as plain UTF-8 text"))
+}
+
 /// The text of one input.
 pub struct Text<'a> {
-    text: &'a str,
+    text: Cow<'a, str>,
     line_ends: OnceCell<Vec<u32>>,
 }
 
 impl<'a> Text<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, line_ends: OnceCell::new() }
+        Self { text: yaml::without_octal_tags(text), line_ends: OnceCell::new() }
     }
 
     /// Parses every document that is not empty.
-    pub fn documents(&self) -> Result<Vec<Value<'a>>, String> {
+    pub fn documents(&self) -> Result<Vec<Value<'_>>, String> {
+        self.parse(&Budget::default())
+    }
+
+    /// As `documents`, for what a host has stored. Only YAML, which can expand, has size limits.
+    pub fn stored_documents(&self) -> Result<Vec<Value<'_>>, String> {
+        self.parse(&Budget::unlimited())
+    }
+
+    fn parse(&self, json_budget: &Budget) -> Result<Vec<Value<'_>>, String> {
         if !self.text.trim_start().starts_with(['{', '[']) {
-            return yaml::documents(self.text);
+            return yaml::documents(&self.text);
         }
-        match json::documents(self.text) {
+        match json::documents(&self.text, json_budget) {
             Ok(documents) => Ok(documents),
             // YAML's flow style starts as JSON does.
             Err(error) if error.is_syntax() => {
-                yaml::documents(self.text).map_err(|_| error.to_string())
+                yaml::documents(&self.text).map_err(|_| error.to_string())
             }
             Err(error) => Err(error.to_string()),
         }
@@ -77,52 +100,71 @@ pub struct Report<'a> {
     pub prefix: &'static str,
     problems: Vec<Problem>,
     errors: usize,
+    slips: usize,
 }
 
 impl<'a> Report<'a> {
     pub fn new(text: &'a Text<'a>, document: &'a Value<'a>, source: Source) -> Self {
-        Self { text, document, source, prefix: "", problems: Vec::new(), errors: 0 }
+        Self { text, document, source, prefix: "", problems: Vec::new(), errors: 0, slips: 0 }
     }
 
     pub fn error(&mut self, place: impl Display, message: impl Display) {
-        self.add(Severity::Error, place, message);
+        self.add(Problem::error(&self.source, place, message));
     }
 
     pub fn warn(&mut self, place: impl Display, message: impl Display) {
-        self.add(Severity::Warning, place, message);
+        self.add(Problem::warning(&self.source, place, message));
+    }
+
+    /// An error, unless the caller finds that a host has it already.
+    pub fn slip(&mut self, place: impl Display, slip: Slip, message: impl Display) {
+        self.add(Problem { slip: Some(slip), ..Problem::error(&self.source, place, message) });
+    }
+
+    /// Adds the problems of a document that is embedded at `place`.
+    pub fn include(&mut self, place: &str, inner: Vec<Problem>) {
+        for problem in inner {
+            let place = format!("{place}.source.{}", problem.place);
+            self.add(Problem { source: self.source.clone(), place, ..problem });
+        }
     }
 
     pub fn finish(self) -> Vec<Problem> {
         self.problems
     }
 
-    fn add(&mut self, severity: Severity, place: impl Display, message: impl Display) {
-        let so_far = match severity {
+    fn add(&mut self, mut problem: Problem) {
+        // Slips may all be tolerated, so they must not crowd out an error, nor go unreported.
+        problem.slip.take_if(|_| self.slips >= MOST_PROBLEMS);
+        let so_far = match problem.severity {
+            Severity::Error if problem.slip.is_some() => self.slips,
             Severity::Error => self.errors,
-            Severity::Warning => self.problems.len() - self.errors,
+            Severity::Warning => self.problems.len() - self.errors - self.slips,
         };
         if so_far >= MOST_PROBLEMS {
             return;
         }
-        let place = format!("{}{place}", self.prefix);
-        let place = place.trim_end_matches('.');
+        let place = format!("{}{}", self.prefix, problem.place).trim_end_matches('.').to_owned();
         // A value of the wrong type reads as absent, and saying that it is missing would mislead.
-        let is_echo = |earlier: &Problem| earlier.is_error() && earlier.place == place;
+        let is_echo = |earlier: &Problem| {
+            earlier.is_error() && earlier.slip.is_none() && earlier.place == place
+        };
         if !place.is_empty() && self.problems.iter().any(is_echo) {
             return;
         }
-        self.errors += usize::from(severity == Severity::Error);
-        self.problems.push(Problem {
-            severity,
-            line: self.line_at(place),
-            ..Problem::error(&self.source, place, message)
-        });
+        match problem.slip {
+            Some(_) => self.slips += 1,
+            None => self.errors += usize::from(problem.is_error()),
+        }
+        self.problems.push(Problem { line: self.line_at(&place), place, ..problem });
     }
 
     /// The line of the deepest part of `place`, such as `storage.files[2].mode`, that is there.
     fn line_at(&self, place: &str) -> Option<usize> {
         let mut value = self.document;
-        let mut key = value.first_scalar();
+        // Text with escapes has no position, so the line of its parent serves.
+        let line_of = |scalar: Option<&str>| self.text.line_of(scalar?);
+        let mut line = line_of(value.first_scalar());
         for step in place.split(['.', '[']) {
             let next = match (step.strip_suffix(']'), value) {
                 (Some(index), Value::List(items)) => {
@@ -132,9 +174,9 @@ impl<'a> Report<'a> {
                 _ => value.member(step).map(|member| (Some(&*member.key), &member.value)),
             };
             let Some((its_key, its_value)) = next else { break };
-            key = its_key.or(key);
+            line = line_of(its_key).or(line);
             value = its_value;
         }
-        self.text.line_of(key?)
+        line
     }
 }

@@ -5,22 +5,40 @@
 
 use std::cell::RefCell;
 use std::fmt::{self, Display};
+use std::sync::LazyLock;
 
 use serde::de::value::{Error, MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 
+use super::keys::{Schema, Unknown, near_miss};
+use super::value::Member;
 use super::{Report, Value};
+use crate::error::Slip;
 
 /// The name of the one type whose number may also be written as quoted octal.
 const MODE_TYPE: &str = "Mode";
 
-/// Ignoring these would quietly leave a file empty.
-const BUTANE_KEYS: [&str; 3] = ["inline", "local", "contents_local"];
-
-/// Reads `value` as a `T`, all of whose fields must have defaults.
+/// Reads `value` as a `T`, all of whose fields must have defaults. Unknown keys get a warning.
 pub fn read<T: DeserializeOwned + Default>(value: &Value<'_>, report: &mut Report<'_>) -> T {
+    read_with(value, report, None)
+}
+
+/// As `read`, but an unknown key that was meant to have an effect is an error.
+pub fn read_strictly<T: DeserializeOwned + Default>(
+    value: &Value<'_>,
+    report: &mut Report<'_>,
+    schema: &'static LazyLock<Schema>,
+) -> T {
+    read_with(value, report, Some(schema))
+}
+
+fn read_with<T: DeserializeOwned + Default>(
+    value: &Value<'_>,
+    report: &mut Report<'_>,
+    schema: Option<&'static LazyLock<Schema>>,
+) -> T {
     let shared = RefCell::new(&mut *report);
-    let result = T::deserialize(Reader { value, place: Place::Top, report: &shared });
+    let result = T::deserialize(Reader { value, place: Place::Top, report: &shared, schema });
     result.unwrap_or_else(|error| {
         report.error("", error);
         T::default()
@@ -32,6 +50,18 @@ enum Place<'p> {
     Top,
     Key(&'p Place<'p>, &'p str),
     Index(&'p Place<'p>, usize),
+}
+
+impl Place<'_> {
+    /// Its keys alone, as in `storage.files`.
+    fn without_indices(&self) -> String {
+        match self {
+            Self::Top => String::new(),
+            Self::Key(Self::Top, key) => key.to_string(),
+            Self::Key(parent, key) => format!("{}.{key}", parent.without_indices()),
+            Self::Index(parent, _) => parent.without_indices(),
+        }
+    }
 }
 
 impl Display for Place<'_> {
@@ -49,6 +79,7 @@ struct Reader<'p, 'r, 'd> {
     value: &'p Value<'p>,
     place: Place<'p>,
     report: &'p RefCell<&'r mut Report<'d>>,
+    schema: Option<&'static LazyLock<Schema>>,
 }
 
 impl Reader<'_, '_, '_> {
@@ -104,7 +135,8 @@ impl Reader<'_, '_, '_> {
     }
 
     /// The field that `key` stands for. Like Ignition, this forgives the wrong case.
-    fn field(&self, key: &str, fields: &[&'static str]) -> Option<&'static str> {
+    fn field(&self, member: &Member<'_>, fields: &[&'static str]) -> Option<&'static str> {
+        let (key, value) = (&*member.key, &member.value);
         if let Some(field) = fields.iter().find(|field| **field == key) {
             return Some(field);
         }
@@ -115,15 +147,14 @@ impl Reader<'_, '_, '_> {
             report.warn(place, format_args!("unknown key, read as {field:?}"));
             return Some(field);
         }
-        if BUTANE_KEYS.contains(&key) {
-            report.error(place, "this is a Butane key; run the file through butane, or give the contents as a data: URL in \"source\"");
-        } else if let Some(field) = nearest(key, fields) {
-            report.warn(
-                place,
-                format_args!("unknown key, ignored; the nearest known key is {field:?}"),
-            );
-        } else {
-            report.warn(place, "unknown key, ignored");
+        let unknown = Unknown { parent: &self.place.without_indices(), fields, key, value };
+        let correction = self.schema.and_then(|schema| schema.correction(&unknown, report.prefix));
+        match (correction, near_miss(key, fields)) {
+            (Some(correction), _) => report.slip(place, Slip::Key, correction),
+            (None, Some(field)) => {
+                report.warn(place, format_args!("unknown key, ignored; did you mean {field:?}?"))
+            }
+            (None, None) => report.warn(place, "unknown key, ignored"),
         }
         None
     }
@@ -144,15 +175,6 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
 pub(super) fn octal(text: &str) -> Option<i64> {
     let digits = text.strip_prefix("0o").or_else(|| text.starts_with('0').then_some(text))?;
     u32::from_str_radix(digits, 8).ok().map(i64::from)
-}
-
-fn nearest(key: &str, fields: &[&'static str]) -> Option<&'static str> {
-    if key.len() > 80 {
-        return None;
-    }
-    let key = key.to_ascii_lowercase();
-    let likeness = |field: &str| strsim::jaro_winkler(&key, &field.to_ascii_lowercase());
-    fields.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 impl<'de> IntoDeserializer<'de> for Reader<'_, '_, '_> {
@@ -210,7 +232,7 @@ impl<'de> Deserializer<'de> for Reader<'_, '_, '_> {
         let readers = items.iter().enumerate().map(|(index, value)| Reader {
             value,
             place: Place::Index(&self.place, index),
-            report: self.report,
+            ..self
         });
         visitor.visit_seq(SeqDeserializer::new(readers))
     }
@@ -226,9 +248,9 @@ impl<'de> Deserializer<'de> for Reader<'_, '_, '_> {
             _ => self.mismatch("a mapping"),
         };
         let readers = members.iter().filter_map(|member| {
-            let field = self.field(&member.key, fields)?;
+            let field = self.field(member, fields)?;
             let place = Place::Key(&self.place, &member.key);
-            Some((field, Reader { value: &member.value, place, report: self.report }))
+            Some((field, Reader { value: &member.value, place, ..self }))
         });
         visitor.visit_map(MapDeserializer::new(readers))
     }

@@ -10,7 +10,7 @@ pub fn to_json(bytes: Vec<u8>) -> Result<Json, String> {
 }
 
 pub fn all_to_json(bytes: Vec<u8>) -> Result<Vec<Json>, String> {
-    let text = decode(bytes)?;
+    let text = decode(&bytes)?;
     let text = Text::new(&text);
     Ok(text.documents()?.iter().map(|document| convert(document, &text)).collect())
 }

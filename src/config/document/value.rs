@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
@@ -58,6 +58,17 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Whether it says nothing, as `null`, `""`, `[]` and `{a: []}` do.
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Null => true,
+            Self::Bool(_) | Self::Int(_) | Self::Float(_) => false,
+            Self::Text(text) => text.is_empty(),
+            Self::List(items) => items.is_empty(),
+            Self::Map(members) => members.iter().all(|member| member.value.is_empty()),
+        }
+    }
+
     pub(super) fn first_scalar(&self) -> Option<&str> {
         match self {
             Self::Map(members) => members.first().map(|member| &*member.key),
@@ -71,16 +82,22 @@ impl<'a> Value<'a> {
 pub struct Budget {
     values: Cell<usize>,
     bytes: Cell<usize>,
+    is_unlimited: bool,
 }
 
 impl Budget {
+    /// One that bounds only the nesting.
+    pub fn unlimited() -> Self {
+        Self { is_unlimited: true, ..Self::default() }
+    }
+
     /// Adds the parser's next document to `documents`, unless it is empty.
     pub fn next_document<'a, D: Deserializer<'a>>(
         &self,
         parser: D,
         documents: &mut Vec<Value<'a>>,
     ) -> Result<(), D::Error> {
-        match (Builder { budget: self, depth: 0 }).deserialize(parser)? {
+        match (Builder { budget: self, depth: 0, is_metadata: false }).deserialize(parser)? {
             Value::Null => {}
             _ if documents.len() == limits::ENTRIES => {
                 return Err(D::Error::custom(Exceeded::Entries));
@@ -93,7 +110,9 @@ impl Budget {
     fn charge<E: de::Error>(&self, bytes: usize) -> Result<(), E> {
         self.values.set(self.values.get() + 1);
         self.bytes.set(self.bytes.get() + bytes);
-        if self.values.get() > limits::VALUES {
+        if self.is_unlimited {
+            Ok(())
+        } else if self.values.get() > limits::VALUES {
             Err(E::custom(Exceeded::Values))
         } else if self.bytes.get() > limits::EXPANDED_BYTES {
             Err(E::custom(Exceeded::Expanded))
@@ -107,6 +126,8 @@ impl Budget {
 struct Builder<'b> {
     budget: &'b Budget,
     depth: usize,
+    /// Within `metadata` the last of a repeated key counts, as it does for kubectl.
+    is_metadata: bool,
 }
 
 impl Builder<'_> {
@@ -197,7 +218,7 @@ impl<'a> Visitor<'a> for Builder<'_> {
         let inner = self.nested()?;
         let mut items = Vec::new();
         while let Some(item) = list.next_element_seed(inner)? {
-            if items.len() == limits::ENTRIES {
+            if items.len() == limits::ENTRIES && !self.budget.is_unlimited {
                 return Err(A::Error::custom(Exceeded::Entries));
             }
             items.push(item);
@@ -208,27 +229,35 @@ impl<'a> Visitor<'a> for Builder<'_> {
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Value<'a>, A::Error> {
         let inner = self.nested()?;
-        let mut members = Vec::new();
+        let mut members: Vec<Member<'a>> = Vec::new();
         let mut merged = Vec::new();
-        let mut keys = HashSet::new();
+        let mut positions = HashMap::new();
         while let Some(key) = map.next_key_seed(Key(inner))? {
-            let value = map.next_value_seed(inner)?;
+            let is_metadata = self.is_metadata || key == "metadata";
+            let value = map.next_value_seed(Self { is_metadata, ..inner })?;
             if key == "<<" {
                 match value {
                     Value::List(several) => merged.extend(several),
                     one => merged.push(one),
                 }
-            } else if keys.insert(key.clone()) {
-                members.push(Member { key, value });
-            } else {
-                return Err(A::Error::custom(format_args!("duplicate key {key:?} in the mapping")));
+                continue;
+            }
+            let position = *positions.entry(key.clone()).or_insert(members.len());
+            match members.get_mut(position) {
+                None => members.push(Member { key, value }),
+                Some(earlier) if self.is_metadata => *earlier = Member { key, value },
+                Some(_) => {
+                    let message = format_args!("duplicate key {key:?} in the mapping");
+                    return Err(A::Error::custom(message));
+                }
             }
         }
         for other in merged {
             let Value::Map(others) = other else {
                 return Err(A::Error::custom("the merge key << takes a mapping or a list of them"));
             };
-            members.extend(others.into_iter().filter(|other| keys.insert(other.key.clone())));
+            let is_new = |other: &Member<'a>| positions.insert(other.key.clone(), 0).is_none();
+            members.extend(others.into_iter().filter(is_new));
         }
         members.shrink_to_fit();
         Ok(Value::Map(members))

@@ -1,11 +1,12 @@
 //! The only module that knows which YAML parser we use.
 
+use std::borrow::Cow;
 use std::mem::MaybeUninit;
 
 use unsafe_libyaml::{
-    YAML_MAPPING_END_EVENT, YAML_MAPPING_START_EVENT, YAML_SEQUENCE_END_EVENT,
+    YAML_MAPPING_END_EVENT, YAML_MAPPING_START_EVENT, YAML_SCALAR_EVENT, YAML_SEQUENCE_END_EVENT,
     YAML_SEQUENCE_START_EVENT, YAML_STREAM_END_EVENT, yaml_event_delete, yaml_event_t,
-    yaml_event_type_t, yaml_parser_delete, yaml_parser_initialize, yaml_parser_parse,
+    yaml_event_type_t, yaml_mark_t, yaml_parser_delete, yaml_parser_initialize, yaml_parser_parse,
     yaml_parser_set_input_string, yaml_parser_t,
 };
 
@@ -38,27 +39,32 @@ fn describe(error: &serde_yaml::Error, text: &str) -> String {
     {
         return format!("{place}its tag calls for {expected}");
     }
-    // The parser often stumbles a line or two after the cause, and is silent about line 1.
-    let number = error.location().map_or(0, |at| at.line());
-    let nearby = text.lines().zip(1..=number).skip(number.saturating_sub(3));
-    match nearby.filter_map(|(line, number)| Some((likely_cause(line)?, number))).last() {
-        Some((cause, number)) => format!("{message}; line {number} {cause}"),
-        None if number == 1 && !message.contains(" at line ") => format!("{message} at line 1"),
+    let Some(location) = error.location() else { return message };
+    // The parser names neither the character that it cannot take, nor line 1.
+    let message = match text.get(location.index()..).and_then(|rest| rest.chars().next()) {
+        Some(found) => message.replace("character that", &format!("{found:?}, which")),
         None => message,
-    }
+    };
+    if message.contains(" at line ") { message } else { format!("{message} at line 1") }
 }
 
-/// What pasting from a web page or a chat tends to leave behind.
-fn likely_cause(line: &str) -> Option<&'static str> {
-    match line.trim_start_matches(' ') {
-        rest if rest.starts_with('\t') => {
-            Some("has a tab, and YAML is indented with spaces, not tabs")
-        }
-        rest if rest.starts_with("```") => Some("is a Markdown fence"),
-        rest if rest.starts_with("//") => Some("is a // comment, and only # comments are allowed"),
-        rest if rest.contains('\u{a0}') => Some("has a no-break space"),
-        _ => None,
+/// Blanks the tag of `!!int 0644`, which is octal to Kubernetes and an error to serde_yaml.
+pub fn without_octal_tags(text: &str) -> Cow<'_, str> {
+    const TAG: &str = "!!int";
+    let mut blanked = Cow::Borrowed(text);
+    if text.contains(TAG) && measure(text).is_ok() {
+        // The visitor never fails, and a syntax error is for the parser to report.
+        _ = for_each_event(text, |event, start| {
+            let position = start.index as usize;
+            let value = text.get(position..).and_then(|scalar| scalar.strip_prefix(TAG));
+            let is_octal = value.is_some_and(|value| value.trim_start().starts_with('0'));
+            if event == YAML_SCALAR_EVENT && is_octal {
+                blanked.to_mut().replace_range(position..position + TAG.len(), "     ");
+            }
+            Ok(())
+        });
     }
+    blanked
 }
 
 /// Every value needs an indicator, so text with few of them is cheap to load whatever it holds.
@@ -73,12 +79,12 @@ fn measure(text: &str) -> Result<(), String> {
     let mut values = 0;
     // For each open collection, the items so far if it is a list.
     let mut open: Vec<Option<usize>> = Vec::new();
-    for_each_event(text, |event, line| {
+    for_each_event(text, |event, start| {
         if matches!(event, YAML_SEQUENCE_END_EVENT | YAML_MAPPING_END_EVENT) {
             open.pop();
             return Ok(());
         }
-        let exceeded = |limit: Exceeded| Err(format!("{limit} at line {line}"));
+        let exceeded = |limit: Exceeded| Err(format!("{limit} at line {}", start.line + 1));
         values += 1;
         if let Some(Some(items)) = open.last_mut() {
             *items += 1;
@@ -101,12 +107,12 @@ fn measure(text: &str) -> Result<(), String> {
     })
 }
 
-/// Calls `visit` with each event and its line. A syntax error just ends the stream, as serde_yaml
+/// Calls `visit` with each event and its position. A syntax error just ends the stream, as serde_yaml
 /// stops at the same place and describes it.
 #[expect(unsafe_code, reason = "libyaml has no safe streaming interface")]
 fn for_each_event(
     text: &str,
-    mut visit: impl FnMut(yaml_event_type_t, u64) -> Result<(), String>,
+    mut visit: impl FnMut(yaml_event_type_t, yaml_mark_t) -> Result<(), String>,
 ) -> Result<(), String> {
     let mut parser = MaybeUninit::<yaml_parser_t>::uninit();
     let mut event = MaybeUninit::<yaml_event_t>::uninit();
@@ -120,12 +126,12 @@ fn for_each_event(
         }
         yaml_parser_set_input_string(parser, text.as_ptr(), text.len() as u64);
         while outcome.is_ok() && yaml_parser_parse(parser, event).ok {
-            let (kind, line) = ((*event).type_, (*event).start_mark.line + 1);
+            let (kind, start) = ((*event).type_, (*event).start_mark);
             yaml_event_delete(event);
             if kind == YAML_STREAM_END_EVENT {
                 break;
             }
-            outcome = visit(kind, line);
+            outcome = visit(kind, start);
         }
         yaml_parser_delete(parser);
     }

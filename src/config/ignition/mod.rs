@@ -33,6 +33,7 @@ macro_rules! merged_section {
     };
 }
 
+mod children;
 mod lower;
 mod merge;
 mod mode;
@@ -48,12 +49,13 @@ use std::sync::Arc;
 pub use merge::{Joined, Keyed, Merge};
 pub use mode::Mode;
 pub use provisioning::{Disk, Filesystem, Group, KernelArguments, Luks, Meta, Raid};
+pub(super) use v2::keys as v2_keys;
 pub use validate::{Scrutiny, check_merged};
 pub use version::Version;
 
 use super::contents::{Allowance, Contents};
-use super::data_url;
 use super::document::{self, Report, Value};
+use super::schema;
 use crate::error::Source;
 
 pub fn is_absent<T: Default + PartialEq>(value: &T) -> bool {
@@ -238,10 +240,10 @@ impl File {
 }
 
 impl Resource {
-    /// The contents, unless they would have to be fetched.
+    /// The contents, unless there is no source or they would have to be fetched.
     pub fn inline(&self) -> Option<Contents> {
-        let url = self.source.clone().unwrap_or_else(|| data_url::EMPTY.into());
-        let gzip = self.source.is_some() && self.compression.as_deref() == Some("gzip");
+        let url = self.source.clone()?;
+        let gzip = self.compression.as_deref() == Some("gzip");
         url.starts_with("data:").then_some(Contents::DataUrl { url, gzip })
     }
 }
@@ -275,18 +277,39 @@ impl Config {
         allowance: &mut Allowance,
         report: &mut Report<'_>,
     ) -> Self {
+        Self::read_at_depth(value, scrutiny, allowance, report, 0)
+    }
+
+    /// `depth` counts the configs that this one is embedded in.
+    fn read_at_depth(
+        value: &Value<'_>,
+        scrutiny: Scrutiny,
+        allowance: &mut Allowance,
+        report: &mut Report<'_>,
+        depth: usize,
+    ) -> Self {
         let Some(version) = Version::of(value, report) else {
             return Self::default();
         };
-        let mut config =
-            if version.is_v2() { v2::read(value, report) } else { document::read(value, report) };
+        let mut config = match version.is_v2() {
+            true => v2::read(value, report),
+            false => document::read_strictly(value, report, &schema::IGNITION_3),
+        };
+        if scrutiny == Scrutiny::Full {
+            version.check_renamed_keys(value, &config, report);
+        }
         version.drop_later_fields(&mut config, report);
         validate::check(&config, version, scrutiny, allowance, report);
         if version.is_v2() {
             v2::drop_repeats(&mut config);
         }
         config.attribute_to(&report.source);
-        config
+        match scrutiny {
+            Scrutiny::Full | Scrutiny::Adoption => {
+                children::Reader { scrutiny, allowance, report, depth }.merge_into(config)
+            }
+            Scrutiny::Provisioning | Scrutiny::Record => config,
+        }
     }
 
     pub fn entry_count(&self) -> usize {

@@ -19,6 +19,10 @@ impl Mode {
         self.0 & 0o004 != 0
     }
 
+    pub fn is_world_searchable(self) -> bool {
+        self.0 & 0o001 != 0
+    }
+
     /// The mode that was probably meant, if this one looks like octal digits read as decimal.
     pub fn likely_meant(self) -> Option<Self> {
         let meant = Self(u32::from_str_radix(&self.0.to_string(), 8).ok()?);

@@ -9,8 +9,8 @@ use serde::de::IgnoredAny;
 
 use super::provisioning::{Partition, References, Security, Timeouts};
 use super::{Dropin, Group, Joined, Keyed, Mode, Owner, Raid, Resource, Verification};
-use crate::config::document::{self, Report, Value};
-use crate::config::{data_url, ignition as v3};
+use crate::config::document::{self, Key, Report, Value};
+use crate::config::{data_url, ignition as v3, schema};
 
 macro_rules! v2_section {
     ($($name:ident { $($field:ident: $type:ty,)* })*) => {$(
@@ -49,9 +49,14 @@ v2_section! {
     Unit { name: String, enable: bool, enabled: Option<bool>, mask: bool, contents: String, dropins: Vec<Dropin>, }
 }
 
+pub fn keys() -> Vec<Key> {
+    document::keys_of::<Config>()
+}
+
 /// Translates entry for entry, so that places in the result are places in the input too.
 pub fn read(value: &Value<'_>, report: &mut Report<'_>) -> v3::Config {
-    let Config { ignition, networkd, passwd, storage, systemd } = document::read(value, report);
+    let Config { ignition, networkd, passwd, storage, systemd } =
+        document::read_strictly(value, report, &schema::IGNITION_2);
     if !networkd.units.is_empty() {
         report.error(
             "networkd.units",
@@ -202,7 +207,10 @@ fn disk(old: Disk, place: &str, report: &mut Report<'_>) -> v3::Disk {
     }
 }
 
-fn unit(old: Unit) -> v3::Unit {
+fn unit(mut old: Unit) -> v3::Unit {
+    for dropin in &mut old.dropins {
+        dropin.contents.take_if(|contents| contents.is_empty());
+    }
     v3::Unit {
         name: old.name,
         enabled: old.enabled.or(present(old.enable)),

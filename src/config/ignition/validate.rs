@@ -10,8 +10,8 @@ use super::{
 };
 use crate::config::contents::{Allowance, Fault, Hash};
 use crate::config::document::{Report, Text, Value};
-use crate::config::unit_file;
-use crate::error::{Problem, Source};
+use crate::config::{ssh_key, unit_file};
+use crate::error::{Problem, Slip, Source};
 use crate::paths;
 
 pub(super) const FETCHED: [&str; 6] = ["http", "https", "tftp", "s3", "gs", "arn"];
@@ -26,6 +26,8 @@ pub enum Scrutiny {
     Full,
     /// One that Ignition itself is to apply, and which may therefore have it fetch.
     Provisioning,
+    /// One that Ignition has applied. As `Record`, but with its child configs merged.
+    Adoption,
     /// The record of a config that was applied, perhaps by a less particular daemon. Refusing to
     /// read it would leave no way to replace it, so only its shape is checked.
     Record,
@@ -38,7 +40,7 @@ pub fn check(
     allowance: &mut Allowance,
     report: &mut Report<'_>,
 ) {
-    if scrutiny == Scrutiny::Record {
+    if matches!(scrutiny, Scrutiny::Record | Scrutiny::Adoption) {
         return;
     }
     let mut checker = Checker { version, scrutiny, allowance, report };
@@ -154,9 +156,10 @@ impl Checker<'_, '_> {
         place: Arguments<'_>,
     ) {
         if let Some((mode, meant)) = mode.and_then(|mode| Some((mode, mode.likely_meant()?))) {
-            self.report.warn(
+            self.report.slip(
                 format_args!("{place}.mode"),
-                format_args!("{path}: mode {} is decimal, and means {mode} in octal; did you mean {meant} ({})?", mode.0, meant.0),
+                Slip::Mode { path: path.into(), mode: mode.0 },
+                format_args!("{path}: mode {} is decimal, and means {mode} in octal; write {meant}, or {} in JSON", mode.0, meant.0),
             );
         }
         for (owner, field) in owners.into_iter().zip(["user", "group"]) {
@@ -208,8 +211,8 @@ impl Checker<'_, '_> {
         if hash.is_some() && resource.source.is_none() {
             return Err((HASH, "a hash needs contents.source".into()));
         }
+        let Some(source) = resource.source.as_deref() else { return Ok(()) };
         let Some(contents) = resource.inline() else {
-            let source = resource.source.as_deref().unwrap_or_default();
             let is_fetched =
                 source.split_once(':').is_some_and(|(scheme, _)| FETCHED.contains(&scheme));
             let is_allowed = is_fetched && self.scrutiny == Scrutiny::Provisioning;
@@ -285,11 +288,19 @@ impl Checker<'_, '_> {
                 "a password hash may not hold a colon or a line break",
             );
         }
+        for (i, key) in user.ssh_authorized_keys.iter().enumerate() {
+            let mut lines = key.lines().map(str::trim);
+            // Placeholders are common, and harmless. One that starts as a key was meant to work.
+            if lines.any(ssh_key::is_damaged) {
+                let place = format_args!("{place}.sshAuthorizedKeys[{i}]");
+                self.report.warn(place, "this key is cut short or damaged, so it lets nobody in");
+            }
+        }
         self.unique_in_v3(&user.ssh_authorized_keys, format_args!("{place}.sshAuthorizedKeys"));
     }
 
     fn provisioning(&mut self, config: &Config) {
-        let Config { ignition, kernel_arguments, passwd, storage, .. } = config;
+        let Config { kernel_arguments, passwd, storage, .. } = config;
         for (place, absent) in [
             ("storage.disks", storage.disks.is_empty()),
             ("storage.filesystems", storage.filesystems.is_empty()),
@@ -301,12 +312,6 @@ impl Checker<'_, '_> {
             if !absent {
                 self.only_at_provisioning(place);
             }
-        }
-        if !is_absent(&ignition.config) {
-            self.report.warn(
-                "ignition.config",
-                "the configs that this refers to are not fetched; give them as inputs",
-            );
         }
     }
 

@@ -4,6 +4,7 @@ use std::fmt::{self, Arguments};
 
 use super::{Config, Resource, is_absent};
 use crate::config::document::{Report, Value};
+use crate::error::Slip;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Version(u8, u8);
@@ -72,6 +73,46 @@ impl Version {
             Self::V3_3
         } else {
             Self::V3_2
+        }
+    }
+
+    /// Keys of the other major version are ignored, but for those that would then lose something.
+    pub(super) fn check_renamed_keys(
+        self,
+        value: &Value<'_>,
+        config: &Config,
+        report: &mut Report<'_>,
+    ) {
+        let lost: &[(&str, &str)] = match self.is_v2() {
+            true => &[("ignition.config.merge", "write \"append\"")],
+            false => &[
+                ("ignition.config.append", "write \"merge\""),
+                ("networkd.units", "write the units as files under /etc/systemd/network"),
+            ],
+        };
+        let find = |place: &str| place.split('.').try_fold(value, |parent, key| parent.get(key));
+        for (place, advice) in lost {
+            if find(place).is_some_and(|found| !found.is_empty()) {
+                report.slip(
+                    place,
+                    Slip::Key,
+                    format_args!("Ignition {self} has no such key; {advice}"),
+                );
+            }
+        }
+        let (false, Some(Value::List(units))) = (self.is_v2(), find("systemd.units")) else {
+            return;
+        };
+        for (i, (written, unit)) in units.iter().zip(&config.systemd.units).enumerate() {
+            let is_on = |value: &Value<'_>| !matches!(value, Value::Bool(false));
+            if unit.enabled.is_none() && written.get("enable").is_some_and(is_on) {
+                let place = format_args!("systemd.units[{i}].enable");
+                report.slip(
+                    place,
+                    Slip::Key,
+                    format_args!("Ignition {self} ignores this key; write \"enabled\""),
+                );
+            }
         }
     }
 

@@ -9,7 +9,8 @@ pub mod tunings;
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use super::objects::{GENERATED, ROLE, Source};
+use super::objects::{GENERATED, Source};
+use crate::config::ROLE_LABEL;
 use crate::config::ignition::{Config, File, Version};
 use crate::config::{MachineConfig, Mode};
 use crate::kube::{MCO_API, OwnerReference};
@@ -31,7 +32,7 @@ impl Generated {
         let Self { name, role, owner, spec } = self;
         let metadata = json!({
             "name": name,
-            "labels": {ROLE: role},
+            "labels": {ROLE_LABEL: role},
             "annotations": {GENERATED: "true"},
             "ownerReferences": [owner],
         });

@@ -77,8 +77,8 @@ fn bytes(value: &Value) -> Result<Option<i64>, &'static str> {
 }
 
 fn storage(base: &Base<'_>, size: String) -> Result<String> {
-    let found = base.find(STORAGE).map(|(_, bytes)| String::from_utf8_lossy(&bytes).into_owned());
-    let text = found.as_deref().unwrap_or(DEFAULT_STORAGE);
+    let bytes = base.find(STORAGE).map_or(DEFAULT_STORAGE.into(), |(_, bytes)| bytes);
+    let text = crate::config::document::decode(&bytes).map_err(Error::new)?;
     let mut top: Table = text.parse().map_err(|why: toml::de::Error| Error::new(why.message()))?;
     let options = ["storage", "options"].into_iter().try_fold(&mut top, |table, key| {
         table.entry(key).or_insert_with(|| Table::new().into()).as_table_mut()

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 
 use super::{Base, Generated, kubelet, runtime};
 use crate::config::ignition::{Config, File};
+use crate::config::merge_rank;
 use crate::controller::objects::{Source, Tuning};
-use crate::controller::render::{rank, sources_of};
+use crate::controller::render::sources_of;
 use crate::error::{Error, Result};
 use crate::kube::Resource;
 use crate::kube::pool::Pool;
@@ -114,7 +115,7 @@ impl Family {
             config.storage.files = (self.files)(tuning, &base)?;
             for File { path, .. } in &config.storage.files {
                 if let Some((rival, _)) = base.find(path)
-                    && rank(rival.role(), rival.name()) > rank(role, &name)
+                    && merge_rank(rival.role(), rival.name()) > merge_rank(role, &name)
                 {
                     return Err(Error::new(format!(
                         "{} holds {path}, and is merged after {name}",

@@ -6,11 +6,12 @@ use super::progress::Target;
 use super::setback::{Attempt, Setback};
 use crate::daemon::credentials::Credentials;
 use crate::daemon::metrics::Metrics;
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::kube::events::{Recorder, Severity};
 use crate::kube::node::{Node, Patch, State, annotation};
 use crate::kube::policy::MachineConfiguration;
 use crate::kube::{ApiResult, Client, Resource, is_object_name};
+use crate::sys::logging::printable;
 use crate::sys::now;
 
 const LONGEST_REASON: usize = 2000;
@@ -103,7 +104,7 @@ impl Cluster {
                 "the desired MachineConfig {name} does not exist; create it, or point the pool at another"
             ))
         })?;
-        Ok(String::from_utf8_lossy(&config).into())
+        Ok(String::from_utf8(config).context(|| format!("reading the MachineConfig {name}"))?)
     }
 
     /// The cluster's NodeDisruptionPolicy, as JSON.
@@ -138,5 +139,5 @@ pub fn with_state(patch: Patch, state: State, reason: &str) -> Patch {
 }
 
 pub fn shortened(reason: &str) -> String {
-    format!("{reason:.LONGEST_REASON$}")
+    format!("{:.LONGEST_REASON$}", printable(reason))
 }

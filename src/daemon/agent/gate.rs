@@ -104,7 +104,8 @@ impl Agent {
     fn has_been_edited(&self, target: &Target, digest: &str) -> bool {
         let Ok(wanted) = self.fetch(target) else { return false };
         self.keep_for_preview(&wanted);
-        let json = wanted.parse().and_then(|(config, ..)| config.to_json());
+        let current = self.host.baseline().ok().and_then(|baseline| baseline.config);
+        let json = wanted.parse(current.as_ref()).and_then(|(config, ..)| config.to_json());
         json.is_ok_and(|json| sha256(&json) != digest)
     }
 

@@ -13,7 +13,7 @@ use crate::plan::os::Deployments;
 use crate::plan::{Baseline, Plan};
 use crate::sys::signals::DeferredStop;
 use crate::update::os::{self, Standing};
-use crate::update::{Writer, arrival};
+use crate::update::{Writer, arrival, volatile};
 
 /// Less than the watchdog allows a step. What has been fetched by then is kept.
 const RESTAGING_PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -21,7 +21,7 @@ const RESTAGING_PATIENCE: Duration = Duration::from_secs(15 * 60);
 impl Agent {
     /// Puts the config into a new deployment, on a host that has no unit to do that earlier.
     pub(super) fn arrive(&mut self) -> Result<()> {
-        if !self.has_arrived && arrival::is_due(&self.host)? {
+        if !self.has_arrived && (arrival::is_due(&self.host)? || volatile::is_due(&self.host)?) {
             let shield = self.lifeline.shield();
             let recovered = Writer::acquire(&self.host, PROGRAM)?.recovered;
             drop(shield);

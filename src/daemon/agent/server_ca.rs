@@ -4,8 +4,8 @@ use base64::prelude::*;
 
 use super::Agent;
 use super::setback::Attempt;
-use crate::config::Mode;
 use crate::config::document::{Text, Value};
+use crate::config::{Mode, document};
 use crate::error::{Context, Error, Result};
 use crate::kube::objects::ConfigMap;
 use crate::kube::{MCO_NAMESPACE, Resource, pem};
@@ -27,9 +27,8 @@ impl Agent {
         self.edit("the API server's new certificate authority", |edits| {
             for path in [paths::BOOTSTRAP_KUBECONFIG, paths::KUBELET_KUBECONFIG] {
                 let Some(old) = edits.read(path)? else { continue };
-                if let Some(new) =
-                    with_bundle(&String::from_utf8_lossy(&old), &bundle).context(|| path)?
-                {
+                let old = document::decode(&old).context(|| path)?;
+                if let Some(new) = with_bundle(&old, &bundle).context(|| path)? {
                     edits.write(path, new.into(), Mode::PRIVATE_FILE)?;
                     if path == paths::KUBELET_KUBECONFIG {
                         edits.then_restart(KUBELET);

@@ -50,7 +50,7 @@ impl Agent {
     ) -> Attempt<bool> {
         let host = self.host.clone();
         let (config, mut options, warnings) =
-            wanted.parse().map_err(|error| self.refusal(error))?;
+            wanted.parse(baseline.config.as_ref()).map_err(|error| self.refusal(error))?;
         options.is_forced = self.progress.is_forced();
         let prepare = || {
             Update::prepare_unattended(&host, PROGRAM, |planner| planner.plan(&config, &options))

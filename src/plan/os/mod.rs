@@ -23,7 +23,7 @@ use self::request::Request;
 use super::draft::Draft;
 use super::ledger::Reboot;
 use super::{Edits, Level, Node, OsChange, OsRelease, Plan, Planner, Tree, carried};
-use crate::config::{Contents, MachineConfig, Os};
+use crate::config::{Contents, KernelType, MachineConfig, Os};
 use crate::error::{Problem, Result, Source, refuse_on_error};
 use crate::{format, paths};
 
@@ -45,6 +45,22 @@ pub enum Aim<'a> {
     AsBooted,
     /// Whatever it is, with no tool asked.
     Unasked { keeps_record: bool },
+}
+
+/// Why a host's OS cannot be changed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NoOs {
+    NotImageBased,
+    NotRunning,
+}
+
+impl NoOs {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NotImageBased => "the host is not image-based",
+            Self::NotRunning => "the root is not the running host",
+        }
+    }
 }
 
 #[derive(Default)]
@@ -252,9 +268,10 @@ impl Planner<'_> {
     fn without_tools(&self, aim: Aim<'_>) -> OsPlan {
         let current = self.baseline.config.as_ref();
         let current = current.map(|config| config.os.with_image(self.baseline.image.as_deref()));
+        let current = current.unwrap_or_default();
         let (old, new) = match aim {
             Aim::Config(os, built) | Aim::Back(os, built, _) => {
-                (current.unwrap_or_default(), os.with_image(built))
+                (current.clone(), os.with_image(built))
             }
             Aim::Provisioned(os, built) => (Os::default(), os.with_image(built)),
             Aim::Image(image) => (Os::default(), Os::default().with_image(Some(image))),
@@ -269,7 +286,15 @@ impl Planner<'_> {
         if let Err(why) = self.os {
             let has_settings =
                 !changes.is_empty() || !OsChange::between(&Os::default(), &new).is_empty();
-            plan.not_applied = has_settings.then_some(why);
+            plan.not_applied = has_settings.then_some(why.reason());
+            if why == NoOs::NotImageBased && !matches!(aim, Aim::Back(..)) {
+                for field in additions(&current, &new) {
+                    plan.refuse(
+                        field,
+                        "the host is not image-based, so this cannot be applied; remove it",
+                    );
+                }
+            }
         } else {
             for change in &changes {
                 plan.refuse(change.field, "the host has neither rpm-ostree nor bootc");
@@ -285,15 +310,25 @@ impl Planner<'_> {
     }
 
     fn previous(&self) -> Result<Previous> {
-        let json = match &self.baseline.config {
-            Some(config) => config.to_json()?,
-            None => MachineConfig::empty().to_json()?,
+        let config = match &self.baseline.config {
+            Some(config) => config.to_json_text()?,
+            None => MachineConfig::empty().to_json_text()?,
         };
-        Ok(Previous {
-            config: String::from_utf8_lossy(&json).into(),
-            image: self.baseline.image.clone(),
-        })
+        Ok(Previous { config, image: self.baseline.image.clone() })
     }
+}
+
+/// The fields in which `new` asks for more than `old`. Every pool on OpenShift has an image, so
+/// that is not among them.
+fn additions(old: &Os, new: &Os) -> impl Iterator<Item = &'static str> {
+    let arguments = old.split_kernel_arguments();
+    let fields = [
+        ("kernelArguments", new.split_kernel_arguments().iter().any(|it| !arguments.contains(it))),
+        ("kernelType", ![old.kernel_type, KernelType::Default].contains(&new.kernel_type)),
+        ("extensions", new.extensions.iter().any(|name| !old.extensions.contains(name))),
+        ("fips", new.fips && !old.fips),
+    ];
+    fields.into_iter().filter(|(_, is_added)| *is_added).map(|(field, _)| field)
 }
 
 fn fields_of(changes: &[OsChange]) -> Vec<String> {

@@ -84,7 +84,10 @@ impl Planner<'_> {
         if new.image.is_some() {
             for unit in rivals(tree)? {
                 let message = format!("{unit} would compete for the image; mask it in the config");
-                plan.warn("spec.osImageURL", message);
+                match matches!(aim, Aim::Config(..)) && self.baseline.image_url().is_none() {
+                    true => plan.refuse("osImageURL", message),
+                    false => plan.warn("spec.osImageURL", message),
+                }
             }
         }
         Ok(Request { tuning: read_tuning(tree, &release, plan)?, ..request })

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use self::install::{ExistingLinks, Link, Lookup, look_up};
 use self::preset::Presets;
+use super::change::Operation;
 use super::defaults;
 use super::desired::{Desired, Subject, Tag, Unit};
 use super::draft::Draft;
@@ -18,8 +19,43 @@ use crate::config::Mode;
 use crate::error::{Error, Problem, Result};
 use crate::paths;
 
+const DROPIN_DIRECTORIES: [&str; 5] = [
+    paths::UNIT_DIR,
+    "/run/systemd/system",
+    "/run/systemd/generator",
+    "/usr/local/lib/systemd/system",
+    "/usr/lib/systemd/system",
+];
+
 pub fn is_unit_name(name: &str) -> bool {
     name::Name::parse(name).is_some()
+}
+
+/// Whether it only adds or removes an empty drop-in that has the name of no vendor's.
+pub fn is_idle_dropin(
+    tree: &Tree<'_>,
+    Operation { path, before, after }: &Operation,
+) -> Result<bool> {
+    let is_empty = match (before, after) {
+        (Some(node), None) => node.is_empty_file(),
+        (None, Some(node)) => node.is_file() && node.bytes(tree.disk)?.is_empty(),
+        _ => false,
+    };
+    let (true, Some(name)) = (is_empty, path.file_name()) else { return Ok(false) };
+    // It also hides one of the same name for a template, a prefix or a whole type of unit.
+    for top in DROPIN_DIRECTORIES {
+        for directory in tree.children(&tree.follow(top)?)? {
+            let rival = directory.join(name);
+            let is_dropins = directory.extension().is_some_and(|extension| extension == "d");
+            if is_dropins
+                && rival != *path
+                && tree.get(&rival)?.is_some_and(|it| it.size_on_disk() > 0)
+            {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
 }
 
 fn tag(unit: &Unit, link: &Path) -> Tag {
@@ -134,7 +170,7 @@ fn set_unheld(draft: &mut Draft<'_>, unit: &Unit, link: &Path, node: Option<Node
         return Ok(());
     }
     if node.is_some() {
-        draft.make_parents(&path, &tag)?;
+        draft.make_parents(&path, &tag, Owner::ROOT)?;
     }
     draft.tree.set(&path, node);
     draft.incidental.insert(path, tag);

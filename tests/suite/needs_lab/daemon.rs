@@ -102,6 +102,18 @@ fn after_recovery_at_boot_the_units_that_run_are_the_recovered_configs() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn a_node_is_done_after_a_reboot_that_empties_run() {
+    let mut node = joined(&noted("a"), |_| {});
+    node.roll_out("b", &files([file("/run/app/a", "b")]));
+    assert!(!node.wait_for_done("b").is_cordoned());
+    assert_eq!(
+        (node.host.run(&["cat", "/run/app/a"]).stdout.as_str(), node.host.reboots),
+        ("b", 1)
+    );
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn a_stop_waits_for_the_transaction() {
     let mut node = joined(&keyed("a"), HostNode::install_gates);
     node.close_gate("applying");

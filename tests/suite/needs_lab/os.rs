@@ -453,10 +453,18 @@ fn rivals_for_the_image_are_named_until_the_config_stops_them() {
     });
     host.apply(&[], &arguments(&["a"])).ok().omits("compete");
     let pinned = json!({"osImageURL": OS_2});
-    host.apply(&[], &config(pinned.clone())).ok().says("zincati.service would compete").says(timer);
-    assert_eq!(host.status()["os"]["rivals"], json!(["zincati.service", timer]));
+    host.apply(&[], &config(pinned.clone()))
+        .exits(1)
+        .says("zincati.service would compete")
+        .says(timer);
 
     let off = file("/etc/zincati/config.d/90-off.toml", "[updates]\nenabled = false\n");
     let stopped = with(files([off]), units(json!([{"name": timer, "mask": true}])));
-    host.apply(&[], &config(with(pinned, json!({"config": stopped})))).ok().omits("compete");
+    host.apply(&[], &config(with(pinned.clone(), json!({"config": stopped}))))
+        .ok()
+        .omits("compete");
+
+    // The current config names an image already.
+    host.apply(&["--yes"], &config(pinned)).ok().says("zincati.service would compete");
+    assert_eq!(host.status()["os"]["rivals"], json!(["zincati.service", timer]));
 }

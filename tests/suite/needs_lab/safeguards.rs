@@ -7,19 +7,26 @@ use crate::support::*;
 #[ignore = "needs the lab"]
 fn removing_needs_a_yes_and_the_last_key_needs_more() {
     let host = LabHost::boot();
-    let keyed = users(json!([{"name": "core", "sshAuthorizedKeys": ["k"]}]));
+    let key = ssh_key("core");
+    let (cut_short, keyed) = (keyed(&key[..32]), keyed(&key));
     host.apply(&[], &with(keyed.clone(), files([file("/etc/a", "")]))).ok();
     host.apply(&[], &keyed).exits(1).says("would remove 1 path (/etc/a)").says("--yes");
     assert!(host.files.exists("/etc/a"));
     host.apply(&["--yes"], &keyed).ok();
 
     host.apply(&["--yes"], &empty()).exits(1).says("--allow-lockout");
+    host.apply(&["--yes"], &cut_short).exits(1).says("--allow-lockout");
+    let once =
+        ["machine-config-daemon", "start", "--skip-reboot", "--once-from", host.input(&cut_short)];
+    host.run(&once).exits(1).says("the last valid SSH key");
     assert!(host.files.exists("/home/core/.ssh/authorized_keys.d/ignition"));
     host.apply(&["--yes", "--allow-lockout"], &empty()).ok();
     assert!(!host.files.exists("/home/core"));
 
     host.apply(&[], &keyed).ok();
-    host.files.write("/root/.ssh/authorized_keys", "another\n");
+    host.files.write("/root/.ssh/authorized_keys", ssh_key("root"));
+    let by_core = ["env", "SUDO_USER=core", "mcdctl", "apply", "--yes", host.input(&empty())];
+    host.run(&by_core).exits(1).says("your own account, core");
     host.apply(&["--yes"], &empty()).ok();
 }
 
@@ -34,7 +41,7 @@ fn changing_it_needs_root() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn os_settings_are_passed_over_unless_the_host_is_image_based() {
+fn os_settings_are_refused_unless_the_host_is_image_based() {
     let host = LabHost::boot();
     let config = |argument: &str| {
         machine_config(
@@ -42,7 +49,13 @@ fn os_settings_are_passed_over_unless_the_host_is_image_based() {
             json!({"config": files([file("/etc/a", argument)]), "kernelArguments": [argument]}),
         )
     };
-    host.apply(&[], &config("a")).ok().says("not applied: the host is not image-based");
+    host.apply(&[], &config("a"))
+        .exits(1)
+        .says("spec.kernelArguments: the host is not image-based");
+    let spec = json!({"config": files([file("/etc/a", "a")]), "osImageURL": "registry.test/os:1"});
+    host.apply(&[], &machine_config("os", spec))
+        .ok()
+        .says("not applied: the host is not image-based");
     host.run(&["touch", "/run/ostree-booted"]).ok();
     host.apply(&[], &config("b"))
         .exits(1)
@@ -83,4 +96,21 @@ fn with_selinux_on_new_files_are_relabelled_in_one_call() {
     host.files.write("/srv/fail", "");
     apply("2").exits(1).says("restorecon").says("undone");
     assert_eq!(host.files.read("/etc/a"), "1");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn entries_on_a_tmpfs_are_put_back_after_each_boot() {
+    let mut host = LabHost::boot();
+    host.enable("machine-config-recover.service");
+    host.apply(&["--health-timeout=0"], &files([file("/run/app/a", "a"), file("/etc/a", "a")]))
+        .ok();
+    for _ in 0..2 {
+        host.reset();
+        assert_eq!(host.run(&["cat", "/run/app/a"]).ok().stdout, "a");
+        host.run(&["mcdctl", "verify"]).ok();
+    }
+    host.apply(&["--yes", "--health-timeout=0"], &empty()).ok();
+    host.run(&["test", "-e", "/run/app"]).exits(1);
+    assert!(!host.files.exists(&format!("{STATE}/volatile.json")));
 }

@@ -86,3 +86,22 @@ fn unprivileged_it_skips_ownership_and_says_so() {
     assert_eq!(owner(&host, "/etc/a"), (NOBODY, NOBODY));
     unprivileged(&["verify"]).ok().says("Owners were not checked");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn parents_in_a_home_are_its_users_if_the_file_is() {
+    let host = Scratch::coreos();
+    let of_core = |path| with(file(path, ""), json!({"user": {"name": "core"}}));
+    host.apply(&files([
+        file("/home/core/.config/of-root", ""),
+        of_core("/home/core/.config/app/a"),
+        of_core("/etc/app/a"),
+        of_core("/home/ops/app/a"),
+    ]));
+    let parents =
+        ["/var/home/core/.config", "/var/home/core/.config/app", "/etc/app", "/var/home/ops/app"];
+    assert_eq!(
+        parents.map(|path| owner(&host, path)),
+        [(1000, 1000), (1000, 1000), (0, 0), (0, 0)]
+    );
+}

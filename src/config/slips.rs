@@ -1,0 +1,75 @@
+//! Values that are well-formed to Ignition and the Go programs, and that no author means.
+
+use std::collections::HashSet;
+
+use super::document::Report;
+use super::{MachineConfig, Os};
+use crate::error::Slip;
+
+impl MachineConfig {
+    /// The slips that a host at this config has already.
+    pub(super) fn slips(&self) -> HashSet<Slip> {
+        let (storage, references) = (&self.ignition.storage, &self.ignition.ignition.config);
+        let files = storage.files.iter().map(|file| (&file.path, file.mode));
+        let directories = storage.directories.iter().map(|entry| (&entry.path, entry.mode));
+        let modes = files.chain(directories).filter_map(|(path, mode)| {
+            let mode = mode.filter(|mode| mode.likely_meant().is_some())?;
+            Some(Slip::Mode { path: path.clone(), mode: mode.0 })
+        });
+        let children = (references.merge.iter().chain([&references.replace]))
+            .filter_map(|child| Some(Slip::Child { source: child.source.clone()? }));
+        let os = self.os.faults().map(|(_, value, _)| Slip::Os { value: value.into() });
+        modes.chain(children).chain(os).collect()
+    }
+}
+
+impl Os {
+    pub(super) fn check(&self, report: &mut Report<'_>) {
+        for (place, value, fault) in self.faults() {
+            report.slip(
+                place,
+                Slip::Os { value: value.into() },
+                format_args!("{value:.200?} {fault}"),
+            );
+        }
+    }
+
+    /// Each malformed value, with its place and what is wrong.
+    fn faults(&self) -> impl Iterator<Item = (String, &str, &'static str)> {
+        let arguments = self.kernel_arguments.iter().enumerate().filter_map(|(i, entry)| {
+            Some((format!("spec.kernelArguments[{i}]"), entry.as_str(), argument_fault(entry)?))
+        });
+        let images = [
+            ("osImageURL", &self.image),
+            ("baseOSExtensionsContainerImage", &self.extensions_image),
+        ];
+        let images = images.into_iter().filter(|(_, image)| !image.is_empty() && !is_name(image));
+        let images = images.map(|(field, image)| {
+            let fault = "is not an image; write one such as registry.example.com/os:1";
+            (format!("spec.{field}"), image.as_str(), fault)
+        });
+        let extensions = self.extensions.iter().enumerate().filter(|(_, name)| !is_name(name));
+        let extensions = extensions.map(|(i, name)| {
+            let fault = "is not an extension; write one name to an entry, such as usbguard";
+            (format!("spec.extensions[{i}]"), name.as_str(), fault)
+        });
+        arguments.chain(images).chain(extensions)
+    }
+}
+
+fn argument_fault(entry: &str) -> Option<&'static str> {
+    if entry.trim().contains(|c: char| c.is_control() && c != '\t') {
+        Some("holds a line break or control character; write each argument as an entry of its own")
+    } else if entry.matches('"').count() % 2 == 1 {
+        Some("has an open quote; close it, as in name=\"a b\"")
+    } else {
+        None
+    }
+}
+
+/// Whether a tool would take it for one operand, and not for an option.
+fn is_name(text: &str) -> bool {
+    !text.is_empty()
+        && !text.starts_with('-')
+        && !text.contains(|c: char| c.is_whitespace() || c.is_control())
+}

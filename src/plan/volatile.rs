@@ -1,0 +1,63 @@
+//! Entries on a tmpfs, such as those under `/run`, which every reboot takes away.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::draft::Draft;
+use super::{Node, Plan, Planner, Tree};
+use crate::config::Contents;
+use crate::error::Result;
+use crate::format::{self, Format};
+use crate::paths;
+
+/// It exists while the config has such entries.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Volatile {
+    /// The boot in which they were last written.
+    pub boot_id: Option<String>,
+}
+
+impl Format for Volatile {
+    const VERSION: u32 = 1;
+}
+
+fn is_volatile(tree: &Tree<'_>, path: &Path) -> Result<bool> {
+    let device = |node: Option<Node>| Some(node?.found?.identity.0);
+    let of_etc = device(tree.on_disk(Path::new("/etc"))?);
+    for directory in path.ancestors().skip(1) {
+        if let Some(found) = device(tree.on_disk(directory)?.filter(Node::is_directory)) {
+            return Ok(Some(found) != of_etc && tree.disk.is_in_memory(directory)?);
+        }
+    }
+    Ok(false)
+}
+
+pub(super) fn record(draft: &mut Draft<'_>, boot_id: &Option<String>) -> Result<()> {
+    let mut record = None;
+    for path in draft.claims.keys() {
+        if is_volatile(&draft.tree, path)? {
+            record = Some(format::encode(&Volatile { boot_id: boot_id.clone() })?);
+            break;
+        }
+    }
+    let file = record.map(|json| Node::private_file(Contents::new(json)));
+    draft.tree.set(&draft.state_dir.join(paths::VOLATILE), file);
+    Ok(())
+}
+
+impl Planner<'_> {
+    /// The part of a repair that puts those entries back. It calls for no restart or reboot.
+    pub fn repair_volatile(&self) -> Result<Plan> {
+        let Some(config) = &self.baseline.config else { return Ok(Plan::default()) };
+        let outline = self.check(config)?;
+        let mut plan = Plan { to: config.name.clone(), ..Plan::default() };
+        for operation in outline.operations {
+            if is_volatile(&outline.draft.tree, &operation.path)? {
+                plan.operations.push(operation);
+            }
+        }
+        Ok(plan)
+    }
+}
