@@ -51,6 +51,11 @@ rules:
       - system:node-bootstrapper
       - system:certificates.k8s.io:certificatesigningrequests:selfnodeclient
     verbs: [bind]
+  # The pointer configs. On OpenShift they are in the namespace of the Machine API.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [master-user-data-managed, worker-user-data-managed]
+    verbs: [list, watch, create, patch]
   # What it reports on, and where.
   - apiGroups: [machineconfiguration.openshift.io]
     resources: [machineconfigpools, machineconfigs]
@@ -92,6 +97,7 @@ rules:
     verbs: [list, watch, create, patch]
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeconfig-data], verbs: [create, patch]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [node-bootstrapper-token], verbs: [patch, delete]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [machine-config-server-auth-token], verbs: [patch]}
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [node-bootstrapper-token, machine-config-server-tls, machine-config-server-auth-token]

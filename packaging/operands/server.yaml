@@ -1,5 +1,5 @@
 # The server, and the identity that it hands to new kubelets. Its own rights are in server-rbac.yaml.
-# The operator adds the image, the API server's URL and the nodes to run on.
+# The operator adds the image, the API server's URL, who is served, and the nodes to run on.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: node-bootstrapper, namespace: openshift-machine-config-operator}
@@ -49,6 +49,7 @@ spec:
       volumes:
         - {name: certs, secret: {secretName: machine-config-server-tls}}
         - {name: node-bootstrap-token, secret: {secretName: node-bootstrapper-token}}
+        - {name: auth, secret: {secretName: machine-config-server-auth-token}}
       containers:
         - name: machine-config-server
           command: [/usr/bin/machine-config-server]
@@ -63,3 +64,4 @@ spec:
           volumeMounts:
             - {name: certs, mountPath: /etc/ssl/mcs}
             - {name: node-bootstrap-token, mountPath: /etc/mcs/bootstrap-token}
+            - {name: auth, mountPath: /etc/mcs/auth}

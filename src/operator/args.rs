@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use lexopt::prelude::*;
 
-use crate::config::document;
+use crate::config::{document, duration};
 use crate::error::{Context, Error, Result};
 use crate::go_flags::{is_ignored_setting, is_ignored_switch, setting, switch};
 use crate::inputs::read_file;
@@ -36,6 +37,9 @@ pub struct Options {
     /// More arguments for the daemon's pods.
     pub daemon_options: Vec<String>,
     pub enables_server: bool,
+    pub allows_anonymous: bool,
+    /// For how long after a rotation the server still takes the earlier token.
+    pub token_overlap: Duration,
     pub api_server_url: Option<String>,
 }
 
@@ -48,8 +52,8 @@ pub enum Daemon {
 
 impl Args {
     pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
-        let (mut office, mut options) =
-            (Office::new(MCO_NAMESPACE, "machine-config"), Options::default());
+        let mut office = Office::new(MCO_NAMESPACE, "machine-config");
+        let mut options = Options { token_overlap: Duration::from_hours(24), ..Options::default() };
         let (mut word, mut verbosity, mut images) = (None, 0, None);
         let mut parser = lexopt::Parser::from_args(arguments);
         while let Some(argument) = parser.next()? {
@@ -67,6 +71,10 @@ impl Args {
                 }
                 Long("daemon-option") => options.daemon_options.push(parser.value()?.string()?),
                 Long("enable-server") => options.enables_server = switch(&mut parser)?,
+                Long("allow-anonymous") => options.allows_anonymous = switch(&mut parser)?,
+                Long("token-overlap") => {
+                    options.token_overlap = parser.value()?.parse_with(duration::parse)?
+                }
                 Long("apiserver-url") => {
                     options.api_server_url =
                         setting(&mut parser)?.map(ValueExt::string).transpose()?

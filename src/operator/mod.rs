@@ -8,9 +8,11 @@ mod objects;
 mod openshift;
 mod pass;
 mod plain;
+mod pointers;
 mod report;
 mod server_ca;
-mod server_secrets;
+mod server_tls;
+mod server_token;
 mod steps;
 mod waits;
 

@@ -127,6 +127,17 @@ impl Objects {
         }
     }
 
+    /// After a write, gives the watch time to bring it, so that it is not made twice.
+    pub fn await_change(&mut self, resource: Resource<'_>, name: &str) -> Result<()> {
+        let (before, deadline) = (self.get(resource, name)?, Instant::now() + ECHO_TIME);
+        while self.get(resource, name)? == before && Instant::now() < deadline {
+            self.hub.wait(&mut self.mirrors, Some(deadline));
+        }
+        // That may have brought news of what this pass has read already.
+        self.alarm.set(Duration::ZERO);
+        Ok(())
+    }
+
     /// Sends nothing if the object has all that `wanted` does. Returns the object as it then is.
     pub fn apply(&mut self, wanted: &Value) -> Result<Arc<Document>> {
         let (resource, name) = manifests::address(wanted)?;

@@ -8,11 +8,15 @@ use super::args::{Daemon, Options};
 use super::inputs::Inputs;
 use super::manifests::{self, INFRASTRUCTURES};
 use super::objects::{Document, Objects, is_ours_alone};
+use super::pointers::Pointer;
 use super::waits::{self, Patience, USUAL_LIMIT, WINDOW_LIMIT, Wait};
-use super::{openshift, plain, server_ca, server_secrets};
+use super::{openshift, plain, server_ca, server_tls, server_token};
 use crate::error::{Error, Result};
+use crate::kube::MCO_NAMESPACE;
 use crate::kube::node::{CONTROL_PLANE, MASTER_ROLE};
 use crate::kube::pool::{MASTER, condition};
+
+const MACHINE_API_NAMESPACE: &str = "openshift-machine-api";
 
 pub struct Steps<'a> {
     pub objects: &'a mut Objects,
@@ -119,9 +123,13 @@ impl Steps<'_> {
             }
             None => self.objects.client.server()?,
         };
-        if !inputs.is_openshift {
-            server_secrets::ensure(self.objects, &url)?;
-        }
+        let (namespace, authority) = match inputs.is_openshift {
+            true => (MACHINE_API_NAMESPACE, inputs.spec.root_ca.0.clone()),
+            false => (MCO_NAMESPACE, server_tls::ensure(self.objects, &url)?),
+        };
+        // It is made even while it is not required, so that pointer configs can take it up first.
+        let token = server_token::ensure(self.objects, self.options.token_overlap)?;
+        let allows_anonymous = self.options.allows_anonymous;
         self.install_all(&[manifests::SERVER_ACCESS, manifests::SERVER], |pod| {
             let mut arguments = vec![format!("--apiserver-url={}", literal(&url))];
             if inputs.is_openshift {
@@ -129,22 +137,16 @@ impl Steps<'_> {
             } else {
                 pod["nodeSelector"][CONTROL_PLANE] = json!("");
                 run_as_nobody(pod);
-                // The plain port would show the token to the network.
-                arguments.extend(
-                    ["--auth-token-file=/etc/mcs/auth/token", "--insecure-port=0"]
-                        .map(String::from),
-                );
-                extend(
-                    &mut pod["volumes"],
-                    [json!({"name": "auth", "secret": {"secretName": server_secrets::AUTH_TOKEN}})],
-                );
-                extend(
-                    &mut pod["containers"][0]["volumeMounts"],
-                    [json!({"name": "auth", "mountPath": "/etc/mcs/auth"})],
-                );
+                arguments.push("--insecure-port=0".into());
             }
+            arguments.push(match allows_anonymous {
+                true => "--allow-anonymous".into(),
+                false => format!("--auth-token-file=/etc/mcs/auth/{}", server_token::ACCEPTED),
+            });
             extend(&mut pod["containers"][0]["args"], arguments.into_iter().map(Value::from));
-        })
+        })?;
+        Pointer { namespace, api_server_url: &url, authority: &authority, token: &token }
+            .publish(self.objects)
     }
 
     fn required_pools(&mut self) -> Result<()> {

@@ -28,6 +28,7 @@ pub struct Args {
     pub tls_min_version: String,
     pub tls_cipher_suites: Vec<String>,
     pub auth_token_file: Option<PathBuf>,
+    pub allows_anonymous: bool,
     pub api_server_url: String,
     pub kubeconfig: Option<PathBuf>,
     pub token_directory: PathBuf,
@@ -50,6 +51,7 @@ impl Default for Args {
             tls_min_version: String::new(),
             tls_cipher_suites: Vec::new(),
             auth_token_file: None,
+            allows_anonymous: false,
             api_server_url: String::new(),
             kubeconfig: None,
             token_directory: "/etc/mcs/bootstrap-token".into(),
@@ -74,10 +76,12 @@ impl Args {
                 Long("insecure-port") => args.insecure_port = parser.value()?.parse()?,
                 Long("cert") => args.certificate = parser.value()?.into(),
                 Long("key") => args.key = parser.value()?.into(),
-                Long("tls-min-version") => args.tls_min_version = parser.value()?.string()?,
+                Long("tls-min-version") => {
+                    args.tls_min_version = parser.value()?.parse_with(tls_version)?
+                }
                 Long("tls-cipher-suites") => args.tls_cipher_suites.extend(list(&mut parser)?),
-                // An unset shell variable must not come to mean that anybody is served.
                 Long("auth-token-file") => args.auth_token_file = Some(parser.value()?.into()),
+                Long("allow-anonymous") => args.allows_anonymous = switch(&mut parser)?,
                 Long("apiserver-url") => args.api_server_url = parser.value()?.string()?,
                 Long("kubeconfig") => args.kubeconfig = setting(&mut parser)?.map(PathBuf::from),
                 Long("bootstrap-token-dir") => args.token_directory = parser.value()?.into(),
@@ -105,12 +109,24 @@ impl Args {
         if args.command == Command::Start && args.api_server_url.is_empty() {
             return Err(Error::Usage("start needs --apiserver-url".into()));
         }
+        if args.allows_anonymous && args.auth_token_file.is_some() {
+            return Err(Error::Usage(
+                "pass --auth-token-file or --allow-anonymous, not both".into(),
+            ));
+        }
         Ok(args)
     }
 
     pub fn address(&self, port: u16) -> String {
         self.bind_address.map_or(format!(":{port}"), |ip| SocketAddr::new(ip, port).to_string())
     }
+}
+
+/// A misspelt one must not mean an older version than was meant.
+fn tls_version(text: &str) -> Result<String, &'static str> {
+    let is_known =
+        matches!(text, "" | "VersionTLS10" | "VersionTLS11" | "VersionTLS12" | "VersionTLS13");
+    is_known.then(|| text.into()).ok_or("expected VersionTLS12 or VersionTLS13")
 }
 
 fn ip_address(text: &str) -> Result<Option<IpAddr>, &'static str> {

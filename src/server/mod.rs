@@ -1,6 +1,7 @@
 //! `machine-config-server`, which gives each new machine its pool's config as Ignition.
 
 mod accept;
+mod access;
 mod args;
 mod bootstrap;
 mod built_images;
@@ -11,21 +12,20 @@ mod listeners;
 mod replies;
 mod routes;
 mod tls;
-mod token;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::access::Access;
 use self::args::{Args, Command};
 use self::bootstrap::Directory;
 use self::cluster::Cluster;
 use self::listeners::Listener;
 use self::replies::Replies;
-use self::routes::{Routes, Supplier};
-use self::token::Token;
-use crate::error::{Context, Result};
+use self::routes::{Port, Routes, Supplier};
+use crate::error::{Context, Error, Result};
 use crate::go_flags;
 use crate::http::{self, Connections};
 use crate::kube::tls_profile::Profile;
@@ -56,12 +56,10 @@ fn serve(args: &Args) -> Result<()> {
     std::mem::forget(DeferredStop::begin()?);
     heap::share();
     let listeners = listeners::open(args)?;
-    let token = args
-        .auth_token_file
-        .clone()
-        .map(Token::open)
-        .transpose()
-        .context(|| "--auth-token-file")?;
+    let access = Access::of(args)?;
+    if let Some(trouble) = access.trouble() {
+        log::error!("{trouble}");
+    }
     let replies = Arc::new(Replies::default());
     let (supplier, profile): (Arc<dyn Supplier>, _) = if args.command == Command::Bootstrap {
         let directory = Directory::open(args)?;
@@ -72,24 +70,26 @@ fn serve(args: &Args) -> Result<()> {
     };
     let profile = profile.unwrap_or_else(|| Profile::of_flags(args));
     let needs_tls = listeners.iter().any(|listener| listener.is_secure);
+    if !needs_tls && args.auth_token_file.is_some() {
+        return Err(Error::Usage("--auth-token-file needs the secure port".into()));
+    }
     let tls = needs_tls.then(|| tls::layer(args, &profile)).transpose()?;
 
     let connections = Connections::at_most(MOST_CONNECTIONS);
     let routes = Arc::new(Routes {
         supplier,
         replies,
-        token,
+        access,
         connections: connections.clone(),
         refusal_log: Throttle::default(),
-        success_log: Throttle::default(),
         counts: Default::default(),
     });
     for Listener { socket, is_secure } in listeners {
         let address = socket.local_addr().context(|| "listening")?;
         log::info!("listening at {}://{address}", if is_secure { "https" } else { "http" });
-        let (layer, connections, routes) =
-            (tls.clone().filter(|_| is_secure), connections.clone(), routes.clone());
-        sync::spawn("accept", move || http::serve(&socket, layer, &connections, routes))?;
+        let (layer, connections) = (tls.clone().filter(|_| is_secure), connections.clone());
+        let port = Arc::new(Port { routes: routes.clone(), is_secure });
+        sync::spawn("accept", move || http::serve(&socket, layer, &connections, port))?;
     }
     notify::ready();
 

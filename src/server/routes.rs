@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::accept::{self, SERVED};
+use super::access::Access;
 use super::ingredients::Ingredients;
 use super::replies::{Refusal, Replies, Reply};
-use super::token::Token;
 use crate::config::ignition::Version;
 use crate::http::metrics::Exposition;
 use crate::http::{Connections, Request, Response, Site, Status};
@@ -26,11 +26,10 @@ pub trait Supplier: Send + Sync {
 pub struct Routes {
     pub supplier: Arc<dyn Supplier>,
     pub replies: Arc<Replies>,
-    pub token: Option<Token>,
+    pub access: Access,
     pub connections: Arc<Connections>,
-    /// Apart, so that a flood of refusals cannot hide who got a config.
+    /// Only refusals are throttled: the log is the record of who got a config.
     pub refusal_log: Throttle,
-    pub success_log: Throttle,
     pub counts: Shared<Counts>,
 }
 
@@ -41,28 +40,38 @@ pub struct Counts {
     served: BTreeMap<(String, String), u64>,
 }
 
-impl Site for Routes {
+/// The routes, as one listener serves them.
+pub struct Port {
+    pub routes: Arc<Routes>,
+    pub is_secure: bool,
+}
+
+impl Site for Port {
     fn answer(&self, request: &Request<'_>) -> Response {
+        let Self { routes, is_secure } = self;
+        let authorization = request.header("Authorization").unwrap_or_default();
+        let admission = || routes.access.check(*is_secure, authorization);
         match request.path.as_str() {
             "/healthz" => Response::empty(Status::OK),
-            "/readyz" => self.readiness(request),
-            "/metrics" => self.metrics(),
+            "/readyz" => routes.readiness(admission().is_ok()),
+            "/metrics" => routes.metrics(),
             "/config" => Response::empty(Status::MOVED).with("Location", "/config/"),
-            path if path.starts_with("/config/") => self.config(request),
+            path if path.starts_with("/config/") => routes.config(request, admission()),
             _ => Response::empty(Status::NOT_FOUND),
         }
     }
 
     fn note(&self, status: Status) {
-        *self.counts.lock().by_status.entry(status).or_default() += 1;
+        *self.routes.counts.lock().by_status.entry(status).or_default() += 1;
     }
 }
 
 impl Routes {
-    fn config(&self, request: &Request<'_>) -> Response {
+    fn config(&self, request: &Request<'_>, admission: Result<(), Refusal>) -> Response {
         let pool = request.path.split('/').rfind(|segment| !segment.is_empty()).unwrap_or_default();
         let (peer, shown) = (request.peer.ip(), format!("{pool:.100}"));
-        let (Reply { config, body, etag }, version) = match self.reply(pool, request) {
+        let reply = admission.and_then(|()| self.reply(pool, request));
+        let (Reply { config, body, etag }, version) = match reply {
             Ok(found) => found,
             Err(Refusal { status, reason, is_public }) => {
                 if self.refusal_log.allows() {
@@ -82,10 +91,8 @@ impl Routes {
             .any(|tag| tag == "*" || tag.trim_start_matches("W/") == etag);
         if !is_known && request.method == "GET" {
             *self.counts.lock().served.entry((pool.into(), version.to_string())).or_default() += 1;
-            if self.success_log.allows() {
-                let agent = format!("{:.100}", request.header("User-Agent").unwrap_or_default());
-                log::info!(peer:%, pool, config = config.as_str(); "served {config} as {version} to {peer}, {agent:?}");
-            }
+            let agent = format!("{:.100}", request.header("User-Agent").unwrap_or_default());
+            log::info!(peer:%, pool, config = config.as_str(); "served {config} as {version} to {peer}, {agent:?}");
         }
         let response = match is_known {
             true => Response::empty(Status::NOT_MODIFIED),
@@ -98,9 +105,6 @@ impl Routes {
     }
 
     fn reply(&self, pool: &str, request: &Request<'_>) -> Result<(Reply, Version), Refusal> {
-        if !self.admits(request)? {
-            return Err(Refusal::new(Status::UNAUTHORIZED, "the token is missing or wrong"));
-        }
         let version =
             accept::choose(request.header("Accept").unwrap_or_default()).ok_or_else(|| {
                 Refusal::new(Status::BAD_REQUEST, "it accepts no version from 2.2 to 3.x")
@@ -108,16 +112,11 @@ impl Routes {
         Ok((self.replies.get(pool, self.supplier.ingredients(pool)?, version)?, version))
     }
 
-    fn admits(&self, request: &Request<'_>) -> crate::error::Result<bool> {
-        let authorization = request.header("Authorization").unwrap_or_default();
-        self.token.as_ref().map_or(Ok(true), |token| token.admits(authorization))
-    }
-
-    fn readiness(&self, request: &Request<'_>) -> Response {
+    fn readiness(&self, is_admitted: bool) -> Response {
         match self.troubles() {
             none if none.is_empty() => Response::empty(Status::OK),
             // They name paths and objects, so they are for those who may have the configs.
-            _ if !self.admits(request).unwrap_or_default() => Response::empty(Status::UNAVAILABLE),
+            _ if !is_admitted => Response::empty(Status::UNAVAILABLE),
             troubles => Response::text(
                 Status::UNAVAILABLE,
                 troubles.iter().map(|line| printable(line) + "\n").collect(),
@@ -128,8 +127,7 @@ impl Routes {
     /// Why a machine might not get its pool's current config, in the newest version.
     pub fn troubles(&self) -> Vec<String> {
         let mut troubles = self.supplier.troubles();
-        troubles
-            .extend(self.token.as_ref().and_then(|token| Some(token.digest().err()?.to_string())));
+        troubles.extend(self.access.trouble());
         for pool in self.supplier.pools() {
             let reply = self
                 .supplier

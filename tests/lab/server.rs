@@ -96,8 +96,12 @@ impl Server {
         authority
     }
 
+    /// It serves anybody, unless an option says who is served.
     pub fn command(&self, options: &[&str]) -> Command {
         let mut command = Command::new(SERVER);
+        if !options.iter().any(|it| it.starts_with("--auth") || it.starts_with("--allow")) {
+            command.arg("--allow-anonymous");
+        }
         command.env_clear().current_dir(&self.files.root).args(&self.arguments).args(options);
         command
     }

@@ -11,6 +11,8 @@ mod recovery;
 mod rendering;
 mod rollouts;
 mod server;
+mod server_token;
+mod slips;
 mod static_pod;
 mod updates;
 mod windows;

@@ -216,7 +216,7 @@ fn on_plain_kubernetes_the_server_gets_its_own_certificate_and_token() {
     command.args([
         "--cert=tls.crt",
         "--key=tls.key",
-        "--auth-token-file=token",
+        "--auth-token-file=accepted-tokens",
         "--bootstrap-token-dir=bootstrap",
     ]);
     let server = lab.launch(command.arg(format!("--bind-address={}", address.ip())));

@@ -15,7 +15,7 @@ fn serving_host() -> LabHost {
     server.use_tls();
     tool("cp", &[&"-rT", &server.files.root, &host.files.path("/srv/mcs")]);
     tool("cp", &[&SERVER, &host.files.path("/usr/local/bin")]);
-    let options = "--server-basedir=/srv/mcs --bootstrap-kubeconfig=/srv/mcs/kubeconfig --cert=/srv/mcs/pki/tls.crt --key=/srv/mcs/pki/tls.key";
+    let options = "--allow-anonymous --server-basedir=/srv/mcs --bootstrap-kubeconfig=/srv/mcs/kubeconfig --cert=/srv/mcs/pki/tls.crt --key=/srv/mcs/pki/tls.key";
     host.files
         .write(
             "/etc/sysconfig/machine-config-server",
@@ -72,6 +72,11 @@ fn the_unit_serves_both_families_with_no_privilege_and_can_be_started_by_its_soc
     host.run(&["systemctl", "is-active", UNIT]).says("inactive");
     is_served(&host);
     host.run(&["systemctl", "show", "--property=NRestarts", UNIT]).says("NRestarts=0");
+
+    let settings = "/etc/sysconfig/machine-config-server";
+    host.files.write(settings, host.files.read(settings).replace("--allow-anonymous", ""));
+    host.run(&["systemctl", "restart", UNIT]).ok();
+    assert_eq!(probe(&host, HOST_ADDRESS).0, "HTTP/1.1 403 Forbidden");
 }
 
 #[test]

@@ -87,3 +87,38 @@ fn a_new_key_pair_is_used_once_it_is_whole() {
     server.files.remove("/pki/tls.key");
     connect(&server, "").ok().says("subject=CN = next");
 }
+
+#[test]
+#[ignore = "needs openssl"]
+fn with_a_token_file_only_a_bearer_gets_a_config_and_only_over_tls() {
+    let mut server = Server::bootstrap(json!({"config": noted("a")}));
+    let authority = server.use_tls();
+    server.files.write("/secret", "\u{feff}hush\r\n");
+    server.start(&["--auth-token-file=secret"]);
+    let ask = |target: &str, token: &str| {
+        let api =
+            Api::new(format!("https://{}", server.secure), &authority.certificate(), token.into());
+        api.send("GET", target, None).unwrap()
+    };
+    for wrong in ["", "hus", "hush2", "Bearer hush"] {
+        for target in ["/config/master", "/config/unknown"] {
+            let answer = ask(target, wrong);
+            assert_eq!(answer.status(), 401, "{wrong}");
+            assert_eq!(answer.headers()["WWW-Authenticate"], "Bearer");
+        }
+    }
+    let plain = server.ask("GET", "/config/master", &["Authorization: Bearer hush"]);
+    assert_eq!([plain.status, server.get("/readyz").status], [403, 200]);
+
+    let statuses = || ["hush", "next"].map(|token| ask("/config/master", token).status().as_u16());
+    assert_eq!(statuses(), [200, 401]);
+    for (tokens, expected) in
+        [("next\n\nhush\n", [200, 200]), ("next", [401, 200]), ("\n", [500, 500])]
+    {
+        server.files.write("/secret", tokens);
+        assert_eq!(statuses(), expected);
+    }
+    let readiness = server.get("/readyz");
+    assert_eq!((readiness.status, readiness.body.as_str()), (503, ""));
+    assert!(!server.log().contains("hush"));
+}

@@ -114,41 +114,27 @@ fn a_pool_name_can_neither_leave_the_directory_nor_forge_a_log_line() {
 }
 
 #[test]
-fn with_a_token_file_only_its_bearer_gets_a_config() {
+fn it_serves_no_config_until_it_is_told_whom_to_serve() {
     let mut server = Server::bootstrap(json!({"config": noted("a")}));
-    server.files.write("/secret", "hush\r\n");
-    server.start(&["--auth-token-file=secret"]);
-    let ask = |target, authorization: &str| {
-        server.ask("GET", target, &[&format!("Authorization: {authorization}")])
-    };
-    for wrong in ["", "Bearer", "Bearer hus", "Bearer hush2", "Basic hush", "hush"] {
-        for target in ["/config/master", "/config/unknown"] {
-            let answer = ask(target, wrong);
-            assert_eq!(
-                (answer.status, answer.header("WWW-Authenticate")),
-                (401, Some("Bearer")),
-                "{wrong}"
-            );
-        }
+    server.start(&["--allow-anonymous=false"]);
+    let answer = server.config("master", "3.5.0");
+    for text in [&answer.body, &server.log()] {
+        assert!(
+            text.contains("--auth-token-file FILE") && text.contains("--allow-anonymous"),
+            "{text}"
+        );
     }
-    assert_eq!(
-        [ask("/config/master", "bearer hush").status, server.get("/healthz").status],
-        [200; 2]
-    );
+    let others = ["/healthz", "/readyz", "/metrics"].map(|target| server.get(target).status);
+    assert_eq!((answer.status, others), (403, [200, 503, 200]));
+}
 
-    server.files.write("/secret", "next");
-    assert_eq!(
-        ["Bearer hush", "Bearer next"].map(|token| ask("/config/master", token).status),
-        [401, 200]
-    );
-    server.files.write("/secret", "\n");
-    assert_eq!(
-        ["Bearer ", "Bearer next"].map(|token| ask("/config/master", token).status),
-        [500; 2]
-    );
-    let readiness = server.get("/readyz");
-    assert_eq!((readiness.status, readiness.body.as_str()), (503, ""));
-    assert!(!server.log().contains("hush"));
+#[test]
+fn every_config_that_is_served_is_logged() {
+    let server = Server::of(&empty());
+    let request = "GET /config/master HTTP/1.1\r\nHost: test\r\n\r\n".repeat(20)
+        + "GET /healthz HTTP/1.0\r\n\r\n";
+    let served: usize = (0..15).map(|_| server.exchange(&request).matches("ETag").count()).sum();
+    assert_eq!((served, server.log().matches("served first").count()), (300, 300));
 }
 
 #[test]
@@ -157,15 +143,21 @@ fn it_takes_the_go_servers_flags_and_explains_what_it_cannot_start_with() {
     server.start(&["--payload-version=4.16.0", "--v=2", "--logtostderr", "--tls-cipher-suites="]);
     run(&mut server.command(&[])).exits(1).says("listening at").says("in use");
     server.process = None;
+    server.files.write("/secret", "hush");
+    run(&mut server.command(&["--auth-token-file=secret", "--allow-anonymous"]))
+        .exits(2)
+        .says("not both");
     for (option, code, message) in [
         ("--insecure-port=0", 2, "both ports are turned off"),
         ("--insecure-port=65536", 2, "65536"),
+        ("--tls-min-version=1.3", 2, "expected VersionTLS12 or VersionTLS13"),
         ("--bind-address=here", 2, "expected an IP address"),
         ("--bootstrap-certs=a=b=c", 2, "expected HOST=FILE"),
         ("--bootstrap-certs=../a=b", 2, "expected HOST=FILE"),
         ("--bootstrap-kubeconfig=none", 1, "none: No such file"),
         ("--auth-token-file=", 1, "--auth-token-file"),
-        ("--auth-token-file=kubeconfig", 1, "more than one line"),
+        ("--auth-token-file=kubeconfig", 1, "one token to a line"),
+        ("--auth-token-file=secret", 2, "needs the secure port"),
     ] {
         run(&mut server.command(&[option])).exits(code).says(message);
     }

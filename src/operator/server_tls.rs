@@ -1,6 +1,5 @@
-//! The server's key pair and bearer token, where no installer has made them. Each is made once.
+//! The server's key pair, where no installer has made one. It is made once.
 
-use base64::prelude::*;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
@@ -12,35 +11,27 @@ use serde_json::{Value, json};
 use ureq::http::Uri;
 
 use super::objects::Objects;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::kube::node::CONTROL_PLANE;
+use crate::kube::objects::Secret;
 use crate::kube::{MCO_NAMESPACE, Resource};
 
 const TLS: &str = "machine-config-server-tls";
-pub const AUTH_TOKEN: &str = "machine-config-server-auth-token";
 const YEARS: i32 = 10;
 
-pub fn ensure(objects: &mut Objects, api_server_url: &str) -> Result<()> {
+/// Returns the certificate of its authority, if the Secret has that.
+pub fn ensure(objects: &mut Objects, api_server_url: &str) -> Result<Vec<u8>> {
     let secrets = Resource::SECRETS.within(MCO_NAMESPACE);
-    for name in [TLS, AUTH_TOKEN] {
-        if objects.get(secrets, name)?.is_some() {
-            continue;
-        }
-        let (kind, data) = match name {
-            TLS => (
-                "kubernetes.io/tls",
-                key_pair(names(objects, api_server_url)?).context(|| "making a certificate")?,
-            ),
-            _ => ("Opaque", json!({"token": token()?})),
-        };
-        let secret = json!({"metadata": {"name": name}, "type": kind, "stringData": data});
-        match objects.client.create(&secrets.all(), &secret) {
-            // The watch has yet to bring it.
-            Err(error) if error.is_conflict() => {}
-            created => objects.check(created, || format!("creating the Secret {name}"))?,
-        }
+    if objects.get(secrets, TLS)?.is_none() {
+        let data = key_pair(names(objects, api_server_url)?).context(|| "making a certificate")?;
+        let secret =
+            json!({"metadata": {"name": TLS}, "type": "kubernetes.io/tls", "stringData": data});
+        let created = objects.client.create(&secrets.all(), &secret);
+        objects.check(created, || format!("creating the Secret {TLS}"))?;
+        objects.await_change(secrets, TLS)?;
     }
-    Ok(())
+    let secret: Secret = objects.read(secrets, TLS)?.unwrap_or_default();
+    Ok(secret.text("ca.crt").into())
 }
 
 /// Those under which a machine may reach the control plane.
@@ -89,11 +80,4 @@ fn key_pair(names: Vec<String>) -> Result<Value, rcgen::Error> {
     leaf.use_authority_key_identifier_extension = true;
     let leaf = leaf.signed_by(&key, &authority)?;
     Ok(json!({"ca.crt": authority.pem(), "tls.crt": leaf.pem(), "tls.key": key.serialize_pem()}))
-}
-
-fn token() -> Result<String> {
-    let (mut bytes, random) =
-        ([0; 32], rustls::crypto::aws_lc_rs::default_provider().secure_random);
-    random.fill(&mut bytes).map_err(|_| Error::new("there are no random bytes for a token"))?;
-    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
 }
