@@ -5,40 +5,39 @@
 //! layer up, and each uses only those of lower layers; `machine-config-internals(7)` tells
 //! how they fit together.
 
-mod error;
-mod format;
-#[cfg(test)]
-mod fuzz;
-mod paths;
-mod prose;
+mod base;
 
-mod config;
 mod sys;
 
-mod go_flags;
+mod config;
+
+mod cli;
+
 mod http;
-mod inputs;
+
 mod kube;
+
+mod api;
+
+mod schedule;
+
 mod plan;
-mod program;
 
-mod fleet;
 mod host;
-mod leader;
 
-mod update;
+mod transaction;
 
-mod controller;
-mod ctl;
-mod daemon;
-mod operator;
-mod server;
-mod static_pod;
+mod lifecycle;
+
+mod rollout;
+
+mod programs;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-pub use static_pod::StaticPodInstaller;
+pub use programs::static_pod::StaticPodInstaller;
+use programs::{controller, ctl, daemon, operator, server};
 
 /// Runs `mcdctl` with `arguments`, which do not include the program's name.
 pub fn mcdctl(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {

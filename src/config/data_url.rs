@@ -186,7 +186,7 @@ mod tests {
     #[test]
     fn fuzz_urls_give_the_bytes_that_they_spell() {
         let samples = ["data:,a%20b", "data:text/plain;a=\"1\\\"\";b=c;base64,aG\nk="];
-        crate::fuzz::text(&samples, "data:|;base64|text/plain|%4|%41|==|x-", |url| {
+        crate::base::fuzz::text(&samples, "data:|;base64|text/plain|%4|%41|==|x-", |url| {
             let escaped = percent_encode(url.as_bytes(), NON_ALPHANUMERIC);
             assert_eq!(decode(&format!("data:,{escaped}")).unwrap(), url.as_bytes());
             let bytes = match decode(url) {

@@ -8,7 +8,7 @@ use super::ignition::{self, Scrutiny};
 use super::kinds::{self, Kind};
 use super::machine_config::KIND;
 use super::{MachineConfig, Os, render};
-use crate::error::{Error, Problem, Result, Severity, Source, refuse_on_error};
+use crate::base::error::{Error, Problem, Result, Severity, Source, refuse_on_error};
 
 /// The bytes of a file, a URL or standard input.
 pub struct Input {
@@ -305,7 +305,7 @@ mod tests {
             "ignition:\n  version: 3.0.0\nstorage:\n  files:\n  - path: /a\n    mode: 0644\n    contents:\n      source: data:,a\nsystemd:\n  units:\n  - name: a.service\n",
         ];
         let words = "null|true|false|[]|{}|\"\"|2.0.0|2.2.0|3.0.0|3.4.0|3.6.0|04755|gzip|/etc/d|/etc/d/a|/etc/l/x|data:,|---|List|items|a.service";
-        crate::fuzz::bytes(&samples, words, |input| {
+        crate::base::fuzz::bytes(&samples, words, |input| {
             let config = match render(input) {
                 Ok(config) => config,
                 Err(Error::Refused(problems)) => {

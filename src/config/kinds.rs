@@ -2,7 +2,7 @@
 
 use super::document::{self, Report, Text, Value};
 use super::machine_config::KIND;
-use crate::error::Slip;
+use crate::base::error::Slip;
 
 pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
 

@@ -7,7 +7,7 @@ use super::contents::Allowance;
 use super::document::{self, Key, Report, Value};
 use super::ignition::{self, Scrutiny};
 use super::schema;
-use crate::error::{Context, Result};
+use crate::base::error::{Context, Result};
 
 pub const API_VERSION: &str = "machineconfiguration.openshift.io/v1";
 pub const KIND: &str = "MachineConfig";

@@ -6,7 +6,7 @@ use super::contents::sha256;
 use super::ignition::{self, Keyed, Merge, Version};
 use super::limits::{self, Exceeded};
 use super::{KernelType, MachineConfig, Os};
-use crate::error::{Problem, Result, Source};
+use crate::base::error::{Problem, Result, Source};
 
 /// Folds configs from first to last. A single config keeps its name.
 pub fn render(configs: Vec<MachineConfig>, problems: &mut Vec<Problem>) -> Result<MachineConfig> {

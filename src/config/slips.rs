@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::document::Report;
 use super::{MachineConfig, Os};
-use crate::error::Slip;
+use crate::base::error::Slip;
 
 impl MachineConfig {
     /// The slips that a host at this config has already.

@@ -9,8 +9,8 @@ use rustix::fs::{self, Access, AtFlags, FileType, StatxAttributes};
 
 use super::Host;
 use super::selinux::Selinux;
+use crate::base::error::{Context, Result};
 use crate::config::Mode;
-use crate::error::{Context, Result};
 use crate::plan::{Attributes, Disk, Found, Kind, Mislabelled, Node, Owner};
 use crate::sys::xattrs::{self, SELINUX_LABEL, Target};
 use crate::sys::{acl, is_frozen, optional};
@@ -79,7 +79,7 @@ impl Disk for Host {
             let mut xattrs = xattrs
                 .context(|| format!("reading the extended attributes of {}", path.display()))?;
             xattrs.remove(SELINUX_LABEL);
-            Ok::<_, crate::error::Error>(xattrs)
+            Ok::<_, crate::base::error::Error>(xattrs)
         };
         Ok(read(a)? == read(b)?)
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::Host;
 use super::systemd::Systemd;
-use crate::error::Result;
-use crate::paths;
+use crate::base::error::Result;
+use crate::base::paths;
 use crate::plan::{Disk, Tree};
 use crate::sys::uptime;
 

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::os::{FINALIZE_UNIT, Os};
 use super::{Host, SYSTEMD_RUNNING};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::plan::os::Deployments;
 use crate::sys::command::Runner;
 use crate::sys::logging::printable;

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Host;
+use crate::base::error::Result;
+use crate::base::paths;
 use crate::config::document::{self, Text, Value};
 use crate::config::duration;
-use crate::error::Result;
 use crate::kube::{Origin, ReadFile};
-use crate::paths;
 
 /// Where OpenShift and kubeadm keep the KubeletConfiguration.
 const CONFIGS: [&str; 2] = [paths::KUBELET_CONF, "/var/lib/kubelet/config.yaml"];

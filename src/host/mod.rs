@@ -18,8 +18,8 @@ pub use self::health::Ailment;
 
 use self::os::{ImageBased, Os};
 use self::systemd::Systemd;
-use crate::error::{Context, Error, Result};
-use crate::paths;
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths;
 use crate::plan::os::{Deployments, NoOs};
 use crate::plan::{Baseline, OsRelease, Planner, Tree};
 use crate::sys::Root;

@@ -6,8 +6,8 @@ use std::io::{self, BufRead, BufReader};
 use rustix::fs::Mode;
 
 use super::Host;
-use crate::error::{Context, Result};
-use crate::paths;
+use crate::base::error::{Context, Result};
+use crate::base::paths;
 use crate::sys::{durable, optional};
 
 const OWN: &str = "/proc/self/exe";

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::Host;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::plan::Mislabelled;
 use crate::sys::command::Runner;
 use crate::sys::optional;

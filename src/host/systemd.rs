@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Host, SYSTEMD_RUNNING};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::plan::{KUBELET, ServiceAction, ServiceCommand, UPDATE_CA_TRUST};
 use crate::sys::command::Runner;
 use crate::sys::signals::DeferredStop;

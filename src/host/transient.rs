@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use super::Host;
-use crate::error::{Context, Result};
+use crate::base::error::{Context, Result};
 use crate::sys::{durable, optional};
 
 impl Host {

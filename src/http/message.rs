@@ -214,7 +214,7 @@ mod tests {
             "POST / HTTP/1.1\nContent-Length: 0\nConnection: keep-alive\n\nGET * HTTP/1.1\n\n",
         ];
         let words = "GET|HTTP/1.1|HTTP/2|https://|%ff|?|A: b\r\n|Transfer-Encoding: x\r\n|close|aaaaaaaaaaaaaaaa";
-        crate::fuzz::bytes(&samples, words, |input| {
+        crate::base::fuzz::bytes(&samples, words, |input| {
             let whole = requests(Trickle(input, u64::MAX));
             assert_eq!(requests(Trickle(input, 1 + input.len() as u64 / 30)), whole);
             whole.iter().map(|it| it.as_ref().map_or_else(|status| status.1, |_| "read")).collect()

@@ -16,7 +16,7 @@ use super::error::{ApiError, ApiResult, Status};
 use super::meta::{escape, null_as_default};
 use super::settings::Origin;
 use super::tenure::Tenure;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::sys::fetch;
 
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -13,7 +13,7 @@ use ureq::unversioned::transport::{
 
 use super::pem;
 use super::settings::{Loaded, Origin, Settings};
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::sys::sync::Shared;
 use crate::sys::{fetch, proxy};
 

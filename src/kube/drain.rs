@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::de::IgnoredAny;
 
-use super::objects::Pod;
+use super::pod::Pod;
 use super::{ApiError, ApiResult, Client, Meta, Resource};
 use crate::sys::backoff::Backoff;
 use crate::sys::sync;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{ApiResult, Client, MCO_NAMESPACE, Meta, Resource};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::sys::backoff::Backoff;
 use crate::sys::logging::printable;
 use crate::sys::sync::spawn;

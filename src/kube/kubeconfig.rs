@@ -6,8 +6,8 @@ use base64::prelude::*;
 use serde::Deserialize;
 
 use super::settings::{Loaded, ReadFile, Settings, Transport, token_from};
+use crate::base::error::{Context, Error, Result, Source, refuse_on_error};
 use crate::config::document::{self, Report, Text};
-use crate::error::{Context, Error, Result, Source, refuse_on_error};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]

@@ -11,7 +11,7 @@ use rustls::sign::CertifiedKey;
 use ureq::tls::{Certificate, ClientCert, PrivateKey};
 use x509_cert::der::Decode;
 
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
 
 /// Every certificate of a bundle, which must have at least one.
 pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{kubeconfig, pem};
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::desired::Principal;
 use super::node::Owner;
 use super::tree::Tree;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Where accounts for people start, and `nobody`, where they end.
 const PEOPLE: std::ops::Range<u32> = 1000..65534;

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use super::draft::{Draft, ensure_directory};
 use super::edits::Edits;
 use super::originals::is_keepable;
+use crate::base::error::Result;
+use crate::base::paths;
 use crate::config::Mode;
-use crate::error::Result;
-use crate::paths;
 
 pub(super) fn pack(draft: &mut Draft<'_>) -> Result<()> {
     discard(draft)?;

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::desired::{Subject, Tag};
 use super::disruption::Needs;
 use super::node::{Disk, Kind, Node};
+use crate::base::error::{Result, Source};
 use crate::config::{Mode, Os};
-use crate::error::{Result, Source};
 
 /// One edit to the disk, at a resolved path.
 #[derive(Clone, Debug)]

@@ -12,9 +12,9 @@ use super::node::{Disk, Kind, Node, Owner};
 use super::policy::REGISTRIES;
 use super::registries::Registries;
 use super::{Options, Plan, Policy, reconcile};
+use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
+use crate::base::paths;
 use crate::config::{Contents, MachineConfig, Mode, ignition};
-use crate::error::{Error, Problem, Result, Source, refuse_on_error};
-use crate::paths;
 
 const HOMES: [&str; 4] = ["/root", "/home", "/var/roothome", "/var/home"];
 const UNSET: &str = "unset";

@@ -8,7 +8,7 @@ use std::mem::take;
 use std::path::Path;
 
 use super::{Course, Difference, Node, Operation, Options, Plan, Planner, Subject, Tree};
-use crate::error::Result;
+use crate::base::error::Result;
 
 const DEFAULTS: &str = "/usr/etc";
 

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::error::Source;
 use crate::config::ignition::{self, Config};
 use crate::config::{Contents, Mode};
-use crate::error::Source;
 
 pub const MASK_TARGET: &str = "/dev/null";
 

@@ -9,7 +9,7 @@ use super::draft::Draft;
 use super::node::{Kind, Mislabelled, Node};
 use super::tree::Tree;
 use super::units;
-use crate::error::{Error, Problem, Result, Source};
+use crate::base::error::{Error, Problem, Result, Source};
 
 /// Without privilege nothing can be given away, so owners are not compared.
 pub struct Differ<'a, 'd> {

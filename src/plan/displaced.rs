@@ -15,9 +15,9 @@ use super::node::{Kind, Node, Owner};
 use super::originals::is_keepable;
 use super::passwords;
 use super::tree::Tree;
+use crate::base::error::Result;
+use crate::base::paths;
 use crate::config::{Contents, Mode};
-use crate::error::Result;
-use crate::paths;
 
 /// Of a file that an unprivileged user controls. She must not be able to fill our filesystems.
 const MAX_COPIED_BYTES: u64 = 1 << 20;

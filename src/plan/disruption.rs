@@ -10,8 +10,8 @@ use super::desired::Subject;
 use super::node::{Disk, Node};
 use super::policy::{CRIO, Policy, Rule, Step};
 use super::registries::Registries;
-use crate::error::{Error, Problem, Result};
-use crate::paths;
+use crate::base::error::{Error, Problem, Result};
+use crate::base::paths;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -12,9 +12,9 @@ use super::ledger::Held;
 use super::node::{Attributes, Kind, Node, Owner};
 use super::originals::{Originals, is_keepable};
 use super::tree::Tree;
+use crate::base::error::{Error, Problem, Result};
+use crate::base::paths;
 use crate::config::Mode;
-use crate::error::{Error, Problem, Result};
-use crate::paths;
 
 const NEW_DIRECTORY: Attributes = Attributes { mode: Mode::DIRECTORY, owner: Owner::ROOT };
 

@@ -10,9 +10,9 @@ use super::Plan;
 use super::change::{Action, Change, Difference, OsChange};
 use super::desired::Subject;
 use super::node::{Disk, Node};
+use crate::base::error::Problem;
+use crate::base::text::abridge;
 use crate::config::Mode;
-use crate::error::Problem;
-use crate::prose::abridge;
 
 #[derive(Default, Serialize)]
 pub struct Drift {

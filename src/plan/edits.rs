@@ -9,8 +9,8 @@ use super::node::{Attributes, Disk, Kind, Node, Owner};
 use super::originals::take_node;
 use super::tree::Tree;
 use super::{Change, Plan};
+use crate::base::error::{Error, Result, refuse_on_error};
 use crate::config::{Contents, Mode};
-use crate::error::{Error, Result, refuse_on_error};
 
 pub struct Edits<'d> {
     pub(super) draft: Draft<'d>,

@@ -5,8 +5,8 @@ use std::path::Path;
 use super::Planner;
 use super::desired::{Subject, Tag};
 use super::tree::Tree;
-use crate::error::Result;
-use crate::paths;
+use crate::base::error::Result;
+use crate::base::paths;
 
 #[derive(Default)]
 pub struct Explanation {

@@ -10,8 +10,8 @@ use super::originals::is_keepable;
 use super::os_release::OsRelease;
 use super::sshd;
 use super::tree::Tree;
+use crate::base::error::Result;
 use crate::config::{Mode, ssh_key};
-use crate::error::Result;
 
 const CLASSIC: &str = ".ssh/authorized_keys";
 const FRAGMENTS: &str = ".ssh/authorized_keys.d";

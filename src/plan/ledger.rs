@@ -10,10 +10,10 @@ use super::node::Attributes;
 use super::os::Pending;
 use super::supplied::Supplied;
 use super::tree::Tree;
+use crate::base::error::{Context, Result};
+use crate::base::paths;
+use crate::base::state_file::{self, Format};
 use crate::config::{self, MachineConfig};
-use crate::error::{Context, Result};
-use crate::format::{self, Format};
-use crate::paths;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -188,7 +188,7 @@ pub fn read_state<T: Format + Default>(tree: &Tree<'_>, name: &str) -> Result<T>
 
 fn read_optional<T: Format>(tree: &Tree<'_>, name: &str) -> Result<Option<T>> {
     let path = format!("{}/{name}", paths::STATE_DIR);
-    let state = tree.read(&path)?.map(|bytes| format::decode(&bytes)).transpose();
+    let state = tree.read(&path)?.map(|bytes| state_file::decode(&bytes)).transpose();
     state.context(|| format!("reading {path}"))
 }
 

@@ -65,9 +65,9 @@ use self::disruption::{Disruption, Judge};
 use self::draft::Draft;
 use self::ledger::{Held, Reboot};
 use self::os::{Deployments, NoOs, OsWork, Staging};
+use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
+use crate::base::{paths, state_file};
 use crate::config::{Contents, MachineConfig, sha256};
-use crate::error::{Error, Problem, Result, Source, refuse_on_error};
-use crate::{format, paths};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -381,7 +381,7 @@ impl Planner<'_> {
                 image: image.map(Into::into),
             },
             config: Contents::new(current),
-            ledger: Contents::new(format::encode(ledger)?),
+            ledger: Contents::new(state_file::encode(ledger)?),
         };
         let tree = &mut draft.tree;
         let file = |contents: &Contents| Some(Node::private_file(contents.clone()));

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::desired::MASK_TARGET;
+use crate::base::error::Result;
 use crate::config::{Contents, Mode};
-use crate::error::Result;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -163,7 +163,9 @@ impl Node {
     /// The bytes of a file; nothing for any other kind.
     pub fn bytes(&self, disk: &dyn Disk) -> Result<std::borrow::Cow<'_, [u8]>> {
         match (&self.kind, self.found_at()) {
-            (Kind::File(Some(contents)), _) => contents.bytes().map_err(crate::error::Error::new),
+            (Kind::File(Some(contents)), _) => {
+                contents.bytes().map_err(crate::base::error::Error::new)
+            }
             (Kind::File(None), Some(path)) => disk.read(path).map(Into::into),
             _ => Ok(Default::default()),
         }

@@ -7,9 +7,9 @@ use super::defaults;
 use super::draft::{ensure_directory, ensure_private};
 use super::node::{Kind, Node, Owner};
 use super::tree::Tree;
+use crate::base::error::{Error, Result};
+use crate::base::paths;
 use crate::config::{Mode, sha256};
-use crate::error::{Error, Result};
-use crate::paths;
 
 const COPY_SUFFIX: &str = ".mcdorig";
 const MARKER_SUFFIX: &str = ".mcdnoorig";

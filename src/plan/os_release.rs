@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::tree::Tree;
-use crate::error::Result;
+use crate::base::error::Result;
 
 pub struct OsRelease(HashMap<String, String>);
 

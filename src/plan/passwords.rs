@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::desired::{Desired, Login, Subject, Tag};
 use super::draft::Draft;
 use super::node::{Kind, Node};
+use crate::base::error::Result;
+use crate::base::paths;
 use crate::config::Contents;
-use crate::error::Result;
-use crate::paths;
 
 /// An empty field would let anyone in, so this stands in for it.
 const LOCKED: &str = "*";

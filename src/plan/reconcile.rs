@@ -1,8 +1,8 @@
 //! Changes that only provisioning can make.
 
 use super::accounts::{Account, Accounts};
+use crate::base::error::{Problem, Source};
 use crate::config::ignition::{Config, File, Group, Keyed, Origin, User, is_absent};
-use crate::error::{Problem, Source};
 
 /// Every rendered config names this user, whether or not the host has it.
 const DEFAULT_USER: &str = "core";

@@ -11,8 +11,8 @@ use super::ledger::{Baseline, Held};
 use super::node::{Attributes, Kind, Node, Owner};
 use super::originals::is_keepable;
 use super::{Options, defaults, keys};
+use crate::base::error::{Problem, Result};
 use crate::config::{limits, sha256};
-use crate::error::{Problem, Result};
 
 /// If it is forced, a directory that has taken the place of a managed file is emptied too.
 pub fn release(

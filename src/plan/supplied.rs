@@ -10,10 +10,10 @@ use super::displaced::put_aside;
 use super::draft::missing_directories;
 use super::edits::Edits;
 use super::ledger::read_state;
+use crate::base::error::Result;
+use crate::base::paths;
+use crate::base::state_file::{self, Format};
 use crate::config::{Mode, sha256};
-use crate::error::Result;
-use crate::format::{self, Format};
-use crate::paths;
 
 pub struct SuppliedFile {
     pub path: PathBuf,
@@ -80,7 +80,7 @@ impl Edits<'_> {
         }
         if new != old {
             let record = self.draft.state_dir.join(paths::SUPPLIED);
-            self.write(record, format::encode(&new)?, Mode::PRIVATE_FILE)?;
+            self.write(record, state_file::encode(&new)?, Mode::PRIVATE_FILE)?;
         }
         Ok(())
     }

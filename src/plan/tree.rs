@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::node::{Disk, Kind, Node};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The kernel's bound on links in one path.
 const MOST_LINKS: usize = 40;

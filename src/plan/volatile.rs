@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::draft::Draft;
 use super::{Node, Plan, Planner, Tree};
+use crate::base::error::Result;
+use crate::base::paths;
+use crate::base::state_file::{self, Format};
 use crate::config::Contents;
-use crate::error::Result;
-use crate::format::{self, Format};
-use crate::paths;
 
 /// It exists while the config has such entries.
 #[derive(Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub(super) fn record(draft: &mut Draft<'_>, boot_id: &Option<String>) -> Result<
     let mut record = None;
     for path in draft.claims.keys() {
         if is_volatile(&draft.tree, path)? {
-            record = Some(format::encode(&Volatile { boot_id: boot_id.clone() })?);
+            record = Some(state_file::encode(&Volatile { boot_id: boot_id.clone() })?);
             break;
         }
     }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use super::command::{CANCEL_POLL, Cancel};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// A server that asks for more patience than this is asked again all the same.
 const LONGEST_REQUESTED: Duration = Duration::from_secs(10 * 60);

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::SigSet;
 use rustix::process::{Pid, Signal};
 
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
 
 /// Far beyond systemd's own time-outs, so it ends only what is truly stuck.
 const DEADLINE: Duration = Duration::from_secs(15 * 60);

@@ -8,7 +8,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, ResponseExt};
 
 use super::proxy;
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
 
 pub const USER_AGENT: &str = concat!("machine-config/", env!("CARGO_PKG_VERSION"));
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use rustix::fs::{self, Mode, OFlags};
 
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
 
 /// Held until it is dropped, or the process dies. The file is never removed or replaced, since
 /// two processes could then lock different files.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ureq::http::Uri;
 use ureq::{Proxy, ProxyProtocol};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The proxy that is `configured`, else the one that the environment has for `uri`.
 pub fn choose(uri: &Uri, configured: Option<&str>) -> Result<Option<Proxy>> {

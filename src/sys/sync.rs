@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{process, thread};
 
-use crate::error::{Context, Result};
+use crate::base::error::{Context, Result};
 
 /// A mutex with no poisoning to handle, for threads that `spawn` has started.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::sync::Shared;
 use super::{now, optional};
-use crate::error::{Context, Result};
+use crate::base::error::{Context, Result};
 
 /// In seconds. Two writes within one tick of the filesystem's clock leave the same stamp.
 const COARSEST_TICK: u64 = 2;

@@ -23,6 +23,7 @@ mod generations;
 mod handover;
 mod homes;
 mod inputs;
+mod layout;
 mod logins;
 mod once_from;
 mod originals;

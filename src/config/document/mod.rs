@@ -17,7 +17,7 @@ pub use untyped::{all_to_json, to_json};
 pub use value::Value;
 
 use self::value::Budget;
-use crate::error::{Problem, Severity, Slip, Source};
+use crate::base::error::{Problem, Severity, Slip, Source};
 
 /// After this many errors, or warnings, in one document, more of them help nobody.
 const MOST_PROBLEMS: usize = 1000;

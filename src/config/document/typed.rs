@@ -13,7 +13,7 @@ use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 use super::keys::{Schema, Unknown, near_miss};
 use super::value::Member;
 use super::{Report, Value};
-use crate::error::Slip;
+use crate::base::error::Slip;
 
 /// The name of the one type whose number may also be written as quoted octal.
 const MODE_TYPE: &str = "Mode";

@@ -46,7 +46,7 @@ mod tests {
             r#"{"a": [1, -2.5e3, null, true, "\u00e9"], "b": {}} {"c": "d"}"#,
         ];
         let words = "&x|*x|<<|!!int|!!binary|!t|---|...|%YAML 1.1|[|]|{|}|- |? |: |#|>-|.inf|.nan|0x1f|\\ud800|```|//";
-        crate::fuzz::bytes(&samples, words, |input| {
+        crate::base::fuzz::bytes(&samples, words, |input| {
             let documents = match all_to_json(input.into()) {
                 Ok(documents) => documents,
                 Err(why) => return why,

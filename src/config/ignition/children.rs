@@ -3,9 +3,9 @@
 use std::mem::take;
 
 use super::{Config, Resource, Scrutiny, check_merged};
+use crate::base::error::Slip;
 use crate::config::contents::{Allowance, Fault, Hash};
 use crate::config::document::{self, Report, Text};
-use crate::error::Slip;
 
 /// A compressed config can hold itself.
 const MAX_DEPTH: usize = 10;

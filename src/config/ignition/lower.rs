@@ -1,7 +1,7 @@
 //! A config as an older Ignition must be given it. What that version cannot say is an error.
 
 use super::{Config, Version, v2_writer};
-use crate::error::{Context, Error, Problem, Result, Source};
+use crate::base::error::{Context, Error, Problem, Result, Source};
 
 impl Config {
     /// As JSON, in a spec from 2.2 on.

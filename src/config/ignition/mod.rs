@@ -56,7 +56,7 @@ pub use version::Version;
 use super::contents::{Allowance, Contents};
 use super::document::{self, Report, Value};
 use super::schema;
-use crate::error::Source;
+use crate::base::error::Source;
 
 pub fn is_absent<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -255,7 +255,7 @@ impl Unit {
     }
 
     pub fn path(&self) -> String {
-        format!("{}/{}", crate::paths::UNIT_DIR, self.name)
+        format!("{}/{}", crate::base::paths::UNIT_DIR, self.name)
     }
 
     pub fn dropin_path(&self, dropin: &Dropin) -> String {

@@ -8,11 +8,11 @@ use super::{
     Config, File, Keyed, Mode, Owner, Resource, Unit, User, Version, is_absent,
     validate_provisioning,
 };
+use crate::base::error::{Problem, Slip, Source};
+use crate::base::paths;
 use crate::config::contents::{Allowance, Fault, Hash};
 use crate::config::document::{Report, Text, Value};
 use crate::config::{ssh_key, unit_file};
-use crate::error::{Problem, Slip, Source};
-use crate::paths;
 
 pub(super) const FETCHED: [&str; 6] = ["http", "https", "tftp", "s3", "gs", "arn"];
 const NAME_MAX: usize = 255;

@@ -3,8 +3,8 @@
 use std::fmt::{self, Arguments};
 
 use super::{Config, Resource, is_absent};
+use crate::base::error::Slip;
 use crate::config::document::{Report, Value};
-use crate::error::Slip;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Version(u8, u8);

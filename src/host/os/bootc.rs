@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{Backend, Os, RETRIES, command_line};
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::plan::os::{Deployment, Staging};
 use crate::sys::command::Cancel;
 

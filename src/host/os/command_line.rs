@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use super::gvariant;
+use crate::base::error::{Error, Result};
 use crate::config::split_command_line;
-use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::Disk;
 

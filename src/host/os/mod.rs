@@ -17,7 +17,7 @@ use self::ostree::Ostree;
 use self::rpm_ostree::RpmOstree;
 use self::sources::Sources;
 use super::{Host, OSTREE_BOOTED};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::plan::os::{Deployment, Deployments, OsWork, Staging, Tool};
 use crate::sys::backoff::Backoff;
 use crate::sys::command::{Cancel, Runner};

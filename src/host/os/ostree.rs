@@ -1,6 +1,6 @@
 //! OSTree, which is below both rpm-ostree and bootc, and finalises a staged deployment at shutdown.
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::sys::command::Runner;

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 
 use super::bootc::Bootc;
 use super::{Backend, Os, RETRIES};
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::plan::os::{ArgumentEdit, Deployment, KernelSwap, Staging};
 use crate::sys::backoff::Backoff;
 use crate::sys::command::Cancel;

@@ -5,10 +5,10 @@ use std::path::Path;
 use serde::de::IgnoredAny;
 
 use super::{ATTEMPTS, RETRIES};
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths;
 use crate::host::Host;
 use crate::host::selinux::Selinux;
-use crate::paths;
 use crate::plan::os::Staging;
 use crate::plan::{Disk, Node};
 use crate::sys::command::{Cancel, Runner};

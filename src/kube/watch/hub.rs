@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Instant;
 
 use super::mirror::{Mirror, Object, follow_all};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::kube::Client;
 use crate::sys::sync::spawn;
 

@@ -169,7 +169,7 @@ mod tests {
     #[test]
     fn fuzz_arguments_survive_the_command_line() {
         let samples = ["rw a=1 b=\"x y\" a=1\na=1\nc d=\"\"", "ostree=/a q\nq q\nADD q\nDELETE rw"];
-        crate::fuzz::text(&samples, "rw|a=1|\"x y\"|ADD |DELETE |\u{b}|\u{85}", |text| {
+        crate::base::fuzz::text(&samples, "rw|a=1|\"x y\"|ADD |DELETE |\u{b}|\u{85}", |text| {
             let tuning = Tuning::parse(text, &OsRelease::parse("ID=fedora\nVARIANT_ID=coreos"));
             assert_eq!(tuning.arguments().find_map(|argument| fault(argument)), None);
             let mut lines = text.lines().map(|line| words(&format!("{line:.200}")));

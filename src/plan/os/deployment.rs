@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::error::Result;
+use crate::base::error::Result;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Deployment {

@@ -23,9 +23,9 @@ use self::request::Request;
 use super::draft::Draft;
 use super::ledger::Reboot;
 use super::{Edits, Level, Node, OsChange, OsRelease, Plan, Planner, Tree, carried};
+use crate::base::error::{Problem, Result, Source, refuse_on_error};
+use crate::base::{paths, state_file};
 use crate::config::{Contents, KernelType, MachineConfig, Os};
-use crate::error::{Problem, Result, Source, refuse_on_error};
-use crate::{format, paths};
 
 /// What is to become of the OS.
 #[derive(Clone, Copy)]
@@ -84,7 +84,7 @@ impl OsPlan {
     }
 
     pub fn keep_books(&self, draft: &mut Draft<'_>) -> Result<()> {
-        let record = self.pending.as_ref().map(format::encode).transpose()?.map(Contents::new);
+        let record = self.pending.as_ref().map(state_file::encode).transpose()?.map(Contents::new);
         draft.tree.set(&draft.state_dir.join(paths::OS_UPDATE), record.map(Node::private_file));
         if self.is_switch() { Ok(()) } else { carried::discard(draft) }
     }

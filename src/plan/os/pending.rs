@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Deployment;
 use super::goal::{Goal, Settings};
-use crate::format::Format;
+use crate::base::state_file::Format;
 use crate::plan::ledger::Reboot;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,7 +76,9 @@ impl Format for Pending {
 mod tests {
     #[test]
     fn format_1_opens_whole() {
-        crate::format::assert_opens_whole::<super::Pending>("1/os-update.json");
-        crate::format::assert_opens_whole::<super::Pending>("1/os-update-with-switch.json");
+        crate::base::state_file::assert_opens_whole::<super::Pending>("1/os-update.json");
+        crate::base::state_file::assert_opens_whole::<super::Pending>(
+            "1/os-update-with-switch.json",
+        );
     }
 }

@@ -3,7 +3,7 @@
 use super::arguments::{LONGEST_LINE, TUNING_FILE, Tuning};
 use super::goal::Settings;
 use super::{Aim, Deployments, OsPlan, Pending, packages, rivals};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::plan::{OsRelease, Planner, Tree};
 
 #[derive(Default)]

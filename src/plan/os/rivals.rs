@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::plan::Tree;
 
 const ZINCATI: &str = "zincati.service";

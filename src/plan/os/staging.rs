@@ -5,8 +5,8 @@ use super::goal::Goal;
 use super::packages::{KernelSwap, OPTIONAL};
 use super::request::Request;
 use super::{Deployment, Deployments, Tool};
+use crate::base::error::Result;
 use crate::config::KernelType;
-use crate::error::Result;
 use crate::plan::OsRelease;
 
 /// All work starts from the booted deployment, so any pending one goes first.

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::name::Name;
+use crate::base::error::{Error, Result};
+use crate::base::paths::{IGNITION_PRESET, UNIT_DIR};
 use crate::config::unit_file;
-use crate::error::{Error, Result};
-use crate::paths::{IGNITION_PRESET, UNIT_DIR};
 use crate::plan::desired::MASK_TARGET;
 use crate::plan::node::Kind;
 use crate::plan::tree::Tree;
@@ -306,7 +306,7 @@ mod tests {
             "a-b@.service\n[Unit]\n[Install]\nDefaultInstance=x\nRequiredBy=%j@%i.target\nAlias=%p2@.service\nWantedBy=",
         ];
         let words = "[Install]|%n|%i|%p|%%|@|@.|.wants/|../|.mount|.service|DefaultInstance|#|\\\n";
-        crate::fuzz::text(&samples, words, |input| {
+        crate::base::fuzz::text(&samples, words, |input| {
             let (name, text) = input.split_once('\n').unwrap_or_default();
             _ = unit_file::check(text);
             let tree = Tree::new(&crate::plan::NoDisk);

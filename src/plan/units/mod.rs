@@ -15,9 +15,9 @@ use super::desired::{Desired, Subject, Tag, Unit};
 use super::draft::Draft;
 use super::node::{Kind, Node, Owner};
 use super::tree::Tree;
+use crate::base::error::{Error, Problem, Result};
+use crate::base::paths;
 use crate::config::Mode;
-use crate::error::{Error, Problem, Result};
-use crate::paths;
 
 const DROPIN_DIRECTORIES: [&str; 5] = [
     paths::UNIT_DIR,

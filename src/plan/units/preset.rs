@@ -2,7 +2,7 @@
 
 use super::install::layered_files;
 use super::name::Name;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::plan::tree::Tree;
 
 const DIRECTORIES: [&str; 5] = [

@@ -1,0 +1,240 @@
+//! The Node object, and the annotations through which daemon and controller talk.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::kube::conditions::{Condition, Conditions};
+use crate::kube::{ApiResult, Client, Meta, Object, Resource};
+
+pub mod annotation {
+    macro_rules! shared_with_go {
+        ($($name:ident = $key:literal;)*) => {
+            $(pub const $name: &str = concat!("machineconfiguration.openshift.io/", $key);)*
+        };
+    }
+    shared_with_go! {
+        PREFIX = "";
+        DESIRED_CONFIG = "desiredConfig";
+        CURRENT_CONFIG = "currentConfig";
+        DESIRED_IMAGE = "desiredImage";
+        CURRENT_IMAGE = "currentImage";
+        STATE = "state";
+        REASON = "reason";
+        TOPOLOGY = "controlPlaneTopology";
+        SSH = "ssh";
+        DESIRED_DRAIN = "desiredDrain";
+        LAST_APPLIED_DRAIN = "lastAppliedDrain";
+        POST_CONFIG_ACTION = "post-config-action";
+        FIRST_PIVOT_CONFIG = "firstPivotConfig";
+        PRE_BUILT_IMAGE = "pre-built-image";
+        FINALIZE_FAILURE = "ostree-finalize-staged-failure";
+        SYNCED_CONTROLLER_CONFIG = "lastSyncedControllerConfigResourceVersion";
+        OBSERVED_SERVER_CA = "lastObservedServerCAAnnotation";
+        SERVICE_CA_ROTATE = "service-ca-rotate";
+    }
+    pub const OUR_PREFIX: &str = "machine-config/";
+    /// During a drain: who placed the cordon.
+    pub const CORDON: &str = "machine-config/cordon";
+    pub const HOLD: &str = "machine-config/hold";
+    /// What keeps the controller from finishing a drain that it was asked for.
+    pub const DRAIN_OBSTACLE: &str = "machine-config/drain-obstacle";
+    /// The config that has failed the health gate here.
+    pub const ROLLED_BACK: &str = "machine-config/rolled-back";
+    /// The config that the node was given while its pool's window was closed, for as long as it is.
+    pub const OUTSIDE_WINDOW: &str = "machine-config/outside-window";
+    /// When the controller last chose the node for an update.
+    pub const TURN: &str = "machine-config/turn";
+}
+
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+pub const MASTER_ROLE: &str = "node-role.kubernetes.io/master";
+pub const UPDATE_TAINT: &str = "UpdateInProgress";
+const MOST_CONFLICTS: usize = 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    #[default]
+    Done,
+    Working,
+    Degraded,
+    Unreconcilable,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Done => "Done",
+            Self::Working => "Working",
+            Self::Degraded => "Degraded",
+            Self::Unreconcilable => "Unreconcilable",
+        }
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub metadata: Meta,
+    pub spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Conditions,
+}
+
+impl Object for Node {
+    fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    /// Most of a kubelet's reports change nothing that we read.
+    fn differs_from(&self, new: &Self) -> bool {
+        !self.means_the_same(new)
+            || (&self.metadata.labels, &self.spec, &self.status)
+                != (&new.metadata.labels, &new.spec, &new.status)
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: String,
+    /// A patch replaces the whole list, so the rest must go back as it came.
+    #[serde(flatten)]
+    rest: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Node {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotation(key)
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.get(kind)
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.spec.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        [MASTER_ROLE, CONTROL_PLANE].iter().any(|role| self.metadata.labels.contains_key(*role))
+    }
+
+    pub fn state(&self) -> State {
+        let Some(name) = self.annotation(annotation::STATE) else { return State::Done };
+        let known = [State::Done, State::Degraded, State::Unreconcilable];
+        known.into_iter().find(|state| state.name() == name).unwrap_or(State::Working)
+    }
+
+    /// Whether the two differ only in what is no concern of ours, such as the kubelet's reports.
+    pub fn means_the_same(&self, other: &Self) -> bool {
+        fn essence(node: &Node) -> impl PartialEq {
+            let annotations = node.metadata.annotations.iter().filter(|(key, _)| {
+                key.starts_with(annotation::PREFIX) || key.starts_with(annotation::OUR_PREFIX)
+            });
+            let Meta { uid, deletion_timestamp, .. } = &node.metadata;
+            (uid, deletion_timestamp, node.spec.unschedulable, Vec::from_iter(annotations))
+        }
+        essence(self) == essence(other)
+    }
+
+    /// Makes the change that `edit` decides on, unless it is no change, and keeps `self` current.
+    /// A conditional patch that meets a concurrent change is decided on again.
+    pub fn amend(&mut self, client: &Client, edit: impl Fn(&Self) -> Patch) -> ApiResult<()> {
+        let path = Resource::NODES.named(&self.metadata.name);
+        let mut conflicts = 0;
+        while let Some(patch) = edit(self).against(self) {
+            match client.patch(&path, &patch) {
+                Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => {
+                    conflicts += 1;
+                    *self = client.get(&path)?.ok_or(error)?;
+                }
+                patched => return patched.map(|node| *self = node),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A JSON merge patch. One that touches the spec is conditional.
+#[derive(Clone, Default, Serialize)]
+pub struct Patch {
+    metadata: MetaPatch,
+    spec: SpecPatch,
+    #[serde(skip)]
+    is_conditional: bool,
+}
+
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MetaPatch {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource_version: Option<String>,
+    annotations: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Clone, Default, Serialize)]
+struct SpecPatch {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unschedulable: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    taints: Option<Vec<Taint>>,
+}
+
+impl Patch {
+    pub fn set(self, key: &str, value: &str) -> Self {
+        self.set_or_remove(key, Some(value))
+    }
+
+    pub fn set_or_remove(mut self, key: &str, value: Option<&str>) -> Self {
+        self.metadata.annotations.insert(key.into(), value.map(String::from));
+        self
+    }
+
+    pub fn unschedulable(mut self, unschedulable: bool) -> Self {
+        self.spec.unschedulable = Some(unschedulable);
+        self.conditional()
+    }
+
+    /// One that only asks the scheduler to prefer other nodes.
+    pub fn with_soft_taint(mut self, node: &Node, key: &str) -> Self {
+        let rest = [("effect".into(), "PreferNoSchedule".into())].into_iter().collect();
+        let added = (!node.has_taint(key)).then(|| Taint { key: key.into(), rest });
+        self.spec.taints = Some(node.spec.taints.iter().cloned().chain(added).collect());
+        self.conditional()
+    }
+
+    pub fn without_taint(mut self, node: &Node, key: &str) -> Self {
+        let kept = node.spec.taints.iter().filter(|taint| taint.key != key);
+        self.spec.taints = Some(kept.cloned().collect());
+        self.conditional()
+    }
+
+    /// Holds only if the Node is still as it was seen.
+    pub fn conditional(self) -> Self {
+        Self { is_conditional: true, ..self }
+    }
+
+    /// The patch to send, unless `node` is so already.
+    pub fn against(mut self, node: &Node) -> Option<Self> {
+        let SpecPatch { unschedulable, taints } = &self.spec;
+        let mut annotations = self.metadata.annotations.iter();
+        let is_so = unschedulable.is_none_or(|wanted| wanted == node.spec.unschedulable)
+            && taints.as_ref().is_none_or(|wanted| *wanted == node.spec.taints)
+            && annotations.all(|(key, value)| node.metadata.annotations.get(key) == value.as_ref());
+        self.metadata.resource_version =
+            self.is_conditional.then(|| node.metadata.resource_version.clone());
+        (!is_so).then_some(self)
+    }
+}

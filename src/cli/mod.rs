@@ -1,0 +1,5 @@
+//! What the command lines have in common: exit codes, Go-style flags, and loading inputs.
+
+pub mod go_flags;
+pub mod inputs;
+pub mod program;

@@ -1,0 +1,80 @@
+//! What all of our programs have in common: their exit codes, and how they report the end.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::base::error::{Context, Error, Problem, Result};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+const TERMINATION_LOG: &str = "/dev/termination-log";
+
+#[derive(Clone, Copy)]
+pub enum Exit {
+    Success = 0,
+    Failure = 1,
+    Usage = 2,
+    Drift = 3,
+}
+
+/// Logs the error, if there is one, and picks the exit code.
+pub fn conclude(program: &str, result: Result<Exit>) -> ExitCode {
+    let exit = result.unwrap_or_else(|error| match error {
+        Error::Usage(message) => {
+            log::error!("{message}; see `{program} --help`");
+            Exit::Usage
+        }
+        Error::Refused(problems) => {
+            log_problems(&problems);
+            Exit::Failure
+        }
+        Error::Failed(message) | Error::Busy(message) => {
+            log::error!("{message}");
+            Exit::Failure
+        }
+    });
+    ExitCode::from(exit as u8)
+}
+
+/// As the Go programs word it.
+pub fn print_version(name: &str) -> Result<()> {
+    print(&format!("{name} {}\n", build()))
+}
+
+pub fn build() -> String {
+    format!("v{VERSION}-{}", option_env!("MACHINE_CONFIG_COMMIT").unwrap_or("unknown"))
+}
+
+/// Tells Kubernetes why a container has ended.
+pub fn note_termination(error: &Error) {
+    if std::path::Path::new(TERMINATION_LOG).is_file() {
+        // The error is about to be logged in any case.
+        _ = std::fs::write(TERMINATION_LOG, error.to_string());
+    }
+}
+
+pub fn log_problems(problems: &[Problem]) {
+    for problem in problems {
+        log::log!(
+            if problem.is_error() { log::Level::Error } else { log::Level::Warn },
+            "{problem}"
+        );
+    }
+}
+
+/// Writes a result to standard output. A reader that has seen enough, as `head` does, is no error.
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other.context(|| "writing to standard output"),
+    }
+}
+
+/// Whether standard output is a pipe that nobody reads any more.
+pub fn has_lost_reader() -> bool {
+    let stdout = io::stdout();
+    let mut output = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut output, Some(&Timespec::default())).is_ok_and(|count| count > 0)
+}

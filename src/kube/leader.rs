@@ -1,0 +1,96 @@
+//! What the controller and the operator have in common: one of each acts at a time, in passes.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use lexopt::prelude::*;
+
+use super::{Candidate, Client, Origin};
+use crate::base::error::{Error, Result};
+use crate::config::duration;
+use crate::sys::signals::{StopRequests, Woken};
+use crate::sys::sync::spawn;
+use crate::sys::{heap, notify};
+
+const DEFAULT_LEASE: Duration = Duration::from_secs(60);
+const SHORTEST_LEASE: Duration = Duration::from_secs(2);
+
+pub trait Duty: Send + 'static {
+    /// Does what there is to do. Returns when to look again, even if nothing changes.
+    fn pass(&mut self) -> Option<Instant>;
+
+    /// Until something changes, or it is `until`.
+    fn wait(&mut self, until: Option<Instant>);
+}
+
+pub struct Office {
+    pub kubeconfig: Option<PathBuf>,
+    pub namespace: String,
+    pub lease: &'static str,
+    pub duration: Duration,
+}
+
+impl Office {
+    pub fn new(namespace: &str, lease: &'static str) -> Self {
+        Self { kubeconfig: None, namespace: namespace.into(), lease, duration: DEFAULT_LEASE }
+    }
+
+    pub fn read_duration(&mut self, parser: &mut lexopt::Parser) -> Result<()> {
+        self.duration = parser.value()?.parse_with(duration::parse)?;
+        if self.duration < SHORTEST_LEASE {
+            return Err(Error::Usage(format!("a lease lasts at least {SHORTEST_LEASE:?}")));
+        }
+        Ok(())
+    }
+
+    /// Returns when asked to stop. `begin` is called once we first lead, with a client that
+    /// writes only while we do.
+    pub fn hold<D: Duty>(&self, begin: impl FnOnce(Client) -> Result<D>) -> Result<()> {
+        let stops = StopRequests::take_over()?;
+        heap::share();
+        let client = Client::new(Origin::own(self.kubeconfig.clone())?);
+        client.check_credentials()?;
+        let mut candidate =
+            Candidate::new(client.clone(), &self.namespace, self.lease, self.duration);
+        notify::ready();
+
+        let mut begin = Some(begin);
+        loop {
+            let next = candidate.campaign();
+            if let Some(begin) = begin.take_if(|_| candidate.tenure.is_held()) {
+                let tenure = candidate.tenure.clone();
+                let mut duty = begin(client.clone().writing_during(tenure.clone()))?;
+                spawn("duty", move || {
+                    let mut released = Instant::now();
+                    loop {
+                        tenure.wait();
+                        let next = duty.pass();
+                        // That walks the whole heap, and a rollout makes many passes in a second.
+                        if next.is_none() || released.elapsed() > Duration::from_secs(1) {
+                            heap::release();
+                            released = Instant::now();
+                        }
+                        duty.wait(next);
+                    }
+                })?;
+            }
+            if let Woken::Stop = stops.wait(None, next)? {
+                break;
+            }
+        }
+        notify::stopping();
+        candidate.resign().unwrap_or_else(|error| log::warn!("giving up the Lease: {error}"));
+        Ok(())
+    }
+}
+
+/// The earliest of the times at which a pass wants another.
+#[derive(Default)]
+pub struct Alarm(pub Option<Instant>);
+
+impl Alarm {
+    pub fn set(&mut self, after: Duration) {
+        let time = Instant::now() + after;
+        self.0 = Some(self.0.map_or(time, |earlier| earlier.min(time)));
+    }
+}

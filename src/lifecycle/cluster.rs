@@ -1,0 +1,93 @@
+//! What the daemon and `mcdctl` leave for each other on a node, so that `mcdctl` needs neither
+//! credentials nor the API server.
+
+use serde::{Deserialize, Serialize};
+
+use super::record::Record;
+use crate::api::node::State;
+use crate::api::policy::MachineConfiguration;
+use crate::base::error::{Problem, Result};
+use crate::base::state_file::Format;
+use crate::config::{Input, Inputs, MachineConfig};
+use crate::plan::{Options, Policy};
+
+/// The node as the daemon last saw it. A host that has this belongs to a cluster.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct View {
+    pub node: String,
+    pub current_config: Option<String>,
+    pub desired_config: Option<String>,
+    pub desired_image: Option<String>,
+    pub state: State,
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_control_plane: bool,
+    /// The daemon's status line.
+    pub activity: String,
+}
+
+/// While this exists the daemon changes nothing.
+#[derive(Serialize, Deserialize)]
+pub struct Hold {
+    /// In seconds since 1970.
+    pub time: u64,
+    pub note: String,
+}
+
+/// What the cluster wants, as the API server sent it. It is kept while the host is not there yet.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Wanted {
+    pub name: String,
+    pub image: Option<String>,
+    /// The MachineConfig, as JSON.
+    pub config: String,
+    /// The NodeDisruptionPolicy, as JSON, if the cluster has one.
+    pub policy: Option<String>,
+}
+
+impl Wanted {
+    /// The config, the options to plan it with, and the warnings about both.
+    pub fn parse(
+        &self,
+        current: Option<&MachineConfig>,
+    ) -> Result<(MachineConfig, Options, Vec<Problem>)> {
+        let mut inputs = Inputs::default();
+        let (label, default_name) = (self.name.clone(), self.name.clone());
+        inputs.add(Input { label, default_name, bytes: self.config.clone().into() });
+        inputs.tolerate_slips_of(current);
+        let mut rendered = inputs.render()?;
+        let mut options = Options { image: self.image.clone(), ..Options::default() };
+        if let Some(text) = &self.policy {
+            let (policy, warnings) =
+                Policy::parse(MachineConfiguration::POLICY, text.clone().into())?;
+            options.policy = Some(policy);
+            rendered.warnings.extend(warnings);
+        }
+        Ok((rendered.config, options, rendered.warnings))
+    }
+}
+
+impl Format for View {
+    const VERSION: u32 = 1;
+}
+
+impl Record for View {
+    const NAME: &str = "cluster.json";
+}
+
+impl Format for Hold {
+    const VERSION: u32 = 1;
+}
+
+impl Record for Hold {
+    const NAME: &str = "hold.json";
+}
+
+impl Format for Wanted {
+    const VERSION: u32 = 1;
+}
+
+impl Record for Wanted {
+    const NAME: &str = "desired.json";
+}

@@ -1,0 +1,18 @@
+//! What Ignition leaves undone.
+
+use super::edit;
+use crate::base::error::Result;
+use crate::host::Host;
+
+/// Before spec 3.6 it drops the setuid, setgid and sticky bits. They go back on whatever is
+/// otherwise just as the config has it.
+pub fn restore_special_bits(host: &Host, program: &str) -> Result<()> {
+    edit(host, program, "the mode bits that Ignition dropped", |edits| {
+        let baseline = host.baseline()?;
+        if !baseline.in_step {
+            let changes = host.planner(&baseline).drift()?.changes;
+            changes.iter().for_each(|change| edits.restore_dropped_mode(change));
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,73 @@
+//! The Go controller's command line, and ours.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use lexopt::prelude::*;
+
+use super::PROGRAM;
+use crate::base::error::{Error, Result};
+use crate::cli::go_flags::{is_ignored_setting, is_ignored_switch, setting, switch};
+use crate::kube::leader::Office;
+
+pub struct Args {
+    pub command: Command,
+    pub verbosity: i32,
+}
+
+pub enum Command {
+    Help,
+    Version,
+    Start(Office),
+    Bootstrap(Bootstrap),
+}
+
+pub struct Bootstrap {
+    pub manifests: PathBuf,
+    pub destination: PathBuf,
+    pub pull_secret: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
+        let (mut office, mut word, mut verbosity) = (Office::new("kube-system", PROGRAM), None, 0);
+        let (mut manifests, mut destination, mut pull_secret) = (None, None, None);
+        let mut parser = lexopt::Parser::from_args(arguments);
+        let path = |parser: &mut _| setting(parser).map(|value| value.map(PathBuf::from));
+        while let Some(argument) = parser.next()? {
+            match argument {
+                Short('h') | Long("help") => return Ok(Self { command: Command::Help, verbosity }),
+                Short('v') | Long("v") => verbosity = parser.value()?.parse()?,
+                Long("kubeconfig") => office.kubeconfig = path(&mut parser)?,
+                Long("resourcelock-namespace") => office.namespace = parser.value()?.string()?,
+                Long("leader-elect-lease-duration") => office.read_duration(&mut parser)?,
+                Long("manifest-dir") => manifests = path(&mut parser)?,
+                Long("dest-dir") => destination = path(&mut parser)?,
+                Long("pull-secret") => pull_secret = path(&mut parser)?,
+                Long(
+                    "templates"
+                    | "metrics-listen-address"
+                    | "tls-cipher-suites"
+                    | "tls-min-version",
+                ) => _ = parser.value()?,
+                Long(flag) if is_ignored_setting(flag) => _ = parser.value()?,
+                Long(flag) if is_ignored_switch(flag) => _ = switch(&mut parser)?,
+                Value(value) if word.is_none() => word = Some(value.string()?),
+                other => return Err(other.unexpected().into()),
+            }
+        }
+        let command = match (word.as_deref(), manifests, destination) {
+            (Some("help"), ..) => Command::Help,
+            (Some("version"), ..) => Command::Version,
+            (Some("start"), ..) => Command::Start(office),
+            (Some("bootstrap"), Some(manifests), Some(destination)) => {
+                Command::Bootstrap(Bootstrap { manifests, destination, pull_secret })
+            }
+            (Some("bootstrap"), ..) => {
+                return Err(Error::Usage("bootstrap needs --manifest-dir and --dest-dir".into()));
+            }
+            (other, ..) => return Err(Error::unknown_command(other)),
+        };
+        Ok(Self { command, verbosity })
+    }
+}

@@ -1,0 +1,70 @@
+//! Which nodes a pool's window holds back. That depends on the config that each is at.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::cluster::Cluster;
+use super::render::Cost;
+use super::targets::fetch;
+use super::writer::Writer;
+use crate::config::MachineConfig;
+use crate::rollout::{Member, Rollout};
+
+/// Whether a move is gentle, by the names and versions of all that decides it.
+#[derive(Default)]
+pub struct Disruptions {
+    known: BTreeMap<[String; 5], bool>,
+    /// Those of the pass before. The ones that this pass does not ask for are dropped.
+    earlier: BTreeMap<[String; 5], bool>,
+}
+
+impl Disruptions {
+    pub fn begin_pass(&mut self) {
+        self.earlier = std::mem::take(&mut self.known);
+    }
+
+    /// The configs from which a waiting node reaches the target with no drain and no reboot.
+    pub fn gentle_origins<'a>(
+        &mut self,
+        rollout: &Rollout<'a>,
+        cluster: &Cluster,
+        writer: &mut Writer,
+    ) -> BTreeSet<Option<&'a str>> {
+        let target = rollout.pool.target();
+        let version = |name: &str| {
+            cluster.configs.objects.get(name).map_or("", |it| &it.metadata.resource_version)
+        };
+        let policy = cluster.policy.objects.values().next();
+        let policy = policy.map_or("", |it| &it.metadata.resource_version);
+        let waiting = rollout.members.samples().filter(Member::is_waiting);
+        let mut origins = BTreeSet::from_iter(waiting.map(|member| member.current()));
+        origins.retain(|origin| {
+            let name = origin.unwrap_or_default();
+            let key = [name, version(name), target, version(target), policy].map(String::from);
+            let remembered = self.known.get(&key).or(self.earlier.get(&key)).copied();
+            let verdict = remembered.or_else(|| is_gentle(*origin, target, cluster, writer));
+            self.known.extend(verdict.map(|verdict| (key, verdict)));
+            verdict == Some(true)
+        });
+        origins
+    }
+}
+
+/// None if the API server did not answer. A config that is gone may have held anything.
+fn is_gentle(
+    origin: Option<&str>,
+    target: &str,
+    cluster: &Cluster,
+    writer: &mut Writer,
+) -> Option<bool> {
+    if origin == Some(target) {
+        return Some(true);
+    }
+    let mut read = |name| {
+        let stored = fetch(name, writer);
+        Some(writer.check("reading a rendered config", stored)?.and_then(|stored| stored.config))
+    };
+    let old = origin.map_or(Some(Some(MachineConfig::default())), &mut read)?;
+    let Some((old, new)) = old.zip(read(target)?) else { return Some(false) };
+    let cost = Cost::between(&old, &new, cluster.disruption_policy().as_ref());
+    Some(cost.is_ok_and(|cost| !cost.is_disruptive()))
+}

@@ -1,0 +1,115 @@
+//! The files that a KubeletConfig stands for.
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::kubelet_fields::FIELDS;
+use super::{Base, file};
+use crate::api::tls_profile::NamedProfile;
+use crate::base::error::{Context, Error, Result};
+use crate::config::ignition::File;
+use crate::config::{Mode, document};
+use crate::kube::{null_as_default, quantity, shape};
+use crate::programs::controller::objects::Tuning;
+
+const CONFIG: &str = crate::base::paths::KUBELET_CONF;
+const LOGGING: &str = "/etc/systemd/system/kubelet.service.d/20-logging.conf";
+const SIZING: &str = "/etc/node-sizing-enabled.env";
+const REFUSED: [&str; 5] =
+    ["cgroupDriver", "clusterDNS", "clusterDomain", "featureGates", "staticPodPath"];
+/// The key in `systemReserved`, the variable, and its default.
+const RESERVATIONS: [(&str, &str, &str); 3] =
+    [("memory", "MEMORY", "1Gi"), ("cpu", "CPU", "500m"), ("ephemeral-storage", "ES", "1Gi")];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    #[serde(deserialize_with = "null_as_default")]
+    kubelet_config: Map<String, Value>,
+    log_level: Option<i64>,
+    auto_sizing_reserved: Option<bool>,
+    tls_security_profile: Option<NamedProfile>,
+}
+
+pub fn files(tuning: &Tuning, base: &Base<'_>) -> Result<Vec<File>> {
+    let Spec { kubelet_config: mut wishes, log_level, auto_sizing_reserved, tls_security_profile } =
+        tuning.spec.read()?;
+    if let Some(key) = REFUSED.iter().find(|key| wishes.get(**key).is_some_and(|it| !it.is_null()))
+    {
+        return Err(Error::new(format!("kubeletConfig.{key} may not be set")));
+    }
+    let mut config = configuration(base)?;
+    let mut files = Vec::from_iter(sizing(&mut wishes, auto_sizing_reserved)?);
+    if let Some(level) = log_level {
+        if !(1..=10).contains(&level) {
+            return Err(Error::new("logLevel must be from 1 to 10"));
+        }
+        let text = format!("[Service]\nEnvironment=\"KUBELET_LOG_LEVEL={level}\"\n");
+        files.push(file(LOGGING, Mode::FILE, text));
+    }
+    if let Some(profile) = tls_security_profile.map(NamedProfile::resolve) {
+        wishes.insert("tlsMinVersion".into(), json!(profile.min_version));
+        wishes.insert("tlsCipherSuites".into(), json!(profile.suites_for_go()));
+    }
+    // The base says what the file is.
+    wishes.retain(|key, _| key != "kind" && key != "apiVersion");
+    if !wishes.is_empty() {
+        let wishes = Value::from(wishes);
+        shape::check(&wishes, "", FIELDS).context(|| "kubeletConfig")?;
+        overlay(&mut config, wishes);
+        files.push(file(CONFIG, Mode::FILE, format!("{config:#}\n")));
+    }
+    Ok(files)
+}
+
+fn configuration(base: &Base<'_>) -> Result<Value> {
+    let lacking = format!("the pool's sources hold no KubeletConfiguration at {CONFIG}");
+    let (source, bytes) = base.find(CONFIG).ok_or_else(|| Error::new(&lacking))?;
+    let config = document::to_json(bytes).context(|| format!("{lacking}: {}", source.name()))?;
+    match config["kind"] == "KubeletConfiguration" {
+        true => Ok(config),
+        false => Err(Error::new(format!("{lacking}: {} has something else there", source.name()))),
+    }
+}
+
+/// OpenShift's kubelet unit passes these as a flag, which outranks the file.
+fn sizing(wishes: &mut Map<String, Value>, is_automatic: Option<bool>) -> Result<Option<File>> {
+    let mut none = Map::new();
+    let reserved =
+        wishes.get_mut("systemReserved").and_then(Value::as_object_mut).unwrap_or(&mut none);
+    if is_automatic == Some(true) && !reserved.is_empty() {
+        return Err(Error::new(
+            "autoSizingReserved and kubeletConfig.systemReserved exclude each other",
+        ));
+    }
+    if is_automatic.is_none() && !RESERVATIONS.iter().any(|(key, ..)| reserved.contains_key(*key)) {
+        return Ok(None);
+    }
+    let mut text = format!("NODE_SIZING_ENABLED={}\n", is_automatic.unwrap_or_default());
+    for (key, variable, default) in RESERVATIONS {
+        let amount = reserved.remove(key).unwrap_or(default.into());
+        if quantity::parse(&amount).is_none() {
+            return Err(Error::new(format!(
+                "kubeletConfig.systemReserved.{key} is not a quantity"
+            )));
+        }
+        let amount = amount.as_str().map_or_else(|| amount.to_string(), |text| text.trim().into());
+        text += &format!("SYSTEM_RESERVED_{variable}={amount}\n");
+    }
+    if reserved.is_empty() {
+        wishes.remove("systemReserved");
+    }
+    Ok(Some(file(SIZING, Mode::FILE, text)))
+}
+
+/// Mappings are merged, and all else is replaced.
+fn overlay(base: &mut Value, top: Value) {
+    match (base, top) {
+        (Value::Object(base), Value::Object(top)) => {
+            for (key, value) in top.into_iter().filter(|(_, value)| !value.is_null()) {
+                overlay(base.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (base, top) => *base = top,
+    }
+}

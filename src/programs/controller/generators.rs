@@ -1,0 +1,209 @@
+//! Keeps the generated MachineConfigs, and the status of the objects that they stand for.
+
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::{Duration, Instant};
+
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::cluster::Cluster;
+use super::generated::tunings::{FAILURE, FAMILIES, Family, Outcome, SUCCESS, SUFFIX};
+use super::generated::{Generated, cluster_inputs};
+use super::objects::{Settings, Source};
+use super::writer::Writer;
+use crate::api::objects::template_condition as condition;
+use crate::api::pool::ARBITER;
+use crate::base::error::{Context, Error, Result};
+use crate::kube::{Mirror, Resource};
+
+/// One object whose writes keep failing must not stop every pool from being rendered.
+const LONGEST_DELAY: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub struct Generators {
+    /// A digest of the inputs for which nothing was left to do, and the verdict on them.
+    settled: Option<(u64, bool)>,
+    unsettled_since: Option<Instant>,
+}
+
+impl Generators {
+    /// Returns whether the mirror holds every generated config as it should be, so that a render
+    /// would not be followed by another.
+    pub fn settle(&mut self, cluster: &Cluster, writer: &mut Writer) -> bool {
+        let digest = digest(cluster);
+        if let Some((_, verdict)) = self.settled.filter(|(known, _)| *known == digest) {
+            return verdict;
+        }
+        let (sources, pools) = (cluster.configs.all(), cluster.pools.all());
+        let mut keeper = Keeper { configs: &cluster.configs, writer, has_work: false };
+        let is_complete = match cluster.settings() {
+            Some(settings) => keeper.follow_settings(settings, cluster, &sources),
+            None => {
+                log::info!("rendering nothing until there is a ControllerConfig");
+                false
+            }
+        };
+        for (family, tunings) in FAMILIES.iter().zip(&cluster.tunings) {
+            for outcome in family.outcomes(tunings.all(), &pools, &sources) {
+                keeper.follow_tuning(family, outcome);
+            }
+        }
+        self.settled = (!keeper.has_work).then_some((digest, is_complete));
+        let since = self.unsettled_since.take().unwrap_or_else(Instant::now);
+        self.unsettled_since = keeper.has_work.then_some(since);
+        let patience = LONGEST_DELAY.checked_sub(since.elapsed()).filter(|_| keeper.has_work);
+        is_complete && patience.inspect(|left| writer.alarm.set(*left)).is_none()
+    }
+}
+
+/// Most passes are for a node, and must not cost a reading of every source.
+fn digest(cluster: &Cluster) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let configs = cluster.configs.objects.values().map(|it| &it.metadata);
+    let tunings = cluster.tunings.iter().flat_map(|it| it.objects.values()).map(|it| &it.metadata);
+    for metadata in configs.chain(tunings).chain(cluster.settings().map(|it| &it.metadata)) {
+        metadata.resource_version.hash(&mut hasher);
+    }
+    for pool in cluster.pools.objects.values().map(|it| &it.metadata) {
+        (&pool.uid, pool.generation, &pool.labels).hash(&mut hasher);
+    }
+    pull_secret(cluster).map(|it| it.map_err(|error| error.to_string())).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// None until the API server has answered.
+fn pull_secret(cluster: &Cluster) -> Option<Result<Option<Value>>> {
+    let (selection, named) =
+        (cluster.pull_secret_selection(), &cluster.settings()?.spec.pull_secret);
+    if selection.is_empty() {
+        return Some(Ok(None));
+    }
+    let mirror = cluster.secrets.get(&selection).filter(|mirror| !mirror.is_starting())?;
+    let found = match (mirror.objects.values().next(), &mirror.failure) {
+        (Some(secret), _) => secret.docker_config().map(Some),
+        (None, Some(error)) => Err(Error::new(error.to_string())),
+        (None, None) => Err(Error::new("it does not exist")),
+    };
+    Some(found.context(|| format!("the pull secret {}/{}", named.namespace, named.name)))
+}
+
+struct Keeper<'a> {
+    configs: &'a Mirror<Source>,
+    writer: &'a mut Writer,
+    /// Whether anything is not yet as it should be.
+    has_work: bool,
+}
+
+impl Keeper<'_> {
+    /// Returns whether its configs are complete.
+    fn follow_settings(
+        &mut self,
+        settings: &Settings,
+        cluster: &Cluster,
+        sources: &[&Source],
+    ) -> bool {
+        let Some(pull_secret) = pull_secret(cluster) else { return false };
+        let has_arbiter = cluster.pools.objects.contains_key(ARBITER);
+        let stored = pull_secret
+            .and_then(|secret| {
+                cluster_inputs::generate(settings, secret.as_ref(), has_arbiter, sources)
+            })
+            .and_then(|configs| self.store(&configs));
+        if let Ok(false) = stored {
+            return false;
+        }
+        let (mut status, failure) =
+            (settings.status.clone(), stored.err().map(|it| it.to_string()));
+        status.observed_generation = settings.metadata.generation;
+        status.controller_certificates = cluster_inputs::certificates(&settings.spec);
+        status.conditions.flag(condition::RUNNING, None);
+        status.conditions.set(condition::COMPLETED, failure.is_none(), "", "");
+        status.conditions.flag(condition::FAILING, failure.as_deref());
+        if status != settings.status {
+            failure.iter().for_each(|why| log::warn!("rendering nothing: {why}"));
+            self.has_work = true;
+        }
+        self.writer.set_status(
+            Resource::CONTROLLER_CONFIGS,
+            &settings.metadata,
+            &settings.status,
+            &status,
+        );
+        failure.is_none()
+    }
+
+    fn follow_tuning(&mut self, family: &Family, Outcome { tuning, owned, wanted }: Outcome<'_>) {
+        let metadata = &tuning.metadata;
+        let stored = wanted.and_then(|wanted| {
+            let present = owned.iter().filter(|it| it.metadata.deletion_timestamp.is_none());
+            let stale =
+                Vec::from_iter(present.filter(|it| !wanted.names.contains(&it.metadata.name)));
+            for config in &stale {
+                self.writer.delete_config(
+                    &config.metadata,
+                    &format!("which {} no longer calls for", metadata.name),
+                );
+            }
+            let theirs = metadata.finalizers.iter().filter(|it| !family.is_name_of_config(it));
+            let finalizers = BTreeSet::from_iter(theirs.chain(&wanted.names));
+            let is_noted = finalizers == metadata.finalizers.iter().collect()
+                && (wanted.names.is_empty()
+                    || metadata.annotations.get(SUFFIX) == Some(&wanted.suffix));
+            if !is_noted && stale.is_empty() {
+                let patch =
+                    json!({"finalizers": finalizers, "annotations": {SUFFIX: wanted.suffix}});
+                self.writer.patch(family.resource, metadata, &json!({"metadata": patch}));
+            }
+            // The finalizer comes first, so that no config can outlive its object.
+            Ok(is_noted && stale.is_empty() && self.store(&wanted.configs)?)
+        });
+        if matches!(stored, Ok(false)) || metadata.deletion_timestamp.is_some() {
+            self.has_work |= matches!(stored, Ok(false));
+            return;
+        }
+        let mut status = tuning.status.clone();
+        status.observed_generation = metadata.generation;
+        let (kind, other, message) = match &stored {
+            Ok(_) => (SUCCESS, FAILURE, SUCCESS.into()),
+            Err(error) => (FAILURE, SUCCESS, format!("Error: {error}")),
+        };
+        status.conditions.remove(other);
+        if family.kind == "KubeletConfig" {
+            status.conditions.set("Accepted", stored.is_ok(), "", &message);
+        }
+        status.conditions.set(kind, stored.is_ok(), "", &message);
+        // The last is the verdict.
+        status.conditions.0.sort_by_key(|condition| condition.r#type == kind);
+        self.has_work |= status != tuning.status;
+        self.writer.set_status(family.resource, metadata, &tuning.status, &status);
+    }
+
+    /// Returns whether they all were as they should be. It fails if the API server will never
+    /// take one.
+    fn store(&mut self, configs: &[Generated]) -> Result<bool> {
+        let mut is_stored = true;
+        for config in configs {
+            let (client, name, mut object) = (&self.writer.client, &config.name, config.object());
+            let written = match self.configs.objects.get(name) {
+                Some(found) if config.is_stored_as(found) => continue,
+                Some(found) => {
+                    object["metadata"]["resourceVersion"] = json!(found.metadata.resource_version);
+                    client
+                        .replace(&Resource::MACHINE_CONFIGS.named(name), &object)
+                        .map(|IgnoredAny| ())
+                }
+                None => client.create(&Resource::MACHINE_CONFIGS.all(), &object),
+            };
+            match written {
+                Ok(()) => log::info!("generated {name}"),
+                Err(error) if error.is_invalid() => {
+                    return Err(error).context(|| format!("storing {name}"));
+                }
+                Err(error) => self.writer.fail(format_args!("storing {name}"), &error),
+            }
+            (is_stored, self.has_work) = (false, true);
+        }
+        Ok(is_stored)
+    }
+}

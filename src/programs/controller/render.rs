@@ -1,0 +1,192 @@
+//! From a pool's sources to its one config, and what that costs its nodes. No I/O.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::objects::{Settings, Source};
+use super::slips;
+use crate::api::pool::{Configuration, Pool, Reference, annotation};
+use crate::base::error::{Context, Error, Problem, Result, refuse_on_error};
+use crate::base::paths;
+use crate::base::text::abridge;
+use crate::cli::program;
+use crate::config::ignition::Merge;
+use crate::config::{Inputs, MachineConfig, Rendered, merge_rank, sha256};
+use crate::kube::MCO_API;
+use crate::plan::{self, Level, Options, Policy};
+use crate::sys::logging::printable;
+
+/// What etcd takes as one object.
+const LARGEST_CONFIG: usize = 1_572_864;
+const MOST_NAMED: usize = 10;
+
+#[derive(Deserialize)]
+struct Images {
+    #[serde(rename = "osImageURL")]
+    os: Option<String>,
+    #[serde(rename = "baseOSExtensionsContainerImage")]
+    of_extensions: Option<String>,
+}
+
+/// In the order of merging: the workers' come first, so that a custom pool can override them.
+pub fn sources_of<'a>(pool: &Pool, all: impl IntoIterator<Item = &'a Source>) -> Vec<&'a Source> {
+    let Some(selector) = &pool.spec.machine_config_selector else { return Vec::new() };
+    let is_selected = |it: &&Source| it.spec.is_some() && selector.matches(&it.metadata.labels);
+    let mut sources = Vec::from_iter(all.into_iter().filter(is_selected));
+    sources.sort_by_key(|source| merge_rank(source.role(), source.name()));
+    sources
+}
+
+/// A pool's config, and the warnings about its sources. `tolerates` picks the slips that may pass.
+pub fn merge(
+    pool: &Pool,
+    sources: &[&Source],
+    settings: &Settings,
+    tolerates: impl Fn(&Problem) -> bool,
+) -> Result<Rendered> {
+    if let Some(fault) = pool.spec.machine_config_selector.as_ref().and_then(|it| it.fault()) {
+        return Err(Error::new(format!("machineConfigSelector: {fault}")));
+    }
+    if sources.is_empty() {
+        return Err(Error::new("no MachineConfig matches its machineConfigSelector"));
+    }
+    let mut inputs = Inputs::default();
+    sources.iter().for_each(|source| _ = inputs.add(source.input()));
+    inputs.tolerate(tolerates);
+    let mut rendered = inputs.render_as_added()?;
+    let config = &mut rendered.config;
+    rendered.warnings.extend(refuse_on_error(plan::check_known_files(config)?)?);
+    // What the templates say of images is of the release that they came with.
+    let chosen = sources
+        .iter()
+        .filter(|it| !it.is_from_templates())
+        .filter_map(|it| it.spec.as_ref()?.read::<Images>().ok());
+    let (mut image, mut extensions) =
+        (settings.image().to_owned(), settings.spec.extensions_image.clone());
+    for Images { os, of_extensions } in chosen {
+        image.merge(os.unwrap_or_default());
+        extensions.merge(of_extensions.unwrap_or_default());
+    }
+    config.os.image.merge(image);
+    config.os.extensions_image.merge(extensions);
+    config.name.clear();
+    let json = config.to_json()?;
+    if json.len() > LARGEST_CONFIG {
+        let size = json.len();
+        return Err(Error::new(format!(
+            "it comes to {size} bytes, and {LARGEST_CONFIG} is the most"
+        )));
+    }
+    config.name = format!("rendered-{}-{:.32}", pool.metadata.name, sha256(&json));
+    Ok(rendered)
+}
+
+pub fn explain(error: Error) -> String {
+    let Error::Refused(problems) = error else { return error.to_string() };
+    describe(problems.into_iter().filter(Problem::is_error))
+}
+
+/// Names the objects and places at fault. A line number would be of text that nobody has seen.
+pub fn describe(problems: impl Iterator<Item = Problem>) -> String {
+    abridge(problems.map(|problem| Problem { line: None, ..problem }.to_string()), MOST_NAMED)
+        .join("; ")
+}
+
+pub struct Cost {
+    level: Level,
+    reason: String,
+}
+
+impl Cost {
+    /// Fails if no node could go from the one config to the other.
+    pub fn between(
+        old: &MachineConfig,
+        new: &MachineConfig,
+        policy: Option<&Policy>,
+    ) -> Result<Self> {
+        let [old, new] = [old, new].map(|config| {
+            let mut config = config.clone();
+            // The daemon takes these from the ControllerConfig, whatever a config says.
+            config
+                .ignition
+                .storage
+                .files
+                .retain(|file| !paths::SUPPLIED_FILES.contains(&&*file.path));
+            config
+        });
+        let plan =
+            plan::compare(&old, &new, &Options { policy: policy.cloned(), ..Options::default() })?;
+        let (level, actions) = (plan.disruption.needs.level, &plan.disruption.needs.actions);
+        let actions = actions.iter().map(|action| action.command.to_string());
+        let needs = match level {
+            Level::None => vec!["nothing".into()],
+            Level::Reload => Vec::new(),
+            Level::Drain => vec!["a drain".into()],
+            Level::Reboot => vec!["a drain and a reboot".into()],
+        };
+        let needs = Vec::from_iter(needs.into_iter().chain(actions)).join(", ");
+        let changed = plan.changes.iter().map(|change| change.path.display().to_string());
+        let causes = if level == Level::None { changed.collect() } else { plan.disruption.because };
+        let causes = abridge(causes.into_iter(), MOST_NAMED).join(", ");
+        let from = if old.name.is_empty() { "no config" } else { &old.name };
+        let reason = match causes.as_str() {
+            "" => format!("from {from}, a node needs: {needs}"),
+            _ => format!("from {from}, a node needs: {needs}; for {causes}"),
+        };
+        Ok(Self { level, reason })
+    }
+
+    pub fn is_disruptive(&self) -> bool {
+        self.level >= Level::Drain
+    }
+
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+}
+
+/// One that is none is to be removed. With no `cost`, what is said of that stays.
+pub fn annotations(
+    Rendered { config, warnings, .. }: &Rendered,
+    settings: &Settings,
+    cost: Option<&Cost>,
+) -> BTreeMap<&'static str, Option<String>> {
+    let release = settings.metadata.annotation(annotation::RELEASE_VERSION);
+    let is_overridden = config.os.image != settings.image();
+    let mut annotations = BTreeMap::from([
+        (annotation::CONTROLLER_VERSION, Some(program::build())),
+        (annotation::RELEASE_VERSION, release.map(String::from)),
+        (annotation::TOLERATED, Some(slips::record(warnings))),
+        (annotation::IMAGE_OVERRIDDEN, is_overridden.then(|| "true".into())),
+    ]);
+    if let Some(Cost { level, reason }) = cost {
+        annotations.insert(annotation::DISRUPTION, Some(level.name().into()));
+        annotations.insert(annotation::DISRUPTION_REASON, Some(printable(reason)));
+    }
+    annotations
+}
+
+pub fn object(
+    config: &MachineConfig,
+    pool: &Pool,
+    annotations: &BTreeMap<&str, Option<String>>,
+) -> Result<Value> {
+    let mut object = serde_json::to_value(config).context(|| "encoding the config")?;
+    let present = annotations.iter().filter(|(_, value)| value.is_some());
+    object["metadata"]["annotations"] = json!(BTreeMap::from_iter(present));
+    if !pool.metadata.uid.is_empty() {
+        object["metadata"]["ownerReferences"] = json!([pool.metadata.as_owner(Pool::KIND)]);
+    }
+    Ok(object)
+}
+
+pub fn configuration(name: &str, sources: &[&Source]) -> Configuration {
+    let reference = |source: &&Source| Reference {
+        api_version: MCO_API.into(),
+        kind: "MachineConfig".into(),
+        name: source.name().into(),
+    };
+    Configuration { name: name.into(), source: sources.iter().map(reference).collect() }
+}

@@ -1,0 +1,59 @@
+//! The slips in MachineConfigs that a cluster had before this controller came.
+//!
+//! To refuse those would stop every rollout. So the first render lets them pass and records them
+//! on its result, and from then on only those that are on record pass.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::cluster::Cluster;
+use crate::api::pool::{Pool, annotation};
+use crate::base::error::{Problem, Slip};
+use crate::config::sha256;
+
+#[derive(Default)]
+pub struct Tolerated<'c> {
+    digests: HashSet<&'c str>,
+    /// The sources of targets that were rendered without these checks.
+    unchecked: HashSet<&'c str>,
+}
+
+impl<'c> Tolerated<'c> {
+    /// Those of every pool count, as a new pool takes over configs and nodes from the workers.
+    pub fn in_cluster(cluster: &'c Cluster) -> Self {
+        let mut tolerated = Self::default();
+        for Pool { spec, status, .. } in cluster.pools.all() {
+            // The watch may have yet to bring a new target.
+            let known = [&spec.configuration, &status.configuration]
+                .into_iter()
+                .find_map(|it| Some((cluster.configs.objects.get(&it.name)?, &it.source)));
+            let Some((target, sources)) = known else { continue };
+            let sources = sources.iter().map(|source| source.name.as_str());
+            match target.metadata.annotation(annotation::TOLERATED) {
+                Some(record) => tolerated.digests.extend(record.split(' ')),
+                None => tolerated.unchecked.extend(sources),
+            }
+        }
+        tolerated
+    }
+
+    pub fn has(&self, slip: &Problem) -> bool {
+        self.unchecked.contains(&*slip.source.input) || self.digests.contains(&*digest(slip))
+    }
+}
+
+/// The value of the annotation for a render that had these warnings.
+pub fn record(warnings: &[Problem]) -> String {
+    let digests: BTreeSet<_> = warnings.iter().filter(|it| it.slip.is_some()).map(digest).collect();
+    if digests.is_empty() { "none".into() } else { Vec::from_iter(digests).join(" ") }
+}
+
+/// A value keeps its digest when it moves in its list. The message is left out, as it may be reworded.
+fn digest(Problem { source, place, slip, .. }: &Problem) -> String {
+    let fault = match slip {
+        None | Some(Slip::Key) => place.clone(),
+        Some(Slip::Mode { path, mode }) => format!("{path} {mode}"),
+        Some(Slip::Child { source }) => source.to_string(),
+        Some(Slip::Os { value }) => value.clone(),
+    };
+    format!("{:.12}", sha256(format!("{source}\n{fault}").as_bytes()))
+}

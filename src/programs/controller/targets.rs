@@ -1,0 +1,286 @@
+//! Gives each pool the config that its sources come to, and prunes those that it had.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::cluster::Cluster;
+use super::objects::{Settings, Source};
+use super::prune::prune;
+use super::render::{self, Cost};
+use super::slips::Tolerated;
+use super::writer::Writer;
+use crate::api::objects::Bare;
+use crate::api::pool::Pool;
+use crate::base::error::Error;
+use crate::config::{MachineConfig, Rendered, read_record};
+use crate::kube::events::Severity;
+use crate::kube::{ApiError, Meta, Resource, is_object_name};
+use crate::plan;
+use crate::rollout::{Fleet, Rollout};
+
+/// How long the sources must be quiet, so that objects which are applied together roll out together.
+const QUIET: Duration = Duration::from_secs(2);
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
+
+/// By the pool's UID.
+#[derive(Default)]
+pub struct Targets(BTreeMap<String, Target>);
+
+#[derive(Default)]
+struct Target {
+    /// The versions of its sources.
+    sources: Vec<String>,
+    /// When those first and last changed, if they have yet to be rendered.
+    changes: Option<[Instant; 2]>,
+    /// All else that the last render depended on.
+    context: Vec<String>,
+    /// The warnings about the sources, or why they were refused.
+    verdict: Option<Result<String, String>>,
+}
+
+enum Setback {
+    /// The sources are at fault.
+    Refused(Error),
+    Api(ApiError),
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl From<ApiError> for Setback {
+    fn from(error: ApiError) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl Targets {
+    pub fn verdict(&self, pool: &Pool) -> Option<&Result<String, String>> {
+        self.0.get(&pool.metadata.uid)?.verdict.as_ref()
+    }
+
+    pub fn follow(&mut self, fleet: &Fleet<'_>, cluster: &Cluster, writer: &mut Writer) {
+        // While their watch is down, the sources may be older than a pool's target.
+        let Some(settings) = cluster.settings().filter(|_| cluster.configs.failure.is_none())
+        else {
+            return;
+        };
+        let rollouts = fleet.rollouts.values();
+        self.0.retain(|uid, _| rollouts.clone().any(|it| it.pool.metadata.uid == *uid));
+        for rollout in rollouts.filter(|it| it.pool.metadata.deletion_timestamp.is_none()) {
+            let (pool, origins) = (rollout.pool, origins(rollout));
+            let sources = render::sources_of(pool, cluster.configs.all());
+            let target = self.0.entry(pool.metadata.uid.clone()).or_default();
+            target.follow(&Job { pool, sources, origins, settings, fleet, cluster }, writer);
+        }
+    }
+}
+
+/// The configs from which a new one must be reachable. A target that no node has reached is not
+/// among them, or it could not be withdrawn.
+fn origins<'a>(rollout: &Rollout<'a>) -> BTreeSet<&'a str> {
+    let [target, last] = rollout.pool.configs();
+    let currents = rollout.members.samples().filter_map(|member| member.current());
+    let reached = currents.filter(|current| last.is_empty() || *current == target);
+    reached.chain(Some(last).filter(|last| !last.is_empty())).collect()
+}
+
+impl Target {
+    fn follow(&mut self, job: &Job<'_>, writer: &mut Writer) {
+        let (pool, now) = (job.pool, Instant::now());
+        let sources =
+            Vec::from_iter(job.sources.iter().map(|it| it.metadata.resource_version.clone()));
+        if sources != self.sources {
+            self.changes = Some([self.changes.map_or(now, |[first, _]| first), now]);
+            (self.sources, self.context) = (sources, Vec::new());
+        }
+        if let Some(due) =
+            self.changes.map(|[first, last]| (last + QUIET).min(first + LONGEST_DELAY))
+            && due > now
+        {
+            return writer.alarm.set(due - now);
+        }
+        let context = job.context();
+        if context == self.context {
+            return prune(pool, job.fleet, job.cluster, writer);
+        }
+        self.changes = None;
+        let selectors = [&pool.spec.machine_config_selector, &pool.spec.node_selector];
+        let [selects_all_configs, selects_all_nodes] =
+            selectors.map(|it| it.as_ref().is_some_and(|it| it.is_empty()));
+        if selects_all_configs || selects_all_nodes {
+            writer.tell(
+                pool,
+                Severity::Warning,
+                "SelectingAll",
+                "an empty selector is taken to select nothing",
+            );
+        }
+        let verdict = match if selects_all_configs { Ok(String::new()) } else { job.run(writer) } {
+            Ok(warnings) => Ok(warnings),
+            Err(Setback::Refused(error)) => Err(render::explain(error)),
+            Err(Setback::Api(error)) => {
+                writer.fail(format_args!("rendering for pool {}", pool.metadata.name), &error);
+                if !error.is_transient() {
+                    self.judge(pool, Err(error.to_string()));
+                }
+                return;
+            }
+        };
+        self.judge(pool, verdict);
+        self.context = context;
+        writer.alarm.set(Duration::ZERO);
+    }
+
+    fn judge(&mut self, pool: &Pool, verdict: Result<String, String>) {
+        let name = &pool.metadata.name;
+        let verdict =
+            verdict.map_err(|why| format!("Failed to render configuration for pool {name}: {why}"));
+        if let Err(failure) = &verdict {
+            log::warn!("{failure}");
+        }
+        self.verdict = Some(verdict);
+    }
+}
+
+struct Job<'a> {
+    pool: &'a Pool,
+    sources: Vec<&'a Source>,
+    origins: BTreeSet<&'a str>,
+    settings: &'a Settings,
+    fleet: &'a Fleet<'a>,
+    cluster: &'a Cluster,
+}
+
+/// A rendered config as the API server has it now.
+pub struct Stored {
+    metadata: Meta,
+    /// None if it cannot be read.
+    pub config: Option<MachineConfig>,
+}
+
+impl Job<'_> {
+    fn context(&self) -> Vec<String> {
+        let Self { pool, settings, cluster, .. } = self;
+        let configs =
+            pool.configs().map(|name| cluster.configs.objects.get(name).map(|it| &it.metadata));
+        let policy = cluster.policy.objects.values().next().map(|it| &it.metadata);
+        let objects = configs.into_iter().chain([policy, Some(&settings.metadata)]);
+        let versions =
+            objects.map(|it| it.map(|it| it.resource_version.clone()).unwrap_or_default());
+        let origins = self.origins.iter().map(|name| name.to_string());
+        versions.chain(origins).chain([pool.metadata.generation.to_string()]).collect()
+    }
+
+    /// Returns the warnings about the sources.
+    fn run(&self, writer: &Writer) -> Result<String, Setback> {
+        let Self { pool, sources, settings, cluster, .. } = self;
+        let tolerated = Tolerated::in_cluster(cluster);
+        let mut rendered = render::merge(pool, sources, settings, |slip| tolerated.has(slip))?;
+        self.publish(&mut rendered, writer)?;
+        Ok(render::describe(rendered.warnings.into_iter()))
+    }
+
+    /// Stores the config, and makes it the pool's target.
+    fn publish(&self, rendered: &mut Rendered, writer: &Writer) -> Result<(), Setback> {
+        let Self { pool, sources, settings, .. } = self;
+        // These are mostly one and the same.
+        let mut stored = BTreeMap::new();
+        for name in &self.origins | &pool.configs().into() {
+            stored.insert(name, fetch(name, writer)?);
+        }
+        let named = |name: &str| stored.get(name)?.as_ref()?.config.as_ref();
+        let [target, last] = pool.configs().map(named);
+        for earlier in [target, last].into_iter().flatten() {
+            if plan::means_the_same(earlier, &rendered.config).unwrap_or(false) {
+                rendered.config.name.clone_from(&earlier.name);
+                break;
+            }
+        }
+        let config = &rendered.config;
+        let policy = self.cluster.disruption_policy();
+        let cost_from = |old: &MachineConfig| Cost::between(old, config, policy.as_ref());
+        let mut reached = BTreeMap::new();
+        // A return to the last config is always allowed.
+        for origin in self.origins.iter().filter(|_| !pool.configs().contains(&&*config.name)) {
+            reached.extend(named(origin).map(cost_from).transpose()?.map(|cost| (*origin, cost)));
+        }
+        // Most nodes are at the last config. With none, they are about to be adopted.
+        let from = |old: Option<&MachineConfig>| {
+            cost_from(old.filter(|old| old.name != config.name)?).ok()
+        };
+        let nothing = self.origins.is_empty().then(MachineConfig::default);
+        let cost = (reached.remove(&*pool.status.configuration.name))
+            .or_else(|| from(last))
+            .or_else(|| reached.into_values().next())
+            .or_else(|| from(target))
+            .or_else(|| from(nothing.as_ref()));
+
+        let annotations = render::annotations(rendered, settings, cost.as_ref());
+        let present =
+            stored.remove(&*config.name).map_or_else(|| fetch(&config.name, writer), Ok)?;
+        self.store(config, present, &annotations, writer)?;
+        let wanted = render::configuration(&config.name, sources);
+        if wanted == pool.spec.configuration {
+            return Ok(());
+        }
+        let metadata = json!({"resourceVersion": pool.metadata.resource_version});
+        let patch = json!({"metadata": metadata, "spec": {"configuration": wanted}});
+        writer.client.patch::<IgnoredAny>(&Resource::POOLS.named(&pool.metadata.name), &patch)?;
+        if config.name != pool.target() {
+            let message = format!("{} is the target", config.name);
+            let message =
+                cost.map_or(message.clone(), |cost| format!("{message}; {}", cost.reason()));
+            writer.tell(pool, Severity::Normal, "RolloutPlanned", &message);
+            if config.os.image != settings.image() {
+                let message = format!("{} has the image {}", config.name, config.os.image);
+                writer.tell(pool, Severity::Normal, "OSImageURLOverridden", &message);
+            }
+        }
+        Ok(())
+    }
+
+    fn store(
+        &self,
+        config: &MachineConfig,
+        present: Option<Stored>,
+        annotations: &BTreeMap<&str, Option<String>>,
+        writer: &Writer,
+    ) -> Result<(), Setback> {
+        let (path, client) = (Resource::MACHINE_CONFIGS.named(&config.name), &writer.client);
+        let mut object = render::object(config, self.pool, annotations)?;
+        let Some(Stored { metadata, config: stored }) = present else {
+            client.create(&Resource::MACHINE_CONFIGS.all(), &object)?;
+            let message = format!("{} was generated", config.name);
+            writer.tell(self.pool, Severity::Normal, "RenderedConfigGenerated", &message);
+            return Ok(());
+        };
+        object["metadata"]["resourceVersion"] = json!(metadata.resource_version);
+        if !stored.is_some_and(|stored| plan::means_the_same(&stored, config).unwrap_or(false)) {
+            log::warn!("putting back {}, which was edited", config.name);
+            return Ok(client.replace(&path, &object).map(|IgnoredAny| ())?);
+        }
+        let is_owned = metadata.controller().is_some_and(|it| it.uid == self.pool.metadata.uid);
+        if !is_owned
+            || annotations.iter().any(|(key, it)| metadata.annotations.get(*key) != it.as_ref())
+        {
+            object["metadata"]["annotations"] = json!(annotations);
+            client.patch::<IgnoredAny>(&path, &json!({"metadata": object["metadata"]}))?;
+        }
+        Ok(())
+    }
+}
+
+pub fn fetch(name: &str, writer: &Writer) -> Result<Option<Stored>, ApiError> {
+    let path = Resource::MACHINE_CONFIGS.named(name);
+    let json = if is_object_name(name) { writer.client.get_raw(&path)? } else { None };
+    Ok(json.map(|json| {
+        let Bare { metadata } = serde_json::from_slice(&json).unwrap_or_default();
+        Stored { metadata, config: read_record(name, json).ok() }
+    }))
+}

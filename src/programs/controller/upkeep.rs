@@ -1,0 +1,110 @@
+//! What is kept up on the nodes between their turns: a taint and a few annotations.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::cluster::Cluster;
+use super::writer::Writer;
+use crate::api::node::{Node, Patch, UPDATE_TAINT, annotation};
+use crate::kube::Resource;
+use crate::rollout::{Fleet, Member, Rollout, Standing};
+
+/// For one pass, so that tainting a large pool does not hold up its turns.
+const ALLOWANCE: Duration = Duration::from_millis(25);
+const RETRY: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Upkeep {
+    /// The nodes that have yet to be seen as they should be.
+    unchecked: BTreeSet<String>,
+    /// Those that could not be patched. They go after the others, in a later pass.
+    failed: BTreeSet<String>,
+    /// All but the nodes themselves that their upkeep depends on.
+    context: Context,
+}
+
+#[derive(Default, PartialEq)]
+struct Context {
+    topology: Option<String>,
+    /// Of each active pool: its name, its target, and whether it is between windows.
+    pools: Vec<(String, String, bool)>,
+}
+
+impl Upkeep {
+    pub fn note(&mut self, changed: &BTreeSet<String>) {
+        self.unchecked.extend(changed.iter().cloned());
+    }
+
+    /// Those that are `chosen` for a turn are left alone, as a patch would spoil it.
+    pub fn attend(
+        &mut self,
+        fleet: &Fleet<'_>,
+        chosen: &BTreeSet<&str>,
+        cluster: &Cluster,
+        writer: &mut Writer,
+    ) {
+        let topology = cluster.topology();
+        let active = fleet.rollouts.iter().filter(|(_, rollout)| rollout.is_active());
+        let pools = active
+            .map(|(name, it)| (name.to_string(), it.pool.target().into(), it.is_outside_window()));
+        let context = Context { topology: topology.map(String::from), pools: pools.collect() };
+        if context != self.context {
+            self.context = context;
+            self.unchecked = cluster.nodes.objects.keys().cloned().collect();
+        }
+
+        let began = Instant::now();
+        while began.elapsed() < ALLOWANCE {
+            let Some(name) = self.unchecked.pop_first() else {
+                if !self.failed.is_empty() {
+                    writer.alarm.set(RETRY);
+                }
+                return self.unchecked.append(&mut self.failed);
+            };
+            let Some(node) = cluster.nodes.objects.get(&name) else { continue };
+            let patch = match fleet.home_of(&name) {
+                None => at_rest(node, None),
+                Some((rollout, member)) if rollout.is_active() => {
+                    wanted(rollout, &member, topology)
+                }
+                Some(_) => continue,
+            };
+            let Some(patch) = patch.against(node) else { continue };
+            if chosen.contains(&*name) || !writer.patch(Resource::NODES, &node.metadata, &patch) {
+                self.failed.insert(name);
+            }
+        }
+        writer.alarm.set(Duration::ZERO);
+    }
+}
+
+/// For a node that is not waiting for a turn.
+pub fn at_rest(node: &Node, topology: Option<&str>) -> Patch {
+    let patch = Patch::default()
+        .without_taint(node, UPDATE_TAINT)
+        .set_or_remove(annotation::OUTSIDE_WINDOW, None);
+    topology.into_iter().fold(patch, |patch, topology| patch.set(annotation::TOPOLOGY, topology))
+}
+
+fn wanted(rollout: &Rollout<'_>, member: &Member<'_>, topology: Option<&str>) -> Patch {
+    let (node, mut patch) = (member.node, at_rest(member.node, topology));
+    // It keeps pods that are evicted off the nodes that are next.
+    if member.is_waiting() {
+        patch = patch.with_soft_taint(node, UPDATE_TAINT);
+    }
+    if rollout.is_outside_window() {
+        let mark = node.annotation(annotation::OUTSIDE_WINDOW);
+        patch = patch.set_or_remove(annotation::OUTSIDE_WINDOW, mark);
+        // Or it would go on to drain for a config that has been replaced.
+        if member.is_waiting() && member.is_in_transit() && !member.is_disrupted() {
+            patch = patch.set_or_remove(annotation::DESIRED_CONFIG, member.current());
+        }
+    }
+    // The Go controller gave it its turn, and its time counts from now.
+    if member.standing() == Standing::Updating && node.annotation(annotation::TURN).is_none() {
+        patch = patch.set(annotation::TURN, &Timestamp::now().to_string());
+    }
+    patch
+}

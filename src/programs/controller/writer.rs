@@ -1,0 +1,130 @@
+//! The controller's writes. Each patch that goes through here holds only if its object is still as
+//! the mirror has it, so a mirror that lags can cause a conflict, and never a wrong change.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::api::pool::Pool;
+use crate::base::error::Result;
+use crate::kube::events::{Recorder, Severity, Subject};
+use crate::kube::leader::Alarm;
+use crate::kube::{ApiError, ApiResult, Client, MCO_API, Meta, Resource};
+use crate::sys::backoff::Backoff;
+
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
+/// How long, at most, a patch is not sent again, although the mirror has yet to show it.
+const MEMORY: Duration = Duration::from_secs(60);
+
+pub struct Writer {
+    pub client: Client,
+    pub events: Recorder,
+    pub alarm: Alarm,
+    /// By path, the last patch, which has the version that it was for.
+    sent: HashMap<String, (String, Instant)>,
+    swept: Instant,
+    /// The last failure, if asking again would be of no use.
+    pub refusal: Option<String>,
+    retries: Backoff,
+    /// Whether anything has failed in this pass, and whether that was more than a conflict.
+    failure: Option<bool>,
+}
+
+impl Writer {
+    pub fn new(client: Client) -> Result<Self> {
+        let events = Recorder::start(client.clone(), "machineconfigcontroller")?;
+        let (alarm, sent) = Default::default();
+        Ok(Self {
+            client,
+            events,
+            alarm,
+            sent,
+            swept: Instant::now(),
+            refusal: None,
+            retries: RETRIES,
+            failure: None,
+        })
+    }
+
+    /// Returns whether it was sent and took effect.
+    pub fn patch(&mut self, resource: Resource<'_>, seen: &Meta, patch: &impl Serialize) -> bool {
+        self.send(resource.named(&seen.name), seen, json!(patch))
+    }
+
+    pub fn set_status<T: Serialize + PartialEq>(
+        &mut self,
+        resource: Resource<'_>,
+        seen: &Meta,
+        old: &T,
+        new: &T,
+    ) {
+        if old != new {
+            self.send(
+                format!("{}/status", resource.named(&seen.name)),
+                seen,
+                json!({"status": new}),
+            );
+        }
+    }
+
+    fn send(&mut self, path: String, seen: &Meta, mut patch: Value) -> bool {
+        patch["metadata"]["resourceVersion"] = json!(seen.resource_version);
+        let digest = crate::config::sha256(patch.to_string().as_bytes());
+        if self.sent.get(&path).is_some_and(|(earlier, _)| *earlier == digest) {
+            return false;
+        }
+        let outcome = self.client.patch::<IgnoredAny>(&path, &patch);
+        let is_done = self.check(format_args!("patching {path}"), outcome).is_some();
+        self.sent.extend(is_done.then(|| (path, (digest, Instant::now()))));
+        is_done
+    }
+
+    pub fn delete_config(&mut self, config: &Meta, why: &str) {
+        let deleted =
+            self.client.delete(&Resource::MACHINE_CONFIGS.named(&config.name), &config.uid);
+        if self.check(format_args!("deleting {}", config.name), deleted).is_some() {
+            log::info!("deleted {}, {why}", config.name);
+        }
+    }
+
+    /// A failure is logged, and brings another pass.
+    pub fn check<T>(&mut self, doing: impl Display, outcome: ApiResult<T>) -> Option<T> {
+        outcome.map_err(|error| self.fail(doing, &error)).ok()
+    }
+
+    pub fn fail(&mut self, doing: impl Display, error: &ApiError) {
+        let is_serious = !error.is_conflict() && !error.is_not_found();
+        log::log!(
+            if is_serious { log::Level::Warn } else { log::Level::Debug },
+            "{doing}: {error}"
+        );
+        if is_serious && !error.is_transient() {
+            self.refusal = Some(error.to_string());
+        }
+        self.failure = self.failure.max(Some(is_serious));
+    }
+
+    pub fn tell(&self, pool: &Pool, severity: Severity, reason: &'static str, message: &str) {
+        log::info!("pool {}: {message}", pool.metadata.name);
+        let subject = Subject::new(MCO_API, Pool::KIND, &pool.metadata);
+        self.events.record_about(subject, severity, reason, message);
+    }
+
+    /// Returns when the next pass is due.
+    pub fn end_pass(&mut self) -> Option<Instant> {
+        if self.swept.elapsed() > MEMORY / 2 {
+            self.sent.retain(|_, (_, time)| time.elapsed() < MEMORY / 2);
+            self.swept = Instant::now();
+        }
+        match self.failure.take() {
+            Some(true) => self.alarm.set(self.retries.delay(None)),
+            Some(false) => self.alarm.set(self.retries.delay(None).min(Duration::from_secs(1))),
+            None => self.retries.reset(),
+        }
+        self.alarm.0.take()
+    }
+}

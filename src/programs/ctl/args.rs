@@ -1,0 +1,203 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use lexopt::prelude::*;
+
+use crate::base::error::{Error, Result};
+use crate::config::duration;
+use crate::plan::service_name;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Command {
+    #[default]
+    Help,
+    Version,
+    Validate,
+    Render,
+    Plan,
+    Apply,
+    Verify,
+    Repair,
+    Status,
+    Recover,
+    Complete,
+    Adopt,
+    Hold,
+    Release,
+    Pools,
+    History,
+    Diff,
+    Why,
+    Rollback,
+    Prune,
+    Confirm,
+    Retry,
+    Rescue,
+}
+
+const COMMANDS: [(&str, Command); 23] = [
+    ("help", Command::Help),
+    ("version", Command::Version),
+    ("validate", Command::Validate),
+    ("render", Command::Render),
+    ("plan", Command::Plan),
+    ("apply", Command::Apply),
+    ("verify", Command::Verify),
+    ("repair", Command::Repair),
+    ("status", Command::Status),
+    ("recover", Command::Recover),
+    ("complete", Command::Complete),
+    ("adopt", Command::Adopt),
+    ("hold", Command::Hold),
+    ("release", Command::Release),
+    ("pools", Command::Pools),
+    ("history", Command::History),
+    ("diff", Command::Diff),
+    ("why", Command::Why),
+    ("rollback", Command::Rollback),
+    ("prune", Command::Prune),
+    ("confirm", Command::Confirm),
+    ("retry", Command::Retry),
+    ("rescue", Command::Rescue),
+];
+
+#[derive(Default)]
+pub struct Args {
+    pub command: Command,
+    pub inputs: Vec<OsString>,
+    pub root: PathBuf,
+    pub json: bool,
+    pub verbose: bool,
+    pub ignition: bool,
+    pub diff: bool,
+    pub show_secrets: bool,
+    pub from: Vec<OsString>,
+    pub roles: Vec<String>,
+    pub policy: Option<PathBuf>,
+    pub restarts: Vec<String>,
+    pub yes: bool,
+    pub reboot: bool,
+    pub allow_lockout: bool,
+    pub desired: bool,
+    pub force: bool,
+    pub watch: bool,
+    pub kubeconfig: Option<PathBuf>,
+    pub trial: Option<Duration>,
+    pub health_timeout: Option<Duration>,
+    /// The operands of `diff` and `rollback`.
+    pub generations: Vec<u32>,
+}
+
+impl Args {
+    pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
+        let mut args = Self { root: "/".into(), ..Self::default() };
+        let mut parser = lexopt::Parser::from_args(arguments);
+        let mut name = None;
+        while let Some(argument) = parser.next()? {
+            match argument {
+                Short('h') | Long("help") => return Ok(Self::default()),
+                Short('V') | Long("version") => {
+                    return Ok(Self { command: Command::Version, ..Self::default() });
+                }
+                Long("root") => args.root = parser.value()?.into(),
+                Long("json") => args.json = true,
+                Short('v') | Long("verbose") => args.verbose = true,
+                Long("ignition") => args.ignition = true,
+                Long("diff") => args.diff = true,
+                Long("show-secrets") => args.show_secrets = true,
+                Long("from") => args.from.push(parser.value()?),
+                Long("role") => args.roles.push(parser.value()?.string()?),
+                Long("policy") => args.policy = Some(parser.value()?.into()),
+                Long("restart") => args.restarts.push(
+                    parser
+                        .value()?
+                        .parse_with(|name| service_name(name).ok_or("not the name of a unit"))?,
+                ),
+                Short('y') | Long("yes") => args.yes = true,
+                Long("reboot") => args.reboot = true,
+                Long("allow-lockout") => args.allow_lockout = true,
+                Long("desired") => args.desired = true,
+                Long("force") => args.force = true,
+                Short('w') | Long("watch") => args.watch = true,
+                Long("kubeconfig") => args.kubeconfig = Some(parser.value()?.into()),
+                Long("try") => args.trial = Some(parser.value()?.parse_with(duration::parse)?),
+                Long("health-timeout") => {
+                    args.health_timeout = Some(parser.value()?.parse_with(duration::parse)?)
+                }
+                Value(word) if name.is_none() => name = Some(word.string()?),
+                Value(input) => args.inputs.push(input),
+                other => return Err(other.unexpected().into()),
+            }
+        }
+        let name = name.ok_or_else(|| Error::unknown_command(None))?;
+        let known = COMMANDS.iter().find(|(known, _)| *known == name);
+        args.command = known.ok_or_else(|| Error::unknown_command(Some(&name)))?.1;
+        if let Command::Diff | Command::Rollback = args.command {
+            let number =
+                |text: &str| text.parse().map_err(|_| "expected a number from `mcdctl history`");
+            let numbers = args.inputs.drain(..).map(|word| word.parse_with(number));
+            args.generations = numbers.collect::<Result<_, _>>()?;
+            args.diff |= args.command == Command::Diff;
+        }
+        args.check().map_err(|fault| Error::Usage(format!("{name} {fault}")))?;
+        Ok(args)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        use Command::*;
+        let restricted: [(&str, bool, &[Command]); _] = [
+            (
+                "INPUT",
+                !self.inputs.is_empty(),
+                &[Validate, Render, Plan, Apply, Adopt, Hold, Why, Help],
+            ),
+            ("--ignition", self.ignition, &[Render]),
+            ("--diff", self.diff, &[Plan, Verify, Diff]),
+            ("--show-secrets", self.show_secrets, &[Plan, Verify, Diff]),
+            ("--from", !self.from.is_empty(), &[Plan]),
+            ("--role", !self.roles.is_empty(), &[Validate, Render, Plan, Apply, Adopt]),
+            ("--policy", self.policy.is_some(), &[Plan, Apply, Repair, Rollback]),
+            ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair, Rollback]),
+            ("--yes", self.yes, &[Apply, Repair, Rollback, Recover, Complete, Adopt, Prune]),
+            ("--reboot", self.reboot, &[Apply, Repair, Rollback, Recover, Complete]),
+            ("--desired", self.desired, &[Plan]),
+            ("--force", self.force, &[Apply]),
+            ("--watch", self.watch, &[Pools]),
+            ("--kubeconfig", self.kubeconfig.is_some(), &[Pools]),
+            ("--allow-lockout", self.allow_lockout, &[Apply, Repair, Rollback]),
+            ("--try", self.trial.is_some(), &[Apply]),
+            ("--health-timeout", self.health_timeout.is_some(), &[Apply]),
+        ];
+        if let Some((what, ..)) = restricted
+            .iter()
+            .find(|(_, given, commands)| *given && !commands.contains(&self.command))
+        {
+            return Err(format!("takes no {what}"));
+        }
+        if self.inputs.is_empty()
+            && (matches!(self.command, Validate | Render | Adopt) || !self.from.is_empty())
+        {
+            return Err("needs an INPUT".into());
+        }
+        match (self.command, self.generations.len()) {
+            (Why, _) if self.inputs.len() != 1 => return Err("needs one PATH".into()),
+            (Diff, 0 | 3..) => return Err("needs one generation or two".into()),
+            (Rollback, 2..) => return Err("takes one generation at most".into()),
+            _ => {}
+        }
+        if self.trial.is_some_and(|length| length.is_zero()) {
+            return Err("--try needs more time than none".into());
+        }
+        if self.desired && !(self.inputs.is_empty() && self.from.is_empty()) {
+            return Err("--desired takes no INPUT".into());
+        }
+        // An unset shell variable must not come to mean this machine.
+        if self.root.as_os_str().is_empty() {
+            return Err("was given an empty --root".into());
+        }
+        Ok(())
+    }
+}

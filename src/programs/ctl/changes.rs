@@ -1,0 +1,266 @@
+//! The commands that change a host: `apply`, `repair`, `rollback` and `recover`.
+
+use std::cell::Cell;
+use std::io::{self, IsTerminal};
+
+use serde::Serialize;
+
+use super::args::{Args, Command};
+use super::page::{Page, Style, ask, count, print_json};
+use super::probation::Unproven;
+use super::{PROGRAM, cluster, configs, describe};
+use crate::base::error::{Context, Error, Result};
+use crate::cli::program::{Exit, log_problems};
+use crate::host::Host;
+use crate::host::systemd::Systemd;
+use crate::lifecycle::cluster::{Hold, View};
+use crate::lifecycle::history::History;
+use crate::lifecycle::probation::{DEFAULT_HEALTH_TIMEOUT, Probation, Rejection};
+use crate::lifecycle::record::Record;
+use crate::lifecycle::{
+    Applier, Consent, Occasion, Outcome, Recovered, Safeguards, Update, Writer, rollback,
+};
+use crate::plan::{Action, Level, Options, Plan, Planner, Subject};
+use crate::sys::signals::DeferredStop;
+
+pub fn apply(args: &Args) -> Result<Exit> {
+    let host = Host::open(&args.root)?;
+    cluster::check_may_apply(&host, args)?;
+    if args.trial.is_some() && Systemd::if_running(&host)?.is_none() {
+        return Err(Error::new("--try needs the running host's systemd; nothing was changed"));
+    }
+    let (config, options) = (configs::load_for(&host, args)?, configs::options(args)?);
+    let safeguards = Safeguards {
+        health_timeout: args.health_timeout.unwrap_or(DEFAULT_HEALTH_TIMEOUT),
+        trial: args.trial,
+        is_control_plane: View::read(&host)?.is_some_and(|view| view.is_control_plane),
+        ..Safeguards::default()
+    };
+    let prepared = prepare(&host, args, |planner| planner.plan(&config, &options))?;
+    carry_out(&host, args, prepared, Occasion::Update(safeguards))
+}
+
+pub fn rollback(args: &Args) -> Result<Exit> {
+    let (host, number) = (Host::open(&args.root)?, Cell::new(None));
+    let prepared = prepare(&host, args, |planner| {
+        let (history, asked) = (History::of(&host)?, args.generations.first().copied());
+        let (target, course) = rollback::choose(&host, &history, planner.baseline, asked)?;
+        number.set(target.map(|target| target.number));
+        rollback::plan(&host, planner, target, Options { course, ..configs::options(args)? })
+    })?;
+    // First, or a crash would leave the daemon free to undo it.
+    if View::read(&host)?.is_some() && Hold::read(&host)?.is_none() {
+        cluster::place_hold(&host, &format!("rollback to {}", prepared.update.plan.to))?;
+        log::warn!("the daemon is held; `mcdctl release` lets it go back to the desired config");
+    }
+    carry_out(&host, args, prepared, Occasion::Rollback { to: number.get(), cause: None })
+}
+
+pub fn repair(args: &Args) -> Result<Exit> {
+    let (host, options) = (Host::open(&args.root)?, configs::options(args)?);
+    let prepared = prepare(&host, args, |planner| planner.repair(&options))?;
+    carry_out(&host, args, prepared, Occasion::Update(Safeguards::default()))
+}
+
+pub fn recover(args: &Args) -> Result<Exit> {
+    #[derive(Serialize)]
+    struct Report {
+        recovered: Option<Recovered>,
+    }
+    let host = Host::open(&args.root)?;
+    let recovered = Writer::acquire_if_managed(&host, PROGRAM)?.and_then(|writer| writer.recovered);
+    let is_reboot_due = recovered.as_ref().is_some_and(|recovered| recovered.reboot_due);
+    let rebooter = Systemd::if_running(&host)?.filter(|_| args.reboot && is_reboot_due);
+    if args.json {
+        print_json(&Report { recovered })?;
+    } else {
+        let mut page = Page::new();
+        match recovered {
+            Some(recovered) => page.line(Style::Bold, format_args!("Recovered: {recovered}.")),
+            None => page.line(Style::Plain, "There is nothing to recover."),
+        }
+        if is_reboot_due {
+            let then = if rebooter.is_some() { "rebooting" } else { "a reboot is due" };
+            page.line(
+                Style::Yellow,
+                format_args!("The host booted on files that have changed since, so {then}."),
+            );
+        }
+        page.print()?;
+    }
+    if let Some(systemd) = rebooter {
+        systemd.reboot_before_exit().context(|| "the host is recovered, but rebooting failed")?;
+    }
+    Ok(Exit::Success)
+}
+
+struct Prepared<'h> {
+    update: Update<'h>,
+    was_shown: bool,
+}
+
+fn prepare<'h>(
+    host: &'h Host,
+    args: &Args,
+    make_plan: impl Fn(&Planner<'_>) -> Result<Plan>,
+) -> Result<Prepared<'h>> {
+    let mut was_shown = false;
+    let update = Update::prepare(host, PROGRAM, make_plan, |plan| {
+        let consent = approve(host, args, plan)?;
+        was_shown = matches!(consent, Consent::Considered) && io::stdout().is_terminal();
+        Ok(consent)
+    })?;
+    Ok(Prepared { update, was_shown })
+}
+
+fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>, occasion: Occasion) -> Result<Exit> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Report<'a> {
+        #[serde(flatten)]
+        plan: &'a Plan,
+        #[serde(flatten)]
+        outcome: &'a Outcome,
+        rebooting: bool,
+        ownership_skipped: bool,
+        recovered: Option<&'a Recovered>,
+        probation: Option<&'a Unproven>,
+    }
+    let Prepared { update, was_shown } = prepared;
+    let update = update.by(&format!("{} ({PROGRAM})", cluster::administrator())).on(occasion);
+    let (systemd, applier) = (Systemd::if_running(host)?, Applier::begin(host, PROGRAM)?);
+
+    let stop = DeferredStop::begin()?;
+    let outcome = update.download_and_carry_out(&stop)?;
+    let gated = outcome.gated.filter(|_| !stop.is_requested());
+    let (plan, recovered) = update.release();
+    // The wait may be long, and the rescue goes on with it if we are stopped.
+    let stop = gated.is_none().then_some(stop);
+    gated.map_or(Ok(()), |generation| applier.await_gate(generation))?;
+    let probation = Unproven::read(host)?;
+    let rebooter = systemd.filter(|_| args.reboot && outcome.reboot_due);
+    let (plan, recovered, rebooting) = (&plan, recovered.as_ref(), rebooter.is_some());
+    let printed = if args.json {
+        print_json(&Report {
+            plan,
+            outcome: &outcome,
+            rebooting,
+            ownership_skipped: !host.is_privileged,
+            recovered,
+            probation: probation.as_ref(),
+        })
+    } else {
+        let mut page = Page::new();
+        if let Some(recovered) = recovered {
+            page.line(Style::Plain, format_args!("Recovered: {recovered}."));
+        }
+        if !was_shown {
+            describe::plan(&mut page, plan);
+        }
+        describe_outcome(&mut page, host, plan, &outcome, rebooting);
+        probation.iter().for_each(|it| page.line(Style::Yellow, format_args!("The config {it}.")));
+        page.print()
+    };
+    // The update stands, so the exit status must not say otherwise.
+    if let Err(error) = printed {
+        log::warn!("{error}");
+    }
+    drop(stop);
+    if let Some(systemd) = rebooter {
+        systemd.reboot_before_exit().context(|| "the config is applied, but rebooting failed")?;
+    }
+    Ok(Exit::Success)
+}
+
+fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
+    log_problems(&plan.warnings);
+    if args.command == Command::Apply {
+        Rejection::check(host, plan)?;
+        if args.trial.is_none() {
+            Probation::check_no_trial(host, plan)?;
+        }
+    }
+    let lost_key = match callers_account(plan) {
+        _ if plan.removes_last_ssh_key => Some("the last SSH key".to_owned()),
+        account => account.map(|name| format!("the last SSH key of your own account, {name}")),
+    };
+    if let Some(key) = lost_key.filter(|_| host.is_running() && !args.allow_lockout) {
+        return Err(Error::new(format!(
+            "this would remove {key}; nothing was changed; pass --allow-lockout if that is meant"
+        )));
+    }
+    if args.yes || plan.is_empty() {
+        return Ok(Consent::Immediate);
+    }
+    if io::stdin().is_terminal() {
+        let mut page = Page::for_stream(&io::stderr());
+        describe::plan(&mut page, plan);
+        return if ask(page)? {
+            Ok(Consent::Considered)
+        } else {
+            Err(Error::new("declined; nothing was changed"))
+        };
+    }
+    // A repair lets go of nothing, and keeps what it displaces.
+    let removed = plan.changes.iter().filter(|change| {
+        matches!(change.action, Action::Remove | Action::Restore)
+            && change.subject != Subject::Parent
+    });
+    let removed: Vec<_> = removed.map(|change| change.path.display().to_string()).collect();
+    if host.is_running() && args.command == Command::Apply && !removed.is_empty() {
+        let (number, paths) = (count(removed.len(), "path"), super::page::some_of(&removed));
+        return Err(Error::new(format!(
+            "this would remove {number} ({paths}); nothing was changed; pass --yes if that is meant"
+        )));
+    }
+    Ok(Consent::Immediate)
+}
+
+/// The account whose last key goes, if the caller has logged in to it.
+fn callers_account(plan: &Plan) -> Option<&str> {
+    // It stays the same through `sudo` and `su`, where there is an audit subsystem.
+    let login_uid =
+        std::fs::read_to_string("/proc/self/loginuid").ok().and_then(|id| id.parse().ok());
+    let administrator = cluster::administrator();
+    let is_callers =
+        |(name, uid): &&(String, u32)| *name == administrator || Some(*uid) == login_uid;
+    plan.locked_out.iter().find(is_callers).map(|(name, _)| name.as_str())
+}
+
+fn describe_outcome(page: &mut Page, host: &Host, plan: &Plan, outcome: &Outcome, rebooting: bool) {
+    if !host.is_privileged {
+        page.line(Style::Plain, "Skipped: ownership, as this is not run as root.");
+    }
+    if plan.disruption.needs.level == Level::Drain {
+        page.line(Style::Plain, "Skipped: the drain, which needs a cluster.");
+    }
+    for skipped in &outcome.skipped {
+        page.line(
+            Style::Plain,
+            format_args!("Skipped: {}, as {}.", skipped.command, skipped.reason),
+        );
+    }
+    for command in &outcome.ran {
+        page.line(Style::Plain, format_args!("Done: {command}."));
+    }
+    page.line(
+        Style::Green,
+        format_args!(
+            "{} {}.",
+            if plan.is_empty() { "Nothing to change for" } else { "Applied" },
+            plan.to
+        ),
+    );
+    let since =
+        if plan.disruption.needs.level == Level::Reboot { "" } else { " from an earlier update" };
+    if rebooting {
+        page.line(Style::Yellow, "Rebooting.");
+    } else if outcome.reboot_due && host.is_running() {
+        page.line(
+            Style::Yellow,
+            format_args!("A reboot is due{since}; run `systemctl reboot`, or pass --reboot."),
+        );
+    } else if plan.disruption.needs.level == Level::Reboot {
+        page.line(Style::Yellow, "A reboot is due if a system is running from this root; it is never rebooted from here.");
+    }
+}

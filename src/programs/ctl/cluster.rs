@@ -1,0 +1,107 @@
+//! `mcdctl` on a node of a cluster, where it shares the host with the daemon.
+
+use serde::Serialize;
+
+use super::args::Args;
+use super::page::{Page, Style, print_json};
+use crate::base::error::{Error, Result};
+use crate::base::paths;
+use crate::cli::program::{Exit, log_problems};
+use crate::config::MachineConfig;
+use crate::host::Host;
+use crate::lifecycle::cluster::{Hold, View, Wanted};
+use crate::lifecycle::record::{self, Record};
+use crate::plan::Options;
+use crate::sys::now;
+
+const LONGEST_NOTE: usize = 500;
+
+#[derive(Serialize)]
+pub struct Membership {
+    #[serde(flatten)]
+    pub view: View,
+    /// The process, if it is running.
+    pub daemon: Option<String>,
+}
+
+impl Membership {
+    pub fn read(host: &Host) -> Result<Option<Self>> {
+        let daemon = record::holder_of(host, paths::DAEMON_LOCK)?;
+        Ok(View::read(host)?.map(|view| Self { view, daemon }))
+    }
+}
+
+pub fn check_may_apply(host: &Host, args: &Args) -> Result<()> {
+    host.check_privilege()?;
+    let Some(View { node, .. }) = View::read(host)? else { return Ok(()) };
+    if !args.force {
+        return Err(Error::new(format!(
+            "this host is the node {node}, and its cluster decides its config; to debug, run `mcdctl hold` and pass --force"
+        )));
+    }
+    if Hold::read(host)?.is_none() {
+        log::warn!(
+            "without `mcdctl hold` the daemon goes straight back to the desired config, and may drain and reboot for that"
+        );
+    }
+    Ok(())
+}
+
+/// The config that the cluster wants. `options` become those that the daemon would use.
+pub fn desired(host: &Host, options: &mut Options) -> Result<MachineConfig> {
+    let view = View::read(host)?
+        .ok_or_else(|| Error::new("the daemon has not synced this host with a cluster"))?;
+    let name = view.desired_config.ok_or_else(|| Error::new("the Node has no desired config"))?;
+    options.image = view.desired_image;
+    if let Some(wanted) = Wanted::read(host)?.filter(|wanted| wanted.name == name) {
+        let (config, theirs, warnings) = wanted.parse(host.baseline()?.config.as_ref())?;
+        log_problems(&warnings);
+        options.policy = options.policy.take().or(theirs.policy);
+        return Ok(config);
+    }
+    host.baseline()?.config.filter(|current| current.name == name).ok_or_else(|| {
+        Error::new(format!("the daemon has not fetched {name}; it last said: {}", view.activity))
+    })
+}
+
+pub fn administrator() -> String {
+    let who = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
+    who.unwrap_or("an administrator".into())
+}
+
+pub fn place_hold(host: &Host, reason: &str) -> Result<()> {
+    let separator = if reason.is_empty() { "" } else { ": " };
+    let note = format!("held by {}{separator}{reason}", administrator());
+    Hold { time: now(), note: format!("{note:.LONGEST_NOTE$}") }.write(host)
+}
+
+pub fn hold(args: &Args) -> Result<Exit> {
+    place_hold(&open(args)?, &args.inputs.join(" ".as_ref()).to_string_lossy())?;
+    let message = "Held. After any transaction that is under way, the daemon changes nothing until `mcdctl release`.";
+    report(args, true, message)
+}
+
+pub fn release(args: &Args) -> Result<Exit> {
+    let was_held = Hold::remove(&open(args)?)?;
+    report(args, false, if was_held { "Released." } else { "There is no hold." })
+}
+
+fn open(args: &Args) -> Result<Host> {
+    let host = Host::open(&args.root)?;
+    host.check_privilege().map(|()| host)
+}
+
+fn report(args: &Args, held: bool, message: &str) -> Result<Exit> {
+    #[derive(Serialize)]
+    struct Report {
+        held: bool,
+    }
+    if args.json {
+        print_json(&Report { held })?;
+    } else {
+        let mut page = Page::new();
+        page.line(Style::Plain, message);
+        page.print()?;
+    }
+    Ok(Exit::Success)
+}

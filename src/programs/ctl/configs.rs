@@ -1,0 +1,151 @@
+//! The commands that read configs and change nothing: `validate`, `render` and `plan`.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::args::Args;
+use super::diffs::{self, Diff};
+use super::page::{Page, Style, count, print_json};
+use super::{cluster, describe};
+use crate::base::error::{Context, Error, Problem, Result};
+use crate::base::paths;
+use crate::cli::inputs;
+use crate::cli::program::{Exit, log_problems};
+use crate::config::{Inputs, MachineConfig, Rendered};
+use crate::host::Host;
+use crate::lifecycle::Unfinished;
+use crate::plan::{self, Disk, NoDisk, Options, Plan, Policy};
+
+pub fn validate(args: &Args) -> Result<Exit> {
+    #[derive(Serialize)]
+    struct Report {
+        valid: bool,
+        problems: Vec<Problem>,
+    }
+    let mut problems = Vec::new();
+    for rendered in read(&args.inputs, args).render_each_role() {
+        let checked = rendered.and_then(|Rendered { config, mut warnings, .. }| {
+            warnings.extend(plan::check_known_files(&config)?);
+            Ok(warnings)
+        });
+        match checked {
+            // A config without a role is checked with each.
+            Ok(mut more) | Err(Error::Refused(mut more)) => {
+                more.retain(|problem| !problems.contains(problem));
+                problems.extend(more)
+            }
+            Err(other) => return Err(other),
+        }
+    }
+    let errors = problems.iter().filter(|problem| problem.is_error()).count();
+    if args.json {
+        print_json(&Report { valid: errors == 0, problems })?;
+    } else {
+        log_problems(&problems);
+        let mut page = Page::new();
+        let verdict = if errors == 0 { "Valid" } else { "Not valid" };
+        page.line(
+            Style::Bold,
+            format_args!(
+                "{verdict}: {}, {}",
+                count(errors, "error"),
+                count(problems.len() - errors, "warning")
+            ),
+        );
+        page.print()?;
+    }
+    Ok(if errors == 0 { Exit::Success } else { Exit::Failure })
+}
+
+pub fn render(args: &Args) -> Result<Exit> {
+    let config = merge(read(&args.inputs, args), None)?;
+    if args.ignition {
+        if config.os != Default::default() {
+            log::warn!(
+                "the image, kernel arguments, kernel type, extensions and FIPS are not part of the Ignition config"
+            );
+        }
+        print_json(&config.ignition)?;
+    } else {
+        print_json(&config)?;
+    }
+    Ok(Exit::Success)
+}
+
+pub fn plan(args: &Args) -> Result<Exit> {
+    let mut options = options(args)?;
+    if !args.from.is_empty() {
+        let mut old = read(&args.from, args);
+        old.tolerate(|_| true);
+        let old = merge(old, None)?;
+        let new = merge(read(&args.inputs, args), Some(&old))?;
+        return show(&plan::compare(&old, &new, &options)?, &NoDisk, args);
+    }
+    let host = Host::open(&args.root)?;
+    let config =
+        if args.desired { cluster::desired(&host, &mut options)? } else { load_for(&host, args)? };
+    if let Some(unfinished) = Unfinished::find(&host)? {
+        log::warn!("this plan may not hold, as {unfinished}");
+    }
+    show(&host.planner(&host.baseline()?).plan(&config, &options)?, &host, args)
+}
+
+pub fn show(plan: &Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {
+    #[derive(Serialize)]
+    struct Report<'a> {
+        #[serde(flatten)]
+        plan: &'a Plan,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        diffs: Option<Vec<Diff>>,
+    }
+    log_problems(&plan.warnings);
+    let diffs = diffs::of(&plan.changes, disk, args)?;
+    if args.json {
+        print_json(&Report { plan, diffs })?;
+    } else {
+        let mut page = Page::new();
+        describe::plan(&mut page, plan);
+        diffs::write(&mut page, diffs.as_deref());
+        page.print()?;
+    }
+    Ok(Exit::Success)
+}
+
+fn read(locations: &[OsString], args: &Args) -> Inputs {
+    inputs::read(Inputs::default().with_roles(&args.roles), locations)
+}
+
+/// The config that the command line names, else the one that the host keeps for itself.
+pub fn load_for(host: &Host, args: &Args) -> Result<MachineConfig> {
+    let inputs = if args.inputs.is_empty() {
+        let locate = |path: &Path| Ok(host.root.outside(&host.follow(path)?));
+        let inputs = Inputs::default().with_roles(&args.roles);
+        inputs::read_directory(inputs, Path::new(paths::LOCAL_CONFIGS), &locate)
+    } else {
+        read(&args.inputs, args)
+    };
+    let current = if inputs.has_slips() { host.baseline()?.config } else { None };
+    merge(inputs, current.as_ref())
+}
+
+fn merge(mut inputs: Inputs, current: Option<&MachineConfig>) -> Result<MachineConfig> {
+    inputs.tolerate_slips_of(current);
+    let Rendered { config, warnings, .. } = inputs.render()?;
+    log_problems(&warnings);
+    Ok(config)
+}
+
+pub fn options(args: &Args) -> Result<Options> {
+    let mut options = Options { restarts: args.restarts.clone(), ..Options::default() };
+    if let Some(path) = &args.policy {
+        let (policy, warnings) = Policy::parse(
+            &path.to_string_lossy(),
+            inputs::read_file(path).context(|| path.display())?,
+        )?;
+        log_problems(&warnings);
+        options.policy = Some(policy);
+    }
+    Ok(options)
+}

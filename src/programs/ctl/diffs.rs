@@ -1,0 +1,99 @@
+//! Unified diffs of a plan's changes.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Serialize;
+use similar::TextDiff;
+
+use super::args::Args;
+use super::page::{Page, Style};
+use crate::base::error::Result;
+use crate::base::paths;
+use crate::config::limits;
+use crate::plan::{Change, Difference, Disk, Node};
+use crate::sys::logging::printable;
+
+/// After this long on one file, a larger diff is better than a longer wait.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Serialize)]
+pub struct Diff {
+    path: PathBuf,
+    #[serde(flatten)]
+    body: Body,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Body {
+    Unified(String),
+    Hidden(&'static str),
+}
+
+/// One diff for each change to a file's bytes, if the command line asks for them.
+pub fn of(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Option<Vec<Diff>>> {
+    if !args.diff {
+        return Ok(None);
+    }
+    let mut diffs = Vec::new();
+    for change in changes {
+        let files =
+            [&change.before, &change.after].map(|node| node.as_ref().filter(|node| node.is_file()));
+        let keeps_bytes = files.iter().all(Option::is_some)
+            && !change.differences.contains(&Difference::Contents);
+        if files.iter().all(Option::is_none) || keeps_bytes {
+            continue;
+        }
+        let is_secret = change.path == Path::new(paths::PULL_SECRET)
+            || !change.is_reachable_by_all
+            || files.iter().flatten().any(|file| !file.attributes.mode.is_world_readable());
+        let body = if is_secret && !args.show_secrets {
+            Body::Hidden("secret; --show-secrets shows it")
+        } else {
+            unified(&change.path, files, disk)?
+        };
+        diffs.push(Diff { path: change.path.clone(), body });
+    }
+    Ok(Some(diffs))
+}
+
+fn unified(path: &Path, files: [Option<&Node>; 2], disk: &dyn Disk) -> Result<Body> {
+    if files.iter().flatten().any(|file| file.size_on_disk() > limits::INPUT_BYTES as u64) {
+        return Ok(Body::Hidden("too large"));
+    }
+    let [old, new] = files.map(|file| file.map(|file| file.bytes(disk)).transpose());
+    let (old, new) = (old?.unwrap_or_default(), new?.unwrap_or_default());
+    let [Some(old), Some(new)] =
+        [&old, &new].map(|bytes| str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')))
+    else {
+        return Ok(Body::Hidden("binary"));
+    };
+    let [old_name, new_name] = files
+        .map(|file| file.map_or("/dev/null".into(), |_| printable(&path.display().to_string())));
+    let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(old, new);
+    Ok(Body::Unified(diff.unified_diff().header(&old_name, &new_name).to_string()))
+}
+
+pub fn write(page: &mut Page, diffs: Option<&[Diff]>) {
+    for Diff { path, body } in diffs.unwrap_or_default() {
+        match body {
+            Body::Hidden(why) => page.line(
+                Style::Faint,
+                format_args!("The diff of {} is hidden: {why}.", path.display()),
+            ),
+            Body::Unified(text) => {
+                for (i, line) in text.split_terminator('\n').enumerate() {
+                    let style = match line.as_bytes() {
+                        _ if i < 2 => Style::Bold,
+                        [b'+', ..] => Style::Green,
+                        [b'-', ..] => Style::Red,
+                        [b'@', ..] => Style::Faint,
+                        _ => Style::Plain,
+                    };
+                    page.line(style, line);
+                }
+            }
+        }
+    }
+}

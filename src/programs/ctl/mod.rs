@@ -1,0 +1,73 @@
+//! `mcdctl`, the administrator's tool.
+
+mod adopt;
+mod args;
+mod changes;
+mod checks;
+mod cluster;
+mod complete;
+mod configs;
+mod describe;
+mod diffs;
+mod generations;
+mod page;
+mod pools;
+mod probation;
+mod prune;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use log::LevelFilter;
+
+use self::args::{Args, Command};
+use crate::base::error::Result;
+use crate::cli::program::{self, Exit, VERSION};
+use crate::host::Host;
+use crate::lifecycle::rescue;
+use crate::sys::logging;
+
+const PROGRAM: &str = "mcdctl";
+
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let args = Args::parse(arguments);
+    let level = match &args {
+        Ok(args) if args.verbose => LevelFilter::Debug,
+        // On a terminal, the milestones serve as progress.
+        _ if std::io::stderr().is_terminal() => LevelFilter::Info,
+        _ => LevelFilter::Warn,
+    };
+    logging::start(PROGRAM, level);
+    program::conclude(PROGRAM, args.and_then(|args| run(&args)))
+}
+
+fn run(args: &Args) -> Result<Exit> {
+    match args.command {
+        Command::Help => program::print(include_str!("help.txt")).map(|()| Exit::Success),
+        Command::Version => {
+            program::print(&format!("{PROGRAM} {VERSION}\n")).map(|()| Exit::Success)
+        }
+        Command::Validate => configs::validate(args),
+        Command::Render => configs::render(args),
+        Command::Plan => configs::plan(args),
+        Command::Verify => checks::verify(args),
+        Command::Status => checks::status(args),
+        Command::Apply => changes::apply(args),
+        Command::Repair => changes::repair(args),
+        Command::Recover => changes::recover(args),
+        Command::Complete => complete::complete(args),
+        Command::Adopt => adopt::adopt(args),
+        Command::Hold => cluster::hold(args),
+        Command::Release => cluster::release(args),
+        Command::Pools => pools::pools(args),
+        Command::History => generations::history(args),
+        Command::Diff => generations::diff(args),
+        Command::Why => generations::why(args),
+        Command::Rollback => changes::rollback(args),
+        Command::Prune => prune::prune(args),
+        Command::Confirm => probation::confirm(args),
+        Command::Retry => probation::retry(args),
+        Command::Rescue => rescue::run(&Host::open(&args.root)?).map(|()| Exit::Success),
+    }
+}

@@ -1,0 +1,109 @@
+//! Writes the certificates and the registry secret that the ControllerConfig carries. They rotate
+//! apart from any config, with no drain and no reboot.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::*;
+
+use super::Agent;
+use super::setback::{Attempt, Setback};
+use crate::api::node::annotation;
+use crate::api::objects::{ControllerConfig, ControllerSpec, RegistryBundle};
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths::{self, REGISTRY_CAS, REGISTRY_SECRET};
+use crate::config::Mode;
+use crate::kube::Resource;
+use crate::plan::SuppliedFile;
+
+#[derive(Default)]
+pub struct Certificates {
+    source: Option<ControllerConfig>,
+    /// Why they could not be written. It makes the node `Degraded`, and holds up no update.
+    pub failure: Option<String>,
+}
+
+impl Certificates {
+    /// Returns whether it is news.
+    pub fn observe(&mut self, config: Option<ControllerConfig>) -> bool {
+        std::mem::replace(&mut self.source, config) != self.source
+    }
+}
+
+impl ControllerSpec {
+    fn files(&self, has_registry_directory: bool) -> Result<Vec<SuppliedFile>> {
+        let fixed = [&self.kubelet_ca, &self.cloud_ca, &self.internal_registry_pull_secret];
+        let mut sources =
+            BTreeMap::from_iter(paths::SUPPLIED_FILES.map(PathBuf::from).into_iter().zip(fixed));
+        let bundles =
+            self.image_registry_bundle_data.iter().chain(&self.image_registry_bundle_user_data);
+        for RegistryBundle { file, data } in bundles.filter(|_| has_registry_directory) {
+            // The key of a ConfigMap cannot hold the colon before a port.
+            let registry = file.replace("..", ":");
+            if matches!(registry.as_str(), "" | ".") || registry.contains(['/', '\0']) {
+                return Err(Error::new(format!("{file:?} is not the name of a registry")));
+            }
+            sources.insert(Path::new(REGISTRY_CAS).join(registry).join("ca.crt"), data);
+        }
+        let mut files = Vec::new();
+        for (path, data) in sources {
+            let data = BASE64_STANDARD.decode(data.as_deref().unwrap_or_default());
+            let mut bytes = data.context(|| format!("the data for {}", path.display()))?;
+            match bytes.last() {
+                _ if bytes.trim_ascii().is_empty() => continue,
+                Some(&last) if last != b'\n' && !path.starts_with(REGISTRY_CAS) => {
+                    bytes.push(b'\n')
+                }
+                _ => {}
+            }
+            let mode =
+                if path == Path::new(REGISTRY_SECRET) { Mode::PRIVATE_FILE } else { Mode::FILE };
+            files.push(SuppliedFile { path, bytes, mode });
+        }
+        Ok(files)
+    }
+}
+
+impl Agent {
+    pub(super) fn write_certificates(&mut self, is_first: bool) -> Attempt<()> {
+        // The first validation must know which files are not the config's, and the watch may lag.
+        if is_first && self.certificates.source.is_none() {
+            match self
+                .cluster
+                .client
+                .get(&Resource::CONTROLLER_CONFIGS.named(ControllerConfig::NAME))
+            {
+                Err(error) if error.is_forbidden() => {
+                    log::warn!("writing no certificates: {error}")
+                }
+                found => self.certificates.source = found?,
+            }
+        }
+        self.certificates.failure =
+            match self.certificates.source.clone().map(|source| self.supply(&source)) {
+                Some(Err(Setback::Failure { reason, .. })) => Some(format!(
+                    "following the ControllerConfig {}: {reason}",
+                    ControllerConfig::NAME
+                )),
+                Some(Err(passing)) => return Err(passing),
+                Some(Ok(())) | None => None,
+            };
+        Ok(())
+    }
+
+    fn supply(&mut self, ControllerConfig { metadata, spec }: &ControllerConfig) -> Attempt<()> {
+        let files = spec.files(self.host.has(REGISTRY_CAS)?)?;
+        self.edit("the cluster's certificates", |edits| edits.supply(&files))?;
+        if let Some(rotation) = metadata.annotation(annotation::SERVICE_CA_ROTATE) {
+            if rotation == "true"
+                && self.cluster.node.annotation(annotation::OBSERVED_SERVER_CA) != Some("true")
+            {
+                self.rotate_server_ca()?;
+            }
+            self.cluster.annotate(annotation::OBSERVED_SERVER_CA, Some(rotation))?;
+        }
+        Ok(self
+            .cluster
+            .annotate(annotation::SYNCED_CONTROLLER_CONFIG, Some(&metadata.resource_version))?)
+    }
+}

@@ -1,0 +1,118 @@
+//! The agent's part in the health gate, and the config that has failed it.
+
+use std::time::Duration;
+
+use super::progress::Target;
+use super::setback::{Attempt, Next, Setback};
+use super::{Agent, POLL, PROGRAM};
+use crate::api::node::annotation;
+use crate::base::error::Error;
+use crate::base::paths;
+use crate::config::sha256;
+use crate::lifecycle::judge::{Judge, Role, State, Wait};
+use crate::lifecycle::probation::Rejection;
+use crate::lifecycle::record::Record;
+use crate::lifecycle::{Occasion, Safeguards};
+
+/// A wait that is shorter is an ordinary boot, and no concern of the pool's.
+const NOTABLE_WAIT: Duration = Duration::from_secs(60);
+
+pub enum Gate {
+    Clear,
+    /// The node cannot be `Done`, but may go on to another target.
+    Checking(Wait),
+    /// Likewise, after this error.
+    Stuck(String),
+    /// Nothing else is done meanwhile.
+    RollingBack(Next),
+}
+
+/// The desired config, while it is not to be tried again.
+pub struct Rejected {
+    pub target: Target,
+    pub reason: String,
+}
+
+impl Agent {
+    pub(super) fn occasion(&self, reboots: bool) -> Occasion {
+        if self.progress.is_new_host {
+            return Occasion::FirstBoot;
+        }
+        let mut checks = self.args.cluster_checks(!self.is_once());
+        // One that only our pod has is of no use to the rescue.
+        checks.kubeconfig.take_if(|path| !matches!(self.host.read_file(&*path), Ok(Some(_))));
+        Occasion::Update(Safeguards {
+            health_timeout: self.args.health_timeout,
+            trial: None,
+            cluster: Some(checks),
+            reboots: reboots || self.progress.owes_reboot,
+            is_control_plane: self.cluster.node.is_control_plane(),
+        })
+    }
+
+    /// It needs no cluster.
+    pub(super) fn attend_to_gate(&mut self) -> Attempt<Gate> {
+        let role = Role::Daemon { is_connected: self.inbox.obstacle(&self.cluster).is_none() };
+        let shield = &|| self.lifeline.shield();
+        Ok(match (Judge { host: &self.host, program: PROGRAM, role, shield }).attend() {
+            Ok(State::Over | State::Moved | State::Dormant(_)) => Gate::Clear,
+            Ok(State::Checking(wait)) => Gate::Checking(wait),
+            Ok(State::Undoing(wait)) => {
+                self.say(format!("rolling back, and waiting for {}", wait.what_for));
+                Gate::RollingBack(Next::After(wait.pause()))
+            }
+            Ok(State::Rebooting) => {
+                self.say("waiting for the host to reboot".into());
+                Gate::RollingBack(POLL)
+            }
+            Err(error @ Error::Busy(_)) => return Err(error.into()),
+            Err(error) => Gate::Stuck(format!("in the health gate: {error}")),
+        })
+    }
+
+    pub(super) fn await_health(&mut self, wait: &Wait) -> Attempt {
+        let line = format!("checking the health of the node, and waiting for {}", wait.what_for);
+        self.report_working(if wait.elapsed > NOTABLE_WAIT { &line } else { "" })?;
+        self.say(line);
+        self.save().map(|()| Next::After(wait.pause())).map_err(Setback::from)
+    }
+
+    /// Takes in a rollback, or forgets it if there is reason to try again.
+    pub(super) fn note_rejection(&mut self, desired: &Target) -> Attempt<()> {
+        self.rejected = None;
+        let Some(Rejection { config, identity, cause }) = Rejection::read(&self.host)? else {
+            return Ok(());
+        };
+        let target = Target { config, image: identity.image };
+        if target != *desired
+            || self.host.has(paths::FORCE_FILE)?
+            || self.has_been_edited(desired, &identity.digest)
+        {
+            return Ok(self.edit("the end of the rejection", |edits| Rejection::put(edits, None))?);
+        }
+        let told = format!("{target} was rolled back");
+        let reason =
+            format!("{told}, as {cause}; correct or withdraw the config, or run `mcdctl retry`");
+        if !self.cluster.node.annotation(annotation::REASON).is_some_and(|it| it.starts_with(&told))
+        {
+            self.cluster.warn("RolledBack", &reason);
+        }
+        self.rejected = Some(Rejected { target, reason });
+        Ok(())
+    }
+
+    fn has_been_edited(&self, target: &Target, digest: &str) -> bool {
+        let Ok(wanted) = self.fetch(target) else { return false };
+        self.keep_for_preview(&wanted);
+        let current = self.host.baseline().ok().and_then(|baseline| baseline.config);
+        let json = wanted.parse(current.as_ref()).and_then(|(config, ..)| config.to_json());
+        json.is_ok_and(|json| sha256(&json) != digest)
+    }
+
+    /// It is what stops the pool's rollout, so it stays during another try.
+    pub(super) fn publish_rejection(&mut self, desired: &Target) -> Attempt<()> {
+        let stands = self.rejected.is_some()
+            || self.cluster.node.annotation(annotation::ROLLED_BACK) == Some(&desired.config);
+        Ok(self.cluster.annotate(annotation::ROLLED_BACK, stands.then_some(&desired.config))?)
+    }
+}

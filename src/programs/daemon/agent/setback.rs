@@ -1,0 +1,105 @@
+//! How a step ends.
+
+use std::time::Duration;
+
+use crate::api::node::State;
+use crate::base::error::Error;
+use crate::kube::ApiError;
+
+pub type Attempt<T = Next> = Result<T, Setback>;
+
+/// When to look again, if nothing happens sooner.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Next {
+    After(Duration),
+    Never,
+    /// As `Never`, having done all that was asked for now.
+    Finished,
+}
+
+impl Next {
+    pub const NOW: Self = Self::After(Duration::ZERO);
+
+    pub fn within(self, longest: Duration) -> Self {
+        match self {
+            Self::After(delay) => Self::After(delay.min(longest)),
+            Self::Never => Self::After(longest),
+            Self::Finished => self,
+        }
+    }
+}
+
+/// Counts the steps in a row that each asked for another at once.
+#[derive(Default)]
+pub struct Streak(u32);
+
+impl Streak {
+    /// An update takes a handful.
+    const LONGEST: u32 = 50;
+
+    /// Makes a failure of a step that keeps succeeding and leads nowhere, so that it is reported
+    /// and is repeated only after a pause.
+    pub fn check(&mut self, next: Next, activity: &str) -> Attempt {
+        self.0 = if next == Next::NOW { self.0.saturating_add(1) } else { 0 };
+        if self.0 <= Self::LONGEST {
+            return Ok(next);
+        }
+        Err(Setback::degraded(format!("no progress in {} steps: {activity}", Self::LONGEST)))
+    }
+}
+
+pub enum Setback {
+    /// Nobody need do anything about it, and the Node's state stays as it is.
+    Passing {
+        why: String,
+        retry_after: Option<Duration>,
+    },
+    Failure {
+        state: State,
+        reason: String,
+        retry_after: Option<Duration>,
+    },
+}
+
+impl Setback {
+    pub fn degraded(reason: String) -> Self {
+        Self::Failure { state: State::Degraded, reason, retry_after: None }
+    }
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Busy(why) => Self::Passing { why, retry_after: None },
+            other => Self::degraded(other.to_string()),
+        }
+    }
+}
+
+impl From<ApiError> for Setback {
+    fn from(error: ApiError) -> Self {
+        if error.is_transient() {
+            let why = format!("waiting for the API server: {error}");
+            Self::Passing { why, retry_after: error.retry_after() }
+        } else if error.is_forbidden() {
+            Self::degraded(format!("{error}; apply the daemon's ClusterRole and binding"))
+        } else {
+            Self::degraded(error.to_string())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steps_that_never_lead_to_a_wait_are_a_failure_until_one_does() {
+        let mut streak = Streak::default();
+        let mut passed = |next| (0..100).filter(|_| streak.check(next, "staging").is_ok()).count();
+        assert_eq!(
+            [Next::NOW, Next::NOW, Next::Never, Next::NOW].map(&mut passed),
+            [50, 0, 100, 50]
+        );
+    }
+}

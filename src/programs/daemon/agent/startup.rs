@@ -1,0 +1,213 @@
+//! Coming to a host: after a crash, after Ignition, or after the Go daemon.
+
+use std::collections::BTreeMap;
+
+use super::cluster::with_state;
+use super::cordon::{self, Owner};
+use super::progress::{Phase, Progress, Step, Takeover};
+use super::setback::{Attempt, Setback};
+use super::{Agent, PROGRAM, target_on_disk};
+use crate::api::node::{Patch, State, annotation};
+use crate::base::error::{Context, Result};
+use crate::base::paths;
+use crate::config::{Mode, read_record};
+use crate::host::journal::{GoPending, Journal};
+use crate::host::{Host, processes};
+use crate::lifecycle::cluster::Hold;
+use crate::lifecycle::record::Record;
+use crate::lifecycle::{Unfinished, Writer};
+use crate::plan::Baseline;
+use crate::programs::daemon::args::Drainer;
+use crate::programs::daemon::lifeline::Lifeline;
+
+/// The singular is the Go daemon's.
+const USED_ANNOTATIONS: &str = "/etc/machine-config-daemon/node-annotation.json.bak";
+
+/// Ends an update that was interrupted, or waits for one that `mcdctl` is making. Returns whether
+/// there was one.
+pub(super) fn recover(host: &Host, lifeline: &Lifeline, progress: &mut Progress) -> Result<bool> {
+    progress.arrive(&host.boot_id()?);
+    if Unfinished::find(host)?.is_none() {
+        return Ok(false);
+    }
+    let _shield = lifeline.shield();
+    let recovered = Writer::acquire(host, PROGRAM)?.recovered;
+    progress.owes_reboot |= recovered.is_some_and(|recovered| recovered.reboot_due);
+    Ok(true)
+}
+
+/// For before there are credentials, which the interrupted update may have taken away.
+pub fn recover_without_cluster(host: &Host, lifeline: &Lifeline) -> Result<()> {
+    let mut progress = Progress::read(host)?.unwrap_or_default();
+    let is_free = Hold::read(host)?.is_none() && processes::go_daemon(host).is_none();
+    if is_free && recover(host, lifeline, &mut progress)? {
+        progress.write(host)?;
+    }
+    Ok(())
+}
+
+impl Agent {
+    /// Clears up after first boot, and makes ours whatever a Go daemon had begun.
+    pub(super) fn take_over(&mut self) -> Attempt<()> {
+        let baseline = self.host.baseline()?;
+        let pending = self.go_pending()?;
+        let heir =
+            if self.args.drainer == Drainer::Controller { Owner::Controller } else { Owner::Us };
+        self.cluster.amend(|node| cordon::inherit(node, pending.is_some(), heir))?;
+        if let Some(GoPending { config, boot_id }) = pending {
+            log::info!("taking over the Go daemon's update to {config}");
+            let is_written = baseline.config.as_ref().is_none_or(|current| current.name == config);
+            self.progress.owes_reboot |= is_written && baseline.boot_id == Some(boot_id);
+            (self.progress.phase, self.progress.has_pending_record) = (Phase::Completing, true);
+            self.save()?;
+            self.record_pending(&config, true)?;
+        }
+
+        let files = baseline.config.iter().flat_map(|config| &config.ignition.storage.files);
+        let is_free = |path| files.clone().all(|file| file.path != path);
+        self.edit("the clear-up after provisioning", |edits| {
+            edits.remove(paths::GO_STATE)?;
+            edits.remove(paths::FIRST_BOOT_CONFIG)?;
+            if is_free(paths::ENCAPSULATED_CONFIG) {
+                edits.rename(
+                    paths::ENCAPSULATED_CONFIG,
+                    &format!("{}.bak", paths::ENCAPSULATED_CONFIG),
+                )?;
+            }
+            // They would go on deciding for `systemctl preset`.
+            if is_free(paths::IGNITION_PRESET) {
+                edits.remove(paths::IGNITION_PRESET)?;
+            }
+            if is_free(paths::BOOTSTRAP_KUBECONFIG) {
+                edits.make_private(paths::BOOTSTRAP_KUBECONFIG)?;
+            }
+            Ok(())
+        })?;
+        Ok(())
+    }
+
+    fn go_pending(&self) -> Result<Option<GoPending>> {
+        let journal = Journal::if_running(&self.host)?;
+        if let Some(pending) = journal.map(|journal| journal.go_pending()).transpose()?.flatten() {
+            return Ok(Some(pending));
+        }
+        let saved =
+            self.host.read_file(paths::GO_STATE)?.map(|bytes| serde_json::from_slice(&bytes));
+        saved
+            .transpose()
+            .context(|| format!("reading {} (remove it if it is damaged)", paths::GO_STATE))
+    }
+
+    /// Makes sure that the Node and the host each say which config the host is at.
+    pub(super) fn join(&mut self) -> Attempt<()> {
+        let initial = self.host.read_file(paths::INITIAL_ANNOTATIONS)?;
+        if self.cluster.node.annotation(annotation::CURRENT_CONFIG).is_none() {
+            self.introduce(initial.as_deref())?;
+        }
+        let has_record = self.host.has(paths::CURRENT_CONFIG)?;
+        if has_record && initial.is_none() {
+            return Ok(());
+        }
+        if initial.is_some() {
+            self.progress.is_new_host = true;
+            self.save()?;
+        }
+        // After first boot the record may have the right name, and no files.
+        let record = if has_record && self.host.baseline()?.in_step {
+            None
+        } else {
+            self.provisioned_config()?
+        };
+        self.edit("the record of the config that the host was provisioned with", |edits| {
+            if let Some(record) = &record {
+                edits.write(paths::CURRENT_CONFIG, record.clone(), Mode::PRIVATE_FILE)?;
+                edits.make_private(paths::CURRENT_CONFIG)?;
+            }
+            edits.rename(paths::INITIAL_ANNOTATIONS, USED_ANNOTATIONS)
+        })?;
+        // Before pods arrive, so that there need be no drain for its OS.
+        if initial.is_some() && self.lacks_deployment(&self.host.baseline()?)? {
+            self.cluster.amend(cordon::place)?;
+        }
+        Ok(())
+    }
+
+    /// Annotates a new Node. What the controller has put there first is left as it is.
+    fn introduce(&mut self, initial: Option<&[u8]>) -> Attempt<()> {
+        let mut annotations: BTreeMap<String, String> = BTreeMap::new();
+        if let Some(json) = initial {
+            annotations = serde_json::from_slice(json).map_err(|error| {
+                let path = paths::INITIAL_ANNOTATIONS;
+                Setback::degraded(format!("reading {path}: {error}; correct or remove it"))
+            })?;
+        } else if let Some(target) = target_on_disk(&self.host.baseline()?) {
+            let keys = [annotation::CURRENT_CONFIG, annotation::DESIRED_CONFIG];
+            annotations.extend(keys.map(|key| (key.into(), target.config.clone())));
+            if let Some(image) = target.image.filter(|_| self.desired().is_none()) {
+                let keys = [annotation::CURRENT_IMAGE, annotation::DESIRED_IMAGE];
+                annotations.extend(keys.map(|key| (key.into(), image.clone())));
+            }
+        } else {
+            return Ok(());
+        }
+        // It is Done only once the disk has been validated.
+        Ok(self.cluster.amend(|node| {
+            let absent = annotations.iter().filter(|(key, _)| node.annotation(key).is_none());
+            let patch = absent.fold(Patch::default(), |patch, (key, value)| patch.set(key, value));
+            with_state(patch, State::Working, "").conditional()
+        })?)
+    }
+
+    /// The cluster's copy of the current config, else the one that the server gave the host.
+    fn provisioned_config(&self) -> Attempt<Option<Vec<u8>>> {
+        let served = self.host.read_file(paths::SERVED_CONFIG)?;
+        let Some(name) = self.cluster.node.annotation(annotation::CURRENT_CONFIG) else {
+            return Ok(served);
+        };
+        let Some(json) = self.cluster.config(name)? else {
+            log::warn!("the cluster has no {name}, so the host's own copy serves if it has one");
+            return Ok(served);
+        };
+        read_record(name, json.clone())?;
+        Ok(Some(json))
+    }
+
+    /// Notes how the host differs, in ways that nobody has checked so far, from a config that
+    /// another program wrote.
+    pub(super) fn note_differences(&mut self, baseline: &Baseline) -> Result<()> {
+        let Some(config) = baseline.config.as_ref().filter(|_| !baseline.in_step) else {
+            return Ok(());
+        };
+        if self.progress.takeover.as_ref().is_some_and(|takeover| takeover.config == config.name) {
+            return Ok(());
+        }
+        let mut drift = self.host.planner(baseline).drift()?;
+        drift.changes.retain(|change| !change.is_checked_by_go());
+        (drift.problems, drift.os) = Default::default();
+        if drift.count() > 0 && !drift.is_a_move_of_keys() {
+            let message = format!(
+                "the host differs from {}: {drift}; the next update or `mcdctl repair` puts that right",
+                config.name
+            );
+            log::warn!("{message}");
+            self.cluster.warn("DifferencesAtTakeover", &message);
+        }
+        let tolerated = drift.changes.into_iter().map(|change| change.path).collect();
+        self.progress.takeover = Some(Takeover { config: config.name.clone(), tolerated });
+        self.save()
+    }
+
+    pub(super) fn announce_start(&mut self, step: &Step) -> Attempt<()> {
+        if !self.progress.owes_reboot
+            && self.cluster.node.annotation(annotation::POST_CONFIG_ACTION).is_some()
+        {
+            self.cluster.annotate(annotation::POST_CONFIG_ACTION, Some(""))?;
+        }
+        if *step == Step::Update {
+            let message = format!("the host is not yet at {}", self.progress.target);
+            self.cluster.tell("BootResync", &message);
+        }
+        self.has_started = true;
+        Ok(())
+    }
+}

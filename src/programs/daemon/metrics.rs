@@ -1,0 +1,152 @@
+//! Prometheus metrics, under the Go daemon's names so that its alerts go on working.
+
+use std::sync::{Arc, MutexGuard};
+use std::thread;
+use std::time::Duration;
+
+use crate::api::node::State;
+use crate::base::error::Result;
+use crate::host::Host;
+use crate::http::metrics::Exposition;
+use crate::http::{self, Connections, Request, Response, Site, Status};
+use crate::plan::os::Deployment;
+use crate::sys::backoff::Backoff;
+use crate::sys::sync::{self, Shared};
+
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+const MOST_CONNECTIONS: usize = 32;
+
+pub struct Metrics {
+    os: String,
+    os_version: String,
+    values: Shared<Values>,
+}
+
+/// Times are in seconds since 1970.
+#[derive(Default)]
+pub struct Values {
+    /// With the reason, and when it was entered.
+    pub state: Option<(State, String, u64)>,
+    /// The config that was reached, or the error that kept us from it, and when.
+    pub update: Option<(Result<String, String>, u64)>,
+    pub kubelet_failures: u64,
+    pub has_drain_timed_out: bool,
+    pub logins: u64,
+    pub failed_reboots: u64,
+    pub drift_time: Option<u64>,
+    pub pivot_errors: u64,
+    booted_version: Option<String>,
+    /// With the node's name.
+    unsupported_packages: Option<(String, u64)>,
+}
+
+impl Values {
+    pub fn note(&mut self, node: &str, booted: &Deployment) {
+        self.booted_version.clone_from(&booted.version);
+        self.unsupported_packages = Some((node.into(), booted.unsupported_packages() as u64));
+    }
+
+    pub fn reached(&mut self, config: &str) {
+        if self.update.as_ref().is_none_or(|(outcome, _)| outcome.as_deref() != Ok(config)) {
+            self.update = Some((Ok(config.into()), crate::sys::now()));
+        }
+    }
+}
+
+impl Metrics {
+    pub fn of(host: &Host) -> Result<Self> {
+        let release = host.os_release()?;
+        let version = release.get("OSTREE_VERSION").or(release.get("VERSION_ID"));
+        Ok(Self {
+            os: release.get("ID").map_or("unsupported".into(), str::to_uppercase),
+            os_version: version.unwrap_or_default().into(),
+            values: Shared::default(),
+        })
+    }
+
+    pub fn values(&self) -> MutexGuard<'_, Values> {
+        self.values.lock()
+    }
+
+    /// A Go daemon that we are to take over from has the port, so a failure to bind is not final.
+    pub fn serve(self: &Arc<Self>, address: &str) -> Result<()> {
+        let metrics = self.clone();
+        let address = address.to_owned();
+        sync::spawn("metrics", move || {
+            let (mut retries, mut level) = (RETRIES, log::Level::Warn);
+            let listener = loop {
+                match http::listen(&address) {
+                    Ok(listener) => break listener,
+                    Err(error) => log::log!(level, "listening for metrics at {address}: {error}"),
+                }
+                level = log::Level::Debug;
+                thread::sleep(retries.delay(None));
+            };
+            http::serve(&listener, None, &Connections::at_most(MOST_CONNECTIONS), metrics);
+        })
+    }
+
+    fn render(&self) -> Exposition {
+        let (values, mut page) = (self.values(), Exposition::default());
+        let mut add = |name, kind: &str, help: &str, labels: &[(&str, &str)], value: u64| {
+            page.metric(name, kind, help).sample(labels, value)
+        };
+        let version = values.booted_version.as_ref().unwrap_or(&self.os_version);
+        let os = [("os", self.os.as_str()), ("version", version)];
+        add("mcd_host_os_and_version", "gauge", "The host's operating system.", &os, 1);
+        if let Some((state, reason, time)) = &values.state {
+            let labels = [("state", state.name()), ("reason", reason)];
+            add("mcd_state", "gauge", "When the node entered its state.", &labels, *time);
+        }
+        if let Some((outcome, time)) = &values.update {
+            let config = outcome.as_ref().map(|name| format!("MachineConfig: {name}"));
+            let error = outcome.as_ref().err().map_or("", String::as_str);
+            let labels = [("config", config.as_deref().unwrap_or_default()), ("err", error)];
+            add("mcd_update_state", "gauge", "When the last update ended.", &labels, *time);
+        }
+        if let Some((node, count)) = &values.unsupported_packages {
+            let help = "Packages and overrides that belong to no extension.";
+            add("mcd_local_unsupported_packages", "gauge", help, &[("node", node)], *count);
+        }
+        for (name, kind, help, value) in [
+            ("mcd_pivot_errors_total", "gauge", "Failed OS updates in a row.", values.pivot_errors),
+            (
+                "mcd_kubelet_state",
+                "gauge",
+                "Failed probes of the kubelet in a row.",
+                values.kubelet_failures,
+            ),
+            (
+                "mcd_drain_err",
+                "gauge",
+                "Whether the drain is overdue.",
+                values.has_drain_timed_out.into(),
+            ),
+            (
+                "mcd_config_drift",
+                "gauge",
+                "When drift was found, or 0.",
+                values.drift_time.unwrap_or(0),
+            ),
+            (
+                "mcd_reboots_failed_total",
+                "counter",
+                "Failed reboot commands.",
+                values.failed_reboots,
+            ),
+            ("ssh_accessed", "counter", "Logins in this boot.", values.logins),
+        ] {
+            add(name, kind, help, &[], value);
+        }
+        page
+    }
+}
+
+impl Site for Metrics {
+    fn answer(&self, request: &Request<'_>) -> Response {
+        match request.path.as_str() {
+            "/metrics" => self.render().into_response(),
+            _ => Response::empty(Status::NOT_FOUND),
+        }
+    }
+}

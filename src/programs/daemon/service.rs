@@ -1,0 +1,74 @@
+//! The daemon as a service. The main thread answers to systemd and to signals, so that neither
+//! waits on the network, while the agent works in another.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use super::agent::{self, Agent, Goal};
+use super::args::Args;
+use super::lifeline::Lifeline;
+use super::metrics::Metrics;
+use super::{PROGRAM, credentials, kubelet_health};
+use crate::base::error::{Error, Result};
+use crate::base::paths;
+use crate::host::Host;
+use crate::lifecycle::record;
+use crate::sys::lock::Lock;
+use crate::sys::signals::{self, DeferredStop};
+use crate::sys::{heap, notify, sync};
+
+pub fn run(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
+    serve(host, args, goal).inspect_err(crate::cli::program::note_termination)
+}
+
+fn serve(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
+    host.check_privilege()?;
+    let _alone = match Lock::take(&record::open_directory(&host)?, paths::DAEMON_LOCK, PROGRAM) {
+        Err(Error::Busy(_)) => {
+            let holder = record::holder_of(&host, paths::DAEMON_LOCK)?;
+            let holder = holder.unwrap_or_else(|| "another daemon".into());
+            return Err(Error::new(format!("{holder} is keeping this host already")));
+        }
+        other => other?,
+    };
+    // A second signal must not end the process before the first has been dealt with.
+    std::mem::forget(DeferredStop::begin()?);
+
+    heap::share();
+    let metrics = Arc::new(Metrics::of(&host)?);
+    if let Goal::Desired = goal {
+        metrics.serve(&args.metrics_address)?;
+        if args.checks_kubelet {
+            kubelet_health::monitor(args.kubelet_endpoint.clone(), metrics.clone())?;
+        }
+    }
+    let lifeline = Arc::new(Lifeline::default());
+    let (ended, end) = mpsc::channel();
+    let (signalled, shared) = (ended.clone(), lifeline.clone());
+    sync::spawn("signals", move || _ = signalled.send(signals::wait_for_stop()))?;
+    sync::spawn("agent", move || {
+        if let Err(error) = agent::recover_without_cluster(&host, &shared) {
+            log::warn!("{error}");
+        }
+        let agent = credentials::wait_for(&host, &args)
+            .and_then(|credentials| Agent::start(host, args, goal, credentials, metrics, shared));
+        _ = ended.send(agent.and_then(Agent::run));
+    })?;
+
+    // Boot must not wait for an API server.
+    notify::ready();
+    let interval = notify::watchdog_interval().unwrap_or(Duration::MAX);
+    let result = loop {
+        match end.recv_timeout(interval) {
+            Err(RecvTimeoutError::Timeout) if lifeline.is_stuck() => {
+                log::error!("the agent is stuck")
+            }
+            Err(RecvTimeoutError::Timeout) => notify::alive(),
+            ended => break ended.unwrap_or(Ok(())),
+        }
+    };
+    notify::stopping();
+    lifeline.stop();
+    result
+}

@@ -1,0 +1,134 @@
+//! The Go operator's command line, and ours.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use lexopt::prelude::*;
+
+use crate::base::error::{Context, Error, Result};
+use crate::cli::go_flags::{is_ignored_setting, is_ignored_switch, setting, switch};
+use crate::cli::inputs::read_file;
+use crate::cli::program::VERSION;
+use crate::config::{document, duration};
+use crate::kube::MCO_NAMESPACE;
+use crate::kube::leader::Office;
+
+pub struct Args {
+    pub command: Command,
+    pub verbosity: i32,
+}
+
+pub enum Command {
+    Help,
+    Version,
+    Start(Office, Box<Options>),
+}
+
+#[derive(Default)]
+pub struct Options {
+    /// The release's, if we are part of one.
+    pub release: Option<String>,
+    pub image: String,
+    /// What images.json holds.
+    pub images: BTreeMap<String, String>,
+    pub daemon: Daemon,
+    /// More arguments for the daemon's pods.
+    pub daemon_options: Vec<String>,
+    pub enables_server: bool,
+    pub allows_anonymous: bool,
+    /// For how long after a rotation the server still takes the earlier token.
+    pub token_overlap: Duration,
+    pub api_server_url: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Daemon {
+    #[default]
+    Pod,
+    Host,
+}
+
+impl Args {
+    pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
+        let mut office = Office::new(MCO_NAMESPACE, "machine-config");
+        let mut options = Options { token_overlap: Duration::from_hours(24), ..Options::default() };
+        let (mut word, mut verbosity, mut images) = (None, 0, None);
+        let mut parser = lexopt::Parser::from_args(arguments);
+        while let Some(argument) = parser.next()? {
+            match argument {
+                Short('h') | Long("help") => return Ok(Self { command: Command::Help, verbosity }),
+                Short('v') | Long("v") => verbosity = parser.value()?.parse()?,
+                Long("image" | "operator-image") => options.image = parser.value()?.string()?,
+                Long("images-json") => images = setting(&mut parser)?.map(PathBuf::from),
+                Long("daemon") => {
+                    options.daemon = parser.value()?.parse_with(|text| match text {
+                        "pod" => Ok(Daemon::Pod),
+                        "host" => Ok(Daemon::Host),
+                        _ => Err("expected pod or host"),
+                    })?
+                }
+                Long("daemon-option") => options.daemon_options.push(parser.value()?.string()?),
+                Long("enable-server") => options.enables_server = switch(&mut parser)?,
+                Long("allow-anonymous") => options.allows_anonymous = switch(&mut parser)?,
+                Long("token-overlap") => {
+                    options.token_overlap = parser.value()?.parse_with(duration::parse)?
+                }
+                Long("apiserver-url") => {
+                    options.api_server_url =
+                        setting(&mut parser)?.map(ValueExt::string).transpose()?
+                }
+                Long("kubeconfig") => office.kubeconfig = setting(&mut parser)?.map(PathBuf::from),
+                Long("leader-elect-lease-duration") => office.read_duration(&mut parser)?,
+                Long("metrics-listen-address") => _ = parser.value()?,
+                Long(flag) if is_ignored_setting(flag) => _ = parser.value()?,
+                Long(flag) if is_ignored_switch(flag) => _ = switch(&mut parser)?,
+                Value(value) if word.is_none() => word = Some(value.string()?),
+                other => return Err(other.unexpected().into()),
+            }
+        }
+        let command = match word.as_deref() {
+            Some("help") => Command::Help,
+            Some("version") => Command::Version,
+            Some("start") => Command::Start(office, options.completed(images.as_deref())?.into()),
+            other => return Err(Error::unknown_command(other)),
+        };
+        Ok(Self { command, verbosity })
+    }
+}
+
+impl Options {
+    fn completed(mut self, images: Option<&Path>) -> Result<Self> {
+        self.release = std::env::var("RELEASE_VERSION").ok().filter(|it| !it.is_empty());
+        if let Some(path) = images {
+            let json =
+                read_file(path).and_then(|bytes| document::to_json(bytes).map_err(Error::new));
+            self.images = serde_json::from_value(json.context(|| path.display())?)
+                .context(|| path.display())?;
+        }
+        if self.image.is_empty() {
+            self.image = self.images.get("machineConfigOperator").cloned().unwrap_or_default();
+        }
+        if self.image.is_empty() {
+            return Err(Error::Usage(
+                "start needs --image, or --images-json with machineConfigOperator".into(),
+            ));
+        }
+        Ok(self)
+    }
+
+    pub fn version(&self) -> &str {
+        self.release.as_deref().unwrap_or(VERSION)
+    }
+
+    /// An input that is for another release must not reach a node.
+    pub fn check_release(&self, input: &str, theirs: Option<&String>) -> Result<()> {
+        match self.release.as_ref().zip(theirs) {
+            Some((ours, theirs)) if ours != theirs => {
+                Err(Error::new(format!("{input} is for release {theirs}, and we are {ours}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! The cluster's objects, each watched from the first time that a pass reads it. So a pass is run
+//! again for exactly what it depends on, and our role can name each object that we may see.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{PROGRAM, manifests};
+use crate::api::objects::{Bare, typed};
+use crate::api::pool::Pool;
+use crate::base::error::{Context, Error, Result};
+use crate::config::sha256;
+use crate::kube::leader::Alarm;
+use crate::kube::{ApiError, Client, Hub, Knowledge, Meta, Mirror, Object, Resource};
+
+/// The digest of what we last applied, which shows a field that we no longer want.
+const APPLIED: &str = "machine-config/applied";
+/// The name of the manager whose fields are ours. The Go operator's has our program's name.
+const MANAGER: &str = "machine-config";
+/// Fields to which nobody may add.
+const EXACT: [&str; 3] = ["machineConfigSelector", "nodeSelector", "rules"];
+/// Those of the ControllerConfig that are copies of something whole.
+const COPIED: [&str; 5] = ["infra", "dns", "network", "proxy", "images"];
+/// How long the reply to a write stands in for a watch that has yet to bring it.
+const ECHO_TIME: Duration = Duration::from_secs(5);
+
+#[derive(PartialEq, Deserialize)]
+pub struct Document(pub Value);
+
+impl Object for Document {
+    fn name(&self) -> &str {
+        self.0["metadata"]["name"].as_str().unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+pub struct Mirrors {
+    /// By selection.
+    single: BTreeMap<String, Mirror<Document>>,
+    pub pools: Mirror<Pool>,
+    pub configs: Mirror<Bare>,
+}
+
+struct Reply {
+    digest: String,
+    /// What the mirror had then.
+    before: Option<Arc<Document>>,
+    after: Arc<Document>,
+    time: Instant,
+}
+
+pub struct Objects {
+    pub client: Client,
+    pub mirrors: Mirrors,
+    pub alarm: Alarm,
+    /// Whether a request of this pass has failed in a way that may well pass.
+    pub has_hiccup: bool,
+    hub: Hub<Mirrors>,
+    follows_pools: bool,
+    replies: BTreeMap<String, Reply>,
+}
+
+impl Objects {
+    pub fn new(client: Client) -> Self {
+        let (hub, (mirrors, alarm, replies)) = (Hub::new(client.clone()), Default::default());
+        Self { client, mirrors, alarm, has_hiccup: false, hub, follows_pools: false, replies }
+    }
+
+    pub fn catch_up(&mut self) {
+        self.has_hiccup = false;
+        self.hub.catch_up(&mut self.mirrors);
+    }
+
+    pub fn wait(&mut self, until: Option<Instant>) {
+        self.hub.wait(&mut self.mirrors, until);
+    }
+
+    /// For when their APIs are served.
+    pub fn follow_pools(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.follows_pools, true) {
+            self.hub.follow(Resource::POOLS.everything(), |it| &mut it.pools)?;
+            self.hub.follow(Resource::MACHINE_CONFIGS.everything(), |it| &mut it.configs)?;
+        }
+        Ok(())
+    }
+
+    pub fn is_served(&mut self, resource: Resource<'_>, name: &str) -> Result<bool> {
+        Ok(self.mirror(resource, name)?.is_filled())
+    }
+
+    pub fn get(&mut self, resource: Resource<'_>, name: &str) -> Result<Option<Arc<Document>>> {
+        Ok(self.mirror(resource, name)?.objects.values().next().cloned())
+    }
+
+    pub fn read<T: DeserializeOwned>(
+        &mut self,
+        resource: Resource<'_>,
+        name: &str,
+    ) -> Result<Option<T>> {
+        let found = self.get(resource, name)?.map(|it| typed(&it.0));
+        found.transpose().context(|| resource.named(name))
+    }
+
+    fn mirror(&mut self, resource: Resource<'_>, name: &str) -> Result<&Mirror<Document>> {
+        let selection = resource.only(name);
+        if !self.mirrors.single.contains_key(&selection) {
+            let key = selection.clone();
+            self.hub
+                .follow(selection.clone(), move |it| it.single.entry(key.clone()).or_default())?;
+            while self.mirrors.single.get(&selection).is_none_or(Mirror::is_starting) {
+                self.hub.wait(&mut self.mirrors, None);
+            }
+            // That may have brought news of what this pass has read already.
+            self.alarm.set(Duration::ZERO);
+        }
+        let mirror = self.mirrors.single.entry(selection).or_default();
+        match (mirror.knowledge, &mirror.failure) {
+            (Knowledge::None | Knowledge::Forbidden, Some(error)) => {
+                self.has_hiccup |= error.is_transient();
+                Err(Error::new(format!("reading {}: {error}", resource.named(name))))
+            }
+            _ => Ok(mirror),
+        }
+    }
+
+    /// After a write, gives the watch time to bring it, so that it is not made twice.
+    pub fn await_change(&mut self, resource: Resource<'_>, name: &str) -> Result<()> {
+        let (before, deadline) = (self.get(resource, name)?, Instant::now() + ECHO_TIME);
+        while self.get(resource, name)? == before && Instant::now() < deadline {
+            self.hub.wait(&mut self.mirrors, Some(deadline));
+        }
+        // That may have brought news of what this pass has read already.
+        self.alarm.set(Duration::ZERO);
+        Ok(())
+    }
+
+    /// Sends nothing if the object has all that `wanted` does. Returns the object as it then is.
+    pub fn apply(&mut self, wanted: &Value) -> Result<Arc<Document>> {
+        let (resource, name) = manifests::address(wanted)?;
+        let (path, before) = (resource.named(name), self.get(resource, name)?);
+        let (digest, mut stamped) = (sha256(wanted.to_string().as_bytes()), wanted.clone());
+        stamped["metadata"]["annotations"][APPLIED] = digest[..32].into();
+        if let Some(live) = before.clone().filter(|live| is_applied(&live.0, &stamped)) {
+            return Ok(live);
+        }
+        if let Some(reply) = self.replies.get(&path).filter(|it| it.digest == digest) {
+            // The server may spell something otherwise than we do.
+            if before.as_ref() == Some(&reply.after) {
+                return Ok(reply.after.clone());
+            }
+            if before == reply.before && reply.time.elapsed() < ECHO_TIME {
+                self.alarm.set(ECHO_TIME);
+                return Ok(reply.after.clone());
+            }
+        }
+        if let Some(patch) = before
+            .as_ref()
+            .filter(|_| manifests::is_workload(wanted))
+            .and_then(|live| inheritance(&live.0))
+        {
+            let patched = self.client.patch::<IgnoredAny>(&path, &patch);
+            self.check(patched, || format!("taking over {}", manifests::title(wanted)))?;
+        }
+        let applied = match before.as_ref().and_then(|live| replacement(&live.0, &stamped)) {
+            Some(whole) => self.client.replace(&path, &whole),
+            None => self.client.apply(
+                &path,
+                MANAGER,
+                wanted["kind"] != "CustomResourceDefinition",
+                &stamped,
+            ),
+        };
+        let after =
+            Arc::new(self.check(applied, || format!("applying {}", manifests::title(wanted)))?);
+        if before.as_ref() != Some(&after) {
+            log::info!("applied {}", manifests::title(wanted));
+        }
+        self.replies
+            .insert(path, Reply { digest, before, after: after.clone(), time: Instant::now() });
+        Ok(after)
+    }
+
+    /// Only if we applied it.
+    pub fn withdraw(&mut self, unwanted: &Value) -> Result<()> {
+        let (resource, name) = manifests::address(unwanted)?;
+        let Some(live) = self.get(resource, name)? else { return Ok(()) };
+        let metadata = &live.0["metadata"];
+        if metadata["annotations"][APPLIED].is_string() && metadata["deletionTimestamp"].is_null() {
+            log::info!(
+                "deleting {}, which {PROGRAM} no longer installs",
+                manifests::title(unwanted)
+            );
+            let deleted = self
+                .client
+                .delete(&resource.named(name), metadata["uid"].as_str().unwrap_or_default());
+            self.check(deleted, || format!("deleting {}", manifests::title(unwanted)))?;
+        }
+        Ok(())
+    }
+
+    pub fn check<T>(
+        &mut self,
+        outcome: Result<T, ApiError>,
+        doing: impl FnOnce() -> String,
+    ) -> Result<T> {
+        self.has_hiccup |= outcome.as_ref().is_err_and(ApiError::is_transient);
+        outcome.context(doing)
+    }
+}
+
+pub fn was_applied(object: &Meta) -> bool {
+    object.annotation(APPLIED).is_some()
+}
+
+/// Whether we installed it, and nobody else has had a say in its spec since.
+pub fn is_ours_alone(live: &Value) -> bool {
+    let managers = live["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let mut of_spec = managers.filter(|entry| entry["fieldsV1"]["f:spec"].is_object());
+    live["metadata"]["annotations"][APPLIED].is_string()
+        && of_spec.all(|entry| entry["manager"] == MANAGER)
+}
+
+/// Makes the Go operator's fields ours, so that applying removes those that we do not want.
+fn inheritance(live: &Value) -> Option<Value> {
+    let mut managers = live["metadata"]["managedFields"].as_array()?.clone();
+    if managers.iter().any(|entry| entry["manager"] == MANAGER) {
+        return None;
+    }
+    let theirs =
+        managers.iter_mut().find(|it| it["manager"] == PROGRAM && it["subresource"].is_null())?;
+    (theirs["manager"], theirs["operation"]) = (json!(MANAGER), json!("Apply"));
+    let version = &live["metadata"]["resourceVersion"];
+    Some(json!({"metadata": {"resourceVersion": version, "managedFields": managers}}))
+}
+
+/// Applying would leave what others had put into these parts of a ControllerConfig, and turns a
+/// mapping that it has emptied into a null, which the schema refuses.
+fn replacement(live: &Value, wanted: &Value) -> Option<Value> {
+    let differs = |key: &&str| !holds(&wanted["spec"][key], &live["spec"][key]);
+    if wanted["kind"] != "ControllerConfig" || !COPIED.iter().any(differs) {
+        return None;
+    }
+    let mut whole = live.clone();
+    for part in ["/spec", "/metadata/annotations"] {
+        let theirs = whole.pointer_mut(part)?.as_object_mut()?;
+        theirs.extend(wanted.pointer(part)?.as_object()?.clone());
+    }
+    Some(whole)
+}
+
+/// An object that came in a list may lack its kind.
+fn is_applied(live: &Value, wanted: &Value) -> bool {
+    let mut parts = wanted
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| *key != "kind" && *key != "apiVersion");
+    parts.all(|(key, part)| holds_at(live, key, part))
+}
+
+fn holds_at(live: &Value, key: &str, wanted: &Value) -> bool {
+    if EXACT.contains(&key) { live[key] == *wanted } else { holds(&live[key], wanted) }
+}
+
+/// The server adds defaults, and leaves out what is empty.
+fn holds(live: &Value, wanted: &Value) -> bool {
+    match (live, wanted) {
+        (Value::Object(_) | Value::Null, Value::Object(members)) => {
+            members.iter().all(|(key, value)| holds_at(live, key, value))
+        }
+        // Others may add containers, variables and volumes.
+        (Value::Array(found), Value::Array(items))
+            if items.first().is_some_and(|it| it["name"].is_string() && it["kind"].is_null()) =>
+        {
+            items.iter().all(|item| found.iter().any(|found| holds(found, item)))
+        }
+        (Value::Array(found), Value::Array(items)) => {
+            found.len() == items.len()
+                && found.iter().zip(items).all(|(found, item)| holds(found, item))
+        }
+        (Value::Null, Value::Array(items)) => items.is_empty(),
+        _ => live == wanted,
+    }
+}

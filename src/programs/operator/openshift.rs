@@ -1,0 +1,259 @@
+//! The inputs, as OpenShift publishes them.
+
+use base64::prelude::*;
+use rustls::pki_types::CertificateDer;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::args::Options;
+use super::inputs::{Bytes, Inputs, RegistryBundle, SecretName, Spec, dns_address, ip_families};
+use super::manifests::{DNSES, IMAGES, INFRASTRUCTURES, NETWORKS, PROXIES};
+use super::objects::Objects;
+use crate::api::objects::{ConfigMap, Proxy};
+use crate::base::error::{Context, Error, Result};
+use crate::kube::{MCO_NAMESPACE, Resource, null_as_default, pem};
+
+pub const THE_ONE: &str = "cluster";
+const CONFIG: &str = "openshift-config";
+const MANAGED: &str = "openshift-config-managed";
+const BUNDLE: &str = "ca-bundle.crt";
+
+/// The key in the ControllerConfig, and that in images.json.
+const IMAGE_KEYS: [(&str, &str); 12] = [
+    ("machineConfigOperator", "machineConfigOperator"),
+    ("setupEtcdEnvKey", "machineConfigOperator"),
+    ("gcpRoutesControllerKey", "machineConfigOperator"),
+    ("etcdKey", "etcd"),
+    ("infraImageKey", "infraImage"),
+    ("kubeClientAgentImageKey", "kubeClientAgentImage"),
+    ("keepalivedImage", "keepalivedImage"),
+    ("corednsImage", "corednsImage"),
+    ("mdnsPublisherImage", "mdnsPublisherImage"),
+    ("haproxyImage", "haproxyImage"),
+    ("baremetalRuntimeCfgImage", "baremetalRuntimeCfgImage"),
+    ("kubeRbacProxyImage", "kubeRbacProxy"),
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Object<Spec: Default, Status: Default> {
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    name: String,
+    key: String,
+}
+
+/// What we read of the specs of Infrastructure, Network, Proxy and Image.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Wishes {
+    cloud_config: Reference,
+    #[serde(deserialize_with = "null_as_default")]
+    service_network: Vec<String>,
+    network_type: String,
+    #[serde(rename = "trustedCA", alias = "additionalTrustedCA")]
+    trusted_ca: Reference,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Infrastructure {
+    platform: String,
+    platform_status: Value,
+    etcd_discovery_domain: String,
+    #[serde(rename = "apiServerInternalURI")]
+    internal_url: Option<String>,
+    #[serde(rename = "apiServerURL")]
+    url: Option<String>,
+}
+
+pub fn read(objects: &mut Objects, options: &Options) -> Result<Inputs> {
+    let mut reader = Reader(objects);
+    let infra: Object<Wishes, Infrastructure> =
+        reader.required(INFRASTRUCTURES, "Infrastructure")?;
+    let network: Object<Wishes, Value> = reader.required(NETWORKS, "Network")?;
+    let proxy: Object<Wishes, Proxy> = reader.0.read(PROXIES, THE_ONE)?.unwrap_or_default();
+    let image: Object<Wishes, Value> = reader.0.read(IMAGES, THE_ONE)?.unwrap_or_default();
+
+    let os = reader.required_map(MCO_NAMESPACE, "machine-config-osimageurl")?.data;
+    options.check_release("images.json", options.images.get("releaseVersion"))?;
+    options.check_release("the ConfigMap machine-config-osimageurl", os.get("releaseVersion"))?;
+    let os_image = |key| os.get(key).cloned().unwrap_or_default();
+    let networks = network.spec.service_network.iter().map(|network| dns_address(network));
+    let addresses = networks.collect::<Option<Vec<_>>>().filter(|addresses| !addresses.is_empty());
+    let addresses =
+        addresses.ok_or_else(|| Error::new("the Network cluster has no usable serviceNetwork"))?;
+    let (cloud_provider_config, cloud_ca) = reader.cloud(&infra.spec.cloud_config)?;
+    let Infrastructure { platform, platform_status, etcd_discovery_domain, internal_url, url } =
+        infra.status;
+    let platform =
+        platform_status["type"].as_str().into_iter().chain([&*platform]).find(|it| !it.is_empty());
+    let migration = &network.status["migration"]["mtu"];
+    let images = IMAGE_KEYS
+        .iter()
+        .filter_map(|(ours, theirs)| Some((*ours, options.images.get(*theirs)?.clone())));
+
+    let spec = Spec {
+        root_ca: reader
+            .bundle("kube-system", "root-ca", "ca.crt")?
+            .ok_or_else(|| absent("kube-system", "root-ca"))?,
+        kubelet_ca: reader.kubelet_ca()?,
+        cloud_ca,
+        etcd_ca: reader.bundle(CONFIG, "etcd-serving-ca", BUNDLE)?,
+        etcd_metric_ca: reader.bundle(CONFIG, "etcd-metric-serving-ca", BUNDLE)?,
+        additional_trust_bundle: reader.trust_bundle(&proxy.spec.trusted_ca.name)?,
+        image_registry_bundle_data: reader.registries(MANAGED, "image-registry-ca")?,
+        image_registry_bundle_user_data: reader.registries(CONFIG, &image.spec.trusted_ca.name)?,
+        cloud_provider_config,
+        cluster_dns: addresses[0].to_string(),
+        ip_families: ip_families(&addresses),
+        network_type: network.status["networkType"]
+            .as_str()
+            .map_or(network.spec.network_type, String::from),
+        platform: platform.unwrap_or("none").to_lowercase(),
+        etcd_discovery_domain,
+        old_image: os_image("osImageURL"),
+        image: os_image("baseOSContainerImage"),
+        extensions_image: os_image("baseOSExtensionsContainerImage"),
+        release_image: String::new(),
+        images: images.collect(),
+        proxy: Some(proxy.status).filter(|proxy| *proxy != Proxy::default()),
+        pull_secret: Some(SecretName { namespace: CONFIG, name: "pull-secret" }),
+        infra: reader.embedded(INFRASTRUCTURES, "Infrastructure")?,
+        dns: reader.embedded(DNSES, "DNS")?,
+        network: if migration.is_null() { Value::Null } else { json!({"mtuMigration": migration}) },
+    };
+    let api_server_ca = reader.bundle(MANAGED, "kube-apiserver-server-ca", BUNDLE)?.map(|it| it.0);
+    let api_server_url = [internal_url, url].into_iter().flatten().find(|url| !url.is_empty());
+    Ok(Inputs { is_openshift: true, spec, api_server_url, api_server_ca })
+}
+
+fn absent(namespace: &str, name: &str) -> Error {
+    Error::new(format!("there is no ConfigMap {namespace}/{name}"))
+}
+
+struct Reader<'a>(&'a mut Objects);
+
+impl Reader<'_> {
+    fn required<T: serde::de::DeserializeOwned>(
+        &mut self,
+        resource: Resource<'_>,
+        kind: &str,
+    ) -> Result<T> {
+        self.0
+            .read(resource, THE_ONE)?
+            .ok_or_else(|| Error::new(format!("there is no {kind} {THE_ONE}")))
+    }
+
+    /// Without the metadata that changes when nothing else does.
+    fn embedded(&mut self, resource: Resource<'_>, kind: &str) -> Result<Value> {
+        let Some(found) = self.0.get(resource, THE_ONE)? else { return Ok(Value::Null) };
+        let [spec, status] =
+            ["spec", "status"].map(|key| found.0[key].as_object().cloned().unwrap_or_default());
+        Ok(json!({
+            "apiVersion": "config.openshift.io/v1",
+            "kind": kind,
+            "metadata": {"name": THE_ONE},
+            "spec": spec,
+            "status": status,
+        }))
+    }
+
+    fn map(&mut self, namespace: &str, name: &str) -> Result<Option<ConfigMap>> {
+        if name.is_empty() {
+            Ok(None)
+        } else {
+            self.0.read(Resource::CONFIG_MAPS.within(namespace), name)
+        }
+    }
+
+    fn required_map(&mut self, namespace: &str, name: &str) -> Result<ConfigMap> {
+        self.map(namespace, name)?.ok_or_else(|| absent(namespace, name))
+    }
+
+    /// If the ConfigMap exists, it must have the key.
+    fn bundle(&mut self, namespace: &str, name: &str, key: &str) -> Result<Option<Bytes>> {
+        let Some(map) = self.map(namespace, name)? else { return Ok(None) };
+        let text = map
+            .data
+            .get(key)
+            .map(|text| BASE64_STANDARD.decode(text).unwrap_or_else(|_| text.clone().into()));
+        let bytes = map
+            .binary(key)
+            .and_then(|binary| binary.or(text).ok_or_else(|| Error::new("it is missing")));
+        Ok(Some(Bytes(bytes.context(|| format!("{key} in the ConfigMap {namespace}/{name}"))?)))
+    }
+
+    fn kubelet_ca(&mut self) -> Result<Bytes> {
+        const SIGNER: &str = "kube-apiserver-to-kubelet-signer";
+        let initial = self.bundle(CONFIG, "initial-kube-apiserver-server-ca", BUNDLE)?;
+        let is_installed = initial.is_none() || self.map("kube-system", "bootstrap")?.is_some();
+        if is_installed
+            && let Some(managed) = self.bundle(MANAGED, "kube-apiserver-client-ca", BUNDLE)?
+        {
+            return Ok(managed);
+        }
+        let initial = initial.ok_or_else(|| absent(MANAGED, "kube-apiserver-client-ca"))?;
+        let newer = self.bundle(
+            "openshift-kube-apiserver-operator",
+            "kube-apiserver-to-kubelet-client-ca",
+            BUNDLE,
+        )?;
+        let (Some(newer), Ok(certificates)) = (newer, pem::certificates(&initial.0)) else {
+            return Ok(initial);
+        };
+        let current = |it: &CertificateDer<'_>| match pem::summary(it)
+            .is_some_and(|it| it.subject.contains(SIGNER))
+        {
+            true => [newer.0.trim_ascii_end(), b"\n"].concat(),
+            false => pem::encode(it).into(),
+        };
+        Ok(Bytes(certificates.iter().flat_map(current).collect()))
+    }
+
+    fn trust_bundle(&mut self, named: &str) -> Result<Option<Bytes>> {
+        const USERS: &str = "user-ca-bundle";
+        let mut all = Vec::new();
+        for name in [USERS].into_iter().chain(Some(named).filter(|it| !["", USERS].contains(it))) {
+            match self.bundle(CONFIG, name, BUNDLE)? {
+                None if name == named => return Err(absent(CONFIG, name)),
+                None => {}
+                Some(Bytes(bundle)) => {
+                    pem::certificates(&bundle)
+                        .context(|| format!("the ConfigMap {CONFIG}/{name}"))?;
+                    all.extend(all.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
+                    all.extend(bundle);
+                }
+            }
+        }
+        Ok((!all.is_empty()).then_some(Bytes(all)))
+    }
+
+    fn cloud(&mut self, Reference { name, key }: &Reference) -> Result<(String, Option<Bytes>)> {
+        let (mut map, key) = match self.map(MANAGED, "kube-cloud-config")? {
+            Some(managed) => (managed, "cloud.conf"),
+            None if name.is_empty() => return Ok(Default::default()),
+            None => match self.required_map(CONFIG, name)? {
+                map if map.data.contains_key(key) => (map, key.as_str()),
+                _ => return Err(Error::new(format!("the ConfigMap {CONFIG}/{name} has no {key}"))),
+            },
+        };
+        let authority = map.data.remove("ca-bundle.pem").filter(|it| !it.is_empty());
+        Ok((map.data.remove(key).unwrap_or_default(), authority.map(|it| Bytes(it.into()))))
+    }
+
+    fn registries(&mut self, namespace: &str, name: &str) -> Result<Vec<RegistryBundle>> {
+        let entries = self
+            .map(namespace, name)?
+            .unwrap_or_default()
+            .data
+            .into_iter()
+            .filter(|it| !it.1.is_empty());
+        Ok(entries.map(|(file, text)| RegistryBundle { file, data: Bytes(text.into()) }).collect())
+    }
+}

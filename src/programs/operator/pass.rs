@@ -1,0 +1,78 @@
+//! One pass: the steps, then a verdict on them.
+
+use std::time::{Duration, Instant};
+
+use super::args::Options;
+use super::objects::Objects;
+use super::report::{Failure, Reporter, Verdict};
+use super::steps::Steps;
+use super::waits::{Patience, Wait};
+use crate::base::error::Result;
+use crate::kube::Client;
+use crate::kube::leader::Duty;
+use crate::sys::backoff::Backoff;
+
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(60));
+/// An API server that is restarting does not degrade us.
+const HICCUP_LIMIT: Duration = Duration::from_secs(2 * 60);
+
+pub struct Operator {
+    objects: Objects,
+    options: Options,
+    reporter: Reporter,
+    patience: Patience,
+    retries: Backoff,
+}
+
+impl Operator {
+    pub fn start(client: Client, options: Options) -> Result<Self> {
+        let (reporter, patience) =
+            (Reporter::start(client.clone(), options.version())?, Patience::default());
+        Ok(Self { objects: Objects::new(client), options, reporter, patience, retries: RETRIES })
+    }
+}
+
+impl Duty for Operator {
+    fn pass(&mut self) -> Option<Instant> {
+        let Self { objects, options, reporter, patience, retries } = self;
+        objects.catch_up();
+        let is_upgrade = reporter.is_upgrade(objects);
+        let mut steps =
+            Steps { objects, options, patience, is_upgrade, step: "", waits: Vec::new() };
+        let outcome = steps.run();
+        let Steps { step, mut waits, .. } = steps;
+        let mut failure =
+            outcome.as_ref().err().map(|error| Failure { step, why: error.to_string() });
+        if let Some(Failure { why, .. }) = failure.take_if(|_| objects.has_hiccup) {
+            waits.insert(
+                0,
+                Wait {
+                    step,
+                    name: "the API server".into(),
+                    obstacle: why,
+                    progress: 0,
+                    limit: HICCUP_LIMIT,
+                },
+            );
+        }
+        let overdue = patience.judge(&waits, Instant::now(), &mut objects.alarm);
+        let waiting =
+            waits.first().map(|Wait { name, obstacle, .. }| format!("{name}: {obstacle}"));
+        let reported = reporter.report(&Verdict { failure: failure.or(overdue), waiting }, objects);
+        if let Err(error) = &reported {
+            log::log!(
+                if objects.has_hiccup { log::Level::Debug } else { log::Level::Warn },
+                "{error}"
+            );
+        }
+        match outcome.and(reported) {
+            Ok(()) => retries.reset(),
+            Err(_) => objects.alarm.set(retries.delay(None)),
+        }
+        objects.alarm.0.take()
+    }
+
+    fn wait(&mut self, until: Option<Instant>) {
+        self.objects.wait(until);
+    }
+}

@@ -1,0 +1,48 @@
+//! The pointer configs: the user data with which a new machine finds the config server.
+
+use base64::prelude::*;
+use serde_json::json;
+use ureq::http::Uri;
+
+use super::objects::Objects;
+use crate::api::pool::{MASTER, WORKER};
+use crate::base::error::{Context, Result};
+
+const PORT: u16 = 22623;
+
+pub struct Pointer<'a> {
+    pub namespace: &'a str,
+    /// The config server runs where the API server does.
+    pub api_server_url: &'a str,
+    /// The authority of the config server's certificate, in PEM.
+    pub authority: &'a [u8],
+    pub token: &'a str,
+}
+
+impl Pointer<'_> {
+    /// Keeps a Secret for each built-in pool, under the Go operator's name for it.
+    pub fn publish(&self, objects: &mut Objects) -> Result<()> {
+        let url = self.api_server_url.parse::<Uri>().context(|| "the API server's URL")?;
+        let host = url.host().ok_or("it has no host").context(|| "the API server's URL")?;
+        for pool in [MASTER, WORKER] {
+            let header =
+                json!({"name": "Authorization", "value": format!("Bearer {}", self.token)});
+            let source = format!("https://{host}:{PORT}/config/{pool}");
+            let child = json!({"source": source, "httpHeaders": [header]});
+            let mut ignition = json!({"version": "3.2.0", "config": {"merge": [child]}});
+            if !self.authority.is_empty() {
+                let source = format!("data:;base64,{}", BASE64_STANDARD.encode(self.authority));
+                ignition["security"] =
+                    json!({"tls": {"certificateAuthorities": [{"source": source}]}});
+            }
+            let user_data = json!({"ignition": ignition}).to_string();
+            objects.apply(&json!({
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": format!("{pool}-user-data-managed"), "namespace": self.namespace},
+                "data": {"userData": BASE64_STANDARD.encode(user_data), "disableTemplating": BASE64_STANDARD.encode("true")},
+            }))?;
+        }
+        Ok(())
+    }
+}

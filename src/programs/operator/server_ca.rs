@@ -1,0 +1,48 @@
+//! Passing a new certificate authority of the API server on to the daemons.
+
+use std::time::Duration;
+
+use base64::prelude::*;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::objects::{Objects, was_applied};
+use crate::api::node::annotation::SERVICE_CA_ROTATE;
+use crate::api::objects::{Bare, ConfigMap, ControllerConfig};
+use crate::base::error::Result;
+use crate::config::sha256;
+use crate::kube::{MCO_NAMESPACE, Resource};
+
+/// The digest of the bundle that the daemons were last told of, and when that was. It is written
+/// with the telling, so nothing can come between the two.
+const TOLD: &str = "machine-config/server-ca";
+/// Each daemon must see it in its watch.
+const TELLING_TIME: SignedDuration = SignedDuration::from_mins(1);
+
+/// Returns the annotations for the ControllerConfig.
+pub fn publish(objects: &mut Objects, bundle: Option<&[u8]>) -> Result<Value> {
+    let Some(bundle) = bundle else { return Ok(json!({SERVICE_CA_ROTATE: "false"})) };
+    let ((name, key), digest, now) = (ConfigMap::SERVER_CA, sha256(bundle), Timestamp::now());
+    let copy: ConfigMap =
+        objects.read(Resource::CONFIG_MAPS.within(MCO_NAMESPACE), name)?.unwrap_or_default();
+    let settings: Bare =
+        objects.read(Resource::CONTROLLER_CONFIGS, ControllerConfig::NAME)?.unwrap_or_default();
+    let since = match settings.metadata.annotation(TOLD).and_then(|told| told.split_once(' ')) {
+        Some((told, time)) if told == digest => time.parse().unwrap_or_default(),
+        // The Go operator has told them.
+        None if copy.binary(key)?.as_deref() == Some(bundle) && !was_applied(&copy.metadata) => {
+            Timestamp::UNIX_EPOCH
+        }
+        _ => now,
+    };
+    let (metadata, data) = (
+        json!({"name": name, "namespace": MCO_NAMESPACE}),
+        json!({key: BASE64_STANDARD.encode(bundle)}),
+    );
+    objects.apply(
+        &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data}),
+    )?;
+    let left = Duration::try_from(TELLING_TIME - now.duration_since(since)).ok();
+    left.into_iter().for_each(|left| objects.alarm.set(left));
+    Ok(json!({SERVICE_CA_ROTATE: left.is_some().to_string(), TOLD: format!("{digest} {since:.0}")}))
+}

@@ -1,0 +1,122 @@
+//! The order of an installation.
+
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+
+use super::api::{Api, REQUEST_TIME};
+use super::args::Install;
+use super::layout::{Revision, labelled_revision};
+use super::locks::Locks;
+use super::manifest::Mutation;
+use super::patience::Patience;
+use super::peers::Peers;
+use super::{event, fetch};
+use crate::base::error::{Context, Error, Result};
+use crate::cli::program;
+use crate::kube::{Client, Origin, Resource};
+use crate::sys::backoff::jitter;
+
+const LOCK_RETRY: Duration = Duration::from_millis(200);
+
+pub fn run(request: &Install, mutations: &[Box<Mutation>]) -> Result<()> {
+    let mut patience = Patience::lasting(request.timeout)?;
+    let client = Client::new(Origin::own(request.kubeconfig.clone())?).with_timeout(REQUEST_TIME);
+    client.check_credentials()?;
+    let api = Api { client, deadline: patience.deadline };
+    let run = Run { request, mutations, api: &api, patience: &patience };
+    if request.is_dry_run {
+        return run.preview();
+    }
+    let subject = event::subject(request, &api, &patience);
+    let outcome = run.install();
+    event::report(request, subject, &outcome, &api.client, &mut patience);
+    outcome
+}
+
+/// Otherwise a mode would take two calls, between which a kill could leave it wrong.
+fn unmasked<T>(work: impl FnOnce() -> T) -> T {
+    let mask = rustix::process::umask(rustix::fs::Mode::empty());
+    let outcome = work();
+    rustix::process::umask(mask);
+    outcome
+}
+
+struct Run<'a> {
+    request: &'a Install,
+    mutations: &'a [Box<Mutation>],
+    api: &'a Api,
+    patience: &'a Patience,
+}
+
+impl Run<'_> {
+    fn preview(&self) -> Result<()> {
+        let Self { request, mutations, api, patience } = *self;
+        self.check_live_manifest_at_first()?;
+        Peers { request, api, patience }.check()?;
+        program::print(&fetch::delivery(request, mutations, api, patience)?.preview()?)
+    }
+
+    fn install(&self) -> Result<()> {
+        let Self { request, mutations, api, patience } = *self;
+        let peers = Peers { request, api, patience };
+        let outdated = self.check_live_manifest_at_first()?;
+        peers.settle()?;
+        // A certificate may be rotated during any wait, so none comes between fetching and writing.
+        let (delivery, _locks) = loop {
+            let delivery = fetch::delivery(request, mutations, api, patience)?;
+            let locks = unmasked(|| Locks::take(request, patience))?;
+            if !locks.has_waited && peers.check_at_once()? {
+                break (delivery, locks);
+            }
+            // The startup monitor may need the lock to bring the API server back.
+            drop(locks);
+            patience.sleep(jitter(LOCK_RETRY), "waiting to try again")?;
+            peers.check()?;
+        };
+        match self.newer_live_manifest()? {
+            Some((newer, manifest)) if Some(&manifest) != outdated.as_ref() => {
+                return Err(self.superseded(newer));
+            }
+            _ => unmasked(|| delivery.write())?,
+        }
+        log::info!("installed revision {} of {}", request.revision, request.layout.pod);
+        Ok(())
+    }
+
+    /// Refuses early. But a cluster that was restored from a backup counts from there again, and
+    /// its operator must get its way: then this returns the manifest that only seems newer.
+    fn check_live_manifest_at_first(&self) -> Result<Option<Vec<u8>>> {
+        let Some((newer, manifest)) = self.newer_live_manifest()? else { return Ok(None) };
+        if self.request.is_standalone {
+            return Err(self.superseded(newer));
+        }
+        let (api, name) = (self.api.clone(), self.request.layout.name_of(newer));
+        let path = Resource::CONFIG_MAPS.within(&self.request.namespace).named(&name);
+        let looking = format!("looking for configmap/{name}");
+        let look = move || api.persist(|client| client.get::<IgnoredAny>(&path));
+        if self.patience.await_work(&looking, look)?.context(|| &looking)?.is_some() {
+            return Err(self.superseded(newer));
+        }
+        log::warn!(
+            "revision {newer} is live, but the cluster has none such, so it will be replaced"
+        );
+        Ok(Some(manifest))
+    }
+
+    fn newer_live_manifest(&self) -> Result<Option<(Revision, Vec<u8>)>> {
+        let Install { layout, revision, .. } = self.request;
+        let Some(manifest) = layout.live_manifest()? else { return Ok(None) };
+        let newest = match labelled_revision(&manifest) {
+            None => layout.revisions_of(&manifest)?.pop_last(),
+            labelled => labelled,
+        };
+        Ok(newest.filter(|newest| newest > revision).map(|newer| (newer, manifest)))
+    }
+
+    fn superseded(&self, newer: Revision) -> Error {
+        let layout = &self.request.layout;
+        let path = layout.manifest_dir.join(layout.manifest_name());
+        Error::new(format!("{} is at the newer revision {newer}", path.display()))
+    }
+}

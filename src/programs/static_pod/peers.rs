@@ -1,0 +1,111 @@
+//! The installer pods on this node, and waiting for our turn among them.
+
+use std::time::{Duration, Instant};
+
+use super::api::Api;
+use super::args::Install;
+use super::layout::Revision;
+use super::patience::Patience;
+use crate::base::error::{Context, Error, Result};
+use crate::kube::pod::Pod;
+use crate::kube::{ApiResult, Client, Resource};
+
+const POLL: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// For the kubelet to act on what an earlier installer wrote, and for a newer one to show up.
+const DEFAULT_PAUSE: Duration = Duration::from_secs(30);
+const LISTING: &str = "listing the installer pods";
+
+pub struct Peers<'a> {
+    pub request: &'a Install,
+    pub api: &'a Api,
+    pub patience: &'a Patience,
+}
+
+impl Peers<'_> {
+    pub fn settle(&self) -> Result<()> {
+        let (started, mut told) = (Instant::now(), String::new());
+        let pods = loop {
+            let obstacle = match self.list()? {
+                Ok(pods) => match self.first_awaited(&pods)? {
+                    Some(name) => format!("{name} has not finished"),
+                    None => break pods,
+                },
+                Err(error) => format!("the installer pods cannot be listed: {error}"),
+            };
+            if started.elapsed() >= LONGEST_WAIT {
+                return Err(Error::new(format!("gave up waiting, as {obstacle}")));
+            }
+            let waiting = format!("waiting, as {obstacle}");
+            if waiting != told {
+                log::info!("{waiting}");
+                told = waiting;
+            }
+            self.patience.sleep(POLL, &told)?;
+        };
+        let usual = if pods.is_empty() { Duration::ZERO } else { DEFAULT_PAUSE };
+        let pause = self.request.pause.unwrap_or(usual);
+        if pause.is_zero() {
+            return Ok(());
+        }
+        log::info!("pausing for {pause:?}");
+        self.patience.sleep(pause, "pausing")?;
+        self.check()
+    }
+
+    /// Fails if a newer revision has an installer.
+    pub fn check(&self) -> Result<()> {
+        self.first_awaited(&self.list()?.context(|| LISTING)?).map(drop)
+    }
+
+    /// As `check` with one request. Returns false if that gets no answer.
+    pub fn check_at_once(&self) -> Result<bool> {
+        let (list, client) = (self.lister(), self.api.client.clone());
+        match self.patience.await_work(LISTING, move || list(&client))? {
+            Ok(pods) => self.first_awaited(&pods).map(|_| true),
+            Err(_) => Ok(false),
+        }
+    }
+
+    fn list(&self) -> Result<ApiResult<Vec<Pod>>> {
+        let (list, api) = (self.lister(), self.api.clone());
+        self.patience.await_work(LISTING, move || api.persist(list))
+    }
+
+    fn lister(&self) -> impl Fn(&Client) -> ApiResult<Vec<Pod>> + Send + use<> {
+        let Install { namespace, node, .. } = self.request;
+        let on_node = Resource::PODS.within(namespace).where_field("spec.nodeName", node);
+        move |client| {
+            let mut pods: Vec<Pod> =
+                client.list(&format!("{on_node}&labelSelector=app%3Dinstaller"))?;
+            pods.retain(|pod| pod.metadata.name.starts_with("installer-"));
+            Ok(pods)
+        }
+    }
+
+    /// The first that we must wait for. Fails if our turn can never come.
+    fn first_awaited<'p>(&self, pods: &'p [Pod]) -> Result<Option<&'p str>> {
+        let Install { revision: ours, node, is_standalone, is_dry_run, .. } = self.request;
+        if pods.is_empty() && !is_standalone && !is_dry_run {
+            return Err(Error::new(format!(
+                "{node} has no installer pod, not even ours; outside a pod, pass --standalone"
+            )));
+        }
+        let mut awaited = None;
+        for pod in pods {
+            let name = pod.metadata.name.as_str();
+            let theirs: Revision =
+                name.split('-').nth(1).unwrap_or_default().parse().context(|| {
+                    format!("reading the revision in the name of the installer pod {name}")
+                })?;
+            if theirs > *ours {
+                return Err(Error::new(format!("{name} is for the newer revision {theirs}")));
+            }
+            let may_be_ours = theirs == *ours && !is_standalone;
+            if !may_be_ours && !pod.has_ended() && !pod.has_only_terminated_containers() {
+                awaited = awaited.or(Some(name));
+            }
+        }
+        Ok(awaited)
+    }
+}

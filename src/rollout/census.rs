@@ -1,0 +1,122 @@
+//! Nodes sorted into groups that a rollout treats alike, so that a pass over a large fleet costs
+//! no more than one over a small one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::member::Member;
+use crate::api::node::Node;
+use crate::api::pool::{MASTER, Pool, WORKER};
+use crate::kube::Mirror;
+use crate::kube::selector::Selector;
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+#[derive(Default)]
+pub struct Census {
+    /// By pool, as they were when the nodes were sorted.
+    selectors: BTreeMap<String, Selector>,
+    seats: BTreeMap<String, (Group, Place)>,
+    pub(super) groups: BTreeMap<Group, BTreeSet<Place>>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Group {
+    /// The pools that have the best claim. A node is a member only if there is just one.
+    pub claimants: Vec<String>,
+    pub service: Service,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Service {
+    /// Each of these has a story of its own.
+    Out,
+    In {
+        current: Option<String>,
+        desired: Option<String>,
+    },
+}
+
+/// In the order of turns: by zone, then the oldest first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    lacks_zone: bool,
+    zone: Option<String>,
+    created: Option<String>,
+    pub name: String,
+}
+
+impl Place {
+    pub fn of(node: &Node) -> Self {
+        let metadata = &node.metadata;
+        let (zone, created) =
+            (metadata.labels.get(ZONE).cloned(), metadata.creation_timestamp.clone());
+        Self { lacks_zone: zone.is_none(), zone, created, name: metadata.name.clone() }
+    }
+}
+
+impl Census {
+    /// Sorts the nodes that have changed, or all if the pools select others now. Returns their names.
+    pub fn update(&mut self, pools: &Mirror<Pool>, nodes: &mut Mirror<Node>) -> BTreeSet<String> {
+        let selectors = pools
+            .objects
+            .iter()
+            .filter_map(|(name, pool)| Some((name.clone(), pool.spec.node_selector.clone()?)));
+        let (selectors, mut changed) = (BTreeMap::from_iter(selectors), nodes.take_changed());
+        if selectors != self.selectors {
+            self.selectors = selectors;
+            changed.extend(nodes.objects.keys().cloned());
+        }
+        for name in &changed {
+            self.unseat(name);
+            nodes.objects.get(name).into_iter().for_each(|node| self.seat(node));
+        }
+        changed
+    }
+
+    /// The pool that a node is in.
+    pub fn home_of(&self, node: &str) -> Option<&str> {
+        match &*self.seats.get(node)?.0.claimants {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+
+    fn seat(&mut self, node: &Node) {
+        // Whether it is out depends on neither a target nor the time.
+        let member = Member::new(node, "", Timestamp::UNIX_EPOCH);
+        let [current, desired] =
+            [member.current(), member.desired()].map(|it| it.map(String::from));
+        let service = if member.is_out() { Service::Out } else { Service::In { current, desired } };
+        let (group, place) = (Group { claimants: self.claimants(node), service }, Place::of(node));
+        self.groups.entry(group.clone()).or_default().insert(place.clone());
+        self.seats.insert(place.name.clone(), (group, place));
+    }
+
+    fn unseat(&mut self, name: &str) {
+        if let Some((group, place)) = self.seats.remove(name)
+            && let Some(places) = self.groups.get_mut(&group)
+            && places.remove(&place)
+            && places.is_empty()
+        {
+            self.groups.remove(&group);
+        }
+    }
+
+    fn claimants(&self, node: &Node) -> Vec<String> {
+        let labels = &node.metadata.labels;
+        if labels.get("kubernetes.io/os").is_some_and(|os| os == "windows") {
+            return Vec::new();
+        }
+        let matching = self.selectors.iter().filter(|(_, selector)| selector.matches(labels));
+        let (built_in, custom): (Vec<_>, Vec<_>) = matching
+            .map(|(name, _)| name.clone())
+            .partition(|name| [MASTER, WORKER].contains(&&**name));
+        match custom.len() {
+            0 | 1 if built_in.iter().any(|name| name == MASTER) => vec![MASTER.into()],
+            0 => built_in,
+            _ => custom,
+        }
+    }
+}

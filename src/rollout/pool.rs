@@ -1,0 +1,133 @@
+//! Whose turn it is in one pool.
+
+use jiff::Timestamp;
+
+use super::census::Place;
+use super::member::{Member, Standing};
+use super::roster::Roster;
+use crate::api::node::Node;
+use crate::api::pool::{ARBITER, MASTER, Pool, Share, WINDOW};
+use crate::base::text::abridge;
+use crate::kube::Mirror;
+use crate::schedule::Window;
+
+pub(super) const MOST_NAMED: usize = 10;
+
+pub struct Rollout<'a> {
+    pub pool: &'a Pool,
+    pub members: Roster<'a>,
+    /// A sentence for each node that this and another custom pool both match.
+    pub conflicts: Vec<String>,
+    /// How many masters that are in no pool are down. They count against the quorum too.
+    pub(super) absent: usize,
+    /// The pool that must go first.
+    pub waits_for: Option<&'static str>,
+    pub window: Option<Window>,
+}
+
+impl<'a> Rollout<'a> {
+    pub(super) fn new(pool: &'a Pool, nodes: &'a Mirror<Node>, now: Timestamp) -> Self {
+        let window = pool.metadata.annotation(WINDOW).map(|text| Window::at(text, now));
+        Self {
+            pool,
+            members: Roster::new(nodes, pool.target(), now),
+            conflicts: Vec::new(),
+            absent: 0,
+            waits_for: None,
+            window,
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        let Pool { metadata, spec, .. } = self.pool;
+        !self.pool.target().is_empty() && !spec.paused && metadata.deletion_timestamp.is_none()
+    }
+
+    pub fn is_outside_window(&self) -> bool {
+        matches!(self.window, Some(Window::Closed(_) | Window::Unreadable(_)))
+    }
+
+    pub fn is_finished(&self) -> bool {
+        let is_ready = |it: Member<'_>| it.standing() == Standing::Updated && it.is_healthy();
+        !self.pool.target().is_empty() && self.members.samples().all(is_ready)
+    }
+
+    /// How many nodes may be out at once.
+    pub fn limit(&self) -> Result<usize, &'static str> {
+        let count = self.members.count(|_| true);
+        let asked = match &self.pool.spec.max_unavailable {
+            None => Some(1),
+            Some(Share::Count(number)) => usize::try_from(*number).ok(),
+            Some(Share::Text(text)) => (text.strip_suffix('%'))
+                .and_then(|percent| percent.parse::<usize>().ok()?.checked_mul(count))
+                .map(|hundredths| hundredths / 100),
+        };
+        let most = match self.pool.metadata.name.as_str() {
+            MASTER => count.saturating_sub(count / 2 + 1),
+            ARBITER => 1,
+            _ => usize::MAX,
+        };
+        Ok(asked.ok_or("maxUnavailable is neither a count nor a percentage")?.min(most).max(1))
+    }
+
+    /// The members that are to be given the target now, of those that the caller `admits`. That may
+    /// not tell apart two that are in service at one config. The node named `last` goes after the others.
+    pub fn turns(&self, last: &str, admits: impl Fn(&Member<'a>) -> bool) -> Vec<Member<'a>> {
+        let is_halted = matches!(self.window, Some(Window::Unreadable(_)))
+            || self.members.out.iter().any(Member::has_rejected_target);
+        let Some(limit) = self.limit().ok().filter(|_| self.is_active() && !is_halted) else {
+            return Vec::new();
+        };
+        let out = self.members.out.len() + self.absent;
+        let room = if self.waits_for.is_some() { 0 } else { limit.saturating_sub(out) };
+        // One more than there is room for, as `last` may be among them.
+        let candidates = self.members.foremost(room.saturating_add(1));
+        let mut waiting = Vec::from_iter(candidates.filter(|it| it.is_waiting() && admits(it)));
+        waiting
+            .sort_by_cached_key(|it| (!it.is_in_transit(), it.name() == last, Place::of(it.node)));
+        let (mut turns, others): (Vec<_>, Vec<_>) =
+            waiting.into_iter().partition(Member::is_out_anyway);
+        // These have failed on a config. They hold places, but may still be serving.
+        let (failing, others): (Vec<_>, Vec<_>) = others.into_iter().partition(Member::is_degraded);
+        let places = limit.saturating_add(failing.len()).saturating_sub(out);
+        turns.extend(failing.into_iter().take(places));
+        if self.pool.metadata.name == MASTER {
+            let is_one_at_it =
+                self.members.out.iter().any(|it| it.standing() == Standing::Updating);
+            let down = self.members.count(Member::is_not_ready) + self.absent;
+            let may_reboot = down < limit && self.waits_for.is_none();
+            turns.retain(|it| {
+                may_reboot || it.is_not_ready() || it.current() == Some(self.pool.target())
+            });
+            turns.truncate((!is_one_at_it).into());
+        }
+        turns.extend(others.into_iter().filter(Member::is_healthy).take(room));
+        turns
+    }
+
+    /// Why the rollout will not finish by itself, if that is so.
+    pub fn stall(&self) -> Option<String> {
+        if let Some(fault) = self.pool.spec.node_selector.as_ref().and_then(|it| it.fault()) {
+            return Some(format!("nodeSelector: {fault}"));
+        }
+        if !self.is_active() || self.is_finished() {
+            return None;
+        }
+        if let Err(fault) = self.limit() {
+            return Some(fault.into());
+        }
+        if let Some(window @ Window::Unreadable(_)) = &self.window {
+            return Some(window.to_string());
+        }
+        let is_moving = |member: &Member<'_>| member.is_busy() && member.trouble().is_none();
+        if self.members.out.iter().any(is_moving) || !self.turns("", |_| true).is_empty() {
+            return None;
+        }
+        let troubles = self
+            .members
+            .out
+            .iter()
+            .filter_map(|it| Some(format!("{} {}", it.name(), it.trouble()?)));
+        Some(abridge(troubles, MOST_NAMED).join("; ")).filter(|troubles| !troubles.is_empty())
+    }
+}

@@ -1,0 +1,249 @@
+//! The record of an update in progress. Its file's name is the phase that the update has reached,
+//! so moving on is one rename, which needs no free space.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::state_file::Format;
+use crate::host::systemd::Job;
+use crate::plan::{Attributes, Kind, Node, Operation};
+use crate::sys::{Mount, Root, is_frozen};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    /// The host is wholly old. Staging directories and a held deployment may exist.
+    Staging,
+    /// Any number of steps may have been taken.
+    Switching,
+    /// The files are wholly new, and services may not have seen them yet.
+    Activating,
+    /// A service rejected the new files. Any number of steps may have been taken back.
+    Reverting,
+    /// The host is wholly new. Staging directories may exist.
+    Committed,
+}
+
+impl Phase {
+    pub const ALL: [Self; 5] =
+        [Self::Staging, Self::Switching, Self::Activating, Self::Reverting, Self::Committed];
+
+    /// Whether the host's files may be a mixture of two configs.
+    pub fn is_midway(self) -> bool {
+        matches!(self, Self::Switching | Self::Reverting)
+    }
+
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Staging => "update.staging",
+            Self::Switching => "update.switching",
+            Self::Activating => "update.activating",
+            Self::Reverting => "update.reverting",
+            Self::Committed => "update.committed",
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    /// The name of the config that is being applied.
+    pub config: String,
+    pub boot_id: Option<String>,
+    /// One hidden directory at the top of each mount, where no service looks for its files.
+    pub stages: Vec<PathBuf>,
+    pub steps: Vec<Step>,
+    pub jobs: Vec<Job>,
+    /// Whether a host that boots on a mixture of old and new keeps it until it boots again.
+    #[serde(default)]
+    pub is_read_at_boot: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<NewDeployment>,
+}
+
+/// It is staged and held in `Staging`, and released at the end of `Activating`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewDeployment {
+    /// The mode to go back to, if the update changes it.
+    pub earlier_fips: Option<bool>,
+    /// It is the rollback one, and is put first in place of being released.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_switch: bool,
+}
+
+impl Format for Journal {
+    const VERSION: u32 = 1;
+}
+
+/// One rename, or one change of mode and owner. Step N keeps `N.new` and `N.old` in its stage, and
+/// which of them exist shows whether it has been taken.
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub path: PathBuf,
+    /// An index into `stages`.
+    pub stage: usize,
+    pub action: Move,
+    /// The step that adds a directory above it. It is staged in that directory, and arrives with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carrier: Option<usize>,
+    /// For `Move::Rename`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<PathBuf>,
+}
+
+impl Journal {
+    /// Where in its stage a step's new node is made.
+    pub fn staged_name(&self, number: usize, step: &Step) -> PathBuf {
+        let carried = step.carrier.and_then(|carrier| {
+            let below = step.path.strip_prefix(&self.steps.get(carrier)?.path).ok()?;
+            Some(Path::new(&new_name(carrier)).join(below))
+        });
+        carried.unwrap_or_else(|| new_name(number).into())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Move {
+    /// From `N.new` to the path.
+    Add,
+    /// From `N.new` over the path, of which `N.old` is a second name.
+    Replace,
+    /// From the path to `N.old`.
+    Remove,
+    /// A directory, with all that it holds, from the step's `from` to the path.
+    Rename,
+    Attributes {
+        from: Attributes,
+        to: Attributes,
+    },
+}
+
+pub fn new_name(step: usize) -> String {
+    format!("{step}.new")
+}
+
+pub fn old_name(step: usize) -> String {
+    format!("{step}.old")
+}
+
+/// Breaks operations, given parents first, into moves in a safe order: whatever must make way,
+/// then everything new, then the other removals, and last the moves that `is_last` picks.
+pub fn order<'o>(
+    operations: impl IntoIterator<Item = &'o Operation>,
+    is_last: impl Fn(&Path) -> bool,
+) -> Vec<(Move, &'o Operation)> {
+    let (mut clearing, mut placing, mut removing) = (Vec::new(), Vec::new(), Vec::new());
+    let mut renaming = Vec::new();
+    let mut retyped: Vec<&Path> = Vec::new();
+    for operation in operations {
+        match (&operation.before, &operation.after) {
+            (_, Some(Node { kind: Kind::Renamed(old), .. })) if old.is_directory() => {
+                renaming.push((Move::Rename, operation))
+            }
+            (Some(before), Some(after)) if before.is_directory() != after.is_directory() => {
+                retyped.push(&operation.path);
+                clearing.push((Move::Remove, operation));
+                placing.push((Move::Add, operation));
+            }
+            (Some(before), Some(after @ Node { attributes, .. }))
+                if before.is_directory() || is_same_file(before, after) =>
+            {
+                placing.push((
+                    Move::Attributes { from: before.attributes, to: *attributes },
+                    operation,
+                ));
+            }
+            (Some(_), Some(_)) => placing.push((Move::Replace, operation)),
+            (None, _) => placing.push((Move::Add, operation)),
+            (Some(_), None) if retyped.iter().any(|top| operation.path.starts_with(top)) => {
+                clearing.push((Move::Remove, operation))
+            }
+            (Some(_), None) => removing.push((Move::Remove, operation)),
+        }
+    }
+    let mut moves = renaming;
+    moves.extend(clearing.into_iter().rev().chain(placing).chain(removing.into_iter().rev()));
+    moves.sort_by_key(|(action, operation)| *action != Move::Remove && is_last(&operation.path));
+    moves
+}
+
+/// Whether it keeps the contents that it has on the disk.
+fn is_same_file(before: &Node, after: &Node) -> bool {
+    matches!(after.kind, Kind::File(None)) && after.found == before.found
+}
+
+/// Gives each move a stage on its own mount, since a rename cannot leave one.
+pub fn assign_stages(
+    root: &Root,
+    moves: &[(Move, &Operation)],
+) -> io::Result<(Vec<PathBuf>, Vec<Step>)> {
+    // The top of a mount may be writable by others, so the name is one that they cannot guess.
+    let name = format!(".machine-config-{:016x}", RandomState::new().hash_one(std::process::id()));
+    let mut mounts: HashMap<&Path, Mount> = HashMap::new();
+    let mut mount = |directory| match mounts.get(directory) {
+        Some(known) => Ok(*known),
+        None => root.mount(directory).inspect(|found| _ = mounts.insert(directory, *found)),
+    };
+    let mut by_parent = HashMap::new();
+    let mut stages = Vec::new();
+    let mut steps = Vec::new();
+    let mut new_directory: Option<(usize, &Path)> = None;
+    for (action, Operation { path, after, .. }) in moves {
+        // Only an unbroken run is carried, so that nothing arrives out of its order.
+        new_directory.take_if(|(_, top)| *action != Move::Add || !path.starts_with(top));
+        let carrier = new_directory.map(|(number, _)| number);
+        if *action == Move::Add && after.as_ref().is_some_and(Node::is_directory) {
+            new_directory.get_or_insert((steps.len(), path));
+        }
+        let parent = path.parent().unwrap_or(path);
+        let stage = match by_parent.get(parent) {
+            Some(stage) => *stage,
+            None => {
+                let mut top = parent;
+                while let Some(above) = top.parent()
+                    && mount(above)? == mount(top)?
+                {
+                    top = above;
+                }
+                // Nothing can be made in an immutable directory, nor removed from an append-only one.
+                let below_top = parent.ancestors().take_while(|it| it.starts_with(top));
+                let fit = below_top.filter(|it| root.stat(it).is_ok_and(|stat| !is_frozen(&stat)));
+                let directory = fit.last().unwrap_or(top).join(&name);
+                if !stages.contains(&directory) {
+                    stages.push(directory.clone());
+                }
+                stages.iter().take_while(|stage| **stage != directory).count()
+            }
+        };
+        by_parent.insert(parent, stage);
+        let from = match after {
+            Some(Node { kind: Kind::Renamed(old), .. }) if *action == Move::Rename => {
+                old.found_at()
+            }
+            _ => None,
+        };
+        let from = from.map(PathBuf::from);
+        steps.push(Step { path: path.clone(), stage, action: *action, carrier, from });
+    }
+    Ok((stages, steps))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn format_1_opens_whole() {
+        crate::base::state_file::assert_opens_whole::<super::Journal>(
+            "1/journal-with-deployment.json",
+        );
+        crate::base::state_file::assert_opens_whole::<super::Journal>("1/journal-with-switch.json");
+        crate::base::state_file::assert_opens_whole::<super::Journal>(
+            "1/journal-with-carrier.json",
+        );
+    }
+}

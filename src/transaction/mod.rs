@@ -1,0 +1,8 @@
+//! Carries out a plan, all or nothing. It knows nothing of history.
+
+pub mod journal;
+mod run;
+mod stage;
+mod switch;
+
+pub use self::run::{Ending, Transaction, find};

@@ -1,0 +1,287 @@
+//! Carries out a plan so that, whatever happens, the host ends wholly old or wholly new.
+
+use std::fs::File;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::journal::{self, Journal, Move, NewDeployment, Phase};
+use super::stage::Stages;
+use super::switch::Switch;
+use crate::base::error::{Context, Error, Result};
+use crate::base::{paths, state_file};
+use crate::host::os::Os;
+use crate::host::selinux::Selinux;
+use crate::host::systemd::{Job, Systemd};
+use crate::host::{Host, files};
+use crate::plan::os::OsWork;
+use crate::plan::{Change, Disk, Kind, Level, Node, Operation, Plan, Subject};
+use crate::sys::{durable, optional};
+
+pub struct Transaction<'a> {
+    host: &'a Host,
+    state: &'a File,
+    journal: Journal,
+    phase: Phase,
+}
+
+/// Where a transaction ended.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "outcome", rename_all = "lowercase")]
+pub enum Ending {
+    Finished,
+    Undone {
+        /// The failure of a service that made it so, if there was one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cause: Option<String>,
+    },
+}
+
+/// The journal that is in the state directory, if an update has begun and not ended.
+pub fn find(host: &Host) -> Result<Option<(Phase, Journal)>> {
+    let state_dir = host.state_dir()?;
+    for phase in Phase::ALL {
+        let path = state_dir.join(phase.file_name());
+        let reading = || format!("reading {}", path.display());
+        if let Some(bytes) = optional(host.root.read(&path)).context(reading)? {
+            return Ok(Some((phase, state_file::decode(&bytes).context(reading)?)));
+        }
+    }
+    Ok(None)
+}
+
+impl<'a> Transaction<'a> {
+    pub fn resume(host: &'a Host, state: &'a File, phase: Phase, journal: Journal) -> Self {
+        Self { host, state, journal, phase }
+    }
+
+    /// On an error the host is as it was, unless the error says that recovery is needed.
+    pub fn run<'o>(
+        host: &'a Host,
+        state: &'a File,
+        plan: &Plan,
+        operations: impl IntoIterator<Item = &'o Operation>,
+        jobs: Vec<Job>,
+    ) -> Result<()> {
+        let records = [host.follow(paths::CURRENT_CONFIG)?, host.state_dir()?.join(paths::LEDGER)];
+        let moves = journal::order(operations, |path| records.iter().any(|record| record == path));
+        let (stages, steps) =
+            journal::assign_stages(&host.root, &moves).context(|| "finding the mounts")?;
+        let is_units =
+            |change: &Change| matches!(change.subject, Subject::Unit(_) | Subject::Enablement(_));
+        let is_switch = plan.os_work.as_ref().is_some_and(|work| work.is_switch);
+        let journal = Journal {
+            config: plan.to.clone(),
+            boot_id: host.boot_id()?,
+            stages,
+            steps,
+            jobs,
+            is_read_at_boot: plan.disruption.needs.level == Level::Reboot
+                || plan.changes.iter().any(is_units),
+            deployment: (plan.staging().is_some() || is_switch).then(|| NewDeployment {
+                earlier_fips: plan.staging().and_then(|staging| staging.fips).map(|fips| !fips),
+                is_switch,
+            }),
+        };
+        let phase = Phase::Staging;
+        let written = durable::replace(state, phase.file_name(), &state_file::encode(&journal)?);
+        let mut transaction = Self { host, state, journal, phase };
+
+        // Whatever went wrong, and however far it got, the way out is the one that recovery takes.
+        let switched = written
+            .context(|| format!("writing the journal in {}", paths::STATE_DIR))
+            .and_then(|()| transaction.switch(&moves, plan.os_work.as_ref()));
+        let ending = if switched.is_ok() { transaction.settle() } else { transaction.recover() };
+        match (switched, ending) {
+            (Ok(()), Ok(Ending::Finished)) => Ok(()),
+            (Err(error), Ok(Ending::Finished)) => {
+                log::warn!("{error}; the update was finished all the same");
+                Ok(())
+            }
+            (Err(error), Ok(Ending::Undone { .. })) => {
+                Err(Error::new(format!("{error}; the update was undone")))
+            }
+            (Ok(()), Ok(Ending::Undone { cause })) => {
+                Err(Error::new(format!("{}; the update was undone", cause.unwrap_or_default())))
+            }
+            (Err(first), Err(second)) => {
+                Err(Error::new(format!("{first}; then {second}; run `mcdctl recover`")))
+            }
+            (Ok(()), Err(error)) => Err(Error::new(format!("{error}; run `mcdctl recover`"))),
+        }
+    }
+
+    fn switch(&mut self, moves: &[(Move, &Operation)], os_work: Option<&OsWork>) -> Result<()> {
+        let Self { host, state, journal, phase } = self;
+        let selinux = Selinux::if_enabled(host)?;
+        let stages = Stages::create(host, journal)?;
+        // It takes longest, so it comes before anything is copied that could change meanwhile.
+        if let (Some(work), Some(os)) = (os_work, Os::if_image_based(host)) {
+            os.stage(work).context(|| "updating the OS")?;
+        }
+        stages.fill(moves, selinux.as_ref())?;
+        let _accounts = guard_edits(host, moves)?;
+
+        advance(state, phase, Phase::Switching)?;
+        let switch = Switch { host, journal, stages: &stages };
+        switch.forward()?;
+        if let Some(selinux) = selinux {
+            // A backup keeps the label of what it was copied from, as the Go daemon restores that.
+            let backups = [host.follow(paths::ORIGINALS)?, host.state_dir()?];
+            let needs_label = |path: &Path, node: &Node| match node.kind {
+                Kind::HardLink(_) | Kind::Marker | Kind::Renamed(_) => false,
+                Kind::Directory => true,
+                _ => node.found.is_none() || !backups.iter().any(|top| path.starts_with(top)),
+            };
+            let placed = moves.iter().filter(|(action, Operation { path, after, .. })| {
+                *action != Move::Remove && after.as_ref().is_some_and(|it| needs_label(path, it))
+            });
+            selinux.relabel(placed.map(|(_, operation)| operation.path.as_path()))?;
+        }
+        switch.sync(|step| step.carrier.is_none())?;
+        let is_complete = journal.jobs.is_empty() && journal.deployment.is_none();
+        advance(state, phase, if is_complete { Phase::Committed } else { Phase::Activating })
+    }
+
+    /// Whether the host has booted on files that recovery is about to take back.
+    pub fn has_tainted_this_boot(&self) -> Result<bool> {
+        Ok(self.journal.is_read_at_boot && self.phase.is_midway() && self.has_rebooted()?)
+    }
+
+    /// A phase must be on the disk before it is acted on, and whoever set it may not have got so far.
+    pub fn recover(self) -> Result<Ending> {
+        self.state.sync_all().context(|| format!("syncing {}", paths::STATE_DIR))?;
+        self.settle()
+    }
+
+    /// Goes from any phase to an end, and clears up.
+    fn settle(mut self) -> Result<Ending> {
+        let mut cause = None;
+        let mut attempted = self.journal.jobs.len();
+        let ending = loop {
+            let next = match self.phase {
+                Phase::Staging => {
+                    self.abandon_deployment();
+                    break Ending::Undone { cause };
+                }
+                Phase::Committed => break Ending::Finished,
+                Phase::Switching => self.undo(0).map(|()| Phase::Staging)?,
+                Phase::Activating => match self.activate()? {
+                    None => Phase::Committed,
+                    Some((failed, error)) => {
+                        (attempted, cause) = (failed + 1, Some(error.to_string()));
+                        Phase::Reverting
+                    }
+                },
+                Phase::Reverting => self.undo(attempted).map(|()| Phase::Staging)?,
+            };
+            advance(self.state, &mut self.phase, next)?;
+        };
+        if let Err(error) = self.clear_up() {
+            log::warn!("{error}; `mcdctl recover` or the next update will clear up");
+        }
+        Ok(ending)
+    }
+
+    /// Takes back the steps, and the first `attempted` jobs.
+    fn undo(&self, attempted: usize) -> Result<()> {
+        if let Some(os) = self.os_with_deployment()? {
+            os.hold()?;
+        }
+        let stages = Stages::open(self.host, &self.journal)?;
+        let switch = Switch { host: self.host, journal: &self.journal, stages: &stages };
+        switch.backward()?;
+        switch.sync(|_| true)?;
+
+        let Some(systemd) = Systemd::if_running(self.host)? else { return Ok(()) };
+        let has_rebooted = self.has_rebooted()?;
+        for (position, job) in self.journal.jobs.iter().enumerate() {
+            let outcome = match position < attempted {
+                // Whatever has started since may have read files that have only now gone back.
+                _ if has_rebooted => systemd.run_if_active(&job.command),
+                true => systemd.revert(job),
+                false => break,
+            };
+            if let Err(error) = outcome {
+                log::warn!("with the old files back: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    /// The OS, if the deployment can still be staged. No reboot leaves one.
+    fn os_with_deployment(&self) -> Result<Option<Os<'a>>> {
+        let is_staged = self.journal.deployment.is_some() && !self.has_rebooted()?;
+        Ok(Os::if_image_based(self.host).filter(|_| is_staged))
+    }
+
+    /// It is held, so a failure here leaves nothing that could be booted.
+    fn abandon_deployment(&self) {
+        let Some(os) = Os::if_image_based(self.host) else { return };
+        let Some(NewDeployment { earlier_fips, .. }) = self.journal.deployment else { return };
+        if let Err(error) = os.abandon() {
+            log::warn!("{error}; `mcdctl recover` or the next update will clear up");
+        }
+        if let Some(Err(error)) = earlier_fips.map(|mode| os.revert_fips(mode)) {
+            log::warn!("{error}; check the crypto policy");
+        }
+    }
+
+    fn has_rebooted(&self) -> Result<bool> {
+        Ok(self.host.boot_id()? != self.journal.boot_id)
+    }
+
+    /// Returns the position and the error of the first job that fails. The deployment comes last,
+    /// as any shutdown from then on leads into it.
+    fn activate(&self) -> Result<Option<(usize, Error)>> {
+        // After a reboot there is nothing to tell services: they started with the new files.
+        if let (Some(systemd), false) = (Systemd::if_running(self.host)?, self.has_rebooted()?) {
+            for (position, job) in self.journal.jobs.iter().enumerate() {
+                log::info!(action:% = job.command; "going to {}", job.command);
+                if let Err(error) = systemd.run(job).context(|| job.command.failure()) {
+                    return Ok(Some((position, error)));
+                }
+            }
+        }
+        let is_switch = self.journal.deployment.as_ref().is_some_and(|it| it.is_switch);
+        let failure = self.os_with_deployment()?.and_then(|os| match is_switch {
+            true => os.switch_back().context(|| "switching to the earlier deployment").err(),
+            false => os.release().context(|| "unlocking the new deployment").err(),
+        });
+        Ok(failure.map(|error| (self.journal.jobs.len(), error)))
+    }
+
+    fn clear_up(&self) -> Result<()> {
+        Stages::open(self.host, &self.journal)?.sweep()?;
+        let removed = durable::remove(self.state, self.phase.file_name())
+            .and_then(|()| self.state.sync_all());
+        removed.context(|| "removing the journal")
+    }
+}
+
+fn advance(state: &File, phase: &mut Phase, next: Phase) -> Result<()> {
+    let recording = || format!("recording progress in {}/{}", paths::STATE_DIR, next.file_name());
+    rustix::fs::renameat(state, phase.file_name(), state, next.file_name()).context(recording)?;
+    *phase = next;
+    state.sync_all().context(recording)
+}
+
+/// `/etc/shadow` is edited rather than replaced, so nobody else may change it between the plan's
+/// reading it and our writing it.
+fn guard_edits(host: &Host, moves: &[(Move, &Operation)]) -> Result<Option<File>> {
+    let is_edit = |node: &Node, path: &Path| {
+        matches!(node.kind, Kind::File(Some(_))) && node.found_at() == Some(path)
+    };
+    let mut lock = None;
+    for (_, Operation { path, after, .. }) in moves {
+        let Some(edited) = after.as_ref().filter(|node| is_edit(node, path)) else { continue };
+        let writing = || format!("writing {}", path.display());
+        if lock.is_none() {
+            lock = files::lock_account_files(host).context(writing)?;
+        }
+        if host.node(path)?.and_then(|now| now.found) != edited.found {
+            return Err(files::changed_meanwhile(path)).context(writing);
+        }
+    }
+    Ok(lock)
+}

@@ -1,0 +1,207 @@
+//! The staging directories, where everything is written before anything is switched.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, Mode};
+use rustix::io::Errno;
+
+use super::journal::{Journal, Move, Step, new_name, old_name};
+use crate::base::error::{Context, Error, Result};
+use crate::host::Host;
+use crate::host::files::{self, Directory};
+use crate::host::selinux::Selinux;
+use crate::plan::{Kind, Node, Operation};
+use crate::sys::durable::Batch;
+use crate::sys::xattrs::Xattrs;
+use crate::sys::{acl, optional};
+
+/// The stages of a journal, open. One is missing if it was on a tmpfs before a reboot, or in the
+/// `/etc` of another deployment; then so is everything that its steps did.
+pub struct Stages<'a> {
+    host: &'a Host,
+    journal: &'a Journal,
+    directories: Vec<Option<File>>,
+}
+
+impl<'a> Stages<'a> {
+    pub fn open(host: &'a Host, journal: &'a Journal) -> Result<Self> {
+        let open = |path: &Path| match optional(host.root.open_directory(path))? {
+            Some(stage) if host.is_privileged && stage.metadata()?.uid() != 0 => {
+                Err(io::Error::other("it is not the directory that we made"))
+            }
+            stage => Ok(stage),
+        };
+        let directories = journal
+            .stages
+            .iter()
+            .map(|path| open(path).context(|| format!("opening {}", path.display())));
+        Ok(Self { host, journal, directories: directories.collect::<Result<_>>()? })
+    }
+
+    pub fn create(host: &'a Host, journal: &'a Journal) -> Result<Self> {
+        for path in &journal.stages {
+            let made = host
+                .root
+                .parent(path)
+                .and_then(|(parent, name)| Ok(fs::mkdirat(parent, name, Mode::RWXU)?));
+            made.context(|| format!("making {}", path.display()))?;
+        }
+        let stages = Self::open(host, journal)?;
+        // A file is to get the ACL of its own directory, and not that of the top of its mount.
+        for stage in stages.directories.iter().flatten() {
+            acl::remove_default(stage).context(|| "preparing a staging directory")?;
+        }
+        Ok(stages)
+    }
+
+    pub fn of(&self, step: &Step) -> Option<Directory<'_>> {
+        let file = self.directories.get(step.stage)?.as_ref()?;
+        Some(Directory { file, path: self.journal.stages.get(step.stage)? })
+    }
+
+    pub fn sync_with(&self, batch: Batch) -> Result<()> {
+        batch.sync(self.directories.iter().flatten()).context(|| "syncing to the disk")
+    }
+
+    /// Durably writes what each step needs. `moves` are what the journal's steps were made from.
+    pub fn fill(&self, moves: &[(Move, &Operation)], selinux: Option<&Selinux<'_>>) -> Result<()> {
+        let numbered = self.journal.steps.iter().zip(moves).enumerate();
+        let mut placing: Vec<_> = numbered
+            .filter(|(_, (step, _))| matches!(step.action, Move::Add | Move::Replace))
+            .filter_map(|(number, (step, (_, operation)))| {
+                Some((number, step, operation.before.as_ref(), operation.after.as_ref()?))
+            })
+            .collect();
+        // A hard link may be to a file that is itself being staged.
+        placing.sort_by_key(|(.., after)| matches!(after.kind, Kind::HardLink(_)));
+
+        let mut batch = Batch::of_about(placing.len());
+        let mut staged = HashMap::new();
+        let mut last_marker = None;
+        let mut default_acls = HashMap::new();
+        for (number, step, before, after) in placing {
+            let stage =
+                self.of(step).ok_or_else(|| Error::new("a staging directory has vanished"))?;
+            let name = self.journal.staged_name(number, step);
+            let link_to = |other: &PathBuf| {
+                fs::linkat(stage.file, other, stage.file, &name, AtFlags::empty())
+            };
+            let mut write = || -> io::Result<()> {
+                if let (Move::Replace, Some(before)) = (step.action, before) {
+                    batch.extend(self.link_or_copy(&stage, old_name(number).as_ref(), before)?);
+                }
+                match (&after.kind, &last_marker) {
+                    (Kind::HardLink(target), _) => match staged.get(target.as_os_str()) {
+                        Some(other) => link_to(other)?,
+                        None => self.link(target, &stage, &name)?,
+                    },
+                    (Kind::Renamed(old), _) => batch.extend(self.link_or_copy(&stage, &name, old)?),
+                    // A name costs far less than an inode. If no more can be had, start another.
+                    (Kind::Marker, Some(other)) if link_to(other).is_ok() => {}
+                    _ => {
+                        let label = selinux.map(|selinux| selinux.provisional_label(&step.path));
+                        let mut xattrs = label.transpose()?.unwrap_or_default();
+                        let parent = step.path.parent().unwrap_or(&step.path);
+                        if !default_acls.contains_key(parent) {
+                            let default = acl::default_of(&self.host.root.outside(parent))?;
+                            default_acls.insert(parent, default);
+                        }
+                        if let (Some(Some(default)), Kind::File(_) | Kind::Directory) =
+                            (default_acls.get(parent), &after.kind)
+                        {
+                            xattrs.extend(acl::inherited(default, after.is_directory()));
+                        }
+                        batch.extend(files::create(self.host, &stage, &name, after, &xattrs)?);
+                    }
+                }
+                Ok(())
+            };
+            write().context(|| format!("writing {}", step.path.display()))?;
+            match after.kind {
+                Kind::Marker => last_marker = Some(name),
+                _ => _ = staged.insert(step.path.as_os_str(), name),
+            }
+        }
+        self.sync_with(batch)?;
+        self.sync_parents()
+    }
+
+    /// Gives what is on the disk a second name in a stage.
+    fn link_or_copy(
+        &self,
+        stage: &Directory<'_>,
+        name: &Path,
+        node: &Node,
+    ) -> io::Result<Option<File>> {
+        match self.link(node.found_at().ok_or(Errno::NOENT)?, stage, name) {
+            // FAT has no hard links, and a file may be older than its directory's project quota.
+            Err(error)
+                if matches!(
+                    Errno::from_io_error(&error),
+                    Some(Errno::PERM | Errno::NOTSUP | Errno::MLINK | Errno::XDEV)
+                ) =>
+            {
+                files::create(self.host, stage, name, node, &Xattrs::new())
+            }
+            other => other.map(|()| None),
+        }
+    }
+
+    fn link(&self, path: &Path, stage: &Directory<'_>, name: &Path) -> io::Result<()> {
+        let (parent, existing) = self.host.root.parent(path)?;
+        Ok(fs::linkat(parent, existing, stage.file, name, AtFlags::empty())?)
+    }
+
+    /// Durably removes the stages.
+    pub fn sweep(self) -> Result<()> {
+        for (path, stage) in self.journal.stages.iter().zip(&self.directories) {
+            let Some(stage) = stage else { continue };
+            let remove = || -> io::Result<()> {
+                let names = HashSet::<_>::from_iter(self.host.root.list(path)?);
+                let is_here = |carrier| names.contains(OsStr::new(&new_name(carrier)));
+                let steps = self.journal.steps.iter().enumerate().rev();
+                for (number, step) in steps.filter(|(_, step)| step.carrier.is_some_and(is_here)) {
+                    let staged = path.join(self.journal.staged_name(number, step));
+                    optional(
+                        self.host.root.parent(&staged).and_then(|(it, name)| unlink(it, name)),
+                    )?;
+                }
+                names.iter().try_for_each(|name| unlink(stage, name))?;
+                let (parent, name) = self.host.root.parent(path)?;
+                Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
+            };
+            match remove() {
+                // Somebody wrote into a directory in the instant that it was moved here.
+                Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+                    log::warn!(
+                        "{} holds files that are not ours, and is left as it is",
+                        path.display()
+                    );
+                }
+                other => other.context(|| format!("removing {}", path.display()))?,
+            }
+        }
+        self.sync_parents()
+    }
+
+    fn sync_parents(&self) -> Result<()> {
+        for parent in self.journal.stages.iter().filter_map(|path| path.parent()) {
+            optional(self.host.root.open_directory(parent).and_then(|parent| parent.sync_all()))
+                .context(|| format!("syncing {}", parent.display()))?;
+        }
+        Ok(())
+    }
+}
+
+fn unlink(directory: impl AsFd, name: &OsStr) -> io::Result<()> {
+    match fs::unlinkat(&directory, name, AtFlags::empty()) {
+        Err(Errno::ISDIR) => Ok(fs::unlinkat(directory, name, AtFlags::REMOVEDIR)?),
+        other => Ok(other?),
+    }
+}
