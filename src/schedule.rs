@@ -11,7 +11,7 @@ const DAYS: [&str; 7] =
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 /// A weekly window may fall into the hour that daylight saving skips.
 const DAYS_AHEAD: i32 = 15;
-const MOST_WINDOWS: usize = 100;
+const MAX_WINDOWS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Window {
@@ -110,8 +110,8 @@ fn parse(text: &str) -> Result<Vec<Weekly>, String> {
     let mut all = Vec::new();
     for part in parts {
         all.push(parse_one(part).map_err(|why| format!("in {:?}, {why}", shortened(part)))?);
-        if all.iter().map(|weekly| weekly.hours.len()).sum::<usize>() > MOST_WINDOWS {
-            return Err(format!("it has over {MOST_WINDOWS} windows"));
+        if all.iter().map(|weekly| weekly.hours.len()).sum::<usize>() > MAX_WINDOWS {
+            return Err(format!("it has over {MAX_WINDOWS} windows"));
         }
     }
     let zones = Vec::from_iter(all.iter().filter_map(|weekly| weekly.zone.clone()));

@@ -50,7 +50,7 @@ pub mod annotation {
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 pub const MASTER_ROLE: &str = "node-role.kubernetes.io/master";
 pub const UPDATE_TAINT: &str = "UpdateInProgress";
-const MOST_CONFLICTS: usize = 10;
+const MAX_CONFLICTS: usize = 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum State {
@@ -156,7 +156,7 @@ impl Node {
         let mut conflicts = 0;
         while let Some(patch) = edit(self).against(self) {
             match client.patch(&path, &patch) {
-                Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => {
+                Err(error) if error.is_conflict() && conflicts < MAX_CONFLICTS => {
                     conflicts += 1;
                     *self = client.get(&path)?.ok_or(error)?;
                 }

@@ -17,8 +17,8 @@ pub fn typed<T: DeserializeOwned>(object: &Value) -> Result<T> {
     T::deserialize(object).map_err(|_| Error::new("a field has the wrong type"))
 }
 
-/// Gives each type, which has `metadata`, a place in a `Mirror`.
-macro_rules! mirrored {
+/// Gives each type, which has `metadata`, a place in a `Store`.
+macro_rules! stored_by_name {
     ($($type:ty),*) => {$(
         impl crate::kube::Object for $type {
             fn name(&self) -> &str {
@@ -27,9 +27,9 @@ macro_rules! mirrored {
         }
     )*};
 }
-pub(crate) use mirrored;
+pub(crate) use stored_by_name;
 
-mirrored!(Bare, ConfigMap, ControllerConfig, MachineConfiguration, Pool, Secret);
+stored_by_name!(Bare, ConfigMap, ControllerConfig, MachineConfiguration, Pool, Secret);
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 const QUICK_ROUNDS: usize = 2000;
-const LARGEST_CORPUS: usize = 5000;
-const LONGEST_INPUT: usize = 16 << 10;
+const MAX_CORPUS: usize = 5000;
+const MAX_INPUT: usize = 16 << 10;
 /// They trouble any parser.
 const AWKWARD: &str = "0|-1|255|256|4294967296|9223372036854775807|18446744073709551616|1e999|é|İ|\u{a0}|\u{2028}|\u{feff}|𝄞|\0|\t|\n|\r\n| |\\|\"|'|%|/|..|,|;|=";
 
@@ -30,10 +30,10 @@ pub fn bytes(samples: &[&str], words: &str, target: impl Fn(&[u8]) -> String) {
         for _ in 0..1 << rng.u8(..3) {
             mutate(&mut input, &corpus[rng.usize(..corpus.len())], &words, &mut rng);
         }
-        input.truncate(LONGEST_INPUT);
+        input.truncate(MAX_INPUT);
         let outcome = catch_unwind(AssertUnwindSafe(|| target(&input)))
             .unwrap_or_else(|_| panic!("round {rounds}, on b\"{}\"", input.escape_ascii()));
-        if outcomes.insert(gist(&outcome)) && corpus.len() < LARGEST_CORPUS {
+        if outcomes.insert(gist(&outcome)) && corpus.len() < MAX_CORPUS {
             corpus.push(input);
         }
         rounds += 1;

@@ -17,8 +17,8 @@ pub const HEALTH_CHECKS: &str = "/etc/machine-config-daemon/health.d";
 
 /// Our own state. The names that follow are of things inside it.
 pub const STATE_DIR: &str = "/var/lib/machine-config-daemon";
-pub const LEDGER: &str = "ledger.json";
-pub const SUPPLIED: &str = "supplied.json";
+pub const MANIFEST: &str = "ledger.json";
+pub const CLUSTER_FILES_RECORD: &str = "supplied.json";
 pub const OS_UPDATE: &str = "os-update.json";
 pub const DEPLOYMENT: &str = "deployment.json";
 pub const VOLATILE: &str = "volatile.json";
@@ -56,7 +56,7 @@ pub const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
 pub const REGISTRY_SECRET: &str = "/etc/mco/internal-registry-pull-secret.json";
 /// The daemon takes these from the ControllerConfig. A config may list them too, with what they
 /// held when it was rendered.
-pub const SUPPLIED_FILES: [&str; 3] = [KUBELET_CA, CLOUD_CA, REGISTRY_SECRET];
+pub const CLUSTER_FILES: [&str; 3] = [KUBELET_CA, CLOUD_CA, REGISTRY_SECRET];
 pub const TRUST_BUNDLE: &str =
     "/etc/pki/ca-trust/source/anchors/openshift-config-user-ca-bundle.crt";
 pub const SHADOW: &str = "/etc/shadow";

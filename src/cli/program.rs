@@ -19,7 +19,7 @@ pub enum Exit {
 }
 
 /// Logs the error, if there is one, and picks the exit code.
-pub fn conclude(program: &str, result: Result<Exit>) -> ExitCode {
+pub fn exit_code(program: &str, result: Result<Exit>) -> ExitCode {
     let exit = result.unwrap_or_else(|error| match error {
         Error::Usage(message) => {
             log::error!("{message}; see `{program} --help`");

@@ -30,43 +30,47 @@ impl Contents {
             Self::DataUrl { url, gzip: false } => data_url::decode(url).map(Cow::Owned),
             Self::DataUrl { gzip: true, .. } => {
                 let mut bytes = Vec::new();
-                self.stream(&mut bytes, &mut Allowance::default())?;
+                self.stream(&mut bytes, &mut SizeBudget::default())?;
                 Ok(Cow::Owned(bytes))
             }
         }
     }
 
     /// Checks that the contents decode and match `hash`, without holding what gzip expands to.
-    pub fn check(&self, hash: Option<&Hash<'_>>, allowance: &mut Allowance) -> Result<(), Fault> {
+    pub fn check(
+        &self,
+        hash: Option<&Hash<'_>>,
+        size_budget: &mut SizeBudget,
+    ) -> Result<(), Fault> {
         let Some(hash) = hash else {
-            return self.stream(&mut io::sink(), allowance).map_err(Fault::Undecodable);
+            return self.stream(&mut io::sink(), size_budget).map_err(Fault::Undecodable);
         };
         let actual = if hash.is_sha256() {
-            self.digest::<Sha256>(allowance)
+            self.digest::<Sha256>(size_budget)
         } else {
-            self.digest::<Sha512>(allowance)
+            self.digest::<Sha512>(size_budget)
         };
         hash.compare(&actual.map_err(Fault::Undecodable)?).map_err(Fault::Mismatch)
     }
 
-    fn digest<D: Digest + Write>(&self, allowance: &mut Allowance) -> Result<String, String> {
+    fn digest<D: Digest + Write>(&self, size_budget: &mut SizeBudget) -> Result<String, String> {
         let mut hasher = D::new();
-        self.stream(&mut hasher, allowance)?;
+        self.stream(&mut hasher, size_budget)?;
         Ok(hex(&hasher.finalize()))
     }
 
-    fn stream(&self, out: &mut impl Write, allowance: &mut Allowance) -> Result<(), String> {
+    fn stream(&self, out: &mut impl Write, size_budget: &mut SizeBudget) -> Result<(), String> {
         let (encoded, gzip) = match self {
             Self::Bytes(bytes) => (Cow::Borrowed(bytes.as_slice()), false),
             Self::DataUrl { url, gzip } => (Cow::Owned(data_url::decode(url)?), *gzip),
         };
         let reader: &mut dyn Read =
             if gzip { &mut MultiGzDecoder::new(&*encoded) } else { &mut &*encoded };
-        let mut bounded = reader.take(allowance.0 + 1);
+        let mut bounded = reader.take(size_budget.0 + 1);
         let copied = io::copy(&mut bounded, out);
         // What a broken stream expanded to counts too, or many of them could take for ever.
         let left = bounded.limit();
-        allowance.0 = left.saturating_sub(1);
+        size_budget.0 = left.saturating_sub(1);
         match copied {
             _ if left == 0 => Err(Exceeded::Expanded.to_string()),
             Ok(_) => Ok(()),
@@ -83,9 +87,9 @@ pub enum Fault {
 }
 
 /// How many more bytes the contents of one run may expand to.
-pub struct Allowance(u64);
+pub struct SizeBudget(u64);
 
-impl Default for Allowance {
+impl Default for SizeBudget {
     fn default() -> Self {
         Self(limits::EXPANDED_BYTES as u64)
     }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::contents::Allowance;
+use super::contents::SizeBudget;
 use super::document::{self, Report, Text, Value};
-use super::ignition::{self, Scrutiny};
+use super::ignition::{self, ValidationMode};
 use super::kinds::{self, Kind};
 use super::machine_config::KIND;
 use super::{MachineConfig, Os, render};
@@ -28,8 +28,8 @@ pub struct Inputs {
     chosen_roles: Vec<String>,
     /// Those of the configs that were left out too.
     seen_roles: BTreeSet<String>,
-    allowance: Allowance,
-    scrutiny: Scrutiny,
+    size_budget: SizeBudget,
+    validation: ValidationMode,
 }
 
 #[derive(Clone)]
@@ -57,7 +57,7 @@ pub struct Rendered {
 impl Inputs {
     /// For the config that Ignition has provisioned a host with.
     pub fn for_adoption() -> Self {
-        Self { scrutiny: Scrutiny::Adoption, ..Self::default() }
+        Self { validation: ValidationMode::Adoption, ..Self::default() }
     }
 
     pub fn with_roles(self, roles: &[String]) -> Self {
@@ -140,7 +140,7 @@ impl Inputs {
     }
 
     pub fn render_as_added(mut self) -> Result<Rendered> {
-        if self.scrutiny != Scrutiny::Full {
+        if self.validation != ValidationMode::Full {
             self.tolerate(|_| true);
         }
         let mut problems = refuse_on_error(self.problems)?;
@@ -168,8 +168,8 @@ impl Inputs {
         let source = Source::new(&label);
         let outcome = document::decode(&bytes).and_then(|text| {
             let text = Text::new(&text);
-            let documents = match self.scrutiny {
-                Scrutiny::Record => text.stored_documents()?,
+            let documents = match self.validation {
+                ValidationMode::Record => text.stored_documents()?,
                 _ => text.documents()?,
             };
             let reading = Reading { text: &text, source: &source, default_name: &default_name };
@@ -233,12 +233,12 @@ impl Inputs {
         report.source.object =
             own_name.filter(|name| *name != reading.default_name).map(Into::into);
         let name = own_name.unwrap_or(reading.default_name).into();
-        let Self { scrutiny, allowance, .. } = self;
+        let Self { validation, size_budget, .. } = self;
         let config = if is_bare_ignition {
-            let ignition = ignition::Config::read(value, *scrutiny, allowance, report);
+            let ignition = ignition::Config::read(value, *validation, size_budget, report);
             MachineConfig { name, ignition, os: Os::default() }
         } else {
-            MachineConfig::read(name, value, *scrutiny, allowance, report)
+            MachineConfig::read(name, value, *validation, size_budget, report)
         };
         let (source, is_named) = (report.source.clone(), own_name.is_some());
         self.configs.push(Found { config, source, role, is_named, is_bare_ignition });
@@ -267,16 +267,16 @@ fn name_of<'v>(value: &'v Value<'_>, report: &mut Report<'_>) -> Option<&'v str>
 
 /// Reads the record of a config that a host was given, such as `currentconfig`.
 pub fn read_record(path: &str, bytes: Vec<u8>) -> Result<MachineConfig> {
-    read_one(path, bytes, Scrutiny::Record)
+    read_one(path, bytes, ValidationMode::Record)
 }
 
 /// Reads a rendered config that is to be handed to Ignition.
 pub fn read_for_provisioning(name: &str, bytes: Vec<u8>) -> Result<MachineConfig> {
-    read_one(name, bytes, Scrutiny::Provisioning)
+    read_one(name, bytes, ValidationMode::Provisioning)
 }
 
-fn read_one(path: &str, bytes: Vec<u8>, scrutiny: Scrutiny) -> Result<MachineConfig> {
-    let mut inputs = Inputs { scrutiny, ..Inputs::default() };
+fn read_one(path: &str, bytes: Vec<u8>, validation: ValidationMode) -> Result<MachineConfig> {
+    let mut inputs = Inputs { validation, ..Inputs::default() };
     inputs.add(Input { label: path.into(), default_name: "unnamed".into(), bytes });
     inputs.tolerate(|_| true);
     refuse_on_error(inputs.problems)?;

@@ -3,9 +3,9 @@
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::contents::Allowance;
+use super::contents::SizeBudget;
 use super::document::{self, Key, Report, Value};
-use super::ignition::{self, Scrutiny};
+use super::ignition::{self, ValidationMode};
 use super::schema;
 use crate::base::error::{Context, Result};
 
@@ -133,8 +133,8 @@ impl MachineConfig {
     pub(super) fn read(
         name: String,
         value: &Value<'_>,
-        scrutiny: Scrutiny,
-        allowance: &mut Allowance,
+        validation: ValidationMode,
+        size_budget: &mut SizeBudget,
         report: &mut Report<'_>,
     ) -> Self {
         let Object { api_version, spec, .. } =
@@ -144,7 +144,10 @@ impl MachineConfig {
         }
         let kernel_type =
             KernelType::ALL.into_iter().find(|known| known.name() == spec.kernel_type);
-        if kernel_type.is_none() && !spec.kernel_type.is_empty() && scrutiny == Scrutiny::Full {
+        if kernel_type.is_none()
+            && !spec.kernel_type.is_empty()
+            && validation == ValidationMode::Full
+        {
             report.error("spec.kernelType", "expected default, realtime or 64k-pages");
         }
         let Spec { image, extensions_image, kernel_arguments, extensions, fips, .. } = spec;
@@ -156,7 +159,7 @@ impl MachineConfig {
             None => ignition::Config::default(),
             Some(Value::Map(members)) if members.is_empty() => ignition::Config::default(),
             Some(config @ Value::Map(_)) => {
-                ignition::Config::read(config, scrutiny, allowance, report)
+                ignition::Config::read(config, validation, size_budget, report)
             }
             Some(other) => {
                 report.error("", format_args!("expected a mapping, found {}", other.describe()));

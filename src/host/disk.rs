@@ -11,7 +11,7 @@ use super::Host;
 use super::selinux::Selinux;
 use crate::base::error::{Context, Result};
 use crate::config::Mode;
-use crate::plan::{Attributes, Disk, Found, Kind, Mislabelled, Node, Owner};
+use crate::plan::{Attributes, Disk, Found, FsEntry, Kind, Mislabelled, Owner};
 use crate::sys::xattrs::{self, SELINUX_LABEL, Target};
 use crate::sys::{acl, is_frozen, optional};
 
@@ -20,7 +20,7 @@ const TMPFS_MAGIC: u32 = 0x0102_1994;
 const RAMFS_MAGIC: u32 = 0x8584_58f6;
 
 impl Host {
-    fn observe(&self, path: &Path) -> io::Result<Node> {
+    fn observe(&self, path: &Path) -> io::Result<FsEntry> {
         let stat = self.root.stat(path)?;
         let kind = match FileType::from_raw_mode(stat.stx_mode.into()) {
             FileType::RegularFile => Kind::File(None),
@@ -40,12 +40,12 @@ impl Host {
             is_immutable: is_frozen(&stat),
             is_mount_point: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
         };
-        Ok(Node { kind, attributes, found: Some(Arc::new(found)) })
+        Ok(FsEntry { kind, attributes, found: Some(Arc::new(found)) })
     }
 }
 
 impl Disk for Host {
-    fn node(&self, path: &Path) -> Result<Option<Node>> {
+    fn node(&self, path: &Path) -> Result<Option<FsEntry>> {
         optional(self.observe(path)).context(|| format!("examining {}", path.display()))
     }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FlockOperation, Gid, OFlags, Uid};
 
 use super::Host;
-use crate::plan::{Attributes, Found, Kind, Node, Owner};
+use crate::plan::{Attributes, Found, FsEntry, Kind, Owner};
 use crate::sys::xattrs::{self, Target, Xattrs};
 use crate::sys::{acl, durable, optional};
 
@@ -25,7 +25,7 @@ pub fn create(
     host: &Host,
     directory: &Directory<'_>,
     name: &Path,
-    node: &Node,
+    node: &FsEntry,
     xattrs: &Xattrs,
 ) -> io::Result<Option<File>> {
     // The directory is private, so the file can start with the mode that it will usually keep.

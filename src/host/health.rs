@@ -19,13 +19,13 @@ const PROPERTIES: &str =
     "--property=LoadState,ActiveState,SubState,Result,Job,NRestarts,ActiveEnterTimestampMonotonic";
 
 #[derive(Debug, PartialEq)]
-pub enum Ailment {
+pub enum CheckStatus {
     Failing(String),
     /// It has not failed, and may yet.
     Undecided(String),
 }
 
-impl Ailment {
+impl CheckStatus {
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Failing(_))
     }
@@ -33,44 +33,44 @@ impl Ailment {
 
 impl Systemd<'_> {
     /// Until then no daemon can answer, and to wait for a unit is to wait for ever.
-    pub fn has_basics(&self) -> Result<bool> {
+    pub fn reached_basic_target(&self) -> Result<bool> {
         self.is_active("basic.target")
     }
 
-    pub fn boot_ailment(&self) -> Result<Option<Ailment>> {
+    pub fn boot_ailment(&self) -> Result<Option<CheckStatus>> {
         Ok(match self.state()?.as_str() {
             "running" | "degraded" => None,
-            "starting" => Some(Ailment::Undecided("it has not finished".into())),
-            state => Some(Ailment::Failing(format!("systemd's state is {state}"))),
+            "starting" => Some(CheckStatus::Undecided("it has not finished".into())),
+            state => Some(CheckStatus::Failing(format!("systemd's state is {state}"))),
         })
     }
 
     /// For a template, that of the instance which is worst off.
-    pub fn unit_ailment(&self, unit: &str) -> Result<Option<Ailment>> {
+    pub fn unit_ailment(&self, unit: &str) -> Result<Option<CheckStatus>> {
         let pattern = match unit.rsplit_once("@.") {
             Some((prefix, suffix)) => format!("{prefix}@*.{suffix}"),
             None => unit.into(),
         };
         let shown = self.systemctl(&["show", PROPERTIES, "--", &pattern])?;
         let ailments = shown.split("\n\n").filter_map(|unit| ailment_in(unit, uptime()));
-        Ok(ailments.max_by_key(Ailment::is_failure))
+        Ok(ailments.max_by_key(CheckStatus::is_failure))
     }
 }
 
-fn ailment_in(shown: &str, uptime: Duration) -> Option<Ailment> {
+fn ailment_in(shown: &str, uptime: Duration) -> Option<CheckStatus> {
     let properties = HashMap::<_, _>::from_iter(shown.lines().filter_map(|it| it.split_once('=')));
     let get = |name| properties.get(name).copied().unwrap_or_default();
     let number = |name| get(name).parse::<u64>().unwrap_or_default();
     let age = uptime.saturating_sub(Duration::from_micros(number("ActiveEnterTimestampMonotonic")));
     let has_restarted = number("NRestarts") > 0;
-    let failing = |why: String| Some(Ailment::Failing(why));
-    let starting = Some(Ailment::Undecided("it is starting".into()));
+    let failing = |why: String| Some(CheckStatus::Failing(why));
+    let starting = Some(CheckStatus::Undecided("it is starting".into()));
     match (get("LoadState"), get("ActiveState"), get("SubState")) {
         ("not-found" | "masked", ..) => None,
         (state @ ("bad-setting" | "error"), ..) => failing(format!("it cannot be loaded: {state}")),
         (_, "failed", _) => failing(format!("it has failed: {}", get("Result"))),
         (.., state) if state.starts_with("auto-restart") => (get("Result") != "success")
-            .then(|| Ailment::Failing(format!("it keeps failing: {}", get("Result")))),
+            .then(|| CheckStatus::Failing(format!("it keeps failing: {}", get("Result")))),
         (_, "deactivating", _) if get("Result") != "success" => {
             failing(format!("it is failing: {}", get("Result")))
         }

@@ -14,14 +14,14 @@ mod transient;
 
 use std::path::{Path, PathBuf};
 
-pub use self::health::Ailment;
+pub use self::health::CheckStatus;
 
 use self::os::{ImageBased, Os};
 use self::systemd::Systemd;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
 use crate::plan::os::{Deployments, NoOs};
-use crate::plan::{Baseline, OsRelease, Planner, Tree};
+use crate::plan::{CurrentState, OsRelease, Planner, Tree};
 use crate::sys::Root;
 use crate::sys::command::{Runner, SEARCH_PATH};
 
@@ -115,21 +115,21 @@ impl Host {
         self.follow(paths::STATE_DIR)
     }
 
-    pub fn baseline(&self) -> Result<Baseline> {
-        Baseline::read(&Tree::new(self))
+    pub fn current_state(&self) -> Result<CurrentState> {
+        CurrentState::read(&Tree::new(self))
     }
 
     pub fn boot_id(&self) -> Result<Option<String>> {
         crate::plan::boot_id(&Tree::new(self))
     }
 
-    pub fn planner<'a>(&'a self, baseline: &'a Baseline) -> Planner<'a> {
+    pub fn planner<'a>(&'a self, current_state: &'a CurrentState) -> Planner<'a> {
         let os = match Os::if_image_based(self) {
             Some(os) => Ok(Box::new(os) as Box<dyn Deployments>),
             None if self.is_running() => Err(NoOs::NotImageBased),
             None => Err(NoOs::NotRunning),
         };
-        Planner { disk: self, baseline, is_privileged: self.is_privileged, os }
+        Planner { disk: self, current_state, is_privileged: self.is_privileged, os }
     }
 
     pub fn has(&self, path: &str) -> Result<bool> {

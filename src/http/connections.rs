@@ -52,7 +52,7 @@ fn client_at(address: IpAddr) -> IpAddr {
 }
 
 /// A connection's place, which it gives up when this is dropped.
-pub(super) struct Ticket {
+pub(super) struct Permit {
     connections: Arc<Connections>,
     number: u64,
 }
@@ -86,7 +86,7 @@ impl Connections {
         })
     }
 
-    pub(super) fn admit(self: &Arc<Self>, socket: &Arc<TcpStream>, peer: IpAddr) -> Option<Ticket> {
+    pub(super) fn admit(self: &Arc<Self>, socket: &Arc<TcpStream>, peer: IpAddr) -> Option<Permit> {
         let mut table = self.table.lock();
         if table.threads >= 2 * self.most {
             return None;
@@ -100,7 +100,7 @@ impl Connections {
             number,
             Entry { socket, client: client_at(peer), stage: Stage::New, since: Instant::now() },
         );
-        Some(Ticket { connections: self.clone(), number })
+        Some(Permit { connections: self.clone(), number })
     }
 
     pub(super) fn make_room(&self) {
@@ -125,7 +125,7 @@ impl Table {
     }
 }
 
-impl Ticket {
+impl Permit {
     /// Notes that it has got somewhere.
     pub fn reach(&self, stage: Stage) {
         if let Some(entry) = self.connections.table.lock().open.get_mut(&self.number) {
@@ -146,7 +146,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Permit {
     fn drop(&mut self) {
         let mut table = self.connections.table.lock();
         table.open.remove(&self.number);

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 
-const LARGEST_HEAD: usize = 8 << 10;
-const MOST_HEADERS: usize = 64;
+const MAX_HEAD: usize = 8 << 10;
+const MAX_HEADERS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Status(pub u16, &'static str);
@@ -44,20 +44,20 @@ impl Inbox {
         self.bytes.drain(..std::mem::take(&mut self.used));
         let mut chunk = [0; 1024];
         loop {
-            let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+            let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
             let refusal = match httparse::Request::new(&mut headers).parse(&self.bytes) {
                 Ok(httparse::Status::Complete(length)) => {
                     self.used = length;
                     return Ok(Some(Ok(&self.bytes[..length])));
                 }
-                Ok(httparse::Status::Partial) if self.bytes.len() < LARGEST_HEAD => None,
+                Ok(httparse::Status::Partial) if self.bytes.len() < MAX_HEAD => None,
                 Ok(_) | Err(httparse::Error::TooManyHeaders) => Some(Status::HEAD_TOO_LARGE),
                 Err(_) => Some(Status::BAD_REQUEST),
             };
             if let Some(status) = refusal {
                 return Ok(Some(Err(status)));
             }
-            let room = chunk.len().min(LARGEST_HEAD - self.bytes.len());
+            let room = chunk.len().min(MAX_HEAD - self.bytes.len());
             match stream.read(&mut chunk[..room])? {
                 0 if self.bytes.is_empty() => return Ok(None),
                 0 => return Ok(Some(Err(Status::BAD_REQUEST))),
@@ -78,7 +78,7 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub(super) fn parse(head: &'a [u8], peer: SocketAddr) -> Result<Self, Status> {
-        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut parsed = httparse::Request::new(&mut headers);
         parsed.parse(head).map_err(|_| Status::BAD_REQUEST)?;
         let (method, target) = parsed.method.zip(parsed.path).ok_or(Status::BAD_REQUEST)?;
@@ -199,7 +199,7 @@ mod tests {
 
     #[test]
     fn the_limit_of_a_head_does_not_depend_on_its_packets() {
-        for (length, is_read) in [(LARGEST_HEAD, true), (LARGEST_HEAD + 1, false)] {
+        for (length, is_read) in [(MAX_HEAD, true), (MAX_HEAD + 1, false)] {
             let head = format!("GET /{} HTTP/1.0\r\n\r\n", "a".repeat(length - 18));
             for packet in [1000, 1024] {
                 assert_eq!(requests(Trickle(head.as_bytes(), packet))[0].is_ok(), is_read);

@@ -19,7 +19,7 @@ pub use self::connections::Connections;
 pub use self::message::{Request, Response, Status};
 pub use self::socket::{Timed, listen};
 
-use self::connections::{Stage, Ticket};
+use self::connections::{Permit, Stage};
 use self::message::Inbox;
 use self::socket::Deadline;
 use crate::sys::sync::spawn;
@@ -37,7 +37,7 @@ pub trait Stream: Read + Write {
 /// Lays a protocol such as TLS over a connection.
 pub type Layer = Arc<dyn Fn(Timed) -> io::Result<Box<dyn Stream>> + Send + Sync>;
 
-pub trait Site: Send + Sync + 'static {
+pub trait Handler: Send + Sync + 'static {
     fn answer(&self, request: &Request<'_>) -> Response;
     /// Is told of every answer, those to malformed requests too.
     fn note(&self, _status: Status) {}
@@ -48,7 +48,7 @@ pub fn serve(
     listener: &TcpListener,
     layer: Option<Layer>,
     connections: &Arc<Connections>,
-    site: Arc<dyn Site>,
+    handler: Arc<dyn Handler>,
 ) {
     loop {
         // A socket that systemd holds keeps what we do not accept, for our successor.
@@ -68,10 +68,10 @@ pub fn serve(
             }
         };
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        let Some(ticket) = connections.admit(&socket, peer.ip()) else { continue };
-        let (layer, site) = (layer.clone(), site.clone());
+        let Some(permit) = connections.admit(&socket, peer.ip()) else { continue };
+        let (layer, handler) = (layer.clone(), handler.clone());
         let work = move || {
-            if let Err(error) = converse(socket, peer, layer, Rc::new(ticket), &*site) {
+            if let Err(error) = converse(socket, peer, layer, Rc::new(permit), &*handler) {
                 log::debug!("serving {peer}: {error}");
             }
         };
@@ -83,31 +83,31 @@ fn converse(
     socket: Arc<TcpStream>,
     peer: SocketAddr,
     layer: Option<Layer>,
-    ticket: Rc<Ticket>,
-    site: &dyn Site,
+    permit: Rc<Permit>,
+    handler: &dyn Handler,
 ) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let deadline = Deadline::after(REQUEST_TIME);
-    let timed = Timed { socket, deadline: deadline.clone(), ticket: ticket.clone() };
+    let timed = Timed { socket, deadline: deadline.clone(), permit: permit.clone() };
     let mut stream = match layer {
         Some(layer) => layer(timed.clone())?,
         None => Box::new(timed.clone()),
     };
     let mut inbox = Inbox::default();
     while let Some(head) = inbox.next_head(&mut *stream)? {
-        ticket.reach(Stage::Answering);
+        permit.reach(Stage::Answering);
         let request = head.and_then(|head| Request::parse(head, peer));
         let response = match &request {
-            Ok(request) if matches!(request.method, "GET" | "HEAD") => site.answer(request),
+            Ok(request) if matches!(request.method, "GET" | "HEAD") => handler.answer(request),
             Ok(_) => Response::empty(Status::METHOD_NOT_ALLOWED).with("Allow", "GET, HEAD"),
             Err(status) => Response::empty(*status),
         };
-        site.note(response.status);
+        handler.note(response.status);
         let has_body = request.as_ref().is_ok_and(|request| request.method != "HEAD");
-        let is_last = !request.is_ok_and(|request| request.allows_another() && ticket.may_stay());
+        let is_last = !request.is_ok_and(|request| request.allows_another() && permit.may_stay());
         deadline.reset(REPLY_TIME);
         response.write_to(&mut *stream, has_body, is_last)?;
-        ticket.reach(Stage::Idle);
+        permit.reach(Stage::Idle);
         if is_last {
             break;
         }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::Stream;
-use super::connections::Ticket;
+use super::connections::Permit;
 
 /// A whole pool may boot at once.
 const BACKLOG: i32 = 1024;
@@ -64,7 +64,7 @@ impl Deadline {
 pub struct Timed {
     pub(super) socket: Arc<TcpStream>,
     pub(super) deadline: Deadline,
-    pub(super) ticket: Rc<Ticket>,
+    pub(super) permit: Rc<Permit>,
 }
 
 /// A socket's time-out reads as "would block", which to TLS means "try again".
@@ -89,7 +89,7 @@ impl Write for Timed {
             self.socket.set_write_timeout(Some(self.deadline.left()?.min(PROGRESS_INTERVAL)))?;
             match (&*self.socket).write_vectored(slices) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                written => return written.inspect(|_| self.ticket.note_bytes_taken()),
+                written => return written.inspect(|_| self.permit.note_bytes_taken()),
             }
         }
     }
@@ -115,8 +115,8 @@ mod tests {
         let listener = listen("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let socket = Arc::new(TcpStream::connect(address).unwrap());
-        let ticket = Rc::new(Connections::at_most(1).admit(&socket, address.ip()).unwrap());
-        let mut timed = Timed { socket, ticket, deadline: Deadline::after(PROGRESS_INTERVAL * 3) };
+        let permit = Rc::new(Connections::at_most(1).admit(&socket, address.ip()).unwrap());
+        let mut timed = Timed { socket, permit, deadline: Deadline::after(PROGRESS_INTERVAL * 3) };
         let error = io::copy(&mut io::repeat(0), &mut timed).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::TimedOut);
     }

@@ -13,15 +13,15 @@ use ureq::{Body, BodyReader};
 
 use super::connection::Connection;
 use super::error::{ApiError, ApiResult, Status};
+use super::lease_guard::LeaseGuard;
 use super::meta::{escape, null_as_default};
 use super::settings::Origin;
-use super::tenure::Tenure;
 use crate::base::error::Result;
 use crate::sys::fetch;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Several times what etcd will store as one object, or a page of ordinary ones.
-pub(super) const LARGEST_REPLY: u64 = 64 << 20;
+pub(super) const MAX_REPLY: u64 = 64 << 20;
 const PAGE_SIZE: usize = 100;
 /// So many fit into a reply even if each is as large as etcd allows.
 const SAFE_PAGE_SIZE: usize = 20;
@@ -29,13 +29,13 @@ const SAFE_PAGE_SIZE: usize = 20;
 #[derive(Clone)]
 pub struct Client {
     connection: Arc<Connection>,
-    understudy: Option<Arc<Understudy>>,
+    fallback: Option<Arc<FallbackCredentials>>,
     timeout: Duration,
-    tenure: Option<Arc<Tenure>>,
+    lease_guard: Option<Arc<LeaseGuard>>,
 }
 
 /// Another identity, for what the first is forbidden.
-struct Understudy {
+struct FallbackCredentials {
     connection: Arc<Connection>,
     goes_first: AtomicBool,
 }
@@ -58,9 +58,9 @@ impl Client {
     pub fn new(origin: Origin) -> Self {
         Self {
             connection: Arc::new(Connection::new(origin)),
-            understudy: None,
+            fallback: None,
             timeout: TIMEOUT,
-            tenure: None,
+            lease_guard: None,
         }
     }
 
@@ -70,8 +70,8 @@ impl Client {
     }
 
     /// One that refuses to write unless we lead.
-    pub fn writing_during(self, tenure: Arc<Tenure>) -> Self {
-        Self { tenure: Some(tenure), ..self }
+    pub fn writing_during(self, lease_guard: Arc<LeaseGuard>) -> Self {
+        Self { lease_guard: Some(lease_guard), ..self }
     }
 
     pub fn server(&self) -> Result<String> {
@@ -80,9 +80,9 @@ impl Client {
 
     /// A client that asks as `other` for whatever this one is forbidden.
     pub fn or_else_as(&self, other: &Self) -> Self {
-        let understudy =
-            Understudy { connection: other.connection.clone(), goes_first: false.into() };
-        Self { understudy: Some(understudy.into()), ..self.clone() }
+        let fallback =
+            FallbackCredentials { connection: other.connection.clone(), goes_first: false.into() };
+        Self { fallback: Some(fallback.into()), ..self.clone() }
     }
 
     /// Fails if no connection could be made with the credentials, whatever the server says.
@@ -195,18 +195,20 @@ impl Client {
         let body = serde_json::to_vec(body).map_err(|why| ApiError::Malformed(why.to_string()))?;
         let call = Call { method, body: Some((content_type, &body)), ..Call::get(path) };
         let within = |time: Duration| self.clone().with_timeout(self.timeout.min(time)).send(&call);
-        read_whole(self.tenure.as_ref().map_or_else(|| self.send(&call), |it| it.allow(within))?)
+        read_whole(
+            self.lease_guard.as_ref().map_or_else(|| self.send(&call), |it| it.allow(within))?,
+        )
     }
 
     fn send(&self, call: &Call<'_>) -> ApiResult<Body> {
         let ask = |connection| exchange(connection, call, self.timeout);
-        let Some(understudy) = &self.understudy else { return ask(&self.connection) };
-        let goes_first = understudy.goes_first.load(Ordering::Relaxed);
-        let mut order = [&self.connection, &understudy.connection];
+        let Some(fallback) = &self.fallback else { return ask(&self.connection) };
+        let goes_first = fallback.goes_first.load(Ordering::Relaxed);
+        let mut order = [&self.connection, &fallback.connection];
         order.rotate_left(goes_first.into());
         match ask(order[0]) {
             Err(error) if error.is_forbidden() && order[1].session().is_ok() => {
-                let flip = |_: &Body| understudy.goes_first.store(!goes_first, Ordering::Relaxed);
+                let flip = |_: &Body| fallback.goes_first.store(!goes_first, Ordering::Relaxed);
                 ask(order[1]).inspect(flip)
             }
             other => other,
@@ -259,8 +261,8 @@ fn refusal(response: Response<Body>) -> ApiError {
 
 fn read_whole(body: Body) -> ApiResult<Vec<u8>> {
     let mut bytes = Vec::new();
-    match body.into_reader().take(LARGEST_REPLY).read_to_end(&mut bytes) {
-        Ok(length) if (length as u64) < LARGEST_REPLY => Ok(bytes),
+    match body.into_reader().take(MAX_REPLY).read_to_end(&mut bytes) {
+        Ok(length) if (length as u64) < MAX_REPLY => Ok(bytes),
         Ok(_) => Err(ApiError::Malformed("the API server's reply is too large".into())),
         Err(why) => Err(ApiError::Unreachable(format!("the API server's reply broke off: {why}"))),
     }

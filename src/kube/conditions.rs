@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys::logging::printable;
 
-const LONGEST_MESSAGE: usize = 4000;
+const MAX_MESSAGE: usize = 4000;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -56,7 +56,7 @@ impl Conditions {
             status: status.into(),
             last_transition_time: since.or_else(|| Some(format!("{:.0}", Timestamp::now()))),
             reason: reason.into(),
-            message: format!("{:.LONGEST_MESSAGE$}", printable(message)),
+            message: format!("{:.MAX_MESSAGE$}", printable(message)),
         };
         if self.get(kind) != Some(&new) {
             self.remove(kind);

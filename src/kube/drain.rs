@@ -17,13 +17,13 @@ const CONCURRENT_EVICTIONS: usize = 16;
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
 
 /// A pod that has yet to go.
-pub struct Straggler {
+pub struct PendingPod {
     pub pod: String,
     /// Why it is not evicted, unless it has been.
     pub obstacle: Option<String>,
 }
 
-impl fmt::Display for Straggler {
+impl fmt::Display for PendingPod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.obstacle {
             Some(obstacle) => write!(f, "pod {} cannot be evicted: {obstacle}", self.pod),
@@ -35,12 +35,12 @@ impl fmt::Display for Straggler {
 #[derive(Default)]
 pub struct Drain {
     /// By UID, every pod that has been on the node during the drain.
-    pods: HashMap<String, Fate>,
+    pods: HashMap<String, PodAction>,
     /// The controllers of those.
     controllers: HashSet<String>,
 }
 
-enum Fate {
+enum PodAction {
     Stays,
     Goes { due: Instant, retries: Backoff, obstacle: Option<String> },
 }
@@ -48,21 +48,21 @@ enum Fate {
 impl Drain {
     /// Evicts whatever is due, and returns the pods that are still there, blocked ones first.
     /// The error is a 403 if we may not drain at all.
-    pub fn pass(&mut self, client: &Client, node: &str) -> ApiResult<Vec<Straggler>> {
+    pub fn pass(&mut self, client: &Client, node: &str) -> ApiResult<Vec<PendingPod>> {
         let mut pods: Vec<Pod> = client.list(&Resource::PODS.where_field("spec.nodeName", node))?;
         for pod in &pods {
             if !self.pods.contains_key(&pod.metadata.uid) {
-                let fate = self.fate_of(client, pod)?;
-                self.pods.insert(pod.metadata.uid.clone(), fate);
+                let action = self.fate_of(client, pod)?;
+                self.pods.insert(pod.metadata.uid.clone(), action);
             }
         }
-        pods.retain(|pod| matches!(self.pods.get(&pod.metadata.uid), Some(Fate::Goes { .. })));
+        pods.retain(|pod| matches!(self.pods.get(&pod.metadata.uid), Some(PodAction::Goes { .. })));
         let controllers = pods.iter().filter_map(|pod| pod.metadata.controller());
         self.controllers.extend(controllers.map(|owner| owner.uid.clone()));
 
         let is_due = |pod: &&Meta| {
             pod.deletion_timestamp.is_none()
-                && matches!(self.pods.get(&pod.uid), Some(Fate::Goes { due, .. }) if *due <= Instant::now())
+                && matches!(self.pods.get(&pod.uid), Some(PodAction::Goes { due, .. }) if *due <= Instant::now())
         };
         let due: Vec<_> = pods.iter().map(|pod| &pod.metadata).filter(is_due).collect();
         for batch in due.chunks(CONCURRENT_EVICTIONS) {
@@ -73,21 +73,21 @@ impl Drain {
             }
         }
 
-        let mut stragglers =
-            Vec::from_iter(pods.iter().map(|Pod { metadata: pod, .. }| Straggler {
+        let mut pending_pods =
+            Vec::from_iter(pods.iter().map(|Pod { metadata: pod, .. }| PendingPod {
                 pod: format!("{}/{}", pod.namespace, pod.name),
                 obstacle: match self.pods.get(&pod.uid) {
-                    Some(Fate::Goes { obstacle, .. }) if pod.deletion_timestamp.is_none() => {
+                    Some(PodAction::Goes { obstacle, .. }) if pod.deletion_timestamp.is_none() => {
                         obstacle.clone()
                     }
                     _ => None,
                 },
             }));
-        stragglers.sort_by_key(|straggler| straggler.obstacle.is_none());
-        Ok(stragglers)
+        pending_pods.sort_by_key(|pending_pod| pending_pod.obstacle.is_none());
+        Ok(pending_pods)
     }
 
-    fn fate_of(&self, client: &Client, pod: &Pod) -> ApiResult<Fate> {
+    fn fate_of(&self, client: &Client, pod: &Pod) -> ApiResult<PodAction> {
         let (is_finished, pod) = (pod.has_ended(), &pod.metadata);
         let stays = match pod.controller() {
             _ if pod.annotations.contains_key(MIRROR) => true,
@@ -102,12 +102,12 @@ impl Drain {
             }
             _ => false,
         };
-        let goes = Fate::Goes { due: Instant::now(), retries: RETRIES, obstacle: None };
-        Ok(if stays { Fate::Stays } else { goes })
+        let goes = PodAction::Goes { due: Instant::now(), retries: RETRIES, obstacle: None };
+        Ok(if stays { PodAction::Stays } else { goes })
     }
 
     fn note(&mut self, pod: &Meta, outcome: ApiResult<()>) -> ApiResult<()> {
-        let Some(Fate::Goes { due, retries, obstacle }) = self.pods.get_mut(&pod.uid) else {
+        let Some(PodAction::Goes { due, retries, obstacle }) = self.pods.get_mut(&pod.uid) else {
             return Ok(());
         };
         *due =

@@ -14,7 +14,7 @@ use crate::sys::logging::printable;
 use crate::sys::sync::spawn;
 
 const QUEUE_LENGTH: usize = 128;
-const LONGEST_MESSAGE: usize = 1000;
+const MAX_MESSAGE: usize = 1000;
 /// A quick update is over by then, so its events do not compete with it for the API server.
 const HEAD_START: Duration = Duration::from_millis(100);
 const ATTEMPTS: usize = 10;
@@ -79,7 +79,7 @@ impl Event<'_> {
             "source": {"component": component, "host": host},
             "type": severity,
             "reason": reason,
-            "message": format!("{:.LONGEST_MESSAGE$}", printable(message)),
+            "message": format!("{:.MAX_MESSAGE$}", printable(message)),
             "count": 1,
             "firstTimestamp": stamp,
             "lastTimestamp": stamp,
@@ -111,7 +111,9 @@ struct Occurrence {
 impl Recorder {
     pub fn start(client: Client, component: &'static str) -> Result<Self> {
         let (sender, queue) = mpsc::sync_channel(QUEUE_LENGTH);
-        spawn("events", move || Courier { client, component, namespaces: NAMESPACES }.run(&queue))?;
+        spawn("events", move || {
+            EventSink { client, component, namespaces: NAMESPACES }.run(&queue)
+        })?;
         Ok(Self(sender))
     }
 
@@ -149,14 +151,14 @@ impl Recorder {
     }
 }
 
-struct Courier {
+struct EventSink {
     client: Client,
     component: &'static str,
     /// The one that worked last comes first.
     namespaces: [&'static str; 2],
 }
 
-impl Courier {
+impl EventSink {
     fn run(mut self, queue: &Receiver<Message>) {
         for message in queue {
             match message {

@@ -13,9 +13,9 @@ use crate::sys::sync::spawn;
 use crate::sys::{heap, notify};
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(60);
-const SHORTEST_LEASE: Duration = Duration::from_secs(2);
+const MIN_LEASE: Duration = Duration::from_secs(2);
 
-pub trait Duty: Send + 'static {
+pub trait Reconciler: Send + 'static {
     /// Does what there is to do. Returns when to look again, even if nothing changes.
     fn pass(&mut self) -> Option<Instant>;
 
@@ -23,29 +23,29 @@ pub trait Duty: Send + 'static {
     fn wait(&mut self, until: Option<Instant>);
 }
 
-pub struct Office {
+pub struct LeaderElector {
     pub kubeconfig: Option<PathBuf>,
     pub namespace: String,
     pub lease: &'static str,
     pub duration: Duration,
 }
 
-impl Office {
+impl LeaderElector {
     pub fn new(namespace: &str, lease: &'static str) -> Self {
         Self { kubeconfig: None, namespace: namespace.into(), lease, duration: DEFAULT_LEASE }
     }
 
     pub fn read_duration(&mut self, parser: &mut lexopt::Parser) -> Result<()> {
         self.duration = parser.value()?.parse_with(duration::parse)?;
-        if self.duration < SHORTEST_LEASE {
-            return Err(Error::Usage(format!("a lease lasts at least {SHORTEST_LEASE:?}")));
+        if self.duration < MIN_LEASE {
+            return Err(Error::Usage(format!("a lease lasts at least {MIN_LEASE:?}")));
         }
         Ok(())
     }
 
     /// Returns when asked to stop. `begin` is called once we first lead, with a client that
     /// writes only while we do.
-    pub fn hold<D: Duty>(&self, begin: impl FnOnce(Client) -> Result<D>) -> Result<()> {
+    pub fn hold<D: Reconciler>(&self, begin: impl FnOnce(Client) -> Result<D>) -> Result<()> {
         let stops = StopRequests::take_over()?;
         heap::share();
         let client = Client::new(Origin::own(self.kubeconfig.clone())?);
@@ -57,20 +57,20 @@ impl Office {
         let mut begin = Some(begin);
         loop {
             let next = candidate.campaign();
-            if let Some(begin) = begin.take_if(|_| candidate.tenure.is_held()) {
-                let tenure = candidate.tenure.clone();
-                let mut duty = begin(client.clone().writing_during(tenure.clone()))?;
+            if let Some(begin) = begin.take_if(|_| candidate.lease_guard.is_held()) {
+                let lease_guard = candidate.lease_guard.clone();
+                let mut reconciler = begin(client.clone().writing_during(lease_guard.clone()))?;
                 spawn("duty", move || {
                     let mut released = Instant::now();
                     loop {
-                        tenure.wait();
-                        let next = duty.pass();
+                        lease_guard.wait();
+                        let next = reconciler.pass();
                         // That walks the whole heap, and a rollout makes many passes in a second.
                         if next.is_none() || released.elapsed() > Duration::from_secs(1) {
                             heap::release();
                             released = Instant::now();
                         }
-                        duty.wait(next);
+                        reconciler.wait(next);
                     }
                 })?;
             }

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{ApiResult, Client, Meta, Resource, Tenure};
+use super::{ApiResult, Client, LeaseGuard, Meta, Resource};
 
-const LONGEST_POLL: Duration = Duration::from_secs(2);
+const MAX_POLL: Duration = Duration::from_secs(2);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -36,7 +36,7 @@ pub struct Candidate {
     name: &'static str,
     duration: Duration,
     identity: String,
-    pub tenure: Arc<Tenure>,
+    pub lease_guard: Arc<LeaseGuard>,
     /// A version of the Lease, and when we first saw it.
     seen: (String, Instant),
     standing: String,
@@ -51,7 +51,7 @@ impl Candidate {
             name,
             duration,
             identity: format!("{host}_{:016x}", RandomState::new().hash_one(())),
-            tenure: Arc::default(),
+            lease_guard: Arc::default(),
             seen: (String::new(), Instant::now()),
             standing: String::new(),
         }
@@ -63,17 +63,17 @@ impl Candidate {
         let (standing, pause) = match self.claim() {
             Ok(None) => {
                 // The last third is for a write that is still on its way, and for clocks that drift.
-                self.tenure.extend(began + self.duration * 2 / 3);
+                self.lease_guard.extend(began + self.duration * 2 / 3);
                 (format!("leading, as {}", self.identity), interval)
             }
             Ok(Some(holder)) => {
-                self.tenure.end();
-                (format!("standing by, as {holder} leads"), interval.min(LONGEST_POLL))
+                self.lease_guard.end();
+                (format!("standing by, as {holder} leads"), interval.min(MAX_POLL))
             }
             Err(error) => {
-                let role = if self.tenure.is_held() { "still leading" } else { "standing by" };
+                let role = if self.lease_guard.is_held() { "still leading" } else { "standing by" };
                 let standing = format!("{role}, with no Lease {}: {error}", self.name);
-                (standing, interval.min(LONGEST_POLL))
+                (standing, interval.min(MAX_POLL))
             }
         };
         if standing != self.standing {
@@ -85,8 +85,8 @@ impl Candidate {
 
     /// So that another need not wait for the Lease to run out.
     pub fn resign(&self) -> ApiResult<()> {
-        let was_held = self.tenure.is_held();
-        self.tenure.end();
+        let was_held = self.lease_guard.is_held();
+        self.lease_guard.end();
         match if was_held { self.client.get::<Lease>(&self.path())? } else { None } {
             Some(Lease { metadata, spec }) if spec.holder_identity == self.identity => {
                 let free =

@@ -10,6 +10,7 @@ pub mod events;
 mod kubeconfig;
 pub mod leader;
 mod lease;
+mod lease_guard;
 mod meta;
 pub mod pem;
 pub mod pod;
@@ -17,17 +18,16 @@ pub mod quantity;
 pub mod selector;
 mod settings;
 pub mod shape;
-mod tenure;
 mod watch;
 
 pub use client::Client;
 pub use error::{ApiError, ApiResult};
 pub use lease::Candidate;
+pub use lease_guard::LeaseGuard;
 pub use meta::{
     MCO_API, MCO_NAMESPACE, Meta, OwnerReference, Resource, is_object_name, null_as_default,
 };
 pub use settings::{Loaded, Origin, ReadFile, Settings};
-pub use tenure::Tenure;
 #[cfg(test)]
 pub use watch::{Change, Event};
-pub use watch::{Hub, Knowledge, Mirror, Object, follow, follow_all};
+pub use watch::{InformerSet, LastKnown, Object, Store, follow, follow_all};

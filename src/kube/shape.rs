@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::quantity;
 
 #[derive(Clone, Copy)]
-pub enum Shape {
+pub enum FieldType {
     Mapping,
     List,
     Text,
@@ -15,7 +15,7 @@ pub enum Shape {
 }
 
 /// In a path, `*` is each member of a mapping, and `#` each item of a list.
-pub type Fields = [(Shape, &'static str)];
+pub type Fields = [(FieldType, &'static str)];
 
 /// The error names the first place that is wrong, and nothing of its value.
 pub fn check(object: &Value, prefix: &str, fields: &Fields) -> Result<(), String> {
@@ -26,7 +26,7 @@ pub fn check(object: &Value, prefix: &str, fields: &Fields) -> Result<(), String
     checked.map_err(|fault| fault.trim_start_matches('.').into())
 }
 
-fn follow(value: &Value, path: &str, shape: Shape) -> Result<(), String> {
+fn follow(value: &Value, path: &str, shape: FieldType) -> Result<(), String> {
     let (step, rest) = path.split_once('.').unwrap_or((path, ""));
     let below = |key: &dyn std::fmt::Display, value| {
         follow(value, rest, shape).map_err(|fault| format!(".{key}{fault}"))
@@ -35,14 +35,14 @@ fn follow(value: &Value, path: &str, shape: Shape) -> Result<(), String> {
         (_, Value::Null) => Ok(()),
         ("", _) => shape.admit(value),
         ("#", Value::Array(items)) => (0..).zip(items).try_for_each(|(i, item)| below(&i, item)),
-        ("#", _) => Shape::List.admit(value),
+        ("#", _) => FieldType::List.admit(value),
         ("*", Value::Object(members)) => members.iter().try_for_each(|(key, it)| below(key, it)),
         (_, Value::Object(members)) => members.get(step).map_or(Ok(()), |it| below(&step, it)),
-        _ => Shape::Mapping.admit(value),
+        _ => FieldType::Mapping.admit(value),
     }
 }
 
-impl Shape {
+impl FieldType {
     fn admit(self, value: &Value) -> Result<(), String> {
         let (fits, wanted) = match self {
             Self::Mapping => (value.is_object(), "a mapping"),

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::books::Occasion;
 use super::cluster::Hold;
 use super::history::History;
 use super::record::Record;
-use super::{LastError, Recovered, Update, Writer, rollback};
+use super::state_update::UpdateKind;
+use super::{HostLock, LastError, Recovered, Update, rollback};
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::base::state_file::Format;
@@ -18,9 +18,9 @@ use crate::config::read_record;
 use crate::host::Host;
 use crate::host::os::Os;
 use crate::host::systemd::Systemd;
-use crate::plan::{Baseline, Course, Disk, Level, Options, Plan};
+use crate::plan::{CurrentState, Disk, Level, Options, OsTarget, Plan};
 use crate::sys::signals::DeferredStop;
-use crate::transaction::Ending;
+use crate::transaction::TransactionOutcome;
 
 /// The deployment that was last seen booted.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -69,20 +69,20 @@ fn has_state(host: &Host, name: &str) -> Result<bool> {
 }
 
 fn is_early(host: &Host) -> Result<bool> {
-    Ok(!Systemd::if_running(host)?.map_or(Ok(false), |systemd| systemd.has_basics())?)
+    Ok(!Systemd::if_running(host)?.map_or(Ok(false), |systemd| systemd.reached_basic_target())?)
 }
 
 /// Puts the config into the booted deployment. A failure must not keep anybody from mending the
 /// host, and the next writer tries again.
-pub(super) fn arrive(writer: Writer<'_>) -> Writer<'_> {
+pub(super) fn arrive(writer: HostLock<'_>) -> HostLock<'_> {
     let host = writer.host;
     let (mut writer, outcome) = match plan(&writer) {
         Ok(None) => (writer, Ok(None)),
         Err(error) => (writer, Err(error)),
         Ok(Some((plan, reboot_due))) => {
-            let update = Update::new(writer, plan).on(Occasion::Arrival);
+            let update = Update::new(writer, plan).on(UpdateKind::Arrival);
             let outcome = DeferredStop::begin().and_then(|stop| update.carry_out(&stop));
-            let (config, ending) = (update.plan.to, Ending::Finished);
+            let (config, ending) = (update.plan.to, TransactionOutcome::Finished);
             let recovered = Recovered { config, ending, reboot_due, is_arrival: true };
             (update.writer, outcome.map(|_| Some(recovered)))
         }
@@ -104,16 +104,16 @@ pub(super) fn arrive(writer: Writer<'_>) -> Writer<'_> {
 }
 
 /// Also returns whether it takes a reboot.
-fn plan(writer: &Writer<'_>) -> Result<Option<(Plan, bool)>> {
+fn plan(writer: &HostLock<'_>) -> Result<Option<(Plan, bool)>> {
     let host = writer.host;
     let is_new = is_due(host)?;
     if !is_new && !has_state(host, paths::OS_UPDATE)? {
         return Ok(None);
     }
     // Whoever goes on to read the baseline will report that it cannot be read.
-    let Ok(mut baseline) = host.baseline() else { return Ok(None) };
-    let planned = match after_switch(writer, &mut baseline)? {
-        None if is_new => after_merge(host, baseline)?,
+    let Ok(mut current_state) = host.current_state() else { return Ok(None) };
+    let planned = match after_switch(writer, &mut current_state)? {
+        None if is_new => after_merge(host, current_state)?,
         other => other,
     };
     let Some(mut plan) = planned else { return Ok(None) };
@@ -129,43 +129,44 @@ fn plan(writer: &Writer<'_>) -> Result<Option<(Plan, bool)>> {
 }
 
 /// A deployment that a rollback has switched to has the `/etc` that it was left with.
-fn after_switch(writer: &Writer<'_>, baseline: &mut Baseline) -> Result<Option<Plan>> {
+fn after_switch(writer: &HostLock<'_>, current_state: &mut CurrentState) -> Result<Option<Plan>> {
     let host = writer.host;
-    let pending = baseline.os_update.as_ref();
-    if !pending.is_some_and(|os| os.is_switch && os.reboot.boot_id != baseline.boot_id) {
+    let pending = current_state.os_update.as_ref();
+    if !pending.is_some_and(|os| os.is_switch && os.reboot.boot_id != current_state.boot_id) {
         return Ok(None);
     }
     let history = History::of(host)?;
     // A config that is no generation is not from the past, but from another program.
-    let Some((found, present)) = history.at(baseline).zip(history.latest()) else {
+    let Some((found, present)) = history.at(current_state).zip(history.latest()) else {
         return Ok(None);
     };
     if found.number == present.number {
         return Ok(None);
     }
     writer.edit("the originals from the other deployment", |edits| edits.unpack_originals())?;
-    if let Some(ledger) = found.read_ledger(host)? {
-        baseline.ledger.take_etc_from(ledger);
+    if let Some(manifest) = found.read_manifest(host)? {
+        current_state.manifest.take_etc_from(manifest);
     }
-    let options = Options { is_forced: true, course: Course::Untouched, ..Options::default() };
-    rollback::plan(host, &host.planner(baseline), Some(present), options).map(Some)
+    let options = Options { is_forced: true, os_target: OsTarget::Untouched, ..Options::default() };
+    rollback::plan(host, &host.planner(current_state), Some(present), options).map(Some)
 }
 
 /// Any other has had its image's defaults merged into `/etc`, whoever staged it.
-fn after_merge(host: &Host, mut baseline: Baseline) -> Result<Option<Plan>> {
+fn after_merge(host: &Host, mut current_state: CurrentState) -> Result<Option<Plan>> {
     // With no record, only a boot or an update of ours is a sign that an image may have come.
     if !has_state(host, Seen::NAME)?
-        && !(baseline.in_step && (baseline.os_update.is_some() || is_early(host)?))
+        && !(current_state.manifest_matches
+            && (current_state.os_update.is_some() || is_early(host)?))
     {
         return Ok(None);
     }
-    if baseline.is_first_boots()
+    if current_state.is_first_boots()
         && let Some(served) = host.read_file(paths::SERVED_CONFIG)?
     {
-        baseline.config = Some(read_record(paths::SERVED_CONFIG, served)?);
+        current_state.config = Some(read_record(paths::SERVED_CONFIG, served)?);
     }
-    let plan = host.planner(&baseline).repair_after_new_image()?;
-    Ok(Some(plan).filter(|plan| plan.changes.iter().any(|change| !change.is_inert())))
+    let plan = host.planner(&current_state).repair_after_new_image()?;
+    Ok(Some(plan).filter(|plan| plan.changes.iter().any(|change| !change.is_noop())))
 }
 
 #[cfg(test)]

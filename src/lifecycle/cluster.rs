@@ -14,7 +14,7 @@ use crate::plan::{Options, Policy};
 /// The node as the daemon last saw it. A host that has this belongs to a cluster.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct View {
+pub struct NodeCache {
     pub node: String,
     pub current_config: Option<String>,
     pub desired_config: Option<String>,
@@ -37,7 +37,7 @@ pub struct Hold {
 
 /// What the cluster wants, as the API server sent it. It is kept while the host is not there yet.
 #[derive(PartialEq, Serialize, Deserialize)]
-pub struct Wanted {
+pub struct DesiredCache {
     pub name: String,
     pub image: Option<String>,
     /// The MachineConfig, as JSON.
@@ -46,7 +46,7 @@ pub struct Wanted {
     pub policy: Option<String>,
 }
 
-impl Wanted {
+impl DesiredCache {
     /// The config, the options to plan it with, and the warnings about both.
     pub fn parse(
         &self,
@@ -68,11 +68,11 @@ impl Wanted {
     }
 }
 
-impl Format for View {
+impl Format for NodeCache {
     const VERSION: u32 = 1;
 }
 
-impl Record for View {
+impl Record for NodeCache {
     const NAME: &str = "cluster.json";
 }
 
@@ -84,10 +84,10 @@ impl Record for Hold {
     const NAME: &str = "hold.json";
 }
 
-impl Format for Wanted {
+impl Format for DesiredCache {
     const VERSION: u32 = 1;
 }
 
-impl Record for Wanted {
+impl Record for DesiredCache {
     const NAME: &str = "desired.json";
 }

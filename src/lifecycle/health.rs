@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Context, Result};
 use crate::host::systemd::Systemd;
-use crate::host::{Ailment, Host, kubelet};
+use crate::host::{CheckStatus, Host, kubelet};
 use crate::kube::Client;
 use crate::sys::fetch;
 
@@ -49,9 +49,9 @@ pub enum Check {
     Daemon,
 }
 
-pub struct Finding {
+pub struct CheckFailure {
     pub check: Check,
-    pub ailment: Ailment,
+    pub ailment: CheckStatus,
 }
 
 impl Checks {
@@ -72,8 +72,8 @@ impl Checks {
         for check in checks.all(host)?.into_iter().filter(|check| !known.contains(check)) {
             match checks.examine(host, &check) {
                 None => {}
-                Some(Ailment::Undecided(_)) => _ = checks.unawaited.insert(check),
-                Some(Ailment::Failing(why)) => {
+                Some(CheckStatus::Undecided(_)) => _ = checks.unawaited.insert(check),
+                Some(CheckStatus::Failing(why)) => {
                     log::info!("{check} is failing already, and will not count: {why}");
                     checks.excused.insert(check);
                 }
@@ -91,15 +91,15 @@ impl Checks {
         self.cluster.as_ref().is_some_and(|cluster| cluster.awaits_daemon)
     }
 
-    pub(super) fn finding(&self, host: &Host, check: Check) -> Option<Finding> {
+    pub(super) fn finding(&self, host: &Host, check: Check) -> Option<CheckFailure> {
         if self.excused.contains(&check) {
             return None;
         }
-        let counts = |it: &Ailment| it.is_failure() || !self.unawaited.contains(&check);
-        self.examine(host, &check).filter(counts).map(|ailment| Finding { check, ailment })
+        let counts = |it: &CheckStatus| it.is_failure() || !self.unawaited.contains(&check);
+        self.examine(host, &check).filter(counts).map(|ailment| CheckFailure { check, ailment })
     }
 
-    pub(super) fn run(&self, host: &Host) -> Result<Vec<Finding>> {
+    pub(super) fn run(&self, host: &Host) -> Result<Vec<CheckFailure>> {
         let mut findings = Vec::new();
         for finding in self.all(host)?.into_iter().filter_map(|check| self.finding(host, check)) {
             // The rest would fail for that reason alone, or wait for the boot that waits for us.
@@ -123,7 +123,7 @@ impl Checks {
     }
 
     /// One that cannot be made has failed.
-    fn examine(&self, host: &Host, check: &Check) -> Option<Ailment> {
+    fn examine(&self, host: &Host, check: &Check) -> Option<CheckStatus> {
         let systemd = Systemd::if_running(host).ok().flatten();
         let endpoint = self.cluster.as_ref().and_then(|cluster| cluster.kubelet.as_ref());
         let outcome = match check {
@@ -136,7 +136,7 @@ impl Checks {
             Check::Program(name) => host.run_health_program(name).map(|()| None),
             Check::Deployment | Check::Daemon => Ok(None),
         };
-        outcome.unwrap_or_else(|error| Some(Ailment::Failing(error.to_string())))
+        outcome.unwrap_or_else(|error| Some(CheckStatus::Failing(error.to_string())))
     }
 
     /// Over a new connection, as one that is open may outlive what has cut the host off.
@@ -150,9 +150,9 @@ impl Checks {
     }
 }
 
-impl Finding {
+impl CheckFailure {
     pub fn failing(check: Check, why: impl ToString) -> Self {
-        Self { check, ailment: Ailment::Failing(why.to_string()) }
+        Self { check, ailment: CheckStatus::Failing(why.to_string()) }
     }
 }
 
@@ -170,9 +170,9 @@ impl fmt::Display for Check {
     }
 }
 
-impl fmt::Display for Finding {
+impl fmt::Display for CheckFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Ailment::Failing(why) | Ailment::Undecided(why)) = &self.ailment;
+        let (CheckStatus::Failing(why) | CheckStatus::Undecided(why)) = &self.ailment;
         write!(f, "{} ({why})", self.check)
     }
 }

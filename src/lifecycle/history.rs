@@ -10,7 +10,7 @@ use crate::base::paths;
 use crate::base::state_file::{self, Format};
 use crate::config::{Contents, MachineConfig, read_record};
 use crate::host::Host;
-use crate::plan::{Baseline, Edits, Identity, Ledger};
+use crate::plan::{CurrentState, Edits, Identity, Manifest};
 
 const KEPT: usize = 10;
 
@@ -34,7 +34,7 @@ pub struct Generation {
     pub restores: Option<u32>,
     /// The image that it ran on, once the host has left that. Empty for an OSTree commit.
     pub booted_image: Option<String>,
-    pub outcome: Fate,
+    pub outcome: Outcome,
     /// Why it was rolled back.
     pub cause: Option<String>,
     /// The directories of displaced copies that were made for it, or while it was current.
@@ -44,7 +44,7 @@ pub struct Generation {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Fate {
+pub enum Outcome {
     /// Ignition or another program put it there.
     Found,
     /// With nothing to check.
@@ -57,10 +57,11 @@ pub enum Fate {
     Superseded,
     RolledBack,
     /// It was rolled back for an outage that was none of its doing.
-    Blameless,
+    #[serde(rename = "blameless")]
+    Inconclusive,
 }
 
-impl Fate {
+impl Outcome {
     pub fn name(self) -> &'static str {
         match self {
             Self::Found => "found",
@@ -70,7 +71,7 @@ impl Fate {
             Self::Confirmed => "confirmed",
             Self::Superseded => "superseded",
             Self::RolledBack => "rolled back",
-            Self::Blameless => "blameless",
+            Self::Inconclusive => "blameless",
         }
     }
 
@@ -89,8 +90,8 @@ impl History {
     }
 
     /// The latest that has the config which is on the disk.
-    pub fn at(&self, baseline: &Baseline) -> Option<&Generation> {
-        let identity = baseline.identity()?;
+    pub fn at(&self, current_state: &CurrentState) -> Option<&Generation> {
+        let identity = current_state.identity()?;
         self.generations.iter().rfind(|it| it.identity == identity)
     }
 
@@ -122,7 +123,7 @@ impl History {
         self.latest().map_or(1, |latest| latest.number.saturating_add(1))
     }
 
-    pub(super) fn judge(&mut self, number: u32, outcome: Fate, cause: Option<&str>) {
+    pub(super) fn judge(&mut self, number: u32, outcome: Outcome, cause: Option<&str>) {
         for generation in self.generations.iter_mut().filter(|it| it.number == number) {
             generation.outcome = outcome;
             generation.cause = cause.map(String::from).or(generation.cause.take());
@@ -176,20 +177,20 @@ impl Generation {
     }
 
     /// One that was found has none.
-    pub(super) fn read_ledger(&self, host: &Host) -> Result<Option<Ledger>> {
+    pub(super) fn read_manifest(&self, host: &Host) -> Result<Option<Manifest>> {
         let path = format!("{}/{}", paths::STATE_DIR, self.file("ledger"));
-        let ledger = host.read_file(&path)?.map(|bytes| state_file::decode(&bytes)).transpose();
-        ledger.context(|| format!("reading {path}"))
+        let manifest = host.read_file(&path)?.map(|bytes| state_file::decode(&bytes)).transpose();
+        manifest.context(|| format!("reading {path}"))
     }
 
     pub(super) fn store(
         &self,
         edits: &mut Edits<'_>,
         config: Option<Contents>,
-        ledger: Option<Contents>,
+        manifest: Option<Contents>,
     ) -> Result<()> {
         edits.set_state(&self.file("config"), config)?;
-        edits.set_state(&self.file("ledger"), ledger)
+        edits.set_state(&self.file("ledger"), manifest)
     }
 
     fn file(&self, kind: &str) -> String {

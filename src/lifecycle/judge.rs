@@ -8,24 +8,24 @@
 
 use std::time::Duration;
 
-use super::cluster::{Hold, View};
-use super::health::{Check, Finding};
-use super::history::{Fate, History};
-use super::os::Standing;
+use super::cluster::{Hold, NodeCache};
+use super::health::{Check, CheckFailure};
+use super::history::{History, Outcome};
+use super::os::OsUpdateStatus;
 use super::probation::{Cause, CauseKind, Gate, Probation, Stage};
 use super::record::{self, Record};
-use super::{Writer, undo};
+use super::{HostLock, undo};
 use crate::api::node;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
-use crate::base::text::abridge;
+use crate::base::text::truncate_list;
 use crate::host::systemd::Systemd;
 use crate::host::{Host, processes};
 use crate::plan::Edits;
 
 /// How long past the deadline the rescue leaves the verdict to a program that is still there.
-const LONGEST_GRACE: Duration = Duration::from_secs(2 * 60);
-const MOST_NAMED: usize = 5;
+const MAX_GRACE: Duration = Duration::from_secs(2 * 60);
+const MAX_LISTED: usize = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -33,7 +33,7 @@ pub enum Role {
         is_connected: bool,
     },
     /// It has made the update, and holds the health lock.
-    Applier,
+    HealthWaiter,
     Rescue,
 }
 
@@ -42,7 +42,7 @@ pub struct Judge<'a, G> {
     pub program: &'a str,
     pub role: Role,
     /// What it returns is held while the host is changed.
-    pub shield: &'a dyn Fn() -> G,
+    pub inhibit: &'a dyn Fn() -> G,
 }
 
 pub enum State {
@@ -159,20 +159,24 @@ impl<G> Judge<'_, G> {
     fn defers(&self, probation: &Probation, gate: &Gate, elapsed: Duration) -> Result<bool> {
         let lock = if probation.is_daemons() { paths::DAEMON_LOCK } else { paths::HEALTH_LOCK };
         Ok(self.role == Role::Rescue
-            && elapsed < gate.timeout + gate.timeout.min(LONGEST_GRACE)
+            && elapsed < gate.timeout + gate.timeout.min(MAX_GRACE)
             && record::holder_of(self.host, lock)?.is_some())
     }
 
-    fn findings(&self, probation: &Probation, gate: &Gate) -> Result<Vec<Finding>> {
+    fn findings(&self, probation: &Probation, gate: &Gate) -> Result<Vec<CheckFailure>> {
         let mut findings = gate.checks.run(self.host)?;
         if findings.iter().any(|it| it.ailment.is_failure()) {
             return Ok(findings);
         }
         if probation.way_back.deployment.is_some() {
-            match Standing::of(self.host, &self.host.baseline()?) {
-                Ok(Standing::Settled | Standing::Arrived | Standing::Diverged(_)) => {}
-                Ok(_) => findings.push(Finding::failing(Check::Deployment, "it has not booted")),
-                Err(error) => findings.push(Finding::failing(Check::Deployment, error)),
+            match OsUpdateStatus::of(self.host, &self.host.current_state()?) {
+                Ok(
+                    OsUpdateStatus::Settled | OsUpdateStatus::Booted | OsUpdateStatus::Diverged(_),
+                ) => {}
+                Ok(_) => {
+                    findings.push(CheckFailure::failing(Check::Deployment, "it has not booted"))
+                }
+                Err(error) => findings.push(CheckFailure::failing(Check::Deployment, error)),
             }
         }
         if probation.is_daemons() && self.role != (Role::Daemon { is_connected: true }) {
@@ -182,28 +186,28 @@ impl<G> Judge<'_, G> {
     }
 
     /// None if a daemon that knows nothing of the gate has taken over.
-    fn absence(&self, probation: &Probation) -> Result<Option<Finding>> {
+    fn absence(&self, probation: &Probation) -> Result<Option<CheckFailure>> {
         let config =
             History::of(self.host)?.get(probation.generation).ok().map(|it| it.config.clone());
-        let is_done = |view: View| view.state == node::State::Done && view.current_config == config;
+        let is_done =
+            |view: NodeCache| view.state == node::State::Done && view.current_config == config;
         let is_relieved = self.role == Role::Rescue
             && (processes::go_daemon(self.host).is_some()
-                || View::read(self.host)?.is_some_and(is_done));
+                || NodeCache::read(self.host)?.is_some_and(is_done));
         let why = "it is not back in touch with its cluster";
-        Ok((!is_relieved).then(|| Finding::failing(Check::Daemon, why)))
+        Ok((!is_relieved).then(|| CheckFailure::failing(Check::Daemon, why)))
     }
 
     fn pass(&self, probation: &Probation) -> Result<State> {
         const WHAT: &str = "the pass of the health gate";
         match probation.trial {
             Some(_) => self.update(probation, WHAT, |it| it.gate = None),
-            None => {
-                self.amend(probation, WHAT, |edits| end(self.host, edits, probation, Fate::Healthy))
-            }
+            None => self
+                .amend(probation, WHAT, |edits| end(self.host, edits, probation, Outcome::Healthy)),
         }
     }
 
-    fn fail(&self, probation: &Probation, findings: &[Finding]) -> Result<State> {
+    fn fail(&self, probation: &Probation, findings: &[CheckFailure]) -> Result<State> {
         let is_api = findings.iter().any(|finding| finding.check == Check::Api);
         let kind = if is_api { CauseKind::Unreachable } else { CauseKind::Unhealthy };
         let message = format!("the health check failed for {}", name(findings));
@@ -239,10 +243,10 @@ impl<G> Judge<'_, G> {
     pub(super) fn act(
         &self,
         seen: &Probation,
-        work: impl FnOnce(Writer<'_>) -> Result<()>,
+        work: impl FnOnce(HostLock<'_>) -> Result<()>,
     ) -> Result<State> {
-        let _shield = (self.shield)();
-        let writer = Writer::acquire(self.host, self.program)?;
+        let _inhibitor = (self.inhibit)();
+        let writer = HostLock::acquire(self.host, self.program)?;
         if Probation::read(self.host)?.as_ref() == Some(seen) {
             work(writer)?;
         }
@@ -261,15 +265,15 @@ impl<G> Judge<'_, G> {
     }
 }
 
-fn name(findings: &[Finding]) -> String {
-    abridge(findings.iter().map(Finding::to_string), MOST_NAMED).join(", ")
+fn name(findings: &[CheckFailure]) -> String {
+    truncate_list(findings.iter().map(CheckFailure::to_string), MAX_LISTED).join(", ")
 }
 
 pub(super) fn end(
     host: &Host,
     edits: &mut Edits<'_>,
     probation: &Probation,
-    fate: Fate,
+    fate: Outcome,
 ) -> Result<()> {
     let mut history = History::of(host)?;
     history.judge(probation.generation, fate, None);
@@ -278,7 +282,7 @@ pub(super) fn end(
 }
 
 /// Takes an administrator's word for it. Only a gate that is yet to open stays. Returns the generation.
-pub fn confirm(writer: &Writer<'_>) -> Result<u32> {
+pub fn confirm(writer: &HostLock<'_>) -> Result<u32> {
     let (host, boot_id) = (writer.host, writer.host.boot_id()?);
     let mut probation = match Probation::read(host)? {
         Some(probation @ Probation { stage: Stage::Testing, .. }) => probation,
@@ -291,7 +295,7 @@ pub fn confirm(writer: &Writer<'_>) -> Result<u32> {
     probation.trial = None;
     writer.edit("the confirmation", |edits| match probation.gate {
         Some(_) => Probation::put(edits, Some(&probation)),
-        None => end(host, edits, &probation, Fate::Confirmed),
+        None => end(host, edits, &probation, Outcome::Confirmed),
     })?;
     Ok(probation.generation)
 }

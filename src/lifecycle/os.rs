@@ -1,6 +1,6 @@
 //! An OS update beyond its transaction: the download before it, and the check after the reboot.
 
-use super::{LastError, Occasion, Outcome, Update, edit, record};
+use super::{LastError, Update, UpdateKind, UpdateReport, edit, record};
 use crate::base::error::{Context, Error, Result};
 use crate::base::{paths, state_file};
 use crate::config::{Mode, read_record};
@@ -9,26 +9,26 @@ use crate::host::journal::Journal;
 use crate::host::os::Os;
 use crate::host::systemd::Systemd;
 use crate::plan::os::{Aim, Previous, Retreat, Staging};
-use crate::plan::{Baseline, Course, Options, OsChange, Plan, Planner};
+use crate::plan::{CurrentState, Options, OsChange, OsTarget, Plan, Planner};
 use crate::sys::command::Cancel;
 use crate::sys::lock::Lock;
 use crate::sys::signals::DeferredStop;
 
 /// A power cut loses a staged deployment, so one miss is no verdict on it.
-const MOST_ATTEMPTS: u32 = 2;
+const MAX_ATTEMPTS: u32 = 2;
 /// For staging it again. Meanwhile the host runs on files that were not meant for its OS.
-const MOST_FAILURES: usize = 3;
+const MAX_FAILURES: usize = 3;
 /// For staging it again in one boot, when that succeeds and does not last.
-const MOST_REPEATS: u32 = 3;
+const MAX_REPEATS: u32 = 3;
 
 /// Where the last update of the OS stands.
 #[derive(PartialEq)]
-pub enum Standing {
+pub enum OsUpdateStatus {
     /// There is nothing to follow up.
     Settled,
     AwaitsReboot,
     /// The host has booted it.
-    Arrived,
+    Booted,
     /// The host has left the old deployment, for one that differs in this way. That is drift, and
     /// the record stays until the next plan, as only it knows what was to go.
     Diverged(String),
@@ -38,33 +38,33 @@ pub enum Standing {
     Failed(String),
 }
 
-impl Standing {
-    pub fn of(host: &Host, baseline: &Baseline) -> Result<Self> {
-        let planner = host.planner(baseline);
-        let (Some(pending), Some(os)) = (&baseline.os_update, planner.deployments()) else {
+impl OsUpdateStatus {
+    pub fn of(host: &Host, current_state: &CurrentState) -> Result<Self> {
+        let planner = host.planner(current_state);
+        let (Some(pending), Some(os)) = (&current_state.os_update, planner.deployments()) else {
             return Ok(Self::Settled);
         };
         let missing = pending.goal.changes_to(os.booted()?);
         let missing = Vec::from_iter(missing.iter().map(OsChange::mismatch)).join("; ");
-        let is_same_boot = pending.reboot.boot_id == baseline.boot_id;
+        let is_same_boot = pending.reboot.boot_id == current_state.boot_id;
         Ok(if missing.is_empty() {
-            Self::Arrived
+            Self::Booted
         } else if !pending.is_outstanding(os.booted()?) {
             Self::Diverged(format!(
                 "the host has booted a deployment that is not as planned: {missing}"
             ))
         } else if is_same_boot && planner.os_drift()?.is_empty() {
             Self::AwaitsReboot
-        } else if is_same_boot && pending.repeats >= MOST_REPEATS {
+        } else if is_same_boot && pending.repeats >= MAX_REPEATS {
             Self::Failed(format!(
                 "the new deployment was removed or locked {} times before a reboot ({missing}); look for another program that updates the OS",
                 pending.repeats.saturating_add(1)
             ))
-        } else if let Some(last) = pending.failures.get(MOST_FAILURES - 1) {
+        } else if let Some(last) = pending.failures.get(MAX_FAILURES - 1) {
             Self::Failed(format!(
                 "the new deployment was lost ({missing}), and could not be staged again: {last}"
             ))
-        } else if is_same_boot || pending.attempts < MOST_ATTEMPTS {
+        } else if is_same_boot || pending.attempts < MAX_ATTEMPTS {
             Self::Unstaged
         } else {
             let cause = finalization_failure(host).map_or(
@@ -72,7 +72,7 @@ impl Standing {
                 |line| format!("in the previous boot, {line}"),
             );
             Self::Failed(format!(
-                "the new deployment did not boot in {MOST_ATTEMPTS} attempts ({missing}); {cause}"
+                "the new deployment did not boot in {MAX_ATTEMPTS} attempts ({missing}); {cause}"
             ))
         })
     }
@@ -123,10 +123,10 @@ pub(super) fn clear_leftovers(host: &Host, program: &str) {
     }
 }
 
-/// Ends an update that has `Arrived`.
+/// Ends an update that has `Booted`.
 pub fn conclude(host: &Host, program: &str) -> Result<()> {
     edit(host, program, "the end of the OS update", |edits| {
-        if Standing::of(host, &host.baseline()?)? == Standing::Arrived {
+        if OsUpdateStatus::of(host, &host.current_state()?)? == OsUpdateStatus::Booted {
             edits.forget_os_update()?;
         }
         Ok(())
@@ -139,7 +139,7 @@ pub fn restage(
     host: &Host,
     program: &str,
     cancel: Cancel<'_>,
-    carry_out: impl FnOnce(&Update<'_>) -> Result<Outcome>,
+    carry_out: impl FnOnce(&Update<'_>) -> Result<UpdateReport>,
 ) -> Result<()> {
     // It may be early in a boot, and a network that is not up yet is no failure.
     if let Some(Err(error)) =
@@ -148,8 +148,9 @@ pub fn restage(
         log::warn!("{error}");
     }
     log::warn!("the new deployment is neither booted nor staged, so it is staged again");
-    let baseline = host.baseline()?;
-    let is_repeat = baseline.os_update.is_some_and(|it| it.reboot.boot_id == baseline.boot_id);
+    let current_state = host.current_state()?;
+    let is_repeat =
+        current_state.os_update.is_some_and(|it| it.reboot.boot_id == current_state.boot_id);
     let outcome = Update::prepare_unattended(host, program, restaging)
         .and_then(|(update, _)| update.download(cancel).and_then(|()| carry_out(&update)));
     let is_stopped = DeferredStop::begin()?.is_requested();
@@ -160,10 +161,10 @@ pub fn restage(
         Err(error) => Some(error.to_string()),
     };
     edit(host, program, "the count of attempts", |edits| {
-        let Some(mut pending) = host.baseline()?.os_update else { return Ok(()) };
+        let Some(mut pending) = host.current_state()?.os_update else { return Ok(()) };
         pending.repeats = pending.repeats.saturating_add(failure.is_none().into());
         pending.failures.extend(failure.clone());
-        pending.failures.truncate(MOST_FAILURES);
+        pending.failures.truncate(MAX_FAILURES);
         edits.write(record_path(), state_file::encode(&pending)?, Mode::PRIVATE_FILE)
     })?;
     outcome.map(drop)
@@ -175,11 +176,11 @@ fn record_path() -> String {
 
 /// The plan that stages the current config's OS again.
 pub(super) fn restaging(planner: &Planner<'_>) -> Result<Plan> {
-    let Baseline { config, image, .. } = planner.baseline;
+    let CurrentState { config, image, .. } = planner.current_state;
     let Some(config) = config else {
         return planner.plan_os("no config", Aim::AsBooted, |_| Ok(()));
     };
-    let aim = match planner.baseline.os_update.as_ref().and_then(|it| it.retreat.as_ref()) {
+    let aim = match planner.current_state.os_update.as_ref().and_then(|it| it.retreat.as_ref()) {
         Some(Retreat::Back { image: booted }) => {
             Aim::Back(&config.os, image.as_deref(), booted.as_deref())
         }
@@ -192,16 +193,16 @@ pub(super) fn restaging(planner: &Planner<'_>) -> Result<Plan> {
 /// Ends an update that has `Failed`, by going back to the files of the deployment that does boot.
 pub fn give_up(host: &Host, program: &str, cause: &str, stop: &DeferredStop) -> Result<()> {
     let make_plan = |planner: &Planner<'_>| {
-        let pending = planner.baseline.os_update.as_ref();
+        let pending = planner.current_state.os_update.as_ref();
         let Some(Previous { config, image }) = pending.and_then(|pending| pending.previous.clone())
         else {
             return planner.plan_os("the booted deployment", Aim::AsBooted, |_| Ok(()));
         };
         let options = Options {
             image,
-            is_retreat: true,
+            is_rollback: true,
             is_forced: true,
-            course: Course::AsBooted,
+            os_target: OsTarget::AsBooted,
             ..Options::default()
         };
         planner.plan(&read_record(paths::OS_UPDATE, config.into())?, &options)
@@ -209,7 +210,7 @@ pub fn give_up(host: &Host, program: &str, cause: &str, stop: &DeferredStop) -> 
     let going_back = || format!("{cause}; going back");
     let (update, failed) =
         Update::prepare_unattended(host, program, make_plan).context(going_back)?;
-    let update = update.on(Occasion::Rollback { to: None, cause: Some(cause.into()) });
+    let update = update.on(UpdateKind::Rollback { to: None, cause: Some(cause.into()) });
     update.carry_out(stop).context(going_back)?;
     LastError::record(
         host,

@@ -17,13 +17,13 @@ use crate::sys::{now, uptime};
 
 pub const DEFAULT_HEALTH_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// A lost deployment and a power cut may each take one, so these are no loop yet.
-const MOST_BOOTS: u32 = 3;
+const MAX_BOOTS: u32 = 3;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Probation {
     pub generation: u32,
-    pub way_back: WayBack,
+    pub way_back: RollbackTarget,
     pub trial: Option<Trial>,
     pub gate: Option<Gate>,
     /// None until somebody has looked, since staging may take long.
@@ -34,7 +34,7 @@ pub struct Probation {
 /// It covers every update since the last that was proven.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct WayBack {
+pub struct RollbackTarget {
     /// None if the host had no config.
     pub generation: Option<u32>,
     /// The boot in which the host left that.
@@ -180,8 +180,8 @@ impl Probation {
 
     /// Why it is to be undone whatever the checks say.
     pub(super) fn overrun(&self, boot_id: &Option<String>) -> Option<Cause> {
-        if self.gate.is_some() && self.boots() > MOST_BOOTS {
-            let message = format!("the host keeps rebooting: {MOST_BOOTS} boots ended unproven");
+        if self.gate.is_some() && self.boots() > MAX_BOOTS {
+            let message = format!("the host keeps rebooting: {MAX_BOOTS} boots ended unproven");
             return Some(Cause { message, kind: CauseKind::Unhealthy });
         }
         self.trial_left(boot_id).filter(Duration::is_zero).map(|_| Cause {
@@ -191,7 +191,7 @@ impl Probation {
     }
 }
 
-impl WayBack {
+impl RollbackTarget {
     pub(super) fn keeps_image(&self) -> bool {
         self.is_control_plane && self.image.is_some()
     }
@@ -247,7 +247,7 @@ mod tests {
         let left = |length, ends, started| {
             let probation = Probation {
                 generation: 1,
-                way_back: WayBack::default(),
+                way_back: RollbackTarget::default(),
                 trial: Some(Trial { length, ends: Some(ends) }),
                 gate: None,
                 clock: Some(Clock { boot_id: boot_id.clone(), started: Some(started), boots: 0 }),

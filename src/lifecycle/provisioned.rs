@@ -8,9 +8,9 @@ use crate::host::Host;
 /// otherwise just as the config has it.
 pub fn restore_special_bits(host: &Host, program: &str) -> Result<()> {
     edit(host, program, "the mode bits that Ignition dropped", |edits| {
-        let baseline = host.baseline()?;
-        if !baseline.in_step {
-            let changes = host.planner(&baseline).drift()?.changes;
+        let current_state = host.current_state()?;
+        if !current_state.manifest_matches {
+            let changes = host.planner(&current_state).drift()?.changes;
             changes.iter().for_each(|change| edits.restore_dropped_mode(change));
         }
         Ok(())

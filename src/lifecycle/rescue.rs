@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use super::Writer;
+use super::HostLock;
 use super::judge::{Judge, Role, State};
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_secs(1);
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
 
 /// Has the rescue running, and waiting for the lock. Adds the paths that it writes to `written`.
-pub(super) fn arm(writer: &Writer<'_>, written: &mut Vec<PathBuf>) -> Result<()> {
+pub(super) fn arm(writer: &HostLock<'_>, written: &mut Vec<PathBuf>) -> Result<()> {
     let host = writer.host;
     let systemd = Systemd::if_running(host)?
         .ok_or_else(|| Error::new("systemd is not running from this root"))?;
@@ -73,14 +73,14 @@ pub fn run(host: &Host) -> Result<()> {
 fn attend(host: &Host, has_recovered: &mut bool) -> Result<State> {
     // Whoever has started us may hold the lock still, and have yet to write the probation.
     if !*has_recovered {
-        let recovered = Writer::acquire_if_managed(host, PROGRAM)?.and_then(|it| it.recovered);
+        let recovered = HostLock::acquire_if_managed(host, PROGRAM)?.and_then(|it| it.recovered);
         *has_recovered = true;
         if let Some(systemd) = Systemd::if_running(host)?
             && recovered.is_some_and(|recovered| recovered.reboot_due)
-            && !systemd.has_basics()?
+            && !systemd.reached_basic_target()?
         {
             return systemd.reboot().context(|| "rebooting").map(|()| State::Rebooting);
         }
     }
-    Judge { host, program: PROGRAM, role: Role::Rescue, shield: &|| () }.attend()
+    Judge { host, program: PROGRAM, role: Role::Rescue, inhibit: &|| () }.attend()
 }

@@ -1,7 +1,7 @@
 //! Puts the config's entries on a tmpfs back after each boot.
 
 use super::record::Record;
-use super::{LastError, Writer};
+use super::{HostLock, LastError};
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::host::Host;
@@ -20,12 +20,12 @@ pub fn is_due(host: &Host) -> Result<bool> {
 }
 
 /// A failure must not keep anybody from mending the host, and the next writer tries again.
-pub(super) fn restore(Writer { host, state, .. }: &Writer<'_>) {
+pub(super) fn restore(HostLock { host, state, .. }: &HostLock<'_>) {
     let attempt = || {
         if !is_due(host)? {
             return Ok(());
         }
-        let plan = host.planner(&host.baseline()?).repair_volatile()?;
+        let plan = host.planner(&host.current_state()?).repair_volatile()?;
         if !plan.operations.is_empty() {
             Transaction::run(host, state, &plan, &plan.operations, Vec::new())?;
             log::info!("put back the entries of {} that the reboot took away", plan.to);

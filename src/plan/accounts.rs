@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::desired::Principal;
-use super::node::Owner;
+use super::fs_entry::Owner;
 use super::tree::Tree;
 use crate::base::error::{Error, Result};
 

@@ -5,48 +5,52 @@
 
 use std::path::{Path, PathBuf};
 
-use super::draft::{Draft, ensure_directory};
+use super::builder::{Builder, ensure_directory};
 use super::edits::Edits;
 use super::originals::is_keepable;
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::config::Mode;
 
-pub(super) fn pack(draft: &mut Draft<'_>) -> Result<()> {
-    discard(draft)?;
-    let top = draft.state_dir.join(paths::CARRIED);
-    for (path, claim) in draft.claims.iter().filter(|(path, _)| !path.starts_with("/etc")) {
+pub(super) fn pack(builder: &mut Builder<'_>) -> Result<()> {
+    discard(builder)?;
+    let top = builder.state_dir.join(paths::CARRIED);
+    for (path, claim) in builder.claims.iter().filter(|(path, _)| !path.starts_with("/etc")) {
         let original = claim.original.clone().filter(|it| is_keepable(it) && !claim.keeps_contents);
         let Some(original) = original else { continue };
         let copy = top.join(claim.tag.declared.strip_prefix("/").unwrap_or(path));
-        ensure_directory(&mut draft.tree, copy.parent().unwrap_or(&top), Mode::PRIVATE_DIRECTORY)?;
-        draft.tree.set(&copy, Some(original));
+        ensure_directory(
+            &mut builder.tree,
+            copy.parent().unwrap_or(&top),
+            Mode::PRIVATE_DIRECTORY,
+        )?;
+        builder.tree.set(&copy, Some(original));
     }
     Ok(())
 }
 
-pub(super) fn discard(draft: &mut Draft<'_>) -> Result<()> {
-    for path in contents(draft)? {
-        draft.tree.set(&path, None);
+pub(super) fn discard(builder: &mut Builder<'_>) -> Result<()> {
+    for path in contents(builder)? {
+        builder.tree.set(&path, None);
     }
     Ok(())
 }
 
 /// With the directories, the top one too.
-fn contents(draft: &Draft<'_>) -> Result<Vec<PathBuf>> {
-    draft.tree.subtree(&draft.state_dir.join(paths::CARRIED))
+fn contents(builder: &Builder<'_>) -> Result<Vec<PathBuf>> {
+    builder.tree.subtree(&builder.state_dir.join(paths::CARRIED))
 }
 
 impl Edits<'_> {
     /// Puts them among the originals of the deployment that is booted.
     pub fn unpack_originals(&mut self) -> Result<()> {
-        let draft = &mut self.draft;
-        let top = draft.state_dir.join(paths::CARRIED);
-        for copy in contents(draft)? {
-            let original = draft.tree.get(&copy)?.filter(is_keepable);
+        let builder = &mut self.builder;
+        let top = builder.state_dir.join(paths::CARRIED);
+        for copy in contents(builder)? {
+            let original = builder.tree.get(&copy)?.filter(is_keepable);
             if let (Some(original), Ok(below)) = (original, copy.strip_prefix(&top)) {
                 let declared = Path::new("/").join(below);
-                draft.originals.record(&mut draft.tree, &declared, Some(&original))?;
+                builder.originals.record(&mut builder.tree, &declared, Some(&original))?;
             }
         }
         Ok(())
@@ -54,7 +58,7 @@ impl Edits<'_> {
 
     /// Removes the record of an update of the OS, and all that went with it.
     pub fn forget_os_update(&mut self) -> Result<()> {
-        self.draft.tree.set(&self.draft.state_dir.join(paths::OS_UPDATE), None);
-        discard(&mut self.draft)
+        self.builder.tree.set(&self.builder.state_dir.join(paths::OS_UPDATE), None);
+        discard(&mut self.builder)
     }
 }

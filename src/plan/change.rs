@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::desired::{Subject, Tag};
+use super::desired::{Provenance, Subject};
 use super::disruption::Needs;
-use super::node::{Disk, Kind, Node};
+use super::fs_entry::{Disk, FsEntry, Kind};
 use crate::base::error::{Result, Source};
 use crate::config::{Mode, Os};
 
@@ -15,8 +15,8 @@ use crate::config::{Mode, Os};
 #[derive(Clone, Debug)]
 pub struct Operation {
     pub path: PathBuf,
-    pub before: Option<Node>,
-    pub after: Option<Node>,
+    pub before: Option<FsEntry>,
+    pub after: Option<FsEntry>,
 }
 
 /// An edit as the administrator is told of it.
@@ -42,9 +42,9 @@ pub struct Change {
     #[serde(skip)]
     pub is_idle_dropin: bool,
     #[serde(skip)]
-    pub before: Option<Node>,
+    pub before: Option<FsEntry>,
     #[serde(skip)]
-    pub after: Option<Node>,
+    pub after: Option<FsEntry>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -71,7 +71,7 @@ pub enum Difference {
 }
 
 impl Change {
-    pub fn new(tag: &Tag, operation: Operation, differences: Vec<Difference>) -> Self {
+    pub fn new(tag: &Provenance, operation: Operation, differences: Vec<Difference>) -> Self {
         let Operation { path, before, after } = operation;
         Self {
             action: match (&before, &after) {
@@ -81,7 +81,7 @@ impl Change {
             },
             path: tag.declared.clone(),
             resolved_path: Some(path).filter(|path| *path != tag.declared),
-            type_name: after.as_ref().or(before.as_ref()).map_or("unit", Node::type_name),
+            type_name: after.as_ref().or(before.as_ref()).map_or("unit", FsEntry::type_name),
             differences,
             subject: tag.subject.clone(),
             source: tag.source.clone(),
@@ -99,7 +99,7 @@ impl Change {
     }
 
     /// Whether nothing on the host behaves differently for it.
-    pub fn is_inert(&self) -> bool {
+    pub fn is_noop(&self) -> bool {
         let [from, to] =
             [&self.before, &self.after].map(|node| node.as_ref()?.link_target()?.file_name());
         match self.subject {
@@ -120,7 +120,7 @@ impl Difference {
     }
 
     /// How two nodes differ in everything but their owners and extended attributes.
-    pub fn between(before: &Node, after: &Node, disk: &dyn Disk) -> Result<Vec<Self>> {
+    pub fn between(before: &FsEntry, after: &FsEntry, disk: &dyn Disk) -> Result<Vec<Self>> {
         let mode = Self::mode(before.attributes.mode, after.attributes.mode);
         Ok(match (&before.kind, &after.kind) {
             (Kind::File(_), Kind::File(None)) if before.found == after.found => {
@@ -160,7 +160,7 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:<7} {}", self.action.name(), self.path.display())?;
         match (self.action, &self.after, &self.before) {
-            (Action::Add, Some(Node { kind: Kind::Link(target), .. }), _) => {
+            (Action::Add, Some(FsEntry { kind: Kind::Link(target), .. }), _) => {
                 write!(f, " -> {}", target.display())?
             }
             (_, Some(node), _) | (_, None, Some(node)) if node.is_directory() => {

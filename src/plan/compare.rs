@@ -6,9 +6,9 @@ use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 
 use super::change::{Change, Difference, Operation, OsChange};
-use super::desired::{Desired, Entry, Principal, Subject, Tag, Want};
-use super::disruption::Judge;
-use super::node::{Disk, Kind, Node, Owner};
+use super::desired::{Desired, Entry, EntryKind, Principal, Provenance, Subject};
+use super::disruption::PolicyEvaluator;
+use super::fs_entry::{Disk, FsEntry, Kind, Owner};
 use super::policy::REGISTRIES;
 use super::registries::Registries;
 use super::{Options, Plan, Policy, reconcile};
@@ -20,7 +20,7 @@ const HOMES: [&str; 4] = ["/root", "/home", "/var/roothome", "/var/home"];
 const UNSET: &str = "unset";
 
 pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> Result<Plan> {
-    let provisioned = if options.is_retreat { new } else { old };
+    let provisioned = if options.is_rollback { new } else { old };
     let mut problems = reconcile::check(&provisioned.ignition, &new.ignition, None);
     let [before, after] = [old, new].map(|config| Desired::new(&config.ignition));
     let mut changes = entry_changes(&before, &after)?;
@@ -33,11 +33,12 @@ pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> R
     };
     problems.extend(warnings);
     let os = OsChange::between(&old.os, &new.os);
-    let disruption = Judge { policy: &policy, restarts: &options.restarts, disk: &NoDisk }.judge(
-        &mut changes,
-        &os,
-        &mut problems,
-    );
+    let disruption =
+        PolicyEvaluator { policy: &policy, restarts: &options.restarts, disk: &NoDisk }.evaluate(
+            &mut changes,
+            &os,
+            &mut problems,
+        );
     Ok(Plan {
         from: Some(old.name.clone()),
         to: new.name.clone(),
@@ -71,10 +72,9 @@ pub fn means_the_same(a: &MachineConfig, b: &MachineConfig) -> Result<bool> {
 /// Warns of entries that only `one` has, and whose effect only a host can tell.
 fn host_dependent<'a>(one: &'a Desired, other: &'a Desired) -> impl Iterator<Item = Problem> + 'a {
     let is_new = |entry: &&Entry| !other.has(entry);
-    let absences = one
-        .entries
-        .iter()
-        .filter(|entry| matches!(entry.want, Want::EmptyDropin | Want::Blank | Want::Unmasked));
+    let absences = one.entries.iter().filter(|entry| {
+        matches!(entry.want, EntryKind::EmptyDropin | EntryKind::Blank | EntryKind::Unmasked)
+    });
     absences.filter(is_new).map(|Entry { tag, .. }| {
         let message = "on a host with a mask or drop-in of its own here, this changes too";
         Problem::warning(&tag.source, tag.declared.display(), message)
@@ -147,9 +147,9 @@ fn partial_differences(old: &Entry, new: &Entry, mut found: Vec<Difference>) -> 
         found.push(Difference::Contents);
     }
     let [from, to] = [old, new].map(|entry| match entry.want {
-        Want::File(_, mode)
-        | Want::Attributes { mode: Some(mode) }
-        | Want::Directory { mode: Some(mode), .. } => mode.to_string(),
+        EntryKind::File(_, mode)
+        | EntryKind::Attributes { mode: Some(mode) }
+        | EntryKind::Directory { mode: Some(mode), .. } => mode.to_string(),
         _ => UNSET.into(),
     });
     found.extend((from != to).then_some(Difference::Mode { from, to }));
@@ -157,7 +157,7 @@ fn partial_differences(old: &Entry, new: &Entry, mut found: Vec<Difference>) -> 
 }
 
 /// As far as the configs tell. Homes are taken to be private.
-fn seems_reachable_by_all(path: &Path, configs: [&BTreeMap<PathBuf, (Entry, Node)>; 2]) -> bool {
+fn seems_reachable_by_all(path: &Path, configs: [&BTreeMap<PathBuf, (Entry, FsEntry)>; 2]) -> bool {
     let mut declared = path
         .ancestors()
         .skip(1)
@@ -168,16 +168,16 @@ fn seems_reachable_by_all(path: &Path, configs: [&BTreeMap<PathBuf, (Entry, Node
 }
 
 /// Keys and hashes have no path until there is a host, so they go under their field's name.
-fn entries_by_path(desired: &Desired) -> BTreeMap<PathBuf, (Entry, Node)> {
+fn entries_by_path(desired: &Desired) -> BTreeMap<PathBuf, (Entry, FsEntry)> {
     let mut entries = desired.entries.clone();
     for login in &desired.logins {
         let secret = |field: &str, subject: fn(String) -> Subject, contents| Entry {
-            tag: Tag {
+            tag: Provenance {
                 declared: format!("passwd.users[{}].{field}", login.user).into(),
                 subject: subject(login.user.clone()),
                 source: login.source.clone(),
             },
-            want: Want::File(contents, Mode::PRIVATE_FILE),
+            want: EntryKind::File(contents, Mode::PRIVATE_FILE),
             user: None,
             group: None,
         };
@@ -191,14 +191,16 @@ fn entries_by_path(desired: &Desired) -> BTreeMap<PathBuf, (Entry, Node)> {
     }
     let nodes = entries.into_iter().filter_map(|entry| {
         let (kind, mode) = match entry.want.clone() {
-            Want::File(contents, mode) => (Kind::File(Some(contents)), mode),
-            Want::Attributes { mode } => (Node::empty_file().kind, mode.unwrap_or(Mode::FILE)),
-            Want::Directory { mode, .. } => (Kind::Directory, mode.unwrap_or(Mode::DIRECTORY)),
-            Want::Link(target) => (Kind::Link(target), Mode::LINK),
-            Want::HardLink(target) => (Kind::HardLink(target), Mode::FILE),
-            Want::EmptyDropin | Want::Blank | Want::Unmasked => return None,
+            EntryKind::File(contents, mode) => (Kind::File(Some(contents)), mode),
+            EntryKind::Attributes { mode } => {
+                (FsEntry::empty_file().kind, mode.unwrap_or(Mode::FILE))
+            }
+            EntryKind::Directory { mode, .. } => (Kind::Directory, mode.unwrap_or(Mode::DIRECTORY)),
+            EntryKind::Link(target) => (Kind::Link(target), Mode::LINK),
+            EntryKind::HardLink(target) => (Kind::HardLink(target), Mode::FILE),
+            EntryKind::EmptyDropin | EntryKind::Blank | EntryKind::Unmasked => return None,
         };
-        Some((entry.tag.declared.clone(), (entry, Node::new(kind, mode, Owner::ROOT))))
+        Some((entry.tag.declared.clone(), (entry, FsEntry::new(kind, mode, Owner::ROOT))))
     });
     nodes.collect()
 }
@@ -224,7 +226,7 @@ fn enablement_changes(old: &Desired, new: &Desired) -> Vec<Change> {
     let changes = changed.map(|(name, (states, source))| {
         let [from, to] =
             states.map(|state| state.map_or(UNSET.into(), |enabled: bool| enabled.to_string()));
-        let tag = Tag {
+        let tag = Provenance {
             declared: name.into(),
             subject: Subject::Enablement(name.clone()),
             source: source.clone(),
@@ -242,7 +244,7 @@ fn enablement_changes(old: &Desired, new: &Desired) -> Vec<Change> {
 pub struct NoDisk;
 
 impl Disk for NoDisk {
-    fn node(&self, _: &Path) -> Result<Option<Node>> {
+    fn node(&self, _: &Path) -> Result<Option<FsEntry>> {
         Ok(None)
     }
 

@@ -7,19 +7,19 @@ use std::iter::zip;
 use std::mem::take;
 use std::path::Path;
 
-use super::{Course, Difference, Node, Operation, Options, Plan, Planner, Subject, Tree};
+use super::{Difference, FsEntry, Operation, Options, OsTarget, Plan, Planner, Subject, Tree};
 use crate::base::error::Result;
 
 const DEFAULTS: &str = "/usr/etc";
 
 /// What the booted image has for a resolved path.
-pub fn of(tree: &Tree<'_>, path: &Path) -> Result<Option<Node>> {
+pub fn of(tree: &Tree<'_>, path: &Path) -> Result<Option<FsEntry>> {
     let Ok(below_etc) = path.strip_prefix("/etc") else { return Ok(None) };
     tree.on_disk(&Path::new(DEFAULTS).join(below_etc))
 }
 
 /// Whether `node`, or its absence, is what the booted image has for a resolved path.
-pub fn is_default(tree: &Tree<'_>, path: &Path, node: Option<&Node>) -> Result<bool> {
+pub fn is_default(tree: &Tree<'_>, path: &Path, node: Option<&FsEntry>) -> Result<bool> {
     if !path.starts_with("/etc") || !tree.is_directory(Path::new(DEFAULTS))? {
         return Ok(false);
     }
@@ -37,32 +37,37 @@ pub fn is_default(tree: &Tree<'_>, path: &Path, node: Option<&Node>) -> Result<b
 impl Planner<'_> {
     /// The part of a repair that undoes what a new image has done to the config's paths.
     pub fn repair_after_new_image(&self) -> Result<Plan> {
-        let Some(config) = &self.baseline.config else { return Ok(Plan::default()) };
-        let mut outline = self.check(config)?;
+        let Some(config) = &self.current_state.config else { return Ok(Plan::default()) };
+        let mut comparison = self.check(config)?;
         // An entry that cannot be placed must not keep the others out.
-        let errors = Vec::from_iter(outline.problems.extract_if(.., |it| it.is_error()));
+        let errors = Vec::from_iter(comparison.problems.extract_if(.., |it| it.is_error()));
         errors.iter().for_each(|error| log::warn!("{}: {}", error.place, error.message));
-        let (draft, mut is_whole) = (&outline.draft, errors.is_empty() && self.baseline.in_step);
+        let (builder, mut is_whole) =
+            (&comparison.builder, errors.is_empty() && self.current_state.manifest_matches);
 
-        for (change, operation) in zip(take(&mut outline.changes), take(&mut outline.operations)) {
+        for (change, operation) in
+            zip(take(&mut comparison.changes), take(&mut comparison.operations))
+        {
             let Operation { path, before, .. } = &operation;
-            let is_let_go = draft.released.contains_key(path) && !draft.claims.contains_key(path);
+            let is_let_go =
+                builder.released.contains_key(path) && !builder.claims.contains_key(path);
             let is_explained = match change.subject {
                 // The image has its own `[Install]` sections, and its own SELinux policy.
                 Subject::Enablement(_) if is_let_go => errors.is_empty(),
                 _ if is_let_go => false,
-                _ => change.is_relabelling() || is_default(&draft.tree, path, before.as_ref())?,
+                _ => change.is_relabelling() || is_default(&builder.tree, path, before.as_ref())?,
             };
             if is_explained {
-                outline.changes.push(change);
-                outline.operations.push(operation);
+                comparison.changes.push(change);
+                comparison.operations.push(operation);
             } else {
                 is_whole = false;
             }
         }
-        let operations = outline.operations.clone();
-        let options = Options { course: Course::Untouched, ..Options::default() };
-        let plan = self.complete(outline, config, self.baseline.image.as_deref(), &options)?;
+        let operations = comparison.operations.clone();
+        let options = Options { os_target: OsTarget::Untouched, ..Options::default() };
+        let plan =
+            self.complete(comparison, config, self.current_state.image.as_deref(), &options)?;
         // The records would tell of a whole repair.
         Ok(if is_whole { plan } else { Plan { operations, records: None, ..plan } })
     }

@@ -22,14 +22,14 @@ pub struct Desired {
 
 #[derive(Clone)]
 pub struct Entry {
-    pub tag: Tag,
-    pub want: Want,
+    pub tag: Provenance,
+    pub want: EntryKind,
     pub user: Option<Principal>,
     pub group: Option<Principal>,
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Want {
+pub enum EntryKind {
     File(Contents, Mode),
     /// A file whose contents are the host's. It keeps the mode and owner that are not given.
     Attributes {
@@ -58,7 +58,7 @@ pub enum Principal {
 
 /// Why a path is managed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tag {
+pub struct Provenance {
     /// The path as the config spells it, before links are resolved.
     pub declared: PathBuf,
     pub subject: Subject,
@@ -99,7 +99,11 @@ impl Desired {
     pub fn new(config: &Config) -> Self {
         let Config { storage, systemd, passwd, .. } = config;
         let stored = |path: &str, want, user, group, origin: &ignition::Origin| Entry {
-            tag: Tag { declared: path.into(), subject: Subject::Storage, source: origin.0.clone() },
+            tag: Provenance {
+                declared: path.into(),
+                subject: Subject::Storage,
+                source: origin.0.clone(),
+            },
             want,
             user: Principal::of(user),
             group: Principal::of(group),
@@ -108,24 +112,24 @@ impl Desired {
         for ignition::Directory { path, mode, user, group, overwrite, origin } in
             &storage.directories
         {
-            let want = Want::Directory { mode: *mode, overwrite: *overwrite == Some(true) };
+            let want = EntryKind::Directory { mode: *mode, overwrite: *overwrite == Some(true) };
             entries.push(stored(path, want, user, group, origin));
         }
         entries.sort_by(|a, b| a.tag.declared.cmp(&b.tag.declared));
         for ignition::Link { path, target, hard, user, group, origin, .. } in &storage.links {
-            let want = if *hard == Some(true) { Want::HardLink } else { Want::Link };
+            let want = if *hard == Some(true) { EntryKind::HardLink } else { EntryKind::Link };
             entries.push(stored(path, want(target.into()), user, group, origin));
         }
         for file in storage.files.iter().filter(|file| file.append.0.is_empty()) {
             let want = match file.contents.inline() {
-                Some(contents) => Want::File(contents, file.mode.unwrap_or(Mode::FILE)),
-                None if file.contents.source.is_none() => Want::Attributes { mode: file.mode },
+                Some(contents) => EntryKind::File(contents, file.mode.unwrap_or(Mode::FILE)),
+                None if file.contents.source.is_none() => EntryKind::Attributes { mode: file.mode },
                 None => continue,
             };
             entries.push(stored(&file.path, want, &file.user, &file.group, &file.origin));
         }
         entries.extend(systemd.units.iter().flat_map(unit_entries));
-        entries.sort_by_key(|entry| matches!(entry.want, Want::HardLink(_)));
+        entries.sort_by_key(|entry| matches!(entry.want, EntryKind::HardLink(_)));
 
         let units = systemd.units.iter().map(|unit| Unit {
             name: unit.name.clone(),
@@ -156,7 +160,8 @@ impl Desired {
     }
 
     pub fn empty_dropins(&self) -> impl Iterator<Item = &Path> {
-        let empty = self.entries.iter().filter(|entry| matches!(entry.want, Want::EmptyDropin));
+        let empty =
+            self.entries.iter().filter(|entry| matches!(entry.want, EntryKind::EmptyDropin));
         empty.map(|entry| entry.tag.declared.as_path())
     }
 
@@ -165,7 +170,7 @@ impl Desired {
     }
 
     /// `currentconfig` does not say which input each part came from, but the ledger's tags do.
-    pub fn recall_sources<'a>(&mut self, tags: impl Iterator<Item = &'a Tag> + Clone) {
+    pub fn recall_sources<'a>(&mut self, tags: impl Iterator<Item = &'a Provenance> + Clone) {
         let by_path: HashMap<_, _> = tags.clone().map(|tag| (&tag.declared, &tag.source)).collect();
         let by_subject: HashMap<_, _> = tags.map(|tag| (&tag.subject, &tag.source)).collect();
         let recall = |source: &mut Source, known: Option<&&Source>| {
@@ -187,7 +192,7 @@ impl Desired {
 
 fn unit_entries(unit: &ignition::Unit) -> impl Iterator<Item = Entry> {
     let entry = |path: String, want, origin: &ignition::Origin| Entry {
-        tag: Tag {
+        tag: Provenance {
             declared: path.into(),
             subject: Subject::Unit(unit.name.clone()),
             source: origin.0.clone(),
@@ -196,18 +201,18 @@ fn unit_entries(unit: &ignition::Unit) -> impl Iterator<Item = Entry> {
         user: None,
         group: None,
     };
-    let file = |text: &str| Want::File(Contents::new(text), Mode::FILE);
+    let file = |text: &str| EntryKind::File(Contents::new(text), Mode::FILE);
     let own = match (unit.mask, unit.text()) {
-        (Some(true), _) => Some(Want::Link(MASK_TARGET.into())),
+        (Some(true), _) => Some(EntryKind::Link(MASK_TARGET.into())),
         (_, Some(text)) => Some(file(text)),
-        (Some(false), None) => Some(Want::Unmasked),
+        (Some(false), None) => Some(EntryKind::Unmasked),
         (None, None) => None,
     };
     let own = own.map(|want| entry(unit.path(), want, &unit.origin));
     let dropins = unit.dropins.iter().map(move |dropin| {
         let want = match dropin.contents.as_deref() {
-            None => Want::Blank,
-            Some("") => Want::EmptyDropin,
+            None => EntryKind::Blank,
+            Some("") => EntryKind::EmptyDropin,
             Some(text) => file(text),
         };
         entry(unit.dropin_path(dropin), want, &dropin.origin)
@@ -215,7 +220,7 @@ fn unit_entries(unit: &ignition::Unit) -> impl Iterator<Item = Entry> {
     own.into_iter().chain(dropins)
 }
 
-impl Want {
+impl EntryKind {
     pub fn keeps_unset_attributes(&self) -> bool {
         matches!(self, Self::Attributes { .. } | Self::Directory { .. })
     }

@@ -3,17 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use super::builder::Builder;
 use super::change::{Action, Change, Difference, Operation};
-use super::desired::{Subject, Tag};
-use super::draft::Draft;
-use super::node::{Kind, Mislabelled, Node};
+use super::desired::{Provenance, Subject};
+use super::fs_entry::{FsEntry, Kind, Mislabelled};
 use super::tree::Tree;
 use super::units;
 use crate::base::error::{Error, Problem, Result, Source};
 
 /// Without privilege nothing can be given away, so owners are not compared.
 pub struct Differ<'a, 'd> {
-    pub draft: &'a Draft<'d>,
+    pub builder: &'a Builder<'d>,
     pub compare_owners: bool,
 }
 
@@ -21,8 +21,8 @@ impl Differ<'_, '_> {
     /// The edits that the administrator is told of, and the operation behind each.
     pub fn changes(&self, problems: &mut Vec<Problem>) -> (Vec<Change>, Vec<Operation>) {
         let (mut found, mut unchanged) = (Vec::new(), Vec::new());
-        for (path, after) in self.draft.tree.edits() {
-            let Some(tag) = self.draft.tag(path) else { continue };
+        for (path, after) in self.builder.tree.edits() {
+            let Some(tag) = self.builder.tag(path) else { continue };
             match self.compare(path, after) {
                 Ok(None) => unchanged.extend(after.map(|node| (path, node))),
                 Ok(Some(difference)) => found.push(difference),
@@ -39,7 +39,7 @@ impl Differ<'_, '_> {
         }
         found.sort_by(|(a, _), (b, _)| a.path.as_os_str().cmp(b.path.as_os_str()));
         let describe = |(operation, differences): (Operation, _)| {
-            let tag = self.draft.tag(&operation.path)?;
+            let tag = self.builder.tag(&operation.path)?;
             Some((self.describe(tag, operation.clone(), differences), operation))
         };
         found.into_iter().filter_map(describe).unzip()
@@ -48,13 +48,13 @@ impl Differ<'_, '_> {
     /// Whatever is placed gets policy's label and no other rights, so each of these is placed again.
     fn with_wrong_xattrs(
         &self,
-        nodes: &[(&Path, &Node)],
+        nodes: &[(&Path, &FsEntry)],
     ) -> Result<Vec<(Operation, Vec<Difference>)>> {
         // A hard link has the attributes of its target, and must follow that to its new inode.
-        fn inode<'p>((path, node): &(&'p Path, &'p Node)) -> &'p Path {
+        fn inode<'p>((path, node): &(&'p Path, &'p FsEntry)) -> &'p Path {
             if let Kind::HardLink(target) = &node.kind { target } else { path }
         }
-        let tree = &self.draft.tree;
+        let tree = &self.builder.tree;
         let own = nodes.iter().filter(|it| inode(it) == it.0).map(|(path, _)| *path);
         let mut wrong = HashMap::<_, Vec<_>>::new();
         for Mislabelled { path, found, wanted } in tree.disk.mislabelled(&Vec::from_iter(own))? {
@@ -76,18 +76,24 @@ impl Differ<'_, '_> {
     }
 
     /// The edits to our own records.
-    pub fn bookkeeping(&self) -> Result<Vec<Operation>> {
-        let untagged = self.draft.tree.edits().filter(|(path, _)| self.draft.tag(path).is_none());
+    pub fn state_operations(&self) -> Result<Vec<Operation>> {
+        let untagged =
+            self.builder.tree.edits().filter(|(path, _)| self.builder.tag(path).is_none());
         untagged
             .filter_map(|(path, after)| self.compare(path, after).transpose())
             .map(|found| Ok(found?.0))
             .collect()
     }
 
-    fn describe(&self, tag: &Tag, operation: Operation, differences: Vec<Difference>) -> Change {
-        let is_let_go = self.draft.released.contains_key(&operation.path)
-            && !self.draft.claims.contains_key(&operation.path);
-        let tree = &self.draft.tree;
+    fn describe(
+        &self,
+        tag: &Provenance,
+        operation: Operation,
+        differences: Vec<Difference>,
+    ) -> Change {
+        let is_let_go = self.builder.released.contains_key(&operation.path)
+            && !self.builder.claims.contains_key(&operation.path);
+        let tree = &self.builder.tree;
         let is_reachable_by_all = tree.is_reachable_by_all(&operation.path);
         let is_idle_dropin = matches!(tag.subject, Subject::Unit(_))
             && units::is_idle_dropin(tree, &operation).unwrap_or(false);
@@ -105,13 +111,13 @@ impl Differ<'_, '_> {
     fn compare(
         &self,
         path: &Path,
-        after: Option<&Node>,
+        after: Option<&FsEntry>,
     ) -> Result<Option<(Operation, Vec<Difference>)>> {
-        let before = match self.draft.vacated.get(path) {
+        let before = match self.builder.vacated.get(path) {
             // A new directory takes the place of the one that is renamed.
-            Some(old) if old.is_directory() && after.is_some_and(Node::is_directory) => None,
+            Some(old) if old.is_directory() && after.is_some_and(FsEntry::is_directory) => None,
             Some(old) => Some(old.clone()),
-            None => self.draft.tree.on_disk(path)?,
+            None => self.builder.tree.on_disk(path)?,
         };
         let differences = match (&before, after) {
             (Some(before), Some(after)) => self.differences(before, after)?,
@@ -122,8 +128,8 @@ impl Differ<'_, '_> {
             .then(|| (Operation { path: path.into(), before, after: after.cloned() }, differences)))
     }
 
-    fn differences(&self, before: &Node, after: &Node) -> Result<Vec<Difference>> {
-        let tree = &self.draft.tree;
+    fn differences(&self, before: &FsEntry, after: &FsEntry) -> Result<Vec<Difference>> {
+        let tree = &self.builder.tree;
         if let Kind::HardLink(target) = &after.kind
             && tree.on_disk(target)?.is_some_and(|node| node.is_same_inode(before))
         {
@@ -156,10 +162,10 @@ impl Differ<'_, '_> {
         let mut problems = Vec::new();
         // Last first, so that an entry is blamed before the parents that are made for it.
         for operation in operations.iter().rev() {
-            let Err(error) = check_allowed(&self.draft.tree, operation, &mut verdicts) else {
+            let Err(error) = check_allowed(&self.builder.tree, operation, &mut verdicts) else {
                 continue;
             };
-            let tag = self.draft.tag(&operation.path);
+            let tag = self.builder.tag(&operation.path);
             let is_new = reported.insert(error.to_string());
             if is_new || tag.is_some_and(|tag| tag.subject != Subject::Parent) {
                 let source = tag.map(|tag| tag.source.clone()).unwrap_or_default();
@@ -185,7 +191,7 @@ fn check_allowed<'o>(
         return Err(Error::new(format!("{path:?} is not UTF-8; rename or remove it")));
     }
     let keeps_directory =
-        [before, after].iter().all(|node| node.as_ref().is_some_and(Node::is_directory));
+        [before, after].iter().all(|node| node.as_ref().is_some_and(FsEntry::is_directory));
     let found = before.as_ref().and_then(|node| node.found.as_deref());
     let is_mount_point = found.is_some_and(|found| found.is_mount_point);
     if found.is_some_and(|found| found.is_immutable) {

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::builder::{Builder, ensure_directory};
 use super::change::{Difference, Operation};
-use super::desired::{Desired, Subject, Want};
-use super::draft::{Draft, ensure_directory};
+use super::desired::{Desired, EntryKind, Subject};
 use super::edits::Edits;
-use super::node::{Kind, Node, Owner};
+use super::fs_entry::{FsEntry, Kind, Owner};
 use super::originals::is_keepable;
 use super::passwords;
 use super::tree::Tree;
@@ -39,13 +39,13 @@ impl fmt::Display for Displaced {
     }
 }
 
-pub fn is_too_large_to_copy(tree: &Tree<'_>, path: &Path, node: &Node) -> Result<bool> {
+pub fn is_too_large_to_copy(tree: &Tree<'_>, path: &Path, node: &FsEntry) -> Result<bool> {
     Ok(node.is_file() && node.size_on_disk() > MAX_COPIED_BYTES && tree.is_user_controlled(path)?)
 }
 
 /// Puts aside whatever the operations would destroy that is not ours.
 pub fn keep(
-    draft: &mut Draft<'_>,
+    builder: &mut Builder<'_>,
     old: &Desired,
     operations: &[Operation],
     prefers_rename: bool,
@@ -53,77 +53,80 @@ pub fn keep(
     let written = old.entries.iter().map(|entry| (entry.tag.declared.as_path(), &entry.want));
     // Of two entries with one path, the first is placed.
     let written = HashMap::from_iter(written.rev());
-    let outranked = take(&mut draft.outranked);
-    let mut to_copy = Vec::from_iter(take(&mut draft.stranded));
-    let mut to_rename = Vec::from_iter(take(&mut draft.vacated));
+    let outranked = take(&mut builder.outranked);
+    let mut to_copy = Vec::from_iter(take(&mut builder.stranded));
+    let mut to_rename = Vec::from_iter(take(&mut builder.vacated));
     for operation @ Operation { path, before, .. } in operations {
         let Some(before) = before.as_ref().filter(|node| is_keepable(node)) else { continue };
-        if let Some(Subject::Password(_)) = draft.tag(path).map(|tag| &tag.subject) {
-            let lines = passwords::changed_by_hand(old, &before.bytes(draft.tree.disk)?);
+        if let Some(Subject::Password(_)) = builder.tag(path).map(|tag| &tag.subject) {
+            let lines = passwords::changed_by_hand(old, &before.bytes(builder.tree.disk)?);
             if !lines.is_empty() {
-                to_copy.push((path.clone(), Node::private_file(Contents::new(lines))));
+                to_copy.push((path.clone(), FsEntry::private_file(Contents::new(lines))));
             }
         } else if outranked.contains_key(path)
-            || is_expendable(draft, old, &written, operation, before)?
+            || is_expendable(builder, old, &written, operation, before)?
         {
             continue;
-        } else if prefers_rename || is_too_large_to_copy(&draft.tree, path, before)? {
+        } else if prefers_rename || is_too_large_to_copy(&builder.tree, path, before)? {
             to_rename.push((path.clone(), before.clone()));
         } else {
             to_copy.push((path.clone(), before.clone()));
         }
     }
     to_copy.extend(outranked);
-    let mut displaced = put_aside(draft, to_copy)?;
+    let mut displaced = put_aside(builder, to_copy)?;
     for (path, node) in to_rename {
-        displaced.push(rename_aside(draft, path, node)?);
+        displaced.push(rename_aside(builder, path, node)?);
     }
     Ok(displaced)
 }
 
 /// Gives a node a hidden name, in the nearest directory above it that stays.
-fn rename_aside(draft: &mut Draft<'_>, path: PathBuf, node: Node) -> Result<Displaced> {
+fn rename_aside(builder: &mut Builder<'_>, path: PathBuf, node: FsEntry) -> Result<Displaced> {
     let mut directory = path.parent().unwrap_or(&path);
-    while let (false, Some(parent)) = (draft.tree.is_directory(directory)?, directory.parent()) {
+    while let (false, Some(parent)) = (builder.tree.is_directory(directory)?, directory.parent()) {
         directory = parent;
     }
     let name = path.file_name().unwrap_or_default().display().to_string();
     let mut number = 1_u64;
     let mut kept_at = loop {
         let candidate = directory.join(format!(".{name:.50}.displaced-{number}"));
-        if draft.tree.get(&candidate)?.is_none() && draft.tree.on_disk(&candidate)?.is_none() {
+        if builder.tree.get(&candidate)?.is_none() && builder.tree.on_disk(&candidate)?.is_none() {
             break candidate;
         }
         number += 1;
     };
     // The directories that hid it from others may be about to go.
-    if !node.is_directory() && !draft.tree.is_reachable_by_all(&path) {
-        let private = Node::new(Kind::Directory, Mode::PRIVATE_DIRECTORY, node.attributes.owner);
-        draft.tree.set(&kept_at, Some(private));
+    if !node.is_directory() && !builder.tree.is_reachable_by_all(&path) {
+        let private = FsEntry::new(Kind::Directory, Mode::PRIVATE_DIRECTORY, node.attributes.owner);
+        builder.tree.set(&kept_at, Some(private));
         kept_at.extend(path.file_name());
     }
     let renamed =
-        Node { attributes: node.attributes, kind: Kind::Renamed(node.into()), found: None };
-    draft.tree.set(&kept_at, Some(renamed));
+        FsEntry { attributes: node.attributes, kind: Kind::Renamed(node.into()), found: None };
+    builder.tree.set(&kept_at, Some(renamed));
     Ok(Displaced { path, kept_at, batch: None })
 }
 
 /// Adds copies of what is at these resolved paths to the draft, in a new numbered directory.
-pub fn put_aside(draft: &mut Draft<'_>, doomed: Vec<(PathBuf, Node)>) -> Result<Vec<Displaced>> {
+pub fn put_aside(
+    builder: &mut Builder<'_>,
+    doomed: Vec<(PathBuf, FsEntry)>,
+) -> Result<Vec<Displaced>> {
     if doomed.is_empty() {
         return Ok(Vec::new());
     }
-    let batch = displaced_batches(&draft.tree)?.last().map_or(1, |last| last.saturating_add(1));
-    let directory = batch_directory(&draft.tree, batch)?;
+    let batch = displaced_batches(&builder.tree)?.last().map_or(1, |last| last.saturating_add(1));
+    let directory = batch_directory(&builder.tree, batch)?;
     let mut displaced = Vec::new();
     for (path, node) in doomed {
         let kept_at = directory.join(path.strip_prefix("/").unwrap_or(&path));
         ensure_directory(
-            &mut draft.tree,
+            &mut builder.tree,
             kept_at.parent().unwrap_or(&directory),
             Mode::PRIVATE_DIRECTORY,
         )?;
-        draft.tree.set(&kept_at, Some(node));
+        builder.tree.set(&kept_at, Some(node));
         displaced.push(Displaced { path, kept_at, batch: Some(batch) });
     }
     Ok(displaced)
@@ -153,11 +156,11 @@ pub fn count_displaced(tree: &Tree<'_>) -> Result<usize> {
 
 impl Edits<'_> {
     pub fn displaced_batches(&self) -> Result<BTreeSet<u32>> {
-        displaced_batches(&self.draft.tree)
+        displaced_batches(&self.builder.tree)
     }
 
     pub fn remove_displaced(&mut self, batch: u32) -> Result<()> {
-        let tree = &mut self.draft.tree;
+        let tree = &mut self.builder.tree;
         for path in tree.subtree(&batch_directory(tree, batch)?)? {
             tree.set(&path, None);
         }
@@ -167,34 +170,38 @@ impl Edits<'_> {
 
 /// Whether what is being replaced lives on elsewhere, or came from the old config.
 fn is_expendable(
-    draft: &Draft<'_>,
+    builder: &Builder<'_>,
     old: &Desired,
-    written: &HashMap<&Path, &Want>,
+    written: &HashMap<&Path, &EntryKind>,
     operation: &Operation,
-    before: &Node,
+    before: &FsEntry,
 ) -> Result<bool> {
     let Operation { path, after, .. } = operation;
-    let Some(tag) = draft.tag(path) else { return Ok(true) };
-    let holds = |node: &Node| {
-        let differences = Difference::between(before, node, draft.tree.disk);
+    let Some(tag) = builder.tag(path) else { return Ok(true) };
+    let holds = |node: &FsEntry| {
+        let differences = Difference::between(before, node, builder.tree.disk);
         differences.is_ok_and(|differences| {
             differences.iter().all(|difference| matches!(difference, Difference::Mode { .. }))
         })
     };
-    let holds_kind = |kind| holds(&Node::new(kind, Mode::FILE, Owner::ROOT));
-    let original = draft.claims.get(path).and_then(|claim| claim.original.as_ref());
-    if *path == draft.pull_secret || original.and_then(Node::found_at) == Some(path) {
+    let holds_kind = |kind| holds(&FsEntry::new(kind, Mode::FILE, Owner::ROOT));
+    let original = builder.claims.get(path).and_then(|claim| claim.original.as_ref());
+    if *path == builder.pull_secret || original.and_then(FsEntry::found_at) == Some(path) {
         return Ok(true);
     }
-    let old_declared = draft.released.get(path).map(|tag| tag.declared.as_path());
+    let old_declared = builder.released.get(path).map(|tag| tag.declared.as_path());
     let is_as_written =
         match (old_declared.and_then(|declared| written.get(declared)), &tag.subject) {
-            (Some(Want::File(contents, _)), _) => holds_kind(Kind::File(Some(contents.clone()))),
-            (Some(Want::Attributes { .. } | Want::EmptyDropin), _) => before.is_empty_file(),
-            (Some(Want::Link(target)), _) => holds_kind(Kind::Link(target.clone())),
-            (Some(Want::HardLink(target)), _) => {
-                let target = draft.tree.resolve(path.with_file_name(target))?;
-                draft.tree.on_disk(&target)?.is_some_and(|node| node.is_same_inode(before))
+            (Some(EntryKind::File(contents, _)), _) => {
+                holds_kind(Kind::File(Some(contents.clone())))
+            }
+            (Some(EntryKind::Attributes { .. } | EntryKind::EmptyDropin), _) => {
+                before.is_empty_file()
+            }
+            (Some(EntryKind::Link(target)), _) => holds_kind(Kind::Link(target.clone())),
+            (Some(EntryKind::HardLink(target)), _) => {
+                let target = builder.tree.resolve(path.with_file_name(target))?;
+                builder.tree.on_disk(&target)?.is_some_and(|node| node.is_same_inode(before))
             }
             (_, Subject::SshKeys(user)) => old
                 .logins

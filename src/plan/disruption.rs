@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::{Change, OsChange};
 use super::desired::Subject;
-use super::node::{Disk, Node};
+use super::fs_entry::{Disk, FsEntry};
 use super::policy::{CRIO, Policy, Rule, Step};
 use super::registries::Registries;
 use crate::base::error::{Error, Problem, Result};
@@ -83,22 +83,22 @@ impl fmt::Display for ServiceCommand {
     }
 }
 
-pub struct Judge<'a> {
+pub struct PolicyEvaluator<'a> {
     pub policy: &'a Policy,
     /// Units whose restart stands in for a reboot that only files ask for.
     pub restarts: &'a [String],
     pub disk: &'a dyn Disk,
 }
 
-impl Judge<'_> {
+impl PolicyEvaluator<'_> {
     /// Fills in what each change needs, and returns what they need together.
-    pub fn judge(
+    pub fn evaluate(
         &self,
         changes: &mut [Change],
         os: &[OsChange],
         problems: &mut Vec<Problem>,
     ) -> Disruption {
-        for change in changes.iter_mut().filter(|it| !it.is_inert() && !it.is_relabelling()) {
+        for change in changes.iter_mut().filter(|it| !it.is_noop() && !it.is_relabelling()) {
             match self.rule_for(change).map(|rule| self.needs(rule, change)) {
                 None => change.needs.level = Level::Reboot,
                 Some(Ok(needs)) => change.needs = needs,
@@ -109,7 +109,7 @@ impl Judge<'_> {
         }
         if !self.restarts.is_empty() {
             problems.extend(
-                self.stand_in(changes, os)
+                self.override_reboot(changes, os)
                     .err()
                     .map(|why| Problem::warning(&Default::default(), "--restart", why)),
             );
@@ -164,7 +164,7 @@ impl Judge<'_> {
     }
 
     fn registries_level(&self, change: &Change) -> Result<Level> {
-        let parse = |node: &Option<Node>| match node {
+        let parse = |node: &Option<FsEntry>| match node {
             Some(node) if !node.is_file() => Ok(None),
             Some(node) => Registries::parse(&node.bytes(self.disk)?).map(Some).map_err(Error::new),
             None => Ok(Some(Registries::default())),
@@ -180,7 +180,7 @@ impl Judge<'_> {
         Ok(if is_safe { Level::Reload } else { Level::Drain })
     }
 
-    fn stand_in(&self, changes: &mut [Change], os: &[OsChange]) -> Result<(), String> {
+    fn override_reboot(&self, changes: &mut [Change], os: &[OsChange]) -> Result<(), String> {
         let mut rebooting: Vec<_> =
             changes.iter_mut().filter(|change| change.needs.level == Level::Reboot).collect();
         let other = rebooting

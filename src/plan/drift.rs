@@ -9,9 +9,9 @@ use serde::Serialize;
 use super::Plan;
 use super::change::{Action, Change, Difference, OsChange};
 use super::desired::Subject;
-use super::node::{Disk, Node};
+use super::fs_entry::{Disk, FsEntry};
 use crate::base::error::Problem;
-use crate::base::text::abridge;
+use crate::base::text::truncate_list;
 use crate::config::Mode;
 
 #[derive(Default, Serialize)]
@@ -41,7 +41,7 @@ impl Drift {
             (Some(old), Some(Some(new))) => {
                 let is_same = |differences: Vec<_>| differences.is_empty();
                 // `old` is not what is at the place where it was found.
-                let old = Node { found: None, ..old.clone() };
+                let old = FsEntry { found: None, ..old.clone() };
                 old.attributes == new.attributes
                     && Difference::between(&old, new, disk).is_ok_and(is_same)
             }
@@ -85,7 +85,7 @@ impl fmt::Display for Drift {
         let all = self.os.iter().map(OsChange::mismatch).chain(changes).chain(
             self.problems.iter().map(|problem| format!("{}: {}", problem.place, problem.message)),
         );
-        f.write_str(&abridge(all, 3).join("; "))
+        f.write_str(&truncate_list(all, 3).join("; "))
     }
 }
 
@@ -103,7 +103,7 @@ impl Change {
     /// files and units.
     pub fn is_checked_by_go(&self) -> bool {
         matches!(self.subject, Subject::Storage | Subject::Unit(_))
-            && self.after.as_ref().is_none_or(Node::is_file)
+            && self.after.as_ref().is_none_or(FsEntry::is_file)
             && (self.differences.is_empty()
                 || !self.differences.iter().all(|difference| {
                     matches!(

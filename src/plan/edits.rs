@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use super::builder::{Builder, ensure_directory, ensure_private};
 use super::diff::Differ;
 use super::disruption::{ServiceAction, ServiceCommand};
-use super::draft::{Draft, ensure_directory, ensure_private};
-use super::node::{Attributes, Disk, Kind, Node, Owner};
+use super::fs_entry::{Attributes, Disk, FsEntry, Kind, Owner};
 use super::originals::take_node;
 use super::tree::Tree;
 use super::{Change, Plan};
@@ -13,7 +13,7 @@ use crate::base::error::{Error, Result, refuse_on_error};
 use crate::config::{Contents, Mode};
 
 pub struct Edits<'d> {
-    pub(super) draft: Draft<'d>,
+    pub(super) builder: Builder<'d>,
     actions: Vec<ServiceAction>,
 }
 
@@ -25,23 +25,23 @@ impl<'d> Edits<'d> {
         name: &str,
         make: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<Plan> {
-        let mut edits = Self { draft: Draft::new(Tree::new(disk))?, actions: Vec::new() };
+        let mut edits = Self { builder: Builder::new(Tree::new(disk))?, actions: Vec::new() };
         make(&mut edits)?;
-        let differ = Differ { draft: &edits.draft, compare_owners: is_privileged };
+        let differ = Differ { builder: &edits.builder, compare_owners: is_privileged };
         let mut plan =
-            Plan { to: name.into(), operations: differ.bookkeeping()?, ..Plan::default() };
+            Plan { to: name.into(), operations: differ.state_operations()?, ..Plan::default() };
         refuse_on_error(differ.obstacles(&plan.operations))?;
         plan.disruption.needs.actions = edits.actions;
         Ok(plan)
     }
 
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
-        self.draft.tree.read(path)
+        self.builder.tree.read(path)
     }
 
     /// A file that is there keeps its mode and owner, and a link to one stays.
     pub fn write(&mut self, path: impl AsRef<Path>, bytes: Vec<u8>, mode: Mode) -> Result<()> {
-        let tree = &mut self.draft.tree;
+        let tree = &mut self.builder.tree;
         let path = tree.follow(path)?;
         let attributes = match tree.get(&path)? {
             Some(node) if node.is_file() => node.attributes,
@@ -52,41 +52,41 @@ impl<'d> Edits<'d> {
         };
         ensure_directory(tree, path.parent().unwrap_or(&path), Mode::DIRECTORY)?;
         let kind = Kind::File(Some(Contents::new(bytes)));
-        tree.set(&path, Some(Node { kind, attributes, found: None }));
+        tree.set(&path, Some(FsEntry { kind, attributes, found: None }));
         Ok(())
     }
 
     /// Writes a file of our own, or removes it. `name` is below the state directory.
     pub fn set_state(&mut self, name: &str, contents: Option<Contents>) -> Result<()> {
-        let (tree, path) = (&mut self.draft.tree, self.draft.state_dir.join(name));
+        let (tree, path) = (&mut self.builder.tree, self.builder.state_dir.join(name));
         if contents.is_some() {
             ensure_directory(tree, path.parent().unwrap_or(&path), Mode::PRIVATE_DIRECTORY)?;
         }
-        tree.set(&path, contents.map(Node::private_file));
+        tree.set(&path, contents.map(FsEntry::private_file));
         Ok(())
     }
 
     /// Replaces any file or link that is there.
     pub fn link(&mut self, path: &str, target: &str) -> Result<()> {
         self.remove(path)?;
-        let tree = &mut self.draft.tree;
+        let tree = &mut self.builder.tree;
         let path = tree.resolve(path)?;
         ensure_directory(tree, path.parent().unwrap_or(&path), Mode::DIRECTORY)?;
-        tree.set(&path, Some(Node::new(Kind::Link(target.into()), Mode::LINK, Owner::ROOT)));
+        tree.set(&path, Some(FsEntry::new(Kind::Link(target.into()), Mode::LINK, Owner::ROOT)));
         Ok(())
     }
 
     pub fn make_private_directory(&mut self, path: &str) -> Result<()> {
-        let path = self.draft.tree.follow(path)?;
-        ensure_private(&mut self.draft.tree, &path)
+        let path = self.builder.tree.follow(path)?;
+        ensure_private(&mut self.builder.tree, &path)
     }
 
     /// Closes a file to other users, if it is there.
     pub fn make_private(&mut self, path: &str) -> Result<()> {
-        let path = self.draft.tree.follow(path)?;
-        if let Some(mut file) = self.draft.tree.get(&path)?.filter(Node::is_file) {
+        let path = self.builder.tree.follow(path)?;
+        if let Some(mut file) = self.builder.tree.get(&path)?.filter(FsEntry::is_file) {
             file.attributes.mode = Mode::PRIVATE_FILE;
-            self.draft.tree.set(&path, Some(file));
+            self.builder.tree.set(&path, Some(file));
         }
         Ok(())
     }
@@ -95,19 +95,21 @@ impl<'d> Edits<'d> {
     pub fn restore_dropped_mode(&mut self, change: &Change) {
         if let (Some(mode), Some(mut node)) = (change.dropped_mode(), change.before.clone()) {
             node.attributes.mode = mode;
-            self.draft.tree.set(change.resolved_path.as_ref().unwrap_or(&change.path), Some(node));
+            self.builder
+                .tree
+                .set(change.resolved_path.as_ref().unwrap_or(&change.path), Some(node));
         }
     }
 
     /// Removes a file or link, if it is there, and returns it.
-    pub fn remove(&mut self, path: impl AsRef<Path>) -> Result<Option<Node>> {
-        let path = self.draft.tree.resolve(path)?;
-        take_node(&mut self.draft.tree, Some(&path))
+    pub fn remove(&mut self, path: impl AsRef<Path>) -> Result<Option<FsEntry>> {
+        let path = self.builder.tree.resolve(path)?;
+        take_node(&mut self.builder.tree, Some(&path))
     }
 
     pub fn rename(&mut self, from: &str, to: &str) -> Result<()> {
         if let Some(node) = self.remove(from)? {
-            self.draft.tree.set(&self.draft.tree.resolve(to)?, Some(node));
+            self.builder.tree.set(&self.builder.tree.resolve(to)?, Some(node));
         }
         Ok(())
     }

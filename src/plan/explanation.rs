@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Planner;
-use super::desired::{Subject, Tag};
+use super::desired::{Provenance, Subject};
 use super::tree::Tree;
 use crate::base::error::Result;
 use crate::base::paths;
@@ -11,7 +11,7 @@ use crate::base::paths;
 #[derive(Default)]
 pub struct Explanation {
     /// None if the config does not manage it.
-    pub tag: Option<Tag>,
+    pub tag: Option<Provenance>,
     /// Whether the cluster supplies it, apart from any config.
     pub is_supplied: bool,
     pub has_drifted: bool,
@@ -23,23 +23,24 @@ impl Planner<'_> {
     pub fn explain(&self, path: &Path) -> Result<Explanation> {
         let tree = Tree::new(self.disk);
         let path = tree.resolve(path)?;
-        let mut supplied = self.baseline.supplied.paths();
+        let mut supplied = self.current_state.supplied.paths();
         let mut explanation = Explanation {
             is_supplied: supplied.any(|it| tree.resolve(it).is_ok_and(|it| it == path)),
             modified: tree.get(&path)?.and_then(|node| Some(node.found?.modified.0)),
             ..Explanation::default()
         };
-        let Some(config) = &self.baseline.config else { return Ok(explanation) };
-        let outline = self.check(config)?;
-        let login = outline.old.logins.iter().find(|login| login.password_hash.is_some());
+        let Some(config) = &self.current_state.config else { return Ok(explanation) };
+        let comparison = self.check(config)?;
+        let login = comparison.old.logins.iter().find(|login| login.password_hash.is_some());
         let is_shadow = path == tree.follow(paths::SHADOW)?;
-        let of_password = login.filter(|_| is_shadow).map(|login| Tag {
+        let of_password = login.filter(|_| is_shadow).map(|login| Provenance {
             declared: paths::SHADOW.into(),
             subject: Subject::Password(login.user.clone()),
             source: Default::default(),
         });
-        explanation.tag = outline.draft.claims.get(&path).map(|it| it.tag.clone()).or(of_password);
-        explanation.has_drifted = (outline.changes.iter().filter(|change| !change.is_inert()))
+        explanation.tag =
+            comparison.builder.claims.get(&path).map(|it| it.tag.clone()).or(of_password);
+        explanation.has_drifted = (comparison.changes.iter().filter(|change| !change.is_noop()))
             .any(|change| *change.resolved_path.as_ref().unwrap_or(&change.path) == path);
         Ok(explanation)
     }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::accounts::Account;
-use super::desired::{Desired, Entry, Login, Principal, Subject, Tag, Want};
-use super::draft::Draft;
+use super::builder::Builder;
+use super::desired::{Desired, Entry, EntryKind, Login, Principal, Provenance, Subject};
 use super::options::Options;
 use super::originals::is_keepable;
 use super::os_release::OsRelease;
@@ -18,7 +18,7 @@ const FRAGMENTS: &str = ".ssh/authorized_keys.d";
 const FRAGMENT: &str = ".ssh/authorized_keys.d/ignition";
 
 /// Whether a file that is managed at a resolved path holds keys, under `passwd` or `storage`.
-pub fn is_key_file(path: &Path, tag: &Tag) -> bool {
+pub fn is_key_file(path: &Path, tag: &Provenance) -> bool {
     matches!(tag.subject, Subject::SshKeys(_))
         || path.ends_with(CLASSIC)
         || path.parent().is_some_and(|directory| directory.ends_with(FRAGMENTS))
@@ -33,17 +33,21 @@ fn key_file_name(os: &OsRelease) -> &'static str {
     }
 }
 
-fn tag(login: &Login, declared: PathBuf) -> Tag {
-    Tag { declared, subject: Subject::SshKeys(login.user.clone()), source: login.source.clone() }
+fn tag(login: &Login, declared: PathBuf) -> Provenance {
+    Provenance {
+        declared,
+        subject: Subject::SshKeys(login.user.clone()),
+        source: login.source.clone(),
+    }
 }
 
 /// The logins that have keys, each with its account.
 fn keyed<'a>(
-    draft: &'a Draft<'_>,
+    builder: &'a Builder<'_>,
     desired: &'a Desired,
 ) -> impl Iterator<Item = (&'a Login, &'a Account)> {
     let logins = desired.logins.iter().filter(|login| !login.keys.is_empty());
-    logins.filter_map(|login| Some((login, draft.accounts.user(&login.user)?)))
+    logins.filter_map(|login| Some((login, builder.accounts.user(&login.user)?)))
 }
 
 /// Where `name` is in an account's home, through the links that `own_link_target` accepts.
@@ -70,46 +74,56 @@ fn obstacle(tree: &Tree<'_>, account: &Account, name: &str) -> Result<Option<Pat
     locate(tree, account, name).parent().map_or(Ok(None), |parent| tree.user_obstacle(parent))
 }
 
-pub fn place(draft: &mut Draft<'_>, old: &Desired, new: &Desired, options: &Options) -> Result<()> {
-    let os = OsRelease::read(&draft.tree)?;
+pub fn place(
+    builder: &mut Builder<'_>,
+    old: &Desired,
+    new: &Desired,
+    options: &Options,
+) -> Result<()> {
+    let os = OsRelease::read(&builder.tree)?;
     let name = key_file_name(&os);
     // No link may keep a key valid that the config has revoked.
     for login in old.logins.iter().filter(|login| !login.keys.is_empty()) {
-        let Some(account) = draft.accounts.user(&login.user) else { continue };
+        let Some(account) = builder.accounts.user(&login.user) else { continue };
         let must_change = options.is_repair() || login.keys != new.keys_of(&login.user);
-        if let Some(obstacle) = obstacle(&draft.tree, account, name)?.filter(|_| must_change) {
-            draft.vacate(&obstacle, &tag(login, obstacle.clone()))?;
+        if let Some(obstacle) = obstacle(&builder.tree, account, name)?.filter(|_| must_change) {
+            builder.vacate(&obstacle, &tag(login, obstacle.clone()))?;
         }
     }
     for login in new.logins.iter().filter(|login| !login.keys.is_empty()) {
-        let Some(account) = draft.accounts.user(&login.user).cloned() else { continue };
-        let file = tag(login, locate(&draft.tree, &account, name));
+        let Some(account) = builder.accounts.user(&login.user).cloned() else { continue };
+        let file = tag(login, locate(&builder.tree, &account, name));
         let earlier_keys = old.keys_of(&login.user);
         if !account.home.is_absolute() || account.home.parent().is_none() {
-            draft.refuse(&file, "the account has no home directory to keep keys in");
+            builder.refuse(&file, "the account has no home directory to keep keys in");
             continue;
         }
-        if let Some(obstacle) = obstacle(&draft.tree, &account, name)?
-            && (login.keys == earlier_keys || options.is_retreat)
+        if let Some(obstacle) = obstacle(&builder.tree, &account, name)?
+            && (login.keys == earlier_keys || options.is_rollback)
         {
-            draft.warn_of_obstacle(&file, &obstacle);
+            builder.warn_of_obstacle(&file, &obstacle);
             continue;
         }
-        place_file(draft, login, &account, name)?;
-        if name == FRAGMENT && !os.is_coreos() && !sshd::reads_fragments(&draft.tree) {
+        place_file(builder, login, &account, name)?;
+        if name == FRAGMENT && !os.is_coreos() && !sshd::reads_fragments(&builder.tree) {
             let message = format!(
                 "sshd does not read this file; put `AuthorizedKeysFile {CLASSIC} {FRAGMENT}` first in its config"
             );
-            match options.is_retreat || login.keys.iter().all(|key| earlier_keys.contains(key)) {
-                true => draft.warn(&file, message),
-                false => draft.refuse(&file, message),
+            match options.is_rollback || login.keys.iter().all(|key| earlier_keys.contains(key)) {
+                true => builder.warn(&file, message),
+                false => builder.refuse(&file, message),
             }
         }
     }
     Ok(())
 }
 
-fn place_file(draft: &mut Draft<'_>, login: &Login, account: &Account, name: &str) -> Result<()> {
+fn place_file(
+    builder: &mut Builder<'_>,
+    login: &Login,
+    account: &Account,
+    name: &str,
+) -> Result<()> {
     let entry = |path, want| Entry {
         tag: tag(login, path),
         want,
@@ -117,49 +131,51 @@ fn place_file(draft: &mut Draft<'_>, login: &Login, account: &Account, name: &st
         group: Some(Principal::Id(account.owner.gid)),
     };
     let steps = Path::new(name).ancestors().skip(1).filter_map(Path::to_str);
-    let mut directories = Vec::from_iter(steps.map(|step| locate(&draft.tree, account, step)));
-    let home = draft.tree.follow(&account.home)?;
-    if draft.tree.get(&home)?.is_some() && !draft.made.contains(&home) {
+    let mut directories = Vec::from_iter(steps.map(|step| locate(&builder.tree, account, step)));
+    let home = builder.tree.follow(&account.home)?;
+    if builder.tree.get(&home)?.is_some() && !builder.made.contains(&home) {
         directories.pop();
     }
     for directory in directories.into_iter().rev() {
         // The config's own word on a directory stands.
         let is_declared =
-            draft.tree.resolve(&directory).is_ok_and(|path| draft.claims.contains_key(&path));
-        if !is_declared && own_link_target(&draft.tree, account, &directory).is_none() {
-            let want = Want::Directory { mode: Some(Mode::PRIVATE_DIRECTORY), overwrite: false };
-            draft.place(&entry(directory, want));
+            builder.tree.resolve(&directory).is_ok_and(|path| builder.claims.contains_key(&path));
+        if !is_declared && own_link_target(&builder.tree, account, &directory).is_none() {
+            let want =
+                EntryKind::Directory { mode: Some(Mode::PRIVATE_DIRECTORY), overwrite: false };
+            builder.place(&entry(directory, want));
         }
     }
-    let want = Want::File(login.key_file(), Mode::PRIVATE_FILE);
-    let file = entry(locate(&draft.tree, account, name), want);
-    if let Ok(path) = draft.tree.resolve(&file.tag.declared)
-        && draft.tree.get(&path)?.is_some_and(|node| node.found.is_some() && !is_keepable(&node))
-        && !draft.claims.contains_key(&path)
+    let want = EntryKind::File(login.key_file(), Mode::PRIVATE_FILE);
+    let file = entry(locate(&builder.tree, account, name), want);
+    if let Ok(path) = builder.tree.resolve(&file.tag.declared)
+        && builder.tree.get(&path)?.is_some_and(|node| node.found.is_some() && !is_keepable(&node))
+        && !builder.claims.contains_key(&path)
     {
-        draft.vacate(&path, &file.tag)?;
+        builder.vacate(&path, &file.tag)?;
     }
-    draft.place(&file);
+    builder.place(&file);
     Ok(())
 }
 
-pub fn files_in_use(draft: &Draft<'_>, desired: &Desired) -> Result<Vec<Tag>> {
-    let name = key_file_name(&OsRelease::read(&draft.tree)?);
-    let file = |(login, account)| tag(login, locate(&draft.tree, account, name));
-    Ok(keyed(draft, desired).map(file).collect())
+pub fn files_in_use(builder: &Builder<'_>, desired: &Desired) -> Result<Vec<Provenance>> {
+    let name = key_file_name(&OsRelease::read(&builder.tree)?);
+    let file = |(login, account)| tag(login, locate(&builder.tree, account, name));
+    Ok(keyed(builder, desired).map(file).collect())
 }
 
 /// The key files that Ignition or the Go daemon wrote for `old`. One that this OS would not use
 /// is ours only if it holds exactly those keys, as it does after an upgrade from version 8.
-pub fn inherited_files(draft: &Draft<'_>, old: &Desired) -> Result<Vec<Tag>> {
-    let in_use = key_file_name(&OsRelease::read(&draft.tree)?);
+pub fn inherited_files(builder: &Builder<'_>, old: &Desired) -> Result<Vec<Provenance>> {
+    let in_use = key_file_name(&OsRelease::read(&builder.tree)?);
     let mut tags = Vec::new();
-    for (login, account) in keyed(draft, old) {
+    for (login, account) in keyed(builder, old) {
         for name in [CLASSIC, FRAGMENT] {
-            let path = locate(&draft.tree, account, name);
+            let path = locate(&builder.tree, account, name);
             let holds_them =
                 |text: &str| key_lines(text).eq(login.keys.iter().flat_map(|key| key_lines(key)));
-            if name == in_use || read_keys(&draft.tree, &path).is_some_and(|text| holds_them(&text))
+            if name == in_use
+                || read_keys(&builder.tree, &path).is_some_and(|text| holds_them(&text))
             {
                 tags.push(tag(login, path));
             }
@@ -169,11 +185,11 @@ pub fn inherited_files(draft: &Draft<'_>, old: &Desired) -> Result<Vec<Tag>> {
 }
 
 /// Where a file or directory of keys would be in the home that its account has now.
-pub fn in_present_home(draft: &Draft<'_>, tag: &Tag) -> Option<PathBuf> {
+pub fn in_present_home(builder: &Builder<'_>, tag: &Provenance) -> Option<PathBuf> {
     let Subject::SshKeys(user) = &tag.subject else { return None };
     let mut names = [FRAGMENT, FRAGMENTS, CLASSIC, ".ssh"].into_iter();
     let name = names.find(|name| Path::new(name).file_name() == tag.declared.file_name())?;
-    Some(locate(&draft.tree, draft.accounts.user(user)?, name))
+    Some(locate(&builder.tree, builder.accounts.user(user)?, name))
 }
 
 /// Whether somebody could log in to an account with a key.

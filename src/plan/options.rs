@@ -1,6 +1,6 @@
 //! How a config is to be planned.
 
-use super::ledger::Ledger;
+use super::manifest::Manifest;
 use super::os::Aim;
 use super::policy::Policy;
 use crate::config::Os;
@@ -18,26 +18,26 @@ pub struct Options {
     /// Clears whatever is in the way of a managed path, as a repair does.
     pub is_forced: bool,
     /// The host has been at this config, so none of it is unreconcilable.
-    pub is_retreat: bool,
+    pub is_rollback: bool,
     /// The ledger that the host had then, which names the inputs.
-    pub earlier_ledger: Option<Ledger>,
+    pub earlier_manifest: Option<Manifest>,
     /// No file calls for a reload or a reboot, as the caller sees to those.
-    pub is_quiet: bool,
+    pub skips_actions: bool,
     /// What is displaced is renamed and not copied, so that no lack of space can stop the plan.
     pub displaces_by_rename: bool,
-    pub course: Course,
+    pub os_target: OsTarget,
 }
 
 impl Options {
     /// Whether it is to put right all drift, whoever has caused it.
     pub(super) fn is_repair(&self) -> bool {
-        self.is_forced && !self.is_retreat
+        self.is_forced && !self.is_rollback
     }
 }
 
 /// What is made of the config's OS settings.
 #[derive(Clone, Default)]
-pub enum Course {
+pub enum OsTarget {
     #[default]
     Forward,
     /// With the image that was booted then, for a config that names none.
@@ -50,11 +50,11 @@ pub enum Course {
     Forgotten,
 }
 
-impl Course {
-    pub(super) fn aim<'a>(&'a self, os: &'a Os, built: Option<&'a str>) -> Aim<'a> {
+impl OsTarget {
+    pub(super) fn aim<'a>(&'a self, os: &'a Os, image_override: Option<&'a str>) -> Aim<'a> {
         match self {
-            Self::Forward => Aim::Config(os, built),
-            Self::Back(booted) => Aim::Back(os, built, booted.as_deref()),
+            Self::Forward => Aim::Config(os, image_override),
+            Self::Back(booted) => Aim::Back(os, image_override, booted.as_deref()),
             Self::ArgumentsOnly => Aim::Arguments(os),
             Self::AsBooted => Aim::AsBooted,
             Self::Untouched => Aim::Unasked { keeps_record: true },

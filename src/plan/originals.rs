@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+use super::builder::{ensure_directory, ensure_private};
 use super::defaults;
-use super::draft::{ensure_directory, ensure_private};
-use super::node::{Kind, Node, Owner};
+use super::fs_entry::{FsEntry, Kind, Owner};
 use super::tree::Tree;
 use crate::base::error::{Error, Result};
 use crate::base::paths;
@@ -66,7 +66,7 @@ impl Originals {
         tree: &mut Tree<'_>,
         path: &Path,
         declared: &Path,
-    ) -> Result<Option<Node>> {
+    ) -> Result<Option<FsEntry>> {
         let (copy, marker) = self.take_records(tree, declared)?;
         if copy.is_some() || marker.is_some() {
             return Ok(copy);
@@ -85,7 +85,7 @@ impl Originals {
         tree: &mut Tree<'_>,
         path: &Path,
         declared: &Path,
-    ) -> Result<Option<Node>> {
+    ) -> Result<Option<FsEntry>> {
         match self.take_records(tree, declared)? {
             (None, _) => self.take_sibling(tree, path, declared),
             (copy, _) => Ok(copy),
@@ -97,7 +97,7 @@ impl Originals {
         &mut self,
         tree: &mut Tree<'_>,
         declared: &Path,
-    ) -> Result<(Option<Node>, Option<Node>)> {
+    ) -> Result<(Option<FsEntry>, Option<FsEntry>)> {
         let [copy, marker] = [self.copy_of(declared), self.marker_of(declared)].map(|record| {
             let node = take_node(tree, record.as_deref())?;
             self.thinned.extend(
@@ -114,7 +114,7 @@ impl Originals {
         tree: &mut Tree<'_>,
         path: &Path,
         declared: &Path,
-    ) -> Result<Option<Node>> {
+    ) -> Result<Option<FsEntry>> {
         // Anybody could have put a file of any size there.
         if tree.is_user_controlled(path)? {
             return Ok(None);
@@ -129,7 +129,7 @@ impl Originals {
         &self,
         tree: &mut Tree<'_>,
         declared: &Path,
-        original: Option<&Node>,
+        original: Option<&FsEntry>,
     ) -> Result<()> {
         let path = match original {
             Some(_) => self.copy_of(declared),
@@ -138,7 +138,7 @@ impl Originals {
         let path = path.ok_or_else(|| Error::new("the path must be absolute"))?;
         let node = match original {
             Some(original) => original.clone(),
-            None => (tree.on_disk(&path)?.filter(Node::is_file)).unwrap_or(Node::new(
+            None => (tree.on_disk(&path)?.filter(FsEntry::is_file)).unwrap_or(FsEntry::new(
                 Kind::Marker,
                 Mode::PRIVATE_FILE,
                 Owner::ROOT,
@@ -174,12 +174,12 @@ impl Originals {
     }
 }
 
-pub fn is_keepable(node: &Node) -> bool {
+pub fn is_keepable(node: &FsEntry) -> bool {
     node.is_file() || node.link_target().is_some()
 }
 
 /// Takes a file or link off the tree.
-pub fn take_node(tree: &mut Tree<'_>, path: Option<&Path>) -> Result<Option<Node>> {
+pub fn take_node(tree: &mut Tree<'_>, path: Option<&Path>) -> Result<Option<FsEntry>> {
     let Some(path) = path else { return Ok(None) };
     let node = tree.get(path)?.filter(is_keepable);
     if node.is_some() {

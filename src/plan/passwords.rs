@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::desired::{Desired, Login, Subject, Tag};
-use super::draft::Draft;
-use super::node::{Kind, Node};
+use super::builder::Builder;
+use super::desired::{Desired, Login, Provenance, Subject};
+use super::fs_entry::{FsEntry, Kind};
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::config::Contents;
@@ -15,13 +15,13 @@ const LOCKED: &str = "*";
 /// Sets the hashes that `new` has and gives back those that only `old` had.
 /// Returns, for each user whose hash is now ours, the one that they had before.
 pub fn place(
-    draft: &mut Draft<'_>,
+    builder: &mut Builder<'_>,
     old: &Desired,
     new: &Desired,
     remembered: &BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, String>> {
     let has_hash = |login: &&Login| {
-        login.password_hash.is_some() && draft.accounts.user(&login.user).is_some()
+        login.password_hash.is_some() && builder.accounts.user(&login.user).is_some()
     };
     let earlier = |login: &Login| remembered.get(&login.user).map_or(LOCKED, String::as_str);
     let given_back: BTreeMap<_, _> = old
@@ -35,16 +35,17 @@ pub fn place(
         return Ok(BTreeMap::new());
     }
 
-    let path = draft.tree.follow(paths::SHADOW)?;
+    let path = builder.tree.follow(paths::SHADOW)?;
     // If a config supplies the whole file, the hashes go back into its original.
     let is_supplied =
-        set.is_empty() && draft.claims.get(&path).is_some_and(|claim| !claim.keeps_contents);
-    let file = match draft.claims.get(&path) {
+        set.is_empty() && builder.claims.get(&path).is_some_and(|claim| !claim.keeps_contents);
+    let file = match builder.claims.get(&path) {
         Some(claim) if is_supplied => claim.original.clone(),
-        _ => draft.tree.get(&path)?,
+        _ => builder.tree.get(&path)?,
     };
-    let file = file.filter(Node::is_file).unwrap_or_else(|| Node::private_file(Contents::new([])));
-    let mut shadow = Shadow::parse(&file.bytes(draft.tree.disk)?);
+    let file =
+        file.filter(FsEntry::is_file).unwrap_or_else(|| FsEntry::private_file(Contents::new([])));
+    let mut shadow = Shadow::parse(&file.bytes(builder.tree.disk)?);
     let mut originals = BTreeMap::new();
     let mut wanted = given_back.clone();
     for login in set {
@@ -59,22 +60,22 @@ pub fn place(
 
     if let Some((_, login)) = wanted.values().next() {
         let users: Vec<_> = wanted.keys().map(|user| user.as_str()).collect();
-        let tag = Tag {
+        let tag = Provenance {
             declared: paths::SHADOW.into(),
             subject: Subject::Password(users.join(", ")),
             source: login.source.clone(),
         };
-        let edited = Node { kind: Kind::File(Some(Contents::new(shadow.into_bytes()))), ..file };
-        match draft.claims.get_mut(&path) {
+        let edited = FsEntry { kind: Kind::File(Some(Contents::new(shadow.into_bytes()))), ..file };
+        match builder.claims.get_mut(&path) {
             Some(claim) if is_supplied => claim.original = Some(edited),
             Some(claim) if claim.keeps_contents => {
                 claim.tag.subject = tag.subject;
-                draft.tree.set(&path, Some(edited));
+                builder.tree.set(&path, Some(edited));
             }
-            Some(_) => draft.refuse(&tag, "the config has both a passwordHash and this file"),
+            Some(_) => builder.refuse(&tag, "the config has both a passwordHash and this file"),
             None => {
-                draft.tree.set(&path, Some(edited));
-                draft.incidental.insert(path, tag);
+                builder.tree.set(&path, Some(edited));
+                builder.incidental.insert(path, tag);
             }
         }
     }

@@ -15,7 +15,7 @@ pub const CRIO: &str = "crio.service";
 pub const KUBELET: &str = "kubelet.service";
 pub const UPDATE_CA_TRUST: &str = "coreos-update-ca-trust.service";
 pub const REGISTRIES: &str = "/etc/containers/registries.conf";
-const MOST_ACTIONS: usize = 10;
+const MAX_ACTIONS: usize = 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -197,12 +197,10 @@ fn put<K: Eq + Hash>(rules: &mut HashMap<K, Rule>, key: K, rule: Rule) {
 }
 
 fn read_rule(actions: Vec<WrittenAction>, place: &str, report: &mut Report<'_>) -> Rule {
-    if actions.is_empty() || actions.len() > MOST_ACTIONS {
+    if actions.is_empty() || actions.len() > MAX_ACTIONS {
         report.error(
             format_args!("{place}.actions"),
-            format_args!(
-                "expected 1 to {MOST_ACTIONS} actions; for no action write \"type: None\""
-            ),
+            format_args!("expected 1 to {MAX_ACTIONS} actions; for no action write \"type: None\""),
         );
     }
     let mut steps = Vec::new();

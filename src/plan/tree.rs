@@ -7,20 +7,20 @@ use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::node::{Disk, Kind, Node};
+use super::fs_entry::{Disk, FsEntry, Kind};
 use crate::base::error::{Error, Result};
 
 /// The kernel's bound on links in one path.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// Paths are keyed by their bytes, which compare much faster than their components.
 pub struct Tree<'d> {
     pub disk: &'d dyn Disk,
-    seen: RefCell<HashMap<OsString, Option<Node>>>,
+    seen: RefCell<HashMap<OsString, Option<FsEntry>>>,
     listed: RefCell<HashMap<OsString, BTreeSet<OsString>>>,
     /// Where directories lead, for as long as no link is edited.
     followed: RefCell<HashMap<OsString, PathBuf>>,
-    edits: BTreeMap<OsString, Option<Node>>,
+    edits: BTreeMap<OsString, Option<FsEntry>>,
     /// Below these, any link may have been placed by a user.
     homes: Vec<PathBuf>,
 }
@@ -37,7 +37,7 @@ impl<'d> Tree<'d> {
     }
 
     /// What is at a resolved path now, whatever the edits say. Each path is looked at once.
-    pub fn on_disk(&self, path: &Path) -> Result<Option<Node>> {
+    pub fn on_disk(&self, path: &Path) -> Result<Option<FsEntry>> {
         if let Some(node) = self.seen.borrow().get(path.as_os_str()) {
             return Ok(node.clone());
         }
@@ -53,7 +53,7 @@ impl<'d> Tree<'d> {
         Ok(node)
     }
 
-    pub fn get(&self, path: &Path) -> Result<Option<Node>> {
+    pub fn get(&self, path: &Path) -> Result<Option<FsEntry>> {
         match self.edits.get(path.as_os_str()) {
             Some(node) => Ok(node.clone()),
             None => self.on_disk(path),
@@ -64,7 +64,7 @@ impl<'d> Tree<'d> {
         Ok(self.get(path)?.is_some_and(|node| node.is_directory()))
     }
 
-    pub fn set(&mut self, path: &Path, node: Option<Node>) {
+    pub fn set(&mut self, path: &Path, node: Option<FsEntry>) {
         let key = path.as_os_str();
         let old = self.edits.get(key).or(self.seen.get_mut().get(key));
         if [old, Some(&node)]
@@ -88,7 +88,7 @@ impl<'d> Tree<'d> {
     }
 
     /// Every edit, parents before their children.
-    pub fn edits(&self) -> impl Iterator<Item = (&Path, Option<&Node>)> {
+    pub fn edits(&self) -> impl Iterator<Item = (&Path, Option<&FsEntry>)> {
         self.edits.iter().map(|(path, node)| (Path::new(path), node.as_ref()))
     }
 
@@ -175,7 +175,7 @@ impl<'d> Tree<'d> {
                     let Some(node) = self.get(resolved)? else { continue };
                     let Some(target) = node.link_target() else { continue };
                     *links += 1;
-                    if *links > MOST_LINKS {
+                    if *links > MAX_LINKS {
                         return Err(Error::new(format!(
                             "too many levels of links at {}",
                             resolved.display()
@@ -193,7 +193,7 @@ impl<'d> Tree<'d> {
     /// Whether an unprivileged user may have put there whatever is at a resolved path.
     pub fn is_user_controlled(&self, path: &Path) -> Result<bool> {
         let parent = path.parent().unwrap_or(path);
-        let is_users = |node: Node| !self.disk.trusts(node.attributes.owner.uid);
+        let is_users = |node: FsEntry| !self.disk.trusts(node.attributes.owner.uid);
         Ok(self.on_disk(parent)?.is_some_and(is_users)
             || self.homes.iter().any(|home| parent.starts_with(home)))
     }
@@ -202,7 +202,7 @@ impl<'d> Tree<'d> {
     pub fn user_obstacle(&self, directory: &Path) -> Result<Option<PathBuf>> {
         for ancestor in Vec::from_iter(directory.ancestors()).into_iter().rev() {
             let Ok(path) = self.resolve(ancestor) else { break };
-            let is_other = |node: Node| node.found.is_some() && !node.is_directory();
+            let is_other = |node: FsEntry| node.found.is_some() && !node.is_directory();
             if self.get(&path)?.is_some_and(is_other) && self.is_user_controlled(&path)? {
                 return Ok(Some(path));
             }
@@ -220,7 +220,7 @@ impl<'d> Tree<'d> {
         })
     }
 
-    fn check_trust(&self, path: &Path, link: &Node) -> Result<()> {
+    fn check_trust(&self, path: &Path, link: &FsEntry) -> Result<()> {
         let is_planted = link.found.is_some()
             && (!self.disk.trusts(link.attributes.owner.uid) || self.is_user_controlled(path)?);
         if is_planted {
@@ -235,10 +235,12 @@ impl<'d> Tree<'d> {
     /// The bytes of the file that `path` leads to, if it leads to one.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
         let node = match self.get(&self.follow(path)?)? {
-            Some(Node { kind: Kind::HardLink(target), .. }) => self.get(&target)?,
+            Some(FsEntry { kind: Kind::HardLink(target), .. }) => self.get(&target)?,
             other => other,
         };
-        node.filter(Node::is_file).map(|file| Ok(file.bytes(self.disk)?.into_owned())).transpose()
+        node.filter(FsEntry::is_file)
+            .map(|file| Ok(file.bytes(self.disk)?.into_owned()))
+            .transpose()
     }
 
     /// As `read`, for formats where a stray byte in a comment must not matter.

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::draft::Draft;
-use super::{Node, Plan, Planner, Tree};
+use super::builder::Builder;
+use super::{FsEntry, Plan, Planner, Tree};
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::base::state_file::{self, Format};
@@ -24,37 +24,37 @@ impl Format for Volatile {
 }
 
 fn is_volatile(tree: &Tree<'_>, path: &Path) -> Result<bool> {
-    let device = |node: Option<Node>| Some(node?.found?.identity.0);
+    let device = |node: Option<FsEntry>| Some(node?.found?.identity.0);
     let of_etc = device(tree.on_disk(Path::new("/etc"))?);
     for directory in path.ancestors().skip(1) {
-        if let Some(found) = device(tree.on_disk(directory)?.filter(Node::is_directory)) {
+        if let Some(found) = device(tree.on_disk(directory)?.filter(FsEntry::is_directory)) {
             return Ok(Some(found) != of_etc && tree.disk.is_in_memory(directory)?);
         }
     }
     Ok(false)
 }
 
-pub(super) fn record(draft: &mut Draft<'_>, boot_id: &Option<String>) -> Result<()> {
+pub(super) fn record(builder: &mut Builder<'_>, boot_id: &Option<String>) -> Result<()> {
     let mut record = None;
-    for path in draft.claims.keys() {
-        if is_volatile(&draft.tree, path)? {
+    for path in builder.claims.keys() {
+        if is_volatile(&builder.tree, path)? {
             record = Some(state_file::encode(&Volatile { boot_id: boot_id.clone() })?);
             break;
         }
     }
-    let file = record.map(|json| Node::private_file(Contents::new(json)));
-    draft.tree.set(&draft.state_dir.join(paths::VOLATILE), file);
+    let file = record.map(|json| FsEntry::private_file(Contents::new(json)));
+    builder.tree.set(&builder.state_dir.join(paths::VOLATILE), file);
     Ok(())
 }
 
 impl Planner<'_> {
     /// The part of a repair that puts those entries back. It calls for no restart or reboot.
     pub fn repair_volatile(&self) -> Result<Plan> {
-        let Some(config) = &self.baseline.config else { return Ok(Plan::default()) };
-        let outline = self.check(config)?;
+        let Some(config) = &self.current_state.config else { return Ok(Plan::default()) };
+        let comparison = self.check(config)?;
         let mut plan = Plan { to: config.name.clone(), ..Plan::default() };
-        for operation in outline.operations {
-            if is_volatile(&outline.draft.tree, &operation.path)? {
+        for operation in comparison.operations {
+            if is_volatile(&comparison.builder.tree, &operation.path)? {
                 plan.operations.push(operation);
             }
         }

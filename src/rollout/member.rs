@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::api::node::{Node, State, annotation};
 
 /// An update that has taken this long is no longer taken to be going well.
-const LONGEST_UPDATE: SignedDuration = SignedDuration::from_mins(30);
+const MAX_UPDATE: SignedDuration = SignedDuration::from_mins(30);
 
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
@@ -17,7 +17,7 @@ pub struct Member<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Standing {
+pub enum NodeStatus {
     Updated,
     Updating,
     Waiting,
@@ -40,11 +40,11 @@ impl<'a> Member<'a> {
         self.node.annotation(annotation::DESIRED_CONFIG)
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn standing(&self) -> NodeStatus {
         match (self.is_waiting(), self.is_done()) {
-            (true, _) => Standing::Waiting,
-            (false, true) => Standing::Updated,
-            (false, false) => Standing::Updating,
+            (true, _) => NodeStatus::Waiting,
+            (false, true) => NodeStatus::Updated,
+            (false, false) => NodeStatus::Updating,
         }
     }
 
@@ -78,7 +78,7 @@ impl<'a> Member<'a> {
 
     /// Whether the target has failed the health gate here.
     pub(super) fn has_rejected_target(&self) -> bool {
-        self.standing() == Standing::Updating
+        self.standing() == NodeStatus::Updating
             && self.node.annotation(annotation::ROLLED_BACK) == Some(self.target)
     }
 
@@ -152,7 +152,7 @@ impl<'a> Member<'a> {
         if self.is_not_ready() && !is_rebooting {
             return self.ailment().map(String::from);
         }
-        let is_overdue = |turn: &Timestamp| self.now.duration_since(*turn) > LONGEST_UPDATE;
+        let is_overdue = |turn: &Timestamp| self.now.duration_since(*turn) > MAX_UPDATE;
         let overdue = turn.filter(is_overdue)?;
         Some(match node.annotation(annotation::STATE) {
             Some(_) => format!("has been updating since {overdue:.0}"),

@@ -1,56 +1,56 @@
 //! Which pool each node is in, whose turn it is, and what a pool's status says. No I/O.
 
-mod census;
+mod index;
 mod member;
 mod pool;
-mod roster;
+mod pool_nodes;
 mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-pub use self::census::Census;
-pub use self::member::{Member, Standing};
+pub use self::index::NodeIndex;
+pub use self::member::{Member, NodeStatus};
 pub use self::pool::Rollout;
 
-use self::census::{Group, Service};
+use self::index::{Group, Service};
 use crate::api::node::Node;
 use crate::api::node::annotation::{CURRENT_CONFIG, DESIRED_CONFIG};
 use crate::api::pool::{ARBITER, MASTER, Pool};
-use crate::kube::Mirror;
+use crate::kube::Store;
 
 pub struct Fleet<'a> {
     pub rollouts: BTreeMap<&'a str, Rollout<'a>>,
-    census: &'a Census,
-    nodes: &'a Mirror<Node>,
+    index: &'a NodeIndex,
+    nodes: &'a Store<Node>,
 }
 
 impl<'a> Fleet<'a> {
     /// The census must be up to date.
     pub fn of(
-        pools: &'a Mirror<Pool>,
-        nodes: &'a Mirror<Node>,
-        census: &'a Census,
+        pools: &'a Store<Pool>,
+        nodes: &'a Store<Node>,
+        index: &'a NodeIndex,
         now: Timestamp,
     ) -> Self {
         let rollouts =
             pools.objects.iter().map(|(name, it)| (&**name, Rollout::new(it, nodes, now)));
         let mut rollouts = BTreeMap::from_iter(rollouts);
-        for (Group { claimants, service }, places) in &census.groups {
+        for (Group { matching_pools, service }, places) in &index.groups {
             let claiming =
-                rollouts.values_mut().filter(|it| claimants.contains(&it.pool.metadata.name));
+                rollouts.values_mut().filter(|it| matching_pools.contains(&it.pool.metadata.name));
             for rollout in claiming {
-                match (claimants.len(), service) {
+                match (matching_pools.len(), service) {
                     (1, Service::Out) => rollout.members.add_out(places),
                     (1, Service::In { .. }) => rollout.members.add_cohort(places),
                     _ => rollout.conflicts.extend(places.iter().map(|place| {
-                        let pools = claimants.join(" and ");
+                        let pools = matching_pools.join(" and ");
                         format!("{} is in no pool, as it matches {pools}", place.name)
                     })),
                 }
             }
-            if let Some(masters) = rollouts.get_mut(MASTER).filter(|_| claimants.len() > 1) {
+            if let Some(masters) = rollouts.get_mut(MASTER).filter(|_| matching_pools.len() > 1) {
                 let disputed = places.iter().filter_map(|place| masters.members.named(&place.name));
                 masters.absent +=
                     disputed.filter(|it| it.is_not_ready() && it.node.is_control_plane()).count();
@@ -70,17 +70,17 @@ impl<'a> Fleet<'a> {
                 rollout.waits_for = waits.then_some(other);
             }
         }
-        Self { rollouts, census, nodes }
+        Self { rollouts, index, nodes }
     }
 
     pub fn home_of(&self, node: &str) -> Option<(&Rollout<'a>, Member<'a>)> {
-        let rollout = self.rollouts.get(self.census.home_of(node)?)?;
+        let rollout = self.rollouts.get(self.index.home_of(node)?)?;
         Some((rollout, rollout.members.named(node)?))
     }
 
     /// Those that any node is at or is asked to be at, whether it is in a pool or not.
     pub fn configs_in_use(&self) -> BTreeSet<&'a str> {
-        let samples = self.census.groups.iter().flat_map(|(group, places)| {
+        let samples = self.index.groups.iter().flat_map(|(group, places)| {
             places.iter().take(if group.service == Service::Out { usize::MAX } else { 1 })
         });
         let nodes = samples.filter_map(|place| self.nodes.objects.get(&place.name));

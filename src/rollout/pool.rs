@@ -2,20 +2,20 @@
 
 use jiff::Timestamp;
 
-use super::census::Place;
-use super::member::{Member, Standing};
-use super::roster::Roster;
+use super::index::SortKey;
+use super::member::{Member, NodeStatus};
+use super::pool_nodes::PoolNodes;
 use crate::api::node::Node;
 use crate::api::pool::{ARBITER, MASTER, Pool, Share, WINDOW};
-use crate::base::text::abridge;
-use crate::kube::Mirror;
+use crate::base::text::truncate_list;
+use crate::kube::Store;
 use crate::schedule::Window;
 
-pub(super) const MOST_NAMED: usize = 10;
+pub(super) const MAX_LISTED: usize = 10;
 
 pub struct Rollout<'a> {
     pub pool: &'a Pool,
-    pub members: Roster<'a>,
+    pub members: PoolNodes<'a>,
     /// A sentence for each node that this and another custom pool both match.
     pub conflicts: Vec<String>,
     /// How many masters that are in no pool are down. They count against the quorum too.
@@ -26,11 +26,11 @@ pub struct Rollout<'a> {
 }
 
 impl<'a> Rollout<'a> {
-    pub(super) fn new(pool: &'a Pool, nodes: &'a Mirror<Node>, now: Timestamp) -> Self {
+    pub(super) fn new(pool: &'a Pool, nodes: &'a Store<Node>, now: Timestamp) -> Self {
         let window = pool.metadata.annotation(WINDOW).map(|text| Window::at(text, now));
         Self {
             pool,
-            members: Roster::new(nodes, pool.target(), now),
+            members: PoolNodes::new(nodes, pool.target(), now),
             conflicts: Vec::new(),
             absent: 0,
             waits_for: None,
@@ -48,7 +48,7 @@ impl<'a> Rollout<'a> {
     }
 
     pub fn is_finished(&self) -> bool {
-        let is_ready = |it: Member<'_>| it.standing() == Standing::Updated && it.is_healthy();
+        let is_ready = |it: Member<'_>| it.standing() == NodeStatus::Updated && it.is_healthy();
         !self.pool.target().is_empty() && self.members.samples().all(is_ready)
     }
 
@@ -72,7 +72,7 @@ impl<'a> Rollout<'a> {
 
     /// The members that are to be given the target now, of those that the caller `admits`. That may
     /// not tell apart two that are in service at one config. The node named `last` goes after the others.
-    pub fn turns(&self, last: &str, admits: impl Fn(&Member<'a>) -> bool) -> Vec<Member<'a>> {
+    pub fn candidates(&self, last: &str, admits: impl Fn(&Member<'a>) -> bool) -> Vec<Member<'a>> {
         let is_halted = matches!(self.window, Some(Window::Unreadable(_)))
             || self.members.out.iter().any(Member::has_rejected_target);
         let Some(limit) = self.limit().ok().filter(|_| self.is_active() && !is_halted) else {
@@ -81,10 +81,11 @@ impl<'a> Rollout<'a> {
         let out = self.members.out.len() + self.absent;
         let room = if self.waits_for.is_some() { 0 } else { limit.saturating_sub(out) };
         // One more than there is room for, as `last` may be among them.
-        let candidates = self.members.foremost(room.saturating_add(1));
+        let candidates = self.members.first_n(room.saturating_add(1));
         let mut waiting = Vec::from_iter(candidates.filter(|it| it.is_waiting() && admits(it)));
-        waiting
-            .sort_by_cached_key(|it| (!it.is_in_transit(), it.name() == last, Place::of(it.node)));
+        waiting.sort_by_cached_key(|it| {
+            (!it.is_in_transit(), it.name() == last, SortKey::of(it.node))
+        });
         let (mut turns, others): (Vec<_>, Vec<_>) =
             waiting.into_iter().partition(Member::is_out_anyway);
         // These have failed on a config. They hold places, but may still be serving.
@@ -93,7 +94,7 @@ impl<'a> Rollout<'a> {
         turns.extend(failing.into_iter().take(places));
         if self.pool.metadata.name == MASTER {
             let is_one_at_it =
-                self.members.out.iter().any(|it| it.standing() == Standing::Updating);
+                self.members.out.iter().any(|it| it.standing() == NodeStatus::Updating);
             let down = self.members.count(Member::is_not_ready) + self.absent;
             let may_reboot = down < limit && self.waits_for.is_none();
             turns.retain(|it| {
@@ -120,7 +121,7 @@ impl<'a> Rollout<'a> {
             return Some(window.to_string());
         }
         let is_moving = |member: &Member<'_>| member.is_busy() && member.trouble().is_none();
-        if self.members.out.iter().any(is_moving) || !self.turns("", |_| true).is_empty() {
+        if self.members.out.iter().any(is_moving) || !self.candidates("", |_| true).is_empty() {
             return None;
         }
         let troubles = self
@@ -128,6 +129,6 @@ impl<'a> Rollout<'a> {
             .out
             .iter()
             .filter_map(|it| Some(format!("{} {}", it.name(), it.trouble()?)));
-        Some(abridge(troubles, MOST_NAMED).join("; ")).filter(|troubles| !troubles.is_empty())
+        Some(truncate_list(troubles, MAX_LISTED).join("; ")).filter(|troubles| !troubles.is_empty())
     }
 }

@@ -1,10 +1,10 @@
 //! What a pool's status says of its nodes.
 
-use super::member::{Member, Standing};
-use super::pool::{MOST_NAMED, Rollout};
+use super::member::{Member, NodeStatus};
+use super::pool::{MAX_LISTED, Rollout};
 use crate::api::node::annotation;
 use crate::api::pool::{CLOSED, Status, condition};
-use crate::base::text::abridge;
+use crate::base::text::truncate_list;
 use crate::schedule::Window;
 
 impl Rollout<'_> {
@@ -14,9 +14,9 @@ impl Rollout<'_> {
         let count = |test: fn(&Member<'_>) -> bool| self.members.count(test);
         status.observed_generation = self.pool.metadata.generation;
         status.machine_count = count(|_| true);
-        status.updated_machine_count = count(|it| it.standing() == Standing::Updated);
+        status.updated_machine_count = count(|it| it.standing() == NodeStatus::Updated);
         status.ready_machine_count =
-            count(|it| it.standing() == Standing::Updated && it.is_healthy());
+            count(|it| it.standing() == NodeStatus::Updated && it.is_healthy());
         status.unavailable_machine_count = count(|it| it.is_unavailable());
         status.degraded_machine_count = count(|it| it.is_degraded());
 
@@ -42,7 +42,7 @@ impl Rollout<'_> {
             0 => String::new(),
             count => format!("{count} nodes are reporting degraded status on sync"),
         };
-        let message = abridge(reports, MOST_NAMED).join(", ");
+        let message = truncate_list(reports, MAX_LISTED).join(", ");
         conditions.set(condition::NODE_DEGRADED, !reason.is_empty(), &reason, &message);
         let causes = [condition::NODE_DEGRADED, condition::RENDER_DEGRADED];
         let is_degraded = causes.iter().any(|cause| conditions.is_true(cause));
@@ -50,7 +50,7 @@ impl Rollout<'_> {
 
         conditions
             .flag(condition::STALLED, self.stall().as_deref().or(refusal.filter(|_| !is_finished)));
-        let conflicts = abridge(self.conflicts.iter().cloned(), MOST_NAMED).join("; ");
+        let conflicts = truncate_list(self.conflicts.iter().cloned(), MAX_LISTED).join("; ");
         conditions.flag(condition::NODE_CONFLICT, Some(&*conflicts).filter(|it| !it.is_empty()));
         match &self.window {
             None => conditions.remove(condition::WINDOW_OPEN),

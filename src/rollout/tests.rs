@@ -49,18 +49,18 @@ fn pool(name: &str, mut spec: Value) -> Pool {
 }
 
 fn with_fleet<T>(spec: Value, descriptions: &[&str], look: impl FnOnce(Fleet<'_>) -> T) -> T {
-    let (mut pools, mut nodes) = (Mirror::default(), Mirror::default());
+    let (mut pools, mut nodes) = (Store::default(), Store::default());
     let all = [MASTER, WORKER, ARBITER, "gpu", "infra"].map(|name| pool(name, spec.clone()));
     pools.apply(Change::Listed(all.into()), "");
     nodes.apply(Change::Listed((0..).zip(descriptions).map(|(i, it)| node(i, it)).collect()), "");
-    let mut census = Census::default();
-    census.update(&pools, &mut nodes);
-    look(Fleet::of(&pools, &nodes, &census, NOW.parse().unwrap()))
+    let mut index = NodeIndex::default();
+    index.update(&pools, &mut nodes);
+    look(Fleet::of(&pools, &nodes, &index, NOW.parse().unwrap()))
 }
 
 fn turns(most: impl Into<Value>, nodes: &[&str]) -> String {
     with_fleet(json!({"maxUnavailable": most.into()}), nodes, |fleet| {
-        let turns = fleet.rollouts.values().flat_map(|rollout| rollout.turns("n9", |_| true));
+        let turns = fleet.rollouts.values().flat_map(|rollout| rollout.candidates("n9", |_| true));
         Vec::from_iter(turns.map(|member| member.name())).join(" ")
     })
 }
@@ -264,7 +264,10 @@ fn a_pass_looks_at_no_more_nodes_in_a_large_pool_than_in_a_small_one() {
         with_fleet(json!({"maxUnavailable": 3}), &nodes, |fleet| {
             let (rollout, looks) = (&fleet.rollouts[WORKER], std::cell::Cell::new(0));
             let look = |_: &Member<'_>| looks.replace(looks.get() + 1) < usize::MAX;
-            assert_eq!((rollout.turns("", look).len(), rollout.members.count(look)), (2, size + 1));
+            assert_eq!(
+                (rollout.candidates("", look).len(), rollout.members.count(look)),
+                (2, size + 1)
+            );
             looks.get()
         })
     };
@@ -276,8 +279,8 @@ fn a_census_that_has_followed_each_change_agrees_with_the_nodes() {
     const ROLES: [&str; 5] = ["worker", "master", "worker+gpu", "worker+gpu+infra", "other"];
     const STATES: [&str; 7] =
         ["a>a", "t>t", "a>t", ">", "a>a cordoned", "t>t Degraded", "b>b zone=z"];
-    let (mut rng, mut census) = (fastrand::Rng::with_seed(9), Census::default());
-    let (mut pools, mut nodes) = (Mirror::default(), Mirror::default());
+    let (mut rng, mut index) = (fastrand::Rng::with_seed(9), NodeIndex::default());
+    let (mut pools, mut nodes) = (Store::default(), Store::default());
     for _ in 0..1000 {
         let (number, name) =
             (rng.usize(..12), rng.choice([WORKER, MASTER, "gpu", "infra"]).unwrap());
@@ -289,13 +292,13 @@ fn a_census_that_has_followed_each_change_agrees_with_the_nodes() {
             4 | 5 => nodes.apply(Change::Event(Event::Deleted(format!("n{number}"))), ""),
             _ => nodes.apply(Change::Event(Event::Put(any)), ""),
         };
-        census.update(&pools, &mut nodes);
-        let (mut fresh, mut copy) = (Census::default(), Mirror::default());
+        index.update(&pools, &mut nodes);
+        let (mut fresh, mut copy) = (NodeIndex::default(), Store::default());
         copy.apply(Change::Listed(nodes.all().into_iter().cloned().collect()), "");
         fresh.update(&pools, &mut copy);
-        assert!(census.groups == fresh.groups);
+        assert!(index.groups == fresh.groups);
 
-        for rollout in Fleet::of(&pools, &nodes, &census, NOW.parse().unwrap()).rollouts.values() {
+        for rollout in Fleet::of(&pools, &nodes, &index, NOW.parse().unwrap()).rollouts.values() {
             let members = &rollout.members;
             for test in [Member::is_waiting, Member::is_unavailable, Member::is_out] {
                 assert_eq!(members.count(test), members.by_name().into_iter().filter(test).count());

@@ -7,7 +7,7 @@ use super::command::{CANCEL_POLL, Cancel};
 use crate::base::error::{Error, Result};
 
 /// A server that asks for more patience than this is asked again all the same.
-const LONGEST_REQUESTED: Duration = Duration::from_secs(10 * 60);
+const MAX_REQUESTED: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone)]
 pub struct Backoff {
@@ -25,7 +25,7 @@ impl Backoff {
     pub fn delay(&mut self, requested: Option<Duration>) -> Duration {
         let delay = self.next;
         self.next = self.longest.min(delay * 2);
-        requested.unwrap_or_default().min(LONGEST_REQUESTED) + jitter(delay)
+        requested.unwrap_or_default().min(MAX_REQUESTED) + jitter(delay)
     }
 
     /// Makes up to `attempts`, for as long as a failure `may_pass` and nobody cancels.

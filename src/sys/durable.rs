@@ -11,7 +11,7 @@ use super::{Root, optional};
 
 /// Up to this many files are synced one by one, which does not wait for other programs' dirty
 /// pages. For more, one flush of the filesystem is far cheaper than a disk flush for each.
-const MOST_SINGLE_SYNCS: usize = 256;
+const MAX_SINGLE_SYNCS: usize = 256;
 
 /// Creates a file that must not exist yet.
 pub fn create(directory: impl AsFd, name: impl rustix::path::Arg, mode: Mode) -> io::Result<File> {
@@ -90,7 +90,7 @@ pub enum Batch {
 
 impl Batch {
     pub fn of_about(count: usize) -> Self {
-        if count <= MOST_SINGLE_SYNCS { Self::Each(Vec::new()) } else { Self::WholeFilesystems }
+        if count <= MAX_SINGLE_SYNCS { Self::Each(Vec::new()) } else { Self::WholeFilesystems }
     }
 
     pub fn extend(&mut self, file: Option<File>) {

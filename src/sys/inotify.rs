@@ -18,7 +18,7 @@ use super::{Root, optional};
 
 /// An editor's save is several events, and the file may be missing between two of them.
 const QUIET: Duration = Duration::from_millis(100);
-const LONGEST_BURST: Duration = Duration::from_secs(1);
+const MAX_BURST: Duration = Duration::from_secs(1);
 
 /// Resolved paths, as seen from a root.
 #[derive(Clone, Default, PartialEq)]
@@ -70,7 +70,7 @@ impl Watcher {
         let mut arrivals = Vec::new();
         while !(self.is_readable(None)? && self.read(&mut arrivals)?) {}
         let started = Instant::now();
-        while started.elapsed() < LONGEST_BURST && self.is_readable(Some(QUIET))? {
+        while started.elapsed() < MAX_BURST && self.is_readable(Some(QUIET))? {
             self.read(&mut arrivals)?;
         }
         // Directories may have come, gone or been replaced.

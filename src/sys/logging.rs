@@ -59,17 +59,17 @@ impl Log for Logger {
 pub struct Throttle(Shared<(u64, u64)>);
 
 impl Throttle {
-    const MOST_IN_A_SECOND: u64 = 50;
+    const MAX_IN_A_SECOND: u64 = 50;
 
     /// Whether to log one more. Once that is allowed again, it says how many were left out.
     pub fn allows(&self) -> bool {
         let (mut state, now) = (self.0.lock(), super::now());
         let (second, count) = *state;
         *state = if second == now { (now, count + 1) } else { (now, 1) };
-        if second != now && count > Self::MOST_IN_A_SECOND {
-            log::warn!("{} lines were left out", count - Self::MOST_IN_A_SECOND);
+        if second != now && count > Self::MAX_IN_A_SECOND {
+            log::warn!("{} lines were left out", count - Self::MAX_IN_A_SECOND);
         }
-        state.1 <= Self::MOST_IN_A_SECOND
+        state.1 <= Self::MAX_IN_A_SECOND
     }
 }
 

@@ -7,7 +7,7 @@ use libsystemd::daemon::{self, NotifyState};
 use super::logging::printable;
 
 /// systemd drops a message of more than 4 KiB.
-const LONGEST_STATUS: usize = 900;
+const MAX_STATUS: usize = 900;
 
 pub fn ready() {
     send(NotifyState::Ready);
@@ -19,7 +19,7 @@ pub fn stopping() {
 
 /// Sets the line that `systemctl status` shows.
 pub fn status(text: &str) {
-    send(NotifyState::Status(format!("{:.LONGEST_STATUS$}", printable(text))));
+    send(NotifyState::Status(format!("{:.MAX_STATUS$}", printable(text))));
 }
 
 /// How often to call `alive`, if there is a watchdog.

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 pub const SELINUX_LABEL: &[u8] = b"security.selinux";
 /// The kernel's bound on one value, and on the list of names.
-const LARGEST: usize = 64 << 10;
+const MAX_SIZE: usize = 64 << 10;
 
 pub type Xattrs = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -22,7 +22,7 @@ pub enum Target<'a> {
 }
 
 pub fn read(target: Target<'_>) -> io::Result<Xattrs> {
-    let mut buffer = vec![0; LARGEST];
+    let mut buffer = vec![0; MAX_SIZE];
     let listed = match target {
         Target::Open(file) => fs::flistxattr(file, &mut buffer[..]),
         Target::Path(path) => fs::llistxattr(path, &mut buffer[..]),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::state_file::Format;
 use crate::host::systemd::Job;
-use crate::plan::{Attributes, Kind, Node, Operation};
+use crate::plan::{Attributes, FsEntry, Kind, Operation};
 use crate::sys::{Mount, Root, is_frozen};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -89,8 +89,8 @@ pub struct Step {
     pub stage: usize,
     pub action: Move,
     /// The step that adds a directory above it. It is staged in that directory, and arrives with it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub carrier: Option<usize>,
+    #[serde(rename = "carrier", default, skip_serializing_if = "Option::is_none")]
+    pub parent_step: Option<usize>,
     /// For `Move::Rename`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<PathBuf>,
@@ -99,9 +99,9 @@ pub struct Step {
 impl Journal {
     /// Where in its stage a step's new node is made.
     pub fn staged_name(&self, number: usize, step: &Step) -> PathBuf {
-        let carried = step.carrier.and_then(|carrier| {
-            let below = step.path.strip_prefix(&self.steps.get(carrier)?.path).ok()?;
-            Some(Path::new(&new_name(carrier)).join(below))
+        let carried = step.parent_step.and_then(|parent_step| {
+            let below = step.path.strip_prefix(&self.steps.get(parent_step)?.path).ok()?;
+            Some(Path::new(&new_name(parent_step)).join(below))
         });
         carried.unwrap_or_else(|| new_name(number).into())
     }
@@ -143,7 +143,7 @@ pub fn order<'o>(
     let mut retyped: Vec<&Path> = Vec::new();
     for operation in operations {
         match (&operation.before, &operation.after) {
-            (_, Some(Node { kind: Kind::Renamed(old), .. })) if old.is_directory() => {
+            (_, Some(FsEntry { kind: Kind::Renamed(old), .. })) if old.is_directory() => {
                 renaming.push((Move::Rename, operation))
             }
             (Some(before), Some(after)) if before.is_directory() != after.is_directory() => {
@@ -151,7 +151,7 @@ pub fn order<'o>(
                 clearing.push((Move::Remove, operation));
                 placing.push((Move::Add, operation));
             }
-            (Some(before), Some(after @ Node { attributes, .. }))
+            (Some(before), Some(after @ FsEntry { attributes, .. }))
                 if before.is_directory() || is_same_file(before, after) =>
             {
                 placing.push((
@@ -174,7 +174,7 @@ pub fn order<'o>(
 }
 
 /// Whether it keeps the contents that it has on the disk.
-fn is_same_file(before: &Node, after: &Node) -> bool {
+fn is_same_file(before: &FsEntry, after: &FsEntry) -> bool {
     matches!(after.kind, Kind::File(None)) && after.found == before.found
 }
 
@@ -197,8 +197,8 @@ pub fn assign_stages(
     for (action, Operation { path, after, .. }) in moves {
         // Only an unbroken run is carried, so that nothing arrives out of its order.
         new_directory.take_if(|(_, top)| *action != Move::Add || !path.starts_with(top));
-        let carrier = new_directory.map(|(number, _)| number);
-        if *action == Move::Add && after.as_ref().is_some_and(Node::is_directory) {
+        let parent_step = new_directory.map(|(number, _)| number);
+        if *action == Move::Add && after.as_ref().is_some_and(FsEntry::is_directory) {
             new_directory.get_or_insert((steps.len(), path));
         }
         let parent = path.parent().unwrap_or(path);
@@ -223,13 +223,13 @@ pub fn assign_stages(
         };
         by_parent.insert(parent, stage);
         let from = match after {
-            Some(Node { kind: Kind::Renamed(old), .. }) if *action == Move::Rename => {
+            Some(FsEntry { kind: Kind::Renamed(old), .. }) if *action == Move::Rename => {
                 old.found_at()
             }
             _ => None,
         };
         let from = from.map(PathBuf::from);
-        steps.push(Step { path: path.clone(), stage, action: *action, carrier, from });
+        steps.push(Step { path: path.clone(), stage, action: *action, parent_step, from });
     }
     Ok((stages, steps))
 }

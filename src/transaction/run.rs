@@ -15,7 +15,7 @@ use crate::host::selinux::Selinux;
 use crate::host::systemd::{Job, Systemd};
 use crate::host::{Host, files};
 use crate::plan::os::OsWork;
-use crate::plan::{Change, Disk, Kind, Level, Node, Operation, Plan, Subject};
+use crate::plan::{Change, Disk, FsEntry, Kind, Level, Operation, Plan, Subject};
 use crate::sys::{durable, optional};
 
 pub struct Transaction<'a> {
@@ -28,7 +28,7 @@ pub struct Transaction<'a> {
 /// Where a transaction ended.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "outcome", rename_all = "lowercase")]
-pub enum Ending {
+pub enum TransactionOutcome {
     Finished,
     Undone {
         /// The failure of a service that made it so, if there was one.
@@ -63,7 +63,8 @@ impl<'a> Transaction<'a> {
         operations: impl IntoIterator<Item = &'o Operation>,
         jobs: Vec<Job>,
     ) -> Result<()> {
-        let records = [host.follow(paths::CURRENT_CONFIG)?, host.state_dir()?.join(paths::LEDGER)];
+        let records =
+            [host.follow(paths::CURRENT_CONFIG)?, host.state_dir()?.join(paths::MANIFEST)];
         let moves = journal::order(operations, |path| records.iter().any(|record| record == path));
         let (stages, steps) =
             journal::assign_stages(&host.root, &moves).context(|| "finding the mounts")?;
@@ -93,15 +94,15 @@ impl<'a> Transaction<'a> {
             .and_then(|()| transaction.switch(&moves, plan.os_work.as_ref()));
         let ending = if switched.is_ok() { transaction.settle() } else { transaction.recover() };
         match (switched, ending) {
-            (Ok(()), Ok(Ending::Finished)) => Ok(()),
-            (Err(error), Ok(Ending::Finished)) => {
+            (Ok(()), Ok(TransactionOutcome::Finished)) => Ok(()),
+            (Err(error), Ok(TransactionOutcome::Finished)) => {
                 log::warn!("{error}; the update was finished all the same");
                 Ok(())
             }
-            (Err(error), Ok(Ending::Undone { .. })) => {
+            (Err(error), Ok(TransactionOutcome::Undone { .. })) => {
                 Err(Error::new(format!("{error}; the update was undone")))
             }
-            (Ok(()), Ok(Ending::Undone { cause })) => {
+            (Ok(()), Ok(TransactionOutcome::Undone { cause })) => {
                 Err(Error::new(format!("{}; the update was undone", cause.unwrap_or_default())))
             }
             (Err(first), Err(second)) => {
@@ -128,7 +129,7 @@ impl<'a> Transaction<'a> {
         if let Some(selinux) = selinux {
             // A backup keeps the label of what it was copied from, as the Go daemon restores that.
             let backups = [host.follow(paths::ORIGINALS)?, host.state_dir()?];
-            let needs_label = |path: &Path, node: &Node| match node.kind {
+            let needs_label = |path: &Path, node: &FsEntry| match node.kind {
                 Kind::HardLink(_) | Kind::Marker | Kind::Renamed(_) => false,
                 Kind::Directory => true,
                 _ => node.found.is_none() || !backups.iter().any(|top| path.starts_with(top)),
@@ -138,7 +139,7 @@ impl<'a> Transaction<'a> {
             });
             selinux.relabel(placed.map(|(_, operation)| operation.path.as_path()))?;
         }
-        switch.sync(|step| step.carrier.is_none())?;
+        switch.sync(|step| step.parent_step.is_none())?;
         let is_complete = journal.jobs.is_empty() && journal.deployment.is_none();
         advance(state, phase, if is_complete { Phase::Committed } else { Phase::Activating })
     }
@@ -149,22 +150,22 @@ impl<'a> Transaction<'a> {
     }
 
     /// A phase must be on the disk before it is acted on, and whoever set it may not have got so far.
-    pub fn recover(self) -> Result<Ending> {
+    pub fn recover(self) -> Result<TransactionOutcome> {
         self.state.sync_all().context(|| format!("syncing {}", paths::STATE_DIR))?;
         self.settle()
     }
 
     /// Goes from any phase to an end, and clears up.
-    fn settle(mut self) -> Result<Ending> {
+    fn settle(mut self) -> Result<TransactionOutcome> {
         let mut cause = None;
         let mut attempted = self.journal.jobs.len();
         let ending = loop {
             let next = match self.phase {
                 Phase::Staging => {
                     self.abandon_deployment();
-                    break Ending::Undone { cause };
+                    break TransactionOutcome::Undone { cause };
                 }
-                Phase::Committed => break Ending::Finished,
+                Phase::Committed => break TransactionOutcome::Finished,
                 Phase::Switching => self.undo(0).map(|()| Phase::Staging)?,
                 Phase::Activating => match self.activate()? {
                     None => Phase::Committed,
@@ -269,7 +270,7 @@ fn advance(state: &File, phase: &mut Phase, next: Phase) -> Result<()> {
 /// `/etc/shadow` is edited rather than replaced, so nobody else may change it between the plan's
 /// reading it and our writing it.
 fn guard_edits(host: &Host, moves: &[(Move, &Operation)]) -> Result<Option<File>> {
-    let is_edit = |node: &Node, path: &Path| {
+    let is_edit = |node: &FsEntry, path: &Path| {
         matches!(node.kind, Kind::File(Some(_))) && node.found_at() == Some(path)
     };
     let mut lock = None;

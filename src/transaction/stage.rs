@@ -16,7 +16,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::host::files::{self, Directory};
 use crate::host::selinux::Selinux;
-use crate::plan::{Kind, Node, Operation};
+use crate::plan::{FsEntry, Kind, Operation};
 use crate::sys::durable::Batch;
 use crate::sys::xattrs::Xattrs;
 use crate::sys::{acl, optional};
@@ -137,7 +137,7 @@ impl<'a> Stages<'a> {
         &self,
         stage: &Directory<'_>,
         name: &Path,
-        node: &Node,
+        node: &FsEntry,
     ) -> io::Result<Option<File>> {
         match self.link(node.found_at().ok_or(Errno::NOENT)?, stage, name) {
             // FAT has no hard links, and a file may be older than its directory's project quota.
@@ -164,9 +164,11 @@ impl<'a> Stages<'a> {
             let Some(stage) = stage else { continue };
             let remove = || -> io::Result<()> {
                 let names = HashSet::<_>::from_iter(self.host.root.list(path)?);
-                let is_here = |carrier| names.contains(OsStr::new(&new_name(carrier)));
+                let is_here = |parent_step| names.contains(OsStr::new(&new_name(parent_step)));
                 let steps = self.journal.steps.iter().enumerate().rev();
-                for (number, step) in steps.filter(|(_, step)| step.carrier.is_some_and(is_here)) {
+                for (number, step) in
+                    steps.filter(|(_, step)| step.parent_step.is_some_and(is_here))
+                {
                     let staged = path.join(self.journal.staged_name(number, step));
                     optional(
                         self.host.root.parent(&staged).and_then(|(it, name)| unlink(it, name)),

@@ -25,7 +25,7 @@ pub struct Switch<'a> {
 impl Switch<'_> {
     pub fn forward(&self) -> Result<()> {
         for (number, step) in
-            self.journal.steps.iter().enumerate().filter(|it| it.1.carrier.is_none())
+            self.journal.steps.iter().enumerate().filter(|it| it.1.parent_step.is_none())
         {
             let Some(stage) = self.stages.of(step) else { continue };
             let verb = if step.action == Move::Remove { "removing" } else { "writing" };
@@ -82,7 +82,7 @@ impl Switch<'_> {
     fn take_back(
         &self,
         number: usize,
-        Step { path, action, carrier, from, .. }: &Step,
+        Step { path, action, parent_step, from, .. }: &Step,
         stage: &File,
     ) -> io::Result<()> {
         let (new, old) = (new_name(number), old_name(number));
@@ -91,7 +91,7 @@ impl Switch<'_> {
                 .map(|found| found.is_some())
         };
         // It is not in place, and whatever stands there is not ours.
-        if carrier.map_or(Ok(false), |carrier| holds(&new_name(carrier)))? {
+        if parent_step.map_or(Ok(false), |parent_step| holds(&new_name(parent_step)))? {
             return Ok(());
         }
         match action {

@@ -20,7 +20,7 @@ use self::value::Budget;
 use crate::base::error::{Problem, Severity, Slip, Source};
 
 /// After this many errors, or warnings, in one document, more of them help nobody.
-const MOST_PROBLEMS: usize = 1000;
+const MAX_PROBLEMS: usize = 1000;
 
 /// Reads UTF-8, or the encoding that a byte order mark names.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
@@ -135,13 +135,13 @@ impl<'a> Report<'a> {
 
     fn add(&mut self, mut problem: Problem) {
         // Slips may all be tolerated, so they must not crowd out an error, nor go unreported.
-        problem.slip.take_if(|_| self.slips >= MOST_PROBLEMS);
+        problem.slip.take_if(|_| self.slips >= MAX_PROBLEMS);
         let so_far = match problem.severity {
             Severity::Error if problem.slip.is_some() => self.slips,
             Severity::Error => self.errors,
             Severity::Warning => self.problems.len() - self.errors - self.slips,
         };
-        if so_far >= MOST_PROBLEMS {
+        if so_far >= MAX_PROBLEMS {
             return;
         }
         let place = format!("{}{}", self.prefix, problem.place).trim_end_matches('.').to_owned();

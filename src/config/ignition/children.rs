@@ -2,17 +2,17 @@
 
 use std::mem::take;
 
-use super::{Config, Resource, Scrutiny, check_merged};
+use super::{Config, Resource, ValidationMode, check_merged};
 use crate::base::error::Slip;
-use crate::config::contents::{Allowance, Fault, Hash};
+use crate::config::contents::{Fault, Hash, SizeBudget};
 use crate::config::document::{self, Report, Text};
 
 /// A compressed config can hold itself.
 const MAX_DEPTH: usize = 10;
 
 pub struct Reader<'a, 'd> {
-    pub scrutiny: Scrutiny,
-    pub allowance: &'a mut Allowance,
+    pub validation: ValidationMode,
+    pub size_budget: &'a mut SizeBudget,
     pub report: &'a mut Report<'d>,
     pub depth: usize,
 }
@@ -35,7 +35,7 @@ impl Reader<'_, '_> {
             return parent;
         }
         children.into_iter().for_each(|child| parent.merge_child(child));
-        if self.scrutiny == Scrutiny::Full {
+        if self.validation == ValidationMode::Full {
             for problem in check_merged(&parent) {
                 let message = format_args!("once merged: {}: {}", problem.place, problem.message);
                 self.report.error("ignition.config.merge", message);
@@ -62,7 +62,7 @@ impl Reader<'_, '_> {
         let contents = reference.inline().ok_or("expected a data: URL")?;
         let hash = reference.verification.hash.as_deref().map(Hash::parse).transpose()?;
         if let Err(Fault::Undecodable(why) | Fault::Mismatch(why)) =
-            contents.check(hash.as_ref(), self.allowance)
+            contents.check(hash.as_ref(), self.size_budget)
         {
             return Err(why);
         }
@@ -75,8 +75,8 @@ impl Reader<'_, '_> {
         let mut report = Report::new(&text, value, self.report.source.clone());
         let child = Config::read_at_depth(
             value,
-            self.scrutiny,
-            self.allowance,
+            self.validation,
+            self.size_budget,
             &mut report,
             self.depth + 1,
         );

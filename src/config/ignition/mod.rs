@@ -50,10 +50,10 @@ pub use merge::{Joined, Keyed, Merge};
 pub use mode::Mode;
 pub use provisioning::{Disk, Filesystem, Group, KernelArguments, Luks, Meta, Raid};
 pub(super) use v2::keys as v2_keys;
-pub use validate::{Scrutiny, check_merged};
+pub use validate::{ValidationMode, check_merged};
 pub use version::Version;
 
-use super::contents::{Allowance, Contents};
+use super::contents::{Contents, SizeBudget};
 use super::document::{self, Report, Value};
 use super::schema;
 use crate::base::error::Source;
@@ -273,18 +273,18 @@ impl Config {
     /// Reads and checks a config of any spec version.
     pub fn read(
         value: &Value<'_>,
-        scrutiny: Scrutiny,
-        allowance: &mut Allowance,
+        validation: ValidationMode,
+        size_budget: &mut SizeBudget,
         report: &mut Report<'_>,
     ) -> Self {
-        Self::read_at_depth(value, scrutiny, allowance, report, 0)
+        Self::read_at_depth(value, validation, size_budget, report, 0)
     }
 
     /// `depth` counts the configs that this one is embedded in.
     fn read_at_depth(
         value: &Value<'_>,
-        scrutiny: Scrutiny,
-        allowance: &mut Allowance,
+        validation: ValidationMode,
+        size_budget: &mut SizeBudget,
         report: &mut Report<'_>,
         depth: usize,
     ) -> Self {
@@ -295,20 +295,20 @@ impl Config {
             true => v2::read(value, report),
             false => document::read_strictly(value, report, &schema::IGNITION_3),
         };
-        if scrutiny == Scrutiny::Full {
+        if validation == ValidationMode::Full {
             version.check_renamed_keys(value, &config, report);
         }
         version.drop_later_fields(&mut config, report);
-        validate::check(&config, version, scrutiny, allowance, report);
+        validate::check(&config, version, validation, size_budget, report);
         if version.is_v2() {
             v2::drop_repeats(&mut config);
         }
         config.attribute_to(&report.source);
-        match scrutiny {
-            Scrutiny::Full | Scrutiny::Adoption => {
-                children::Reader { scrutiny, allowance, report, depth }.merge_into(config)
+        match validation {
+            ValidationMode::Full | ValidationMode::Adoption => {
+                children::Reader { validation, size_budget, report, depth }.merge_into(config)
             }
-            Scrutiny::Provisioning | Scrutiny::Record => config,
+            ValidationMode::Provisioning | ValidationMode::Record => config,
         }
     }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::base::error::{Problem, Slip, Source};
 use crate::base::paths;
-use crate::config::contents::{Allowance, Fault, Hash};
+use crate::config::contents::{Fault, Hash, SizeBudget};
 use crate::config::document::{Report, Text, Value};
 use crate::config::{ssh_key, unit_file};
 
@@ -20,7 +20,7 @@ const NAME_MAX: usize = 255;
 const PATH_MAX: usize = 4000;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Scrutiny {
+pub enum ValidationMode {
     /// A config that may be applied.
     #[default]
     Full,
@@ -36,14 +36,14 @@ pub enum Scrutiny {
 pub fn check(
     config: &Config,
     version: Version,
-    scrutiny: Scrutiny,
-    allowance: &mut Allowance,
+    validation: ValidationMode,
+    size_budget: &mut SizeBudget,
     report: &mut Report<'_>,
 ) {
-    if matches!(scrutiny, Scrutiny::Record | Scrutiny::Adoption) {
+    if matches!(validation, ValidationMode::Record | ValidationMode::Adoption) {
         return;
     }
-    let mut checker = Checker { version, scrutiny, allowance, report };
+    let mut checker = Checker { version, validation, size_budget, report };
     let Config { storage, systemd, passwd, .. } = config;
     for (i, file) in storage.files.iter().enumerate() {
         checker.file(file, format_args!("storage.files[{i}]"));
@@ -97,7 +97,7 @@ pub fn check_merged(config: &Config) -> Vec<Problem> {
     let mut report = Report::new(&text, &Value::Null, Source::new("the merged config"));
     validate_provisioning::check(config, &mut report);
     problems.extend(report.finish());
-    let mut allowance = Allowance::default();
+    let mut size_budget = SizeBudget::default();
     for file in &config.storage.files {
         let hash =
             file.contents.verification.hash.as_deref().and_then(|hash| Hash::parse(hash).ok());
@@ -105,7 +105,7 @@ pub fn check_merged(config: &Config) -> Vec<Problem> {
         if hash.is_none() && is_absent(&file.contents.compression) {
             continue;
         }
-        let message = match contents.check(hash.as_ref(), &mut allowance) {
+        let message = match contents.check(hash.as_ref(), &mut size_budget) {
             Ok(()) => continue,
             Err(Fault::Undecodable(message)) => message,
             Err(Fault::Mismatch(message)) => format!(
@@ -119,8 +119,8 @@ pub fn check_merged(config: &Config) -> Vec<Problem> {
 
 struct Checker<'r, 'd> {
     version: Version,
-    scrutiny: Scrutiny,
-    allowance: &'r mut Allowance,
+    validation: ValidationMode,
+    size_budget: &'r mut SizeBudget,
     report: &'r mut Report<'d>,
 }
 
@@ -215,13 +215,13 @@ impl Checker<'_, '_> {
         let Some(contents) = resource.inline() else {
             let is_fetched =
                 source.split_once(':').is_some_and(|(scheme, _)| FETCHED.contains(&scheme));
-            let is_allowed = is_fetched && self.scrutiny == Scrutiny::Provisioning;
+            let is_allowed = is_fetched && self.validation == ValidationMode::Provisioning;
             return if is_allowed { Ok(()) } else { Err(("source", not_inline(source))) };
         };
         if !resource.http_headers.is_empty() {
             return Err(("httpHeaders", "httpHeaders needs an http or https source".into()));
         }
-        contents.check(hash.as_ref(), self.allowance).map_err(|fault| match fault {
+        contents.check(hash.as_ref(), self.size_budget).map_err(|fault| match fault {
             Fault::Undecodable(message) => ("source", message),
             Fault::Mismatch(message) => (HASH, message),
         })

@@ -10,7 +10,7 @@ use crate::base::paths;
 use crate::host::Host;
 use crate::host::selinux::Selinux;
 use crate::plan::os::Staging;
-use crate::plan::{Disk, Node};
+use crate::plan::{Disk, FsEntry};
 use crate::sys::command::{Cancel, Runner};
 use crate::sys::optional;
 
@@ -79,7 +79,7 @@ impl Sources<'_> {
             .into_iter()
             .find(|path| self.host.read_file(path).is_ok_and(|bytes| bytes.is_some_and(is_json)));
         let found = self.host.node(Path::new(AUTH_LINK))?;
-        let target = found.as_ref().and_then(Node::link_target).and_then(Path::to_str);
+        let target = found.as_ref().and_then(FsEntry::link_target).and_then(Path::to_str);
         if found.is_some() && !target.is_some_and(|target| ours.contains(&target)) {
             // An administrator has put their own there.
             return Ok(Some(AUTH_LINK));

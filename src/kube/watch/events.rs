@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::BodyReader;
 
-use crate::kube::client::{Client, LARGEST_REPLY, decode};
+use crate::kube::client::{Client, MAX_REPLY, decode};
 use crate::kube::error::{ApiError, ApiResult};
 use crate::kube::meta::escape;
 use crate::sys::backoff::{Backoff, jitter};
@@ -86,7 +86,7 @@ impl Events {
         version: &mut String,
     ) -> ApiResult<Option<Event<T>>> {
         let mut line = Vec::new();
-        let read = self.0.by_ref().take(LARGEST_REPLY).read_until(b'\n', &mut line);
+        let read = self.0.by_ref().take(MAX_REPLY).read_until(b'\n', &mut line);
         match read.map_err(ureq::Error::from) {
             Ok(0) | Err(ureq::Error::Timeout(_)) => return Ok(None),
             Ok(_) => {}
@@ -104,14 +104,14 @@ impl Events {
     }
 }
 
-pub struct Pace {
+pub struct WatchBackoff {
     retries: Backoff,
     slow_retries: Backoff,
     /// When the last watch was to begin.
     began: Instant,
 }
 
-impl Pace {
+impl WatchBackoff {
     pub fn new() -> Self {
         Self { retries: RETRIES, slow_retries: SLOW_RETRIES, began: Instant::now() }
     }

@@ -1,20 +1,20 @@
 //! Following objects for as long as the program runs. Here, one by its name.
 
 mod events;
-mod hub;
-mod mirror;
+mod informers;
+mod store;
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-pub use self::hub::Hub;
-pub use self::mirror::{Knowledge, Mirror, Object, follow_all};
+pub use self::informers::InformerSet;
+pub use self::store::{LastKnown, Object, Store, follow_all};
 #[cfg(test)]
-pub use self::{events::Event, mirror::Change};
+pub use self::{events::Event, store::Change};
 
-use self::events::{Events, IDLE_TIMEOUT, Pace, Query};
+use self::events::{Events, IDLE_TIMEOUT, Query, WatchBackoff};
 use super::client::Client;
 use super::error::{ApiError, ApiResult};
 use super::meta::Resource;
@@ -51,7 +51,7 @@ impl<'a> Watch<'a> {
         mut self,
         mut receive: impl FnMut(ApiResult<Option<T>>) -> ControlFlow<()>,
     ) {
-        let (mut pace, mut has_gap) = (Pace::new(), false);
+        let (mut pace, mut has_gap) = (WatchBackoff::new(), false);
         loop {
             match self.stream(&mut has_gap, &mut receive) {
                 Ok(Break(())) => return,

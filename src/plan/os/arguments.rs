@@ -4,7 +4,7 @@ use crate::plan::OsRelease;
 
 pub const TUNING_FILE: &str = "/etc/pivot/kernel-args";
 /// In bytes. No architecture's kernel takes more.
-pub const LONGEST_LINE: usize = 4096;
+pub const MAX_LINE: usize = 4096;
 
 /// `line` with `new` in the place of `old`. Ours are the last copies, as we only ever append.
 pub fn replace(line: &[String], old: &[String], new: &[String]) -> Vec<String> {

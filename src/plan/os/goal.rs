@@ -20,15 +20,16 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// An image that a cluster has `built` holds the config's kernel and extensions already.
-    pub fn of(os: &Os, built: Option<&str>, release: &OsRelease) -> Self {
+    /// An image that a cluster has `image_override` holds the config's kernel and extensions already.
+    pub fn of(os: &Os, image_override: Option<&str>, release: &OsRelease) -> Self {
         let mut settings = Self {
-            image: Some(built.unwrap_or(&os.image).to_owned()).filter(|image| !image.is_empty()),
+            image: Some(image_override.unwrap_or(&os.image).to_owned())
+                .filter(|image| !image.is_empty()),
             arguments: os.split_kernel_arguments().into_iter().map(String::from).collect(),
             fips: os.fips,
             ..Self::default()
         };
-        if built.is_none() {
+        if image_override.is_none() {
             let known = os.extensions.iter().flat_map(|name| packages::of_extension(name, release));
             settings.packages = known.flatten().map(String::from).collect();
             settings.kernel = os.kernel_type;
@@ -40,7 +41,7 @@ impl Settings {
 /// All that is checked in a deployment. Anything else in it is the image's or the administrator's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Goal {
+pub struct ExpectedDeployment {
     /// Empty for a commit from an OSTree remote.
     pub image: Option<String>,
     /// Every copy of the arguments that the old or the new config names, in order.
@@ -52,7 +53,7 @@ pub struct Goal {
     pub fips: Option<bool>,
 }
 
-impl Goal {
+impl ExpectedDeployment {
     /// For a host that has `booted` with the `old` settings. Also returns its whole command line.
     pub fn new(
         booted: &Deployment,

@@ -18,11 +18,11 @@ pub use self::rivals::rivals;
 pub use self::staging::{OsWork, Staging};
 
 use self::arguments::Tuning;
-use self::goal::{Goal, Settings};
+use self::goal::{ExpectedDeployment, Settings};
 use self::request::Request;
-use super::draft::Draft;
-use super::ledger::Reboot;
-use super::{Edits, Level, Node, OsChange, OsRelease, Plan, Planner, Tree, carried};
+use super::builder::Builder;
+use super::manifest::Reboot;
+use super::{Edits, FsEntry, Level, OsChange, OsRelease, Plan, Planner, Tree, carried};
 use crate::base::error::{Problem, Result, Source, refuse_on_error};
 use crate::base::{paths, state_file};
 use crate::config::{Contents, KernelType, MachineConfig, Os};
@@ -83,10 +83,12 @@ impl OsPlan {
         self.pending.as_ref().is_some_and(|pending| pending.is_switch)
     }
 
-    pub fn keep_books(&self, draft: &mut Draft<'_>) -> Result<()> {
+    pub fn write_state(&self, builder: &mut Builder<'_>) -> Result<()> {
         let record = self.pending.as_ref().map(state_file::encode).transpose()?.map(Contents::new);
-        draft.tree.set(&draft.state_dir.join(paths::OS_UPDATE), record.map(Node::private_file));
-        if self.is_switch() { Ok(()) } else { carried::discard(draft) }
+        builder
+            .tree
+            .set(&builder.state_dir.join(paths::OS_UPDATE), record.map(FsEntry::private_file));
+        if self.is_switch() { Ok(()) } else { carried::discard(builder) }
     }
 
     fn refuse(&mut self, field: &str, why: impl std::fmt::Display) {
@@ -109,7 +111,7 @@ impl Planner<'_> {
         let mut os = self.os_plan(&Tree::new(self.disk), aim)?;
         let warnings = refuse_on_error(std::mem::take(&mut os.problems))?;
         let mut plan = Edits::plan(self.disk, self.is_privileged, name, |edits| {
-            os.keep_books(&mut edits.draft).and_then(|()| also(edits))
+            os.write_state(&mut edits.builder).and_then(|()| also(edits))
         })?;
         if os.needs_reboot {
             plan.disruption.needs.level = Level::Reboot;
@@ -117,7 +119,7 @@ impl Planner<'_> {
         }
         Ok(Plan {
             is_reboot_due: os.needs_reboot
-                || self.baseline.is_due(&self.baseline.ledger, os.pending.as_ref()),
+                || self.current_state.is_due(&self.current_state.manifest, os.pending.as_ref()),
             os: os.changes,
             os_not_applied: os.not_applied,
             os_work: os.work,
@@ -144,7 +146,9 @@ impl Planner<'_> {
             return Ok(Vec::new());
         }
         let booted = host.booted()?;
-        Ok(Goal::new(booted, &request.old, &request.new, &request.tuning).0.changes_to(booted))
+        Ok(ExpectedDeployment::new(booted, &request.old, &request.new, &request.tuning)
+            .0
+            .changes_to(booted))
     }
 
     /// `tree` is the host as the update leaves it.
@@ -160,7 +164,7 @@ impl Planner<'_> {
             return Ok(plan);
         }
         let (booted, Request { old, new, tuning, .. }) = (host.booted()?, &request);
-        let (goal, line) = Goal::new(booted, old, new, tuning);
+        let (goal, line) = ExpectedDeployment::new(booted, old, new, tuning);
         let has_toggled =
             outstanding.is_some_and(|earlier| earlier.goal.fips == Some(!booted.is_fips));
         let mut work =
@@ -171,7 +175,7 @@ impl Planner<'_> {
                     earlier.goal.changes_to(booted).into_iter().map(OsChange::reversed).collect()
                 }
                 // The Go daemon or `pivot` may have staged what is no longer wanted.
-                None if request.is_news => {
+                None if request.is_changed => {
                     host.pending()?.iter().flat_map(|pending| goal.changes_to(pending)).collect()
                 }
                 None => Vec::new(),
@@ -181,8 +185,10 @@ impl Planner<'_> {
         }
 
         // The tuning file's arguments wait for whichever reboot comes next.
-        let is_tuning = Goal::new(booted, old, new, &Tuning::default()).0.is_met_by(booted);
-        let awaited = outstanding.filter(|earlier| earlier.reboot.boot_id == self.baseline.boot_id);
+        let is_tuning =
+            ExpectedDeployment::new(booted, old, new, &Tuning::default()).0.is_met_by(booted);
+        let awaited =
+            outstanding.filter(|earlier| earlier.reboot.boot_id == self.current_state.boot_id);
         let pending = host.pending()?;
         let is_next = |it: &Deployment| it.is_queued || awaited.is_some_and(|it| it.is_switch);
         if awaited.map_or(is_tuning && outstanding.is_none(), |earlier| earlier.goal == goal)
@@ -229,11 +235,11 @@ impl Planner<'_> {
         &self,
         host: &dyn Deployments,
         aim: Aim<'_>,
-        goal: &Goal,
+        goal: &ExpectedDeployment,
         settled: &Settings,
     ) -> Result<Pending> {
         let (booted, outstanding, boot_id) =
-            (host.booted()?, self.outstanding(host)?, &self.baseline.boot_id);
+            (host.booted()?, self.outstanding(host)?, &self.current_state.boot_id);
         let again = outstanding.filter(|earlier| earlier.goal == *goal);
         Ok(Pending {
             goal: goal.clone(),
@@ -266,23 +272,25 @@ impl Planner<'_> {
 
     /// With nothing to ask, only the configs can be compared.
     fn without_tools(&self, aim: Aim<'_>) -> OsPlan {
-        let current = self.baseline.config.as_ref();
-        let current = current.map(|config| config.os.with_image(self.baseline.image.as_deref()));
+        let current = self.current_state.config.as_ref();
+        let current =
+            current.map(|config| config.os.with_image(self.current_state.image.as_deref()));
         let current = current.unwrap_or_default();
         let (old, new) = match aim {
-            Aim::Config(os, built) | Aim::Back(os, built, _) => {
-                (current.clone(), os.with_image(built))
+            Aim::Config(os, image_override) | Aim::Back(os, image_override, _) => {
+                (current.clone(), os.with_image(image_override))
             }
-            Aim::Provisioned(os, built) => (Os::default(), os.with_image(built)),
+            Aim::Provisioned(os, image_override) => (Os::default(), os.with_image(image_override)),
             Aim::Image(image) => (Os::default(), Os::default().with_image(Some(image))),
             Aim::AsBooted | Aim::Arguments(_) => return OsPlan::default(),
             Aim::Unasked { keeps_record } => {
-                let pending = self.baseline.os_update.clone().filter(|_| keeps_record);
+                let pending = self.current_state.os_update.clone().filter(|_| keeps_record);
                 return OsPlan { pending, ..OsPlan::default() };
             }
         };
         let changes = OsChange::between(&old, &new);
-        let mut plan = OsPlan { pending: self.baseline.os_update.clone(), ..OsPlan::default() };
+        let mut plan =
+            OsPlan { pending: self.current_state.os_update.clone(), ..OsPlan::default() };
         if let Err(why) = self.os {
             let has_settings =
                 !changes.is_empty() || !OsChange::between(&Os::default(), &new).is_empty();
@@ -305,16 +313,16 @@ impl Planner<'_> {
 
     /// The update of ours that the host has yet to boot.
     fn outstanding(&self, host: &dyn Deployments) -> Result<Option<&Pending>> {
-        let Some(pending) = &self.baseline.os_update else { return Ok(None) };
+        let Some(pending) = &self.current_state.os_update else { return Ok(None) };
         Ok(pending.is_outstanding(host.booted()?).then_some(pending))
     }
 
     fn previous(&self) -> Result<Previous> {
-        let config = match &self.baseline.config {
+        let config = match &self.current_state.config {
             Some(config) => config.to_json_text()?,
             None => MachineConfig::empty().to_json_text()?,
         };
-        Ok(Previous { config, image: self.baseline.image.clone() })
+        Ok(Previous { config, image: self.current_state.image.clone() })
     }
 }
 

@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::Deployment;
-use super::goal::{Goal, Settings};
+use super::goal::{ExpectedDeployment, Settings};
 use crate::base::state_file::Format;
-use crate::plan::ledger::Reboot;
+use crate::plan::manifest::Reboot;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Pending {
-    pub goal: Goal,
+    pub goal: ExpectedDeployment,
     pub(super) old_deployment: String,
     /// What the old deployment was made with, which a further update must start from.
     pub(super) settled: Settings,

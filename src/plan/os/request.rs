@@ -1,6 +1,6 @@
 //! From an aim to the settings that go and the settings that come.
 
-use super::arguments::{LONGEST_LINE, TUNING_FILE, Tuning};
+use super::arguments::{MAX_LINE, TUNING_FILE, Tuning};
 use super::goal::Settings;
 use super::{Aim, Deployments, OsPlan, Pending, packages, rivals};
 use crate::base::error::{Error, Result};
@@ -14,7 +14,7 @@ pub(super) struct Request<'a> {
     pub tuning: Tuning,
     pub extensions_image: &'a str,
     /// Whether the OS is asked to be other than it was last asked to be.
-    pub is_news: bool,
+    pub is_changed: bool,
 }
 
 impl Request<'_> {
@@ -33,7 +33,7 @@ impl Planner<'_> {
         plan: &mut OsPlan,
     ) -> Result<Request<'a>> {
         let release = OsRelease::read(tree)?;
-        let mut request = Request { is_news: true, ..Request::default() };
+        let mut request = Request { is_changed: true, ..Request::default() };
         match aim {
             Aim::AsBooted | Aim::Unasked { .. } => return Ok(request),
             Aim::Arguments(os) => {
@@ -41,31 +41,32 @@ impl Planner<'_> {
                 let arguments = Settings::of(os, None, &release).arguments;
                 request.new = Settings { arguments, ..request.old.clone() };
             }
-            Aim::Back(os, built, booted) => {
+            Aim::Back(os, image_override, booted) => {
                 request.old = self.settings(host, &release)?.0;
                 (request.new, request.extensions_image) =
-                    (Settings::of(os, built, &release), &os.extensions_image);
+                    (Settings::of(os, image_override, &release), &os.extensions_image);
                 request.new.image = request.new.image.or(booted.map(String::from));
             }
-            Aim::Config(os, built) => {
+            Aim::Config(os, image_override) => {
                 let (settled, current) = self.settings(host, &release)?;
-                (request.old, request.new) = (settled, Settings::of(os, built, &release));
-                (request.is_news, request.extensions_image) =
+                (request.old, request.new) = (settled, Settings::of(os, image_override, &release));
+                (request.is_changed, request.extensions_image) =
                     (request.new != current, &os.extensions_image);
                 if request.new.image.is_none() {
                     let outstanding = self.outstanding(host)?;
                     request.new.image = outstanding.and_then(Pending::image_gone_back_to).cloned();
                 }
-                let earlier = self.baseline.config.as_ref().map(|config| &config.os.extensions[..]);
-                if built.is_none() {
+                let earlier =
+                    self.current_state.config.as_ref().map(|config| &config.os.extensions[..]);
+                if image_override.is_none() {
                     check_extensions(&os.extensions, earlier.unwrap_or_default(), &release, plan);
                 }
             }
-            Aim::Provisioned(os, built) => {
+            Aim::Provisioned(os, image_override) => {
                 (request.new, request.extensions_image) =
-                    (Settings::of(os, built, &release), &os.extensions_image);
+                    (Settings::of(os, image_override, &release), &os.extensions_image);
                 request.old.arguments.clone_from(&request.new.arguments);
-                if built.is_none() {
+                if image_override.is_none() {
                     check_extensions(&os.extensions, &[], &release, plan);
                 }
             }
@@ -75,16 +76,13 @@ impl Planner<'_> {
             Aim::Image(image) => request.new.image = Some(image.into()),
         }
         let new = &request.new;
-        if new.arguments.iter().map(|argument| argument.len() + 1).sum::<usize>() > LONGEST_LINE {
-            plan.refuse(
-                "kernelArguments",
-                format_args!("no kernel takes over {LONGEST_LINE} bytes"),
-            );
+        if new.arguments.iter().map(|argument| argument.len() + 1).sum::<usize>() > MAX_LINE {
+            plan.refuse("kernelArguments", format_args!("no kernel takes over {MAX_LINE} bytes"));
         }
         if new.image.is_some() {
             for unit in rivals(tree)? {
                 let message = format!("{unit} would compete for the image; mask it in the config");
-                match matches!(aim, Aim::Config(..)) && self.baseline.image_url().is_none() {
+                match matches!(aim, Aim::Config(..)) && self.current_state.image_url().is_none() {
                     true => plan.refuse("osImageURL", message),
                     false => plan.warn("spec.osImageURL", message),
                 }
@@ -99,10 +97,12 @@ impl Planner<'_> {
         host: &dyn Deployments,
         release: &OsRelease,
     ) -> Result<(Settings, Settings)> {
-        let (config, built) = (self.baseline.config.as_ref(), self.baseline.image.as_deref());
-        let current =
-            config.map(|config| Settings::of(&config.os, built, release)).unwrap_or_default();
-        let settled = match &self.baseline.os_update {
+        let (config, image_override) =
+            (self.current_state.config.as_ref(), self.current_state.image.as_deref());
+        let current = config
+            .map(|config| Settings::of(&config.os, image_override, release))
+            .unwrap_or_default();
+        let settled = match &self.current_state.os_update {
             Some(pending) if pending.is_outstanding(host.booted()?) => pending.settled.clone(),
             Some(pending) if !pending.goal.is_met_by(host.booted()?) => {
                 pending.goal.with_leftovers(&current, &pending.settled)
@@ -128,7 +128,7 @@ fn check_extensions(names: &[String], earlier: &[String], release: &OsRelease, p
 
 fn read_tuning(tree: &Tree<'_>, release: &OsRelease, plan: &mut OsPlan) -> Result<Tuning> {
     let text = tree.read_text(TUNING_FILE)?.unwrap_or_default();
-    if text.len() > 4 * LONGEST_LINE {
+    if text.len() > 4 * MAX_LINE {
         plan.warn(TUNING_FILE, "is too long, and is ignored");
         return Ok(Tuning::default());
     }

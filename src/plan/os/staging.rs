@@ -1,7 +1,7 @@
 //! The work that makes a deployment, and whether this host's tools can do it.
 
 use super::arguments::{self, ArgumentEdit};
-use super::goal::Goal;
+use super::goal::ExpectedDeployment;
 use super::packages::{KernelSwap, OPTIONAL};
 use super::request::Request;
 use super::{Deployment, Deployments, Tool};
@@ -25,7 +25,7 @@ pub struct OsWork {
 
 #[derive(Clone)]
 pub struct Staging {
-    pub goal: Goal,
+    pub goal: ExpectedDeployment,
     pub image: Option<String>,
     pub arguments: ArgumentEdit,
     /// The booted deployment's arguments, after that edit.
@@ -52,7 +52,7 @@ pub struct Staging {
 impl Staging {
     pub(super) fn new(
         booted: &Deployment,
-        goal: Goal,
+        goal: ExpectedDeployment,
         line: &[String],
         Request { new, extensions_image, .. }: &Request<'_>,
         release: &OsRelease,

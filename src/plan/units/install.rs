@@ -11,13 +11,13 @@ use crate::base::error::{Error, Result};
 use crate::base::paths::{IGNITION_PRESET, UNIT_DIR};
 use crate::config::unit_file;
 use crate::plan::desired::MASK_TARGET;
-use crate::plan::node::Kind;
+use crate::plan::fs_entry::Kind;
 use crate::plan::tree::Tree;
 
 /// Where lasting unit files are. A link to one under `/run` would dangle after a reboot.
 const SEARCH_PATH: [&str; 4] =
     [UNIT_DIR, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
-const MOST_ALIASES: usize = 16;
+const MAX_ALIASES: usize = 16;
 
 pub enum Lookup {
     Missing,
@@ -41,7 +41,7 @@ pub struct Link {
 
 pub fn look_up(tree: &Tree<'_>, unit: &str) -> Result<Lookup> {
     let mut unit = unit.to_owned();
-    for _ in 0..MOST_ALIASES {
+    for _ in 0..MAX_ALIASES {
         let Some(name) = Name::parse(&unit) else { return Ok(Lookup::Missing) };
         let names: Vec<_> = [Some(unit.clone()), name.template()].into_iter().flatten().collect();
         let Some(mut path) = first_existing(tree, &names)? else { return Ok(Lookup::Missing) };

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 
 use self::install::{ExistingLinks, Link, Lookup, look_up};
 use self::preset::Presets;
+use super::builder::Builder;
 use super::change::Operation;
 use super::defaults;
-use super::desired::{Desired, Subject, Tag, Unit};
-use super::draft::Draft;
-use super::node::{Kind, Node, Owner};
+use super::desired::{Desired, Provenance, Subject, Unit};
+use super::fs_entry::{FsEntry, Kind, Owner};
 use super::tree::Tree;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::paths;
@@ -58,16 +58,16 @@ pub fn is_idle_dropin(
     Ok(true)
 }
 
-fn tag(unit: &Unit, link: &Path) -> Tag {
-    Tag {
+fn tag(unit: &Unit, link: &Path) -> Provenance {
+    Provenance {
         declared: link.into(),
         subject: Subject::Enablement(unit.name.clone()),
         source: unit.source.clone(),
     }
 }
 
-fn link_node(target: PathBuf) -> Node {
-    Node::new(Kind::Link(target), Mode::LINK, Owner::ROOT)
+fn link_node(target: PathBuf) -> FsEntry {
+    FsEntry::new(Kind::Link(target), Mode::LINK, Owner::ROOT)
 }
 
 fn is_missing(tree: &Tree<'_>, unit: &Unit) -> bool {
@@ -85,21 +85,25 @@ fn links_of(tree: &Tree<'_>, name: &str, skip: impl Fn(&str) -> bool) -> Result<
 }
 
 /// Takes off the tree the links of old units that no ledger lists, which `release` left.
-pub fn release_unlisted(draft: &mut Draft<'_>, old: &Desired, in_step: bool) -> Result<()> {
+pub fn release_unlisted(
+    builder: &mut Builder<'_>,
+    old: &Desired,
+    manifest_matches: bool,
+) -> Result<()> {
     if old.units.is_empty() {
         return Ok(());
     }
-    let disk = Tree::new(draft.tree.disk);
-    if in_step {
+    let disk = Tree::new(builder.tree.disk);
+    if manifest_matches {
         // We removed every link of a disabled unit, so any that it has now is drift.
-        let existing = ExistingLinks::scan(&draft.tree)?;
+        let existing = ExistingLinks::scan(&builder.tree)?;
         for unit in old.units.iter().filter(|unit| unit.enabled == Some(false)) {
             if matches!(look_up(&disk, &unit.name), Ok(Lookup::Found(_))) {
                 for link in existing.of(&unit.name) {
                     // One that a new image has brought is an original, and comes back in the end.
                     let path = disk.resolve(link)?;
                     if !defaults::is_default(&disk, &path, disk.get(&path)?.as_ref())? {
-                        set_unheld(draft, unit, link, None)?;
+                        set_unheld(builder, unit, link, None)?;
                     }
                 }
             }
@@ -107,11 +111,11 @@ pub fn release_unlisted(draft: &mut Draft<'_>, old: &Desired, in_step: bool) -> 
         return Ok(());
     }
     // Nobody recorded what these units had before Ignition or the Go daemon: assume their presets.
-    let presets = Presets::read(&draft.tree)?;
-    let recorded = units_with_held_links(draft);
+    let presets = Presets::read(&builder.tree)?;
+    let recorded = units_with_held_links(builder);
     for unit in old.units.iter().filter(|unit| !recorded.contains(&unit.name)) {
         let was_preset =
-            is_missing(&draft.tree, unit) && !presets.enabled_for(&unit.name).is_empty();
+            is_missing(&builder.tree, unit) && !presets.enabled_for(&unit.name).is_empty();
         if unit.enabled.is_none() && !was_preset {
             continue;
         }
@@ -122,13 +126,13 @@ pub fn release_unlisted(draft: &mut Draft<'_>, old: &Desired, in_step: bool) -> 
                     install::are_equivalent(&disk, &link.path, target, &link.target)
                 })
             }) {
-                set_unheld(draft, unit, &link.path, None)?;
+                set_unheld(builder, unit, &link.path, None)?;
             }
         }
         for name in presets.enabled_for(&unit.name) {
-            for link in links_of(&draft.tree, &name, |_| true).unwrap_or_default() {
-                if draft.tree.get(&draft.tree.resolve(&link.path)?)?.is_none() {
-                    set_unheld(draft, unit, &link.path, Some(link_node(link.target)))?;
+            for link in links_of(&builder.tree, &name, |_| true).unwrap_or_default() {
+                if builder.tree.get(&builder.tree.resolve(&link.path)?)?.is_none() {
+                    set_unheld(builder, unit, &link.path, Some(link_node(link.target)))?;
                 }
             }
         }
@@ -136,8 +140,8 @@ pub fn release_unlisted(draft: &mut Draft<'_>, old: &Desired, in_step: bool) -> 
     Ok(())
 }
 
-fn units_with_held_links(draft: &Draft<'_>) -> HashSet<String> {
-    let names = draft.released.values().filter_map(|tag| match &tag.subject {
+fn units_with_held_links(builder: &Builder<'_>) -> HashSet<String> {
+    let names = builder.released.values().filter_map(|tag| match &tag.subject {
         Subject::Enablement(name) => Some(name.clone()),
         _ => None,
     });
@@ -145,50 +149,55 @@ fn units_with_held_links(draft: &Draft<'_>) -> HashSet<String> {
 }
 
 /// We enable no masked unit, so a mask on one that has links of ours is drift.
-fn lift_later_masks(draft: &mut Draft<'_>, old: &Desired, new: &Desired) -> Result<()> {
-    let linked = units_with_held_links(draft);
+fn lift_later_masks(builder: &mut Builder<'_>, old: &Desired, new: &Desired) -> Result<()> {
+    let linked = units_with_held_links(builder);
     let enables = |unit: &Unit, name: &str| unit.name == name && unit.enabled == Some(true);
     for unit in new.units.iter().filter(|unit| linked.contains(&unit.name)) {
         let path = Path::new(paths::UNIT_DIR).join(&unit.name);
         let is_masked =
-            draft.tree.get(&draft.tree.resolve(&path)?)?.is_some_and(|node| node.is_mask());
+            builder.tree.get(&builder.tree.resolve(&path)?)?.is_some_and(|node| node.is_mask());
         if is_masked
             && enables(unit, &unit.name)
             && old.units.iter().any(|other| enables(other, &unit.name))
         {
-            set_unheld(draft, unit, &path, None)?;
+            set_unheld(builder, unit, &path, None)?;
         }
     }
     Ok(())
 }
 
 /// Edits a link without managing it, unless either config does.
-fn set_unheld(draft: &mut Draft<'_>, unit: &Unit, link: &Path, node: Option<Node>) -> Result<()> {
-    let path = draft.tree.resolve(link)?;
+fn set_unheld(
+    builder: &mut Builder<'_>,
+    unit: &Unit,
+    link: &Path,
+    node: Option<FsEntry>,
+) -> Result<()> {
+    let path = builder.tree.resolve(link)?;
     let tag = tag(unit, link);
-    if draft.released.contains_key(&path) || draft.claims.contains_key(&path) {
+    if builder.released.contains_key(&path) || builder.claims.contains_key(&path) {
         return Ok(());
     }
     if node.is_some() {
-        draft.make_parents(&path, &tag, Owner::ROOT)?;
+        builder.make_parents(&path, &tag, Owner::ROOT)?;
     }
-    draft.tree.set(&path, node);
-    draft.incidental.insert(path, tag);
+    builder.tree.set(&path, node);
+    builder.incidental.insert(path, tag);
     Ok(())
 }
 
 /// The units that the host has no file for. Ask before the config's files are placed.
-pub fn unknown_to_host<'a>(draft: &Draft<'_>, new: &'a Desired) -> HashSet<&'a str> {
+pub fn unknown_to_host<'a>(builder: &Builder<'_>, new: &'a Desired) -> HashSet<&'a str> {
     new.units
         .iter()
-        .filter(|unit| is_missing(&draft.tree, unit))
+        .filter(|unit| is_missing(&builder.tree, unit))
         .map(|unit| unit.name.as_str())
         .collect()
 }
 
 /// Applies presets, then enables, then disables, as the Go daemon's calls of systemctl do.
 pub fn place(
-    draft: &mut Draft<'_>,
+    builder: &mut Builder<'_>,
     old: &Desired,
     new: &Desired,
     unknown: &HashSet<&str>,
@@ -196,7 +205,7 @@ pub fn place(
     if old.units.is_empty() && new.units.is_empty() {
         return Ok(());
     }
-    lift_later_masks(draft, old, new)?;
+    lift_later_masks(builder, old, new)?;
     // What a config says of a unit outranks another unit's `Also=`.
     let declared: HashMap<_, _> =
         new.units.iter().filter_map(|unit| Some((unit.name.as_str(), unit.enabled?))).collect();
@@ -205,18 +214,18 @@ pub fn place(
 
     let arriving: Vec<_> =
         new.units.iter().filter(|unit| unknown.contains(unit.name.as_str())).collect();
-    keep_earlier_links(draft, old, &arriving)?;
-    let presets = Presets::read(&draft.tree)?;
+    keep_earlier_links(builder, old, &arriving)?;
+    let presets = Presets::read(&builder.tree)?;
     for unit in arriving.into_iter().filter(|unit| unit.enabled.is_none()) {
         for name in presets.enabled_for(&unit.name) {
             // Nobody asked for this, so a unit that cannot be enabled is simply not.
-            if let Err(error) = enable(draft, unit, &name, is_declared) {
+            if let Err(error) = enable(builder, unit, &name, is_declared) {
                 log::debug!("not applying the preset of {name}: {error}");
             }
         }
     }
     for unit in new.units.iter().filter(|unit| unit.enabled == Some(true)) {
-        let caveat = match look_up(&draft.tree, &unit.name) {
+        let caveat = match look_up(&builder.tree, &unit.name) {
             Ok(Lookup::Missing) => Some("not enabled, as the host has no such unit"),
             Ok(Lookup::Masked) => Some("not enabled, as it is masked"),
             Ok(Lookup::Found(file)) if file.lacks_instance() => Some(
@@ -224,42 +233,43 @@ pub fn place(
             ),
             _ => None,
         };
-        draft
+        builder
             .problems
             .extend(caveat.map(|message| Problem::warning(&unit.source, &unit.name, message)));
-        let outcome = enable(draft, unit, &unit.name, is_declared);
-        draft.problems.extend(outcome.err().map(|error| problem(unit, error)));
+        let outcome = enable(builder, unit, &unit.name, is_declared);
+        builder.problems.extend(outcome.err().map(|error| problem(unit, error)));
     }
-    let existing = ExistingLinks::scan(&draft.tree)?;
+    let existing = ExistingLinks::scan(&builder.tree)?;
     for unit in new.units.iter().filter(|unit| unit.enabled == Some(false)) {
-        let outcome = disable(draft, unit, &existing, is_declared);
-        draft.problems.extend(outcome.err().map(|error| problem(unit, error)));
+        let outcome = disable(builder, unit, &existing, is_declared);
+        builder.problems.extend(outcome.err().map(|error| problem(unit, error)));
     }
     // Links that somebody else made to a unit that is leaving would be left dangling.
-    let disk = Tree::new(draft.tree.disk);
+    let disk = Tree::new(builder.tree.disk);
     for unit in &old.units {
-        if is_missing(&draft.tree, unit) && !is_missing(&disk, unit) {
+        if is_missing(&builder.tree, unit) && !is_missing(&disk, unit) {
             existing
                 .of(&unit.name)
                 .iter()
-                .try_for_each(|link| set_unheld(draft, unit, link, None))?;
+                .try_for_each(|link| set_unheld(builder, unit, link, None))?;
         }
     }
     Ok(())
 }
 
 /// Holds on to links that were there before their unit's file, so that they outlive it too.
-fn keep_earlier_links(draft: &mut Draft<'_>, old: &Desired, arriving: &[&Unit]) -> Result<()> {
-    let existing = ExistingLinks::scan(&draft.tree)?;
-    let disk = Tree::new(draft.tree.disk);
+fn keep_earlier_links(builder: &mut Builder<'_>, old: &Desired, arriving: &[&Unit]) -> Result<()> {
+    let existing = ExistingLinks::scan(&builder.tree)?;
+    let disk = Tree::new(builder.tree.disk);
     for unit in arriving.iter().filter(|unit| !existing.of(&unit.name).is_empty()) {
         let was_supplied =
             old.units.iter().any(|other| other.name == unit.name) && !is_missing(&disk, unit);
         for link in existing.of(&unit.name) {
-            let path = draft.tree.resolve(link)?;
-            let is_earlier = !was_supplied || draft.released.contains_key(&path);
-            if is_earlier && !draft.claims.contains_key(&path) && !is_missing(&draft.tree, unit) {
-                draft.claim(&path, tag(unit, link), draft.tree.get(&path)?)?;
+            let path = builder.tree.resolve(link)?;
+            let is_earlier = !was_supplied || builder.released.contains_key(&path);
+            if is_earlier && !builder.claims.contains_key(&path) && !is_missing(&builder.tree, unit)
+            {
+                builder.claim(&path, tag(unit, link), builder.tree.get(&path)?)?;
             }
         }
     }
@@ -267,22 +277,25 @@ fn keep_earlier_links(draft: &mut Draft<'_>, old: &Desired, arriving: &[&Unit]) 
 }
 
 /// A path that the config names outright is not systemctl's to change.
-fn is_spoken_for(draft: &Draft<'_>, path: &Path) -> bool {
-    draft.claims.get(path).is_some_and(|claim| !matches!(claim.tag.subject, Subject::Enablement(_)))
+fn is_spoken_for(builder: &Builder<'_>, path: &Path) -> bool {
+    builder
+        .claims
+        .get(path)
+        .is_some_and(|claim| !matches!(claim.tag.subject, Subject::Enablement(_)))
 }
 
 fn enable(
-    draft: &mut Draft<'_>,
+    builder: &mut Builder<'_>,
     unit: &Unit,
     name: &str,
     skip: impl Fn(&str) -> bool,
 ) -> Result<()> {
-    for link in links_of(&draft.tree, name, skip)? {
-        let path = draft.tree.resolve(&link.path)?;
-        if is_spoken_for(draft, &path) {
+    for link in links_of(&builder.tree, name, skip)? {
+        let path = builder.tree.resolve(&link.path)?;
+        if is_spoken_for(builder, &path) {
             continue;
         }
-        let tree = &draft.tree;
+        let tree = &builder.tree;
         let node = match tree.get(&path)? {
             Some(node)
                 if node.link_target().is_some_and(|target| {
@@ -302,28 +315,28 @@ fn enable(
             }
             _ => link_node(link.target),
         };
-        draft.claim(&path, tag(unit, &link.path), Some(node))?;
+        builder.claim(&path, tag(unit, &link.path), Some(node))?;
     }
     Ok(())
 }
 
 fn disable(
-    draft: &mut Draft<'_>,
+    builder: &mut Builder<'_>,
     unit: &Unit,
     existing: &ExistingLinks,
     skip: impl Fn(&str) -> bool,
 ) -> Result<()> {
-    let names = match look_up(&draft.tree, &unit.name)? {
+    let names = match look_up(&builder.tree, &unit.name)? {
         Lookup::Masked => Vec::new(),
         Lookup::Missing => vec![unit.name.clone()],
         Lookup::Found(file) => {
-            file.with_companions(&draft.tree, skip)?.into_iter().map(|file| file.name).collect()
+            file.with_companions(&builder.tree, skip)?.into_iter().map(|file| file.name).collect()
         }
     };
     for link in names.iter().flat_map(|name| existing.of(name)) {
-        let path = draft.tree.resolve(link)?;
-        if !is_spoken_for(draft, &path) {
-            draft.claim(&path, tag(unit, link), None)?;
+        let path = builder.tree.resolve(link)?;
+        if !is_spoken_for(builder, &path) {
+            builder.claim(&path, tag(unit, link), None)?;
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use lexopt::prelude::*;
 use super::PROGRAM;
 use crate::base::error::{Error, Result};
 use crate::cli::go_flags::{is_ignored_setting, is_ignored_switch, setting, switch};
-use crate::kube::leader::Office;
+use crate::kube::leader::LeaderElector;
 
 pub struct Args {
     pub command: Command,
@@ -18,7 +18,7 @@ pub struct Args {
 pub enum Command {
     Help,
     Version,
-    Start(Office),
+    Start(LeaderElector),
     Bootstrap(Bootstrap),
 }
 
@@ -30,7 +30,8 @@ pub struct Bootstrap {
 
 impl Args {
     pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
-        let (mut office, mut word, mut verbosity) = (Office::new("kube-system", PROGRAM), None, 0);
+        let (mut elector, mut word, mut verbosity) =
+            (LeaderElector::new("kube-system", PROGRAM), None, 0);
         let (mut manifests, mut destination, mut pull_secret) = (None, None, None);
         let mut parser = lexopt::Parser::from_args(arguments);
         let path = |parser: &mut _| setting(parser).map(|value| value.map(PathBuf::from));
@@ -38,9 +39,9 @@ impl Args {
             match argument {
                 Short('h') | Long("help") => return Ok(Self { command: Command::Help, verbosity }),
                 Short('v') | Long("v") => verbosity = parser.value()?.parse()?,
-                Long("kubeconfig") => office.kubeconfig = path(&mut parser)?,
-                Long("resourcelock-namespace") => office.namespace = parser.value()?.string()?,
-                Long("leader-elect-lease-duration") => office.read_duration(&mut parser)?,
+                Long("kubeconfig") => elector.kubeconfig = path(&mut parser)?,
+                Long("resourcelock-namespace") => elector.namespace = parser.value()?.string()?,
+                Long("leader-elect-lease-duration") => elector.read_duration(&mut parser)?,
                 Long("manifest-dir") => manifests = path(&mut parser)?,
                 Long("dest-dir") => destination = path(&mut parser)?,
                 Long("pull-secret") => pull_secret = path(&mut parser)?,
@@ -59,7 +60,7 @@ impl Args {
         let command = match (word.as_deref(), manifests, destination) {
             (Some("help"), ..) => Command::Help,
             (Some("version"), ..) => Command::Version,
-            (Some("start"), ..) => Command::Start(office),
+            (Some("start"), ..) => Command::Start(elector),
             (Some("bootstrap"), Some(manifests), Some(destination)) => {
                 Command::Bootstrap(Bootstrap { manifests, destination, pull_secret })
             }

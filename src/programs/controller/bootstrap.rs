@@ -7,9 +7,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::args::Bootstrap;
-use super::generated::tunings::FAMILIES;
+use super::generated::tunings::COMPONENT_KINDS;
 use super::generated::{Generated, cluster_inputs};
-use super::objects::{Settings, Source, Tuning};
+use super::objects::{ComponentConfig, Settings, Source};
 use super::render;
 use crate::api::objects::{ControllerConfig, Secret, typed};
 use crate::api::pool::{ARBITER, Pool};
@@ -113,15 +113,17 @@ fn with_generated(
         &Vec::from_iter(&sources),
     )?;
     add(&mut sources, inputs)?;
-    for family in &FAMILIES {
-        let (tunings, mut configs) = (manifests.all::<Tuning>(family.kind)?, Vec::new());
-        for outcome in family.outcomes(
+    for component in &COMPONENT_KINDS {
+        let (tunings, mut configs) =
+            (manifests.all::<ComponentConfig>(component.kind)?, Vec::new());
+        for outcome in component.outcomes(
             tunings.iter().map(|it| &it.0).collect(),
             pools,
             &Vec::from_iter(&sources),
         ) {
             let name = &outcome.tuning.metadata.name;
-            configs.extend(outcome.wanted.context(|| format!("{} {name}", family.kind))?.configs);
+            configs
+                .extend(outcome.wanted.context(|| format!("{} {name}", component.kind))?.configs);
         }
         add(&mut sources, configs)?;
     }

@@ -2,26 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use super::objects::{Placed, Settings, Source, Tuning};
+use super::objects::{ComponentConfig, Placed, Settings, Source};
 use crate::api::node::Node;
 use crate::api::objects::Secret;
 use crate::api::policy::MachineConfiguration;
 use crate::api::pool::Pool;
-use crate::kube::{Knowledge, Mirror, Resource};
+use crate::kube::{LastKnown, Resource, Store};
 use crate::plan::Policy;
 
 #[derive(Default)]
 pub struct Cluster {
-    pub nodes: Mirror<Node>,
-    pub pools: Mirror<Pool>,
-    pub configs: Mirror<Source>,
-    pub settings: Mirror<Settings>,
-    /// One for each of `FAMILIES`.
-    pub tunings: [Mirror<Tuning>; 2],
-    pub policy: Mirror<MachineConfiguration>,
-    pub operators: Mirror<Placed>,
+    pub nodes: Store<Node>,
+    pub pools: Store<Pool>,
+    pub configs: Store<Source>,
+    pub settings: Store<Settings>,
+    /// One for each of `COMPONENT_KINDS`.
+    pub tunings: [Store<ComponentConfig>; 2],
+    pub policy: Store<MachineConfiguration>,
+    pub operators: Store<Placed>,
     /// By selection, each that the ControllerConfig has named as the pull secret.
-    pub secrets: BTreeMap<String, Mirror<Secret>>,
+    pub secrets: BTreeMap<String, Store<Secret>>,
 }
 
 impl Cluster {
@@ -51,17 +51,17 @@ impl Cluster {
 
     /// A mirror that has yet to be filled would look like one whose objects were deleted.
     pub fn is_known(&self) -> bool {
-        let is_answered = |tunings: &Mirror<_>| {
-            [Knowledge::Listed, Knowledge::NoSuchApi].contains(&tunings.knowledge)
+        let is_answered = |tunings: &Store<_>| {
+            [LastKnown::Listed, LastKnown::NoSuchApi].contains(&tunings.last_known)
         };
         [
-            self.nodes.knowledge,
-            self.pools.knowledge,
-            self.configs.knowledge,
-            self.settings.knowledge,
-        ] == [Knowledge::Listed; 4]
+            self.nodes.last_known,
+            self.pools.last_known,
+            self.configs.last_known,
+            self.settings.last_known,
+        ] == [LastKnown::Listed; 4]
             && self.tunings.iter().all(is_answered)
-            && self.policy.knowledge != Knowledge::None
-            && self.operators.knowledge != Knowledge::None
+            && self.policy.last_known != LastKnown::None
+            && self.operators.last_known != LastKnown::None
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cluster::Cluster;
-use super::render::Cost;
+use super::render::Disruption;
 use super::targets::fetch;
 use super::writer::Writer;
 use crate::config::MachineConfig;
@@ -65,6 +65,6 @@ fn is_gentle(
     };
     let old = origin.map_or(Some(Some(MachineConfig::default())), &mut read)?;
     let Some((old, new)) = old.zip(read(target)?) else { return Some(false) };
-    let cost = Cost::between(&old, &new, cluster.disruption_policy().as_ref());
+    let cost = Disruption::between(&old, &new, cluster.disruption_policy().as_ref());
     Some(cost.is_ok_and(|cost| !cost.is_disruptive()))
 }

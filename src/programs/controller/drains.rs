@@ -8,7 +8,7 @@ use crate::api::node::annotation::{DESIRED_DRAIN, DRAIN_OBSTACLE, LAST_APPLIED_D
 use crate::api::node::{Node, Patch};
 use crate::kube::drain::Drain;
 use crate::kube::events::Severity;
-use crate::kube::{ApiResult, Mirror, Resource};
+use crate::kube::{ApiResult, Resource, Store};
 
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
 /// For one pass, so that many drains do not hold up the turns.
@@ -44,7 +44,7 @@ impl Drains {
         self.watched.extend(changed.iter().cloned());
     }
 
-    pub fn serve(&mut self, nodes: &Mirror<Node>, writer: &mut Writer) {
+    pub fn serve(&mut self, nodes: &Store<Node>, writer: &mut Writer) {
         self.requests.retain(|name, it| {
             nodes.objects.get(name).is_some_and(|node| pending(node) == Some(&it.text))
         });
@@ -119,11 +119,11 @@ impl Request {
 
     /// Returns whether the node is empty.
     fn evict(&mut self, node: &mut Node, writer: &Writer) -> ApiResult<bool> {
-        let stragglers = self.pods.pass(&writer.client, &node.metadata.name)?;
-        for blocked in stragglers.iter().filter(|straggler| straggler.obstacle.is_some()) {
+        let pending_pods = self.pods.pass(&writer.client, &node.metadata.name)?;
+        for blocked in pending_pods.iter().filter(|pending_pod| pending_pod.obstacle.is_some()) {
             self.warn(node, writer, "DrainBlocked", &blocked.pod, &blocked.to_string());
         }
-        let Some(first) = stragglers.first() else { return Ok(true) };
+        let Some(first) = pending_pods.first() else { return Ok(true) };
         let obstacle = first.obstacle.is_some().then(|| first.to_string());
         node.amend(&writer.client, |_| {
             Patch::default().set_or_remove(DRAIN_OBSTACLE, obstacle.as_deref())

@@ -8,17 +8,19 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
-use super::generated::tunings::{FAILURE, FAMILIES, Family, Outcome, SUCCESS, SUFFIX};
+use super::generated::tunings::{
+    COMPONENT_KINDS, ComponentKind, FAILURE, Outcome, SUCCESS, SUFFIX,
+};
 use super::generated::{Generated, cluster_inputs};
 use super::objects::{Settings, Source};
 use super::writer::Writer;
 use crate::api::objects::template_condition as condition;
 use crate::api::pool::ARBITER;
 use crate::base::error::{Context, Error, Result};
-use crate::kube::{Mirror, Resource};
+use crate::kube::{Resource, Store};
 
 /// One object whose writes keep failing must not stop every pool from being rendered.
-const LONGEST_DELAY: Duration = Duration::from_secs(20);
+const MAX_DELAY: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Generators {
@@ -36,23 +38,23 @@ impl Generators {
             return verdict;
         }
         let (sources, pools) = (cluster.configs.all(), cluster.pools.all());
-        let mut keeper = Keeper { configs: &cluster.configs, writer, has_work: false };
+        let mut syncer = Syncer { configs: &cluster.configs, writer, has_work: false };
         let is_complete = match cluster.settings() {
-            Some(settings) => keeper.follow_settings(settings, cluster, &sources),
+            Some(settings) => syncer.follow_settings(settings, cluster, &sources),
             None => {
                 log::info!("rendering nothing until there is a ControllerConfig");
                 false
             }
         };
-        for (family, tunings) in FAMILIES.iter().zip(&cluster.tunings) {
-            for outcome in family.outcomes(tunings.all(), &pools, &sources) {
-                keeper.follow_tuning(family, outcome);
+        for (component, tunings) in COMPONENT_KINDS.iter().zip(&cluster.tunings) {
+            for outcome in component.outcomes(tunings.all(), &pools, &sources) {
+                syncer.follow_tuning(component, outcome);
             }
         }
-        self.settled = (!keeper.has_work).then_some((digest, is_complete));
+        self.settled = (!syncer.has_work).then_some((digest, is_complete));
         let since = self.unsettled_since.take().unwrap_or_else(Instant::now);
-        self.unsettled_since = keeper.has_work.then_some(since);
-        let patience = LONGEST_DELAY.checked_sub(since.elapsed()).filter(|_| keeper.has_work);
+        self.unsettled_since = syncer.has_work.then_some(since);
+        let patience = MAX_DELAY.checked_sub(since.elapsed()).filter(|_| syncer.has_work);
         is_complete && patience.inspect(|left| writer.alarm.set(*left)).is_none()
     }
 }
@@ -79,8 +81,8 @@ fn pull_secret(cluster: &Cluster) -> Option<Result<Option<Value>>> {
     if selection.is_empty() {
         return Some(Ok(None));
     }
-    let mirror = cluster.secrets.get(&selection).filter(|mirror| !mirror.is_starting())?;
-    let found = match (mirror.objects.values().next(), &mirror.failure) {
+    let store = cluster.secrets.get(&selection).filter(|store| !store.is_starting())?;
+    let found = match (store.objects.values().next(), &store.failure) {
         (Some(secret), _) => secret.docker_config().map(Some),
         (None, Some(error)) => Err(Error::new(error.to_string())),
         (None, None) => Err(Error::new("it does not exist")),
@@ -88,14 +90,14 @@ fn pull_secret(cluster: &Cluster) -> Option<Result<Option<Value>>> {
     Some(found.context(|| format!("the pull secret {}/{}", named.namespace, named.name)))
 }
 
-struct Keeper<'a> {
-    configs: &'a Mirror<Source>,
+struct Syncer<'a> {
+    configs: &'a Store<Source>,
     writer: &'a mut Writer,
     /// Whether anything is not yet as it should be.
     has_work: bool,
 }
 
-impl Keeper<'_> {
+impl Syncer<'_> {
     /// Returns whether its configs are complete.
     fn follow_settings(
         &mut self,
@@ -133,7 +135,11 @@ impl Keeper<'_> {
         failure.is_none()
     }
 
-    fn follow_tuning(&mut self, family: &Family, Outcome { tuning, owned, wanted }: Outcome<'_>) {
+    fn follow_tuning(
+        &mut self,
+        component: &ComponentKind,
+        Outcome { tuning, owned, wanted }: Outcome<'_>,
+    ) {
         let metadata = &tuning.metadata;
         let stored = wanted.and_then(|wanted| {
             let present = owned.iter().filter(|it| it.metadata.deletion_timestamp.is_none());
@@ -145,7 +151,7 @@ impl Keeper<'_> {
                     &format!("which {} no longer calls for", metadata.name),
                 );
             }
-            let theirs = metadata.finalizers.iter().filter(|it| !family.is_name_of_config(it));
+            let theirs = metadata.finalizers.iter().filter(|it| !component.is_name_of_config(it));
             let finalizers = BTreeSet::from_iter(theirs.chain(&wanted.names));
             let is_noted = finalizers == metadata.finalizers.iter().collect()
                 && (wanted.names.is_empty()
@@ -153,7 +159,7 @@ impl Keeper<'_> {
             if !is_noted && stale.is_empty() {
                 let patch =
                     json!({"finalizers": finalizers, "annotations": {SUFFIX: wanted.suffix}});
-                self.writer.patch(family.resource, metadata, &json!({"metadata": patch}));
+                self.writer.patch(component.resource, metadata, &json!({"metadata": patch}));
             }
             // The finalizer comes first, so that no config can outlive its object.
             Ok(is_noted && stale.is_empty() && self.store(&wanted.configs)?)
@@ -169,14 +175,14 @@ impl Keeper<'_> {
             Err(error) => (FAILURE, SUCCESS, format!("Error: {error}")),
         };
         status.conditions.remove(other);
-        if family.kind == "KubeletConfig" {
+        if component.kind == "KubeletConfig" {
             status.conditions.set("Accepted", stored.is_ok(), "", &message);
         }
         status.conditions.set(kind, stored.is_ok(), "", &message);
         // The last is the verdict.
         status.conditions.0.sort_by_key(|condition| condition.r#type == kind);
         self.has_work |= status != tuning.status;
-        self.writer.set_status(family.resource, metadata, &tuning.status, &status);
+        self.writer.set_status(component.resource, metadata, &tuning.status, &status);
     }
 
     /// Returns whether they all were as they should be. It fails if the API server will never

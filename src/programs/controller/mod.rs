@@ -7,14 +7,14 @@ mod disruptions;
 mod drains;
 mod generated;
 mod generators;
+mod node_metadata;
 mod objects;
 mod pass;
 mod prune;
 mod render;
+mod scheduler;
 mod slips;
 mod targets;
-mod turns;
-mod upkeep;
 mod writer;
 
 use std::ffi::OsString;
@@ -34,12 +34,12 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let result = args.and_then(|args| match args.command {
         Command::Help => program::print(include_str!("help.txt")),
         Command::Version => program::print_version("MachineConfigController"),
-        Command::Start(office) => {
-            office.hold(Controller::start).inspect_err(program::note_termination)
+        Command::Start(elector) => {
+            elector.hold(Controller::start).inspect_err(program::note_termination)
         }
         Command::Bootstrap(request) => {
             bootstrap::run(&request).inspect_err(program::note_termination)
         }
     });
-    program::conclude(PROGRAM, result.map(|()| Exit::Success))
+    program::exit_code(PROGRAM, result.map(|()| Exit::Success))
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::api::objects::{ControllerSpec, Proxy, mirrored};
+use crate::api::objects::{ControllerSpec, Proxy, stored_by_name};
 use crate::api::pool::{Pool, annotation};
 use crate::base::error::{Context, Result};
 use crate::config::{Input, MachineConfig, ROLE_LABEL, read_record};
@@ -16,21 +16,21 @@ use crate::kube::{Meta, null_as_default};
 /// On each config that we have generated.
 pub const GENERATED: &str = "machine-config/generated";
 
-mirrored!(Placed, Settings, Source, Tuning);
+stored_by_name!(Placed, Settings, Source, ComponentConfig);
 
 /// An object's spec, as JSON. It is read only when it is needed, so that one which cannot be read
 /// is that object's failure, and not the watch's.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(from = "Box<RawValue>")]
-pub struct Unread(String);
+pub struct RawSpec(String);
 
-impl From<Box<RawValue>> for Unread {
+impl From<Box<RawValue>> for RawSpec {
     fn from(raw: Box<RawValue>) -> Self {
         Self(Box::<str>::from(raw).into())
     }
 }
 
-impl Unread {
+impl RawSpec {
     fn text(&self) -> &str {
         if matches!(&*self.0, "" | "null") { "{}" } else { &self.0 }
     }
@@ -42,21 +42,21 @@ impl Unread {
 
 /// A MachineConfig. Of one that was rendered, only the metadata is kept.
 #[derive(PartialEq, Deserialize)]
-#[serde(from = "Whole")]
+#[serde(from = "SourceObject")]
 pub struct Source {
     pub metadata: Meta,
-    pub spec: Option<Unread>,
+    pub spec: Option<RawSpec>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Whole {
+struct SourceObject {
     metadata: Meta,
-    spec: Unread,
+    spec: RawSpec,
 }
 
-impl From<Whole> for Source {
-    fn from(Whole { metadata, spec }: Whole) -> Self {
+impl From<SourceObject> for Source {
+    fn from(SourceObject { metadata, spec }: SourceObject) -> Self {
         let is_rendered = metadata.controller().is_some_and(|owner| owner.kind == Pool::KIND)
             || (metadata.name.starts_with("rendered-") && metadata.labels.is_empty());
         Self { metadata, spec: (!is_rendered).then_some(spec) }
@@ -88,7 +88,7 @@ impl Source {
     }
 
     pub fn input(&self) -> Input {
-        let spec = self.spec.as_ref().map_or("{}", Unread::text);
+        let spec = self.spec.as_ref().map_or("{}", RawSpec::text);
         let bytes = format!(r#"{{"kind":"MachineConfig","spec":{spec}}}"#).into();
         Input { label: self.name().into(), default_name: self.name().into(), bytes }
     }
@@ -166,14 +166,14 @@ impl Settings {
 /// A KubeletConfig or a ContainerRuntimeConfig.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct Tuning {
+pub struct ComponentConfig {
     pub metadata: Meta,
-    pub spec: Unread,
+    pub spec: RawSpec,
     #[serde(deserialize_with = "null_as_default")]
-    pub status: TuningStatus,
+    pub status: ComponentConfigStatus,
 }
 
-impl Tuning {
+impl ComponentConfig {
     pub fn pool_selector(&self) -> Result<Selector> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -186,7 +186,7 @@ impl Tuning {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct TuningStatus {
+pub struct ComponentConfigStatus {
     pub observed_generation: i64,
     pub conditions: Conditions,
 }

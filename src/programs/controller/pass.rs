@@ -7,53 +7,65 @@ use jiff::Timestamp;
 use super::cluster::Cluster;
 use super::drains::Drains;
 use super::generated::cluster_inputs::KUBELET_CA_BUNDLE;
-use super::generated::tunings::FAMILIES;
+use super::generated::tunings::COMPONENT_KINDS;
 use super::generators::Generators;
+use super::node_metadata::NodeMetadataSync;
+use super::scheduler::Scheduler;
 use super::targets::Targets;
-use super::turns::Turns;
-use super::upkeep::Upkeep;
 use super::writer::Writer;
 use crate::api::objects::ControllerConfig;
 use crate::api::policy::MachineConfiguration;
 use crate::api::pool::{Expiry, condition};
 use crate::base::error::Result;
-use crate::kube::leader::Duty;
-use crate::kube::{Client, Hub, MCO_NAMESPACE, Mirror, Resource};
-use crate::rollout::{Census, Fleet, Rollout};
+use crate::kube::leader::Reconciler;
+use crate::kube::{Client, InformerSet, MCO_NAMESPACE, Resource, Store};
+use crate::rollout::{Fleet, NodeIndex, Rollout};
 
 pub struct Controller {
-    hub: Hub<Cluster>,
+    informers: InformerSet<Cluster>,
     cluster: Cluster,
     writer: Writer,
     generators: Generators,
     targets: Targets,
-    census: Census,
-    turns: Turns,
-    upkeep: Upkeep,
+    index: NodeIndex,
+    scheduler: Scheduler,
+    node_metadata: NodeMetadataSync,
     drains: Drains,
 }
 
 impl Controller {
     pub fn start(client: Client) -> Result<Self> {
-        let hub = Hub::<Cluster>::new(client.clone());
-        hub.follow(Resource::NODES.everything(), |it| &mut it.nodes)?;
-        hub.follow(Resource::POOLS.everything(), |it| &mut it.pools)?;
-        hub.follow(Resource::MACHINE_CONFIGS.everything(), |it| &mut it.configs)?;
-        hub.follow(Resource::CONTROLLER_CONFIGS.only(ControllerConfig::NAME), |it| {
+        let informers = InformerSet::<Cluster>::new(client.clone());
+        informers.follow(Resource::NODES.everything(), |it| &mut it.nodes)?;
+        informers.follow(Resource::POOLS.everything(), |it| &mut it.pools)?;
+        informers.follow(Resource::MACHINE_CONFIGS.everything(), |it| &mut it.configs)?;
+        informers.follow(Resource::CONTROLLER_CONFIGS.only(ControllerConfig::NAME), |it| {
             &mut it.settings
         })?;
-        for (i, family) in FAMILIES.iter().enumerate() {
-            hub.follow(family.resource.everything(), move |it| &mut it.tunings[i])?;
+        for (i, component) in COMPONENT_KINDS.iter().enumerate() {
+            informers.follow(component.resource.everything(), move |it| &mut it.tunings[i])?;
         }
-        hub.follow(Resource::MACHINE_CONFIGURATIONS.only(MachineConfiguration::NAME), |it| {
-            &mut it.policy
-        })?;
+        informers
+            .follow(Resource::MACHINE_CONFIGURATIONS.only(MachineConfiguration::NAME), |it| {
+                &mut it.policy
+            })?;
         let operators =
             Resource::PODS.within(MCO_NAMESPACE).labelled("k8s-app=machine-config-operator");
-        hub.follow(operators, |it| &mut it.operators)?;
-        let (cluster, generators, targets, census, turns, upkeep, drains) = Default::default();
+        informers.follow(operators, |it| &mut it.operators)?;
+        let (cluster, generators, targets, index, scheduler, node_metadata, drains) =
+            Default::default();
         let writer = Writer::new(client)?;
-        Ok(Self { hub, cluster, writer, generators, targets, census, turns, upkeep, drains })
+        Ok(Self {
+            informers,
+            cluster,
+            writer,
+            generators,
+            targets,
+            index,
+            scheduler,
+            node_metadata,
+            drains,
+        })
     }
 
     fn follow_pull_secret(&mut self) {
@@ -63,40 +75,50 @@ impl Controller {
         }
         let key = selection.clone();
         match self
-            .hub
+            .informers
             .follow(selection.clone(), move |it| it.secrets.entry(key.clone()).or_default())
         {
-            Ok(()) => _ = self.cluster.secrets.insert(selection, Mirror::default()),
+            Ok(()) => _ = self.cluster.secrets.insert(selection, Store::default()),
             Err(error) => log::warn!("{error}"),
         }
     }
 }
 
-impl Duty for Controller {
+impl Reconciler for Controller {
     fn pass(&mut self) -> Option<Instant> {
-        self.hub.catch_up(&mut self.cluster);
+        self.informers.catch_up(&mut self.cluster);
         self.follow_pull_secret();
-        let Self { cluster, writer, generators, targets, census, turns, upkeep, drains, .. } = self;
-        let changed = census.update(&cluster.pools, &mut cluster.nodes);
-        upkeep.note(&changed);
+        let Self {
+            cluster,
+            writer,
+            generators,
+            targets,
+            index,
+            scheduler,
+            node_metadata,
+            drains,
+            ..
+        } = self;
+        let changed = index.update(&cluster.pools, &mut cluster.nodes);
+        node_metadata.note(&changed);
         drains.note(&changed);
         if cluster.is_known() {
-            let fleet = Fleet::of(&cluster.pools, &cluster.nodes, census, Timestamp::now());
+            let fleet = Fleet::of(&cluster.pools, &cluster.nodes, index, Timestamp::now());
             if generators.settle(cluster, writer) {
                 targets.follow(&fleet, cluster, writer);
             }
-            let chosen = turns.give(&fleet, cluster, writer);
+            let chosen = scheduler.give(&fleet, cluster, writer);
             for rollout in fleet.rollouts.values() {
-                report(rollout, cluster, targets, turns, writer);
+                report(rollout, cluster, targets, scheduler, writer);
             }
-            upkeep.attend(&fleet, &chosen, cluster, writer);
+            node_metadata.reconcile(&fleet, &chosen, cluster, writer);
         }
         drains.serve(&cluster.nodes, writer);
         writer.end_pass()
     }
 
     fn wait(&mut self, until: Option<Instant>) {
-        self.hub.wait(&mut self.cluster, until);
+        self.informers.wait(&mut self.cluster, until);
     }
 }
 
@@ -104,7 +126,7 @@ fn report(
     rollout: &Rollout<'_>,
     cluster: &Cluster,
     targets: &Targets,
-    turns: &Turns,
+    scheduler: &Scheduler,
     writer: &mut Writer,
 ) {
     let (pool, verdict) = (rollout.pool, targets.verdict(rollout.pool));
@@ -132,6 +154,6 @@ fn report(
         expiry: it.not_after.clone(),
     });
     status.cert_expirys = expiries.collect();
-    let status = rollout.status(status, turns.refusal(pool));
+    let status = rollout.status(status, scheduler.refusal(pool));
     writer.set_status(Resource::POOLS, &pool.metadata, &pool.status, &status);
 }

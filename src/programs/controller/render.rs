@@ -10,7 +10,7 @@ use super::slips;
 use crate::api::pool::{Configuration, Pool, Reference, annotation};
 use crate::base::error::{Context, Error, Problem, Result, refuse_on_error};
 use crate::base::paths;
-use crate::base::text::abridge;
+use crate::base::text::truncate_list;
 use crate::cli::program;
 use crate::config::ignition::Merge;
 use crate::config::{Inputs, MachineConfig, Rendered, merge_rank, sha256};
@@ -19,8 +19,8 @@ use crate::plan::{self, Level, Options, Policy};
 use crate::sys::logging::printable;
 
 /// What etcd takes as one object.
-const LARGEST_CONFIG: usize = 1_572_864;
-const MOST_NAMED: usize = 10;
+const MAX_CONFIG: usize = 1_572_864;
+const MAX_LISTED: usize = 10;
 
 #[derive(Deserialize)]
 struct Images {
@@ -73,11 +73,9 @@ pub fn merge(
     config.os.extensions_image.merge(extensions);
     config.name.clear();
     let json = config.to_json()?;
-    if json.len() > LARGEST_CONFIG {
+    if json.len() > MAX_CONFIG {
         let size = json.len();
-        return Err(Error::new(format!(
-            "it comes to {size} bytes, and {LARGEST_CONFIG} is the most"
-        )));
+        return Err(Error::new(format!("it comes to {size} bytes, and {MAX_CONFIG} is the most")));
     }
     config.name = format!("rendered-{}-{:.32}", pool.metadata.name, sha256(&json));
     Ok(rendered)
@@ -90,16 +88,16 @@ pub fn explain(error: Error) -> String {
 
 /// Names the objects and places at fault. A line number would be of text that nobody has seen.
 pub fn describe(problems: impl Iterator<Item = Problem>) -> String {
-    abridge(problems.map(|problem| Problem { line: None, ..problem }.to_string()), MOST_NAMED)
+    truncate_list(problems.map(|problem| Problem { line: None, ..problem }.to_string()), MAX_LISTED)
         .join("; ")
 }
 
-pub struct Cost {
+pub struct Disruption {
     level: Level,
     reason: String,
 }
 
-impl Cost {
+impl Disruption {
     /// Fails if no node could go from the one config to the other.
     pub fn between(
         old: &MachineConfig,
@@ -113,7 +111,7 @@ impl Cost {
                 .ignition
                 .storage
                 .files
-                .retain(|file| !paths::SUPPLIED_FILES.contains(&&*file.path));
+                .retain(|file| !paths::CLUSTER_FILES.contains(&&*file.path));
             config
         });
         let plan =
@@ -129,7 +127,7 @@ impl Cost {
         let needs = Vec::from_iter(needs.into_iter().chain(actions)).join(", ");
         let changed = plan.changes.iter().map(|change| change.path.display().to_string());
         let causes = if level == Level::None { changed.collect() } else { plan.disruption.because };
-        let causes = abridge(causes.into_iter(), MOST_NAMED).join(", ");
+        let causes = truncate_list(causes.into_iter(), MAX_LISTED).join(", ");
         let from = if old.name.is_empty() { "no config" } else { &old.name };
         let reason = match causes.as_str() {
             "" => format!("from {from}, a node needs: {needs}"),
@@ -151,7 +149,7 @@ impl Cost {
 pub fn annotations(
     Rendered { config, warnings, .. }: &Rendered,
     settings: &Settings,
-    cost: Option<&Cost>,
+    cost: Option<&Disruption>,
 ) -> BTreeMap<&'static str, Option<String>> {
     let release = settings.metadata.annotation(annotation::RELEASE_VERSION);
     let is_overridden = config.os.image != settings.image();
@@ -161,7 +159,7 @@ pub fn annotations(
         (annotation::TOLERATED, Some(slips::record(warnings))),
         (annotation::IMAGE_OVERRIDDEN, is_overridden.then(|| "true".into())),
     ]);
-    if let Some(Cost { level, reason }) = cost {
+    if let Some(Disruption { level, reason }) = cost {
         annotations.insert(annotation::DISRUPTION, Some(level.name().into()));
         annotations.insert(annotation::DISRUPTION_REASON, Some(printable(reason)));
     }

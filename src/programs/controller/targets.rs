@@ -9,7 +9,7 @@ use serde_json::json;
 use super::cluster::Cluster;
 use super::objects::{Settings, Source};
 use super::prune::prune;
-use super::render::{self, Cost};
+use super::render::{self, Disruption};
 use super::slips::Tolerated;
 use super::writer::Writer;
 use crate::api::objects::Bare;
@@ -23,7 +23,7 @@ use crate::rollout::{Fleet, Rollout};
 
 /// How long the sources must be quiet, so that objects which are applied together roll out together.
 const QUIET: Duration = Duration::from_secs(2);
-const LONGEST_DELAY: Duration = Duration::from_secs(10);
+const MAX_DELAY: Duration = Duration::from_secs(10);
 
 /// By the pool's UID.
 #[derive(Default)]
@@ -41,19 +41,19 @@ struct Target {
     verdict: Option<Result<String, String>>,
 }
 
-enum Setback {
+enum SyncError {
     /// The sources are at fault.
     Refused(Error),
     Api(ApiError),
 }
 
-impl From<Error> for Setback {
+impl From<Error> for SyncError {
     fn from(error: Error) -> Self {
         Self::Refused(error)
     }
 }
 
-impl From<ApiError> for Setback {
+impl From<ApiError> for SyncError {
     fn from(error: ApiError) -> Self {
         Self::Api(error)
     }
@@ -99,8 +99,7 @@ impl Target {
             self.changes = Some([self.changes.map_or(now, |[first, _]| first), now]);
             (self.sources, self.context) = (sources, Vec::new());
         }
-        if let Some(due) =
-            self.changes.map(|[first, last]| (last + QUIET).min(first + LONGEST_DELAY))
+        if let Some(due) = self.changes.map(|[first, last]| (last + QUIET).min(first + MAX_DELAY))
             && due > now
         {
             return writer.alarm.set(due - now);
@@ -114,7 +113,7 @@ impl Target {
         let [selects_all_configs, selects_all_nodes] =
             selectors.map(|it| it.as_ref().is_some_and(|it| it.is_empty()));
         if selects_all_configs || selects_all_nodes {
-            writer.tell(
+            writer.emit_event(
                 pool,
                 Severity::Warning,
                 "SelectingAll",
@@ -123,21 +122,21 @@ impl Target {
         }
         let verdict = match if selects_all_configs { Ok(String::new()) } else { job.run(writer) } {
             Ok(warnings) => Ok(warnings),
-            Err(Setback::Refused(error)) => Err(render::explain(error)),
-            Err(Setback::Api(error)) => {
+            Err(SyncError::Refused(error)) => Err(render::explain(error)),
+            Err(SyncError::Api(error)) => {
                 writer.fail(format_args!("rendering for pool {}", pool.metadata.name), &error);
                 if !error.is_transient() {
-                    self.judge(pool, Err(error.to_string()));
+                    self.set_outcome(pool, Err(error.to_string()));
                 }
                 return;
             }
         };
-        self.judge(pool, verdict);
+        self.set_outcome(pool, verdict);
         self.context = context;
         writer.alarm.set(Duration::ZERO);
     }
 
-    fn judge(&mut self, pool: &Pool, verdict: Result<String, String>) {
+    fn set_outcome(&mut self, pool: &Pool, verdict: Result<String, String>) {
         let name = &pool.metadata.name;
         let verdict =
             verdict.map_err(|why| format!("Failed to render configuration for pool {name}: {why}"));
@@ -178,7 +177,7 @@ impl Job<'_> {
     }
 
     /// Returns the warnings about the sources.
-    fn run(&self, writer: &Writer) -> Result<String, Setback> {
+    fn run(&self, writer: &Writer) -> Result<String, SyncError> {
         let Self { pool, sources, settings, cluster, .. } = self;
         let tolerated = Tolerated::in_cluster(cluster);
         let mut rendered = render::merge(pool, sources, settings, |slip| tolerated.has(slip))?;
@@ -187,7 +186,7 @@ impl Job<'_> {
     }
 
     /// Stores the config, and makes it the pool's target.
-    fn publish(&self, rendered: &mut Rendered, writer: &Writer) -> Result<(), Setback> {
+    fn publish(&self, rendered: &mut Rendered, writer: &Writer) -> Result<(), SyncError> {
         let Self { pool, sources, settings, .. } = self;
         // These are mostly one and the same.
         let mut stored = BTreeMap::new();
@@ -204,7 +203,7 @@ impl Job<'_> {
         }
         let config = &rendered.config;
         let policy = self.cluster.disruption_policy();
-        let cost_from = |old: &MachineConfig| Cost::between(old, config, policy.as_ref());
+        let cost_from = |old: &MachineConfig| Disruption::between(old, config, policy.as_ref());
         let mut reached = BTreeMap::new();
         // A return to the last config is always allowed.
         for origin in self.origins.iter().filter(|_| !pool.configs().contains(&&*config.name)) {
@@ -236,10 +235,10 @@ impl Job<'_> {
             let message = format!("{} is the target", config.name);
             let message =
                 cost.map_or(message.clone(), |cost| format!("{message}; {}", cost.reason()));
-            writer.tell(pool, Severity::Normal, "RolloutPlanned", &message);
+            writer.emit_event(pool, Severity::Normal, "RolloutPlanned", &message);
             if config.os.image != settings.image() {
                 let message = format!("{} has the image {}", config.name, config.os.image);
-                writer.tell(pool, Severity::Normal, "OSImageURLOverridden", &message);
+                writer.emit_event(pool, Severity::Normal, "OSImageURLOverridden", &message);
             }
         }
         Ok(())
@@ -251,13 +250,13 @@ impl Job<'_> {
         present: Option<Stored>,
         annotations: &BTreeMap<&str, Option<String>>,
         writer: &Writer,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), SyncError> {
         let (path, client) = (Resource::MACHINE_CONFIGS.named(&config.name), &writer.client);
         let mut object = render::object(config, self.pool, annotations)?;
         let Some(Stored { metadata, config: stored }) = present else {
             client.create(&Resource::MACHINE_CONFIGS.all(), &object)?;
             let message = format!("{} was generated", config.name);
-            writer.tell(self.pool, Severity::Normal, "RenderedConfigGenerated", &message);
+            writer.emit_event(self.pool, Severity::Normal, "RenderedConfigGenerated", &message);
             return Ok(());
         };
         object["metadata"]["resourceVersion"] = json!(metadata.resource_version);

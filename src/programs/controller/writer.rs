@@ -108,7 +108,7 @@ impl Writer {
         self.failure = self.failure.max(Some(is_serious));
     }
 
-    pub fn tell(&self, pool: &Pool, severity: Severity, reason: &'static str, message: &str) {
+    pub fn emit_event(&self, pool: &Pool, severity: Severity, reason: &'static str, message: &str) {
         log::info!("pool {}: {message}", pool.metadata.name);
         let subject = Subject::new(MCO_API, Pool::KIND, &pool.metadata);
         self.events.record_about(subject, severity, reason, message);

@@ -11,7 +11,7 @@ use crate::cli::inputs;
 use crate::cli::program::Exit;
 use crate::config::{Input, Inputs, MachineConfig, Mode};
 use crate::host::Host;
-use crate::lifecycle::{self, Writer};
+use crate::lifecycle::{self, HostLock};
 use crate::plan::{Adoption, Drift, Unmanaged};
 
 /// Configs merge in the order of their names, so others are laid over this one.
@@ -27,7 +27,7 @@ struct Report {
 
 pub fn adopt(args: &Args) -> Result<Exit> {
     let host = Host::open(&args.root)?;
-    drop(Writer::acquire_if_managed(&host, PROGRAM)?);
+    drop(HostLock::acquire_if_managed(&host, PROGRAM)?);
     let given = inputs::read(Inputs::for_adoption().with_roles(&args.roles), &args.inputs);
     let given = given.render()?.config;
     let Adoption { record, base, unmanaged } =
@@ -53,7 +53,7 @@ pub fn adopt(args: &Args) -> Result<Exit> {
         edits.make_private(paths::CURRENT_CONFIG)
     })?;
 
-    let drift = host.planner(&host.baseline()?).drift()?;
+    let drift = host.planner(&host.current_state()?).drift()?;
     let report = Report { config: NAME, path, unmanaged, drift };
     if args.json { print_json(&report) } else { report.page().print() }?;
     Ok(Exit::Success)
@@ -71,10 +71,11 @@ fn without_lines(mut error: Error) -> Error {
 /// An adoption may be repeated or corrected until a config is applied. First boot's record has no
 /// entries.
 fn check_is_unmanaged(host: &Host) -> Result<()> {
-    let baseline = host.baseline()?;
-    match baseline.config {
+    let current_state = host.current_state()?;
+    match current_state.config {
         Some(config)
-            if baseline.in_step || (config.name != NAME && config.ignition.entry_count() > 0) =>
+            if current_state.manifest_matches
+                || (config.name != NAME && config.ignition.entry_count() > 0) =>
         {
             Err(Error::new(format!("the host is managed already, and is at {}", config.name)))
         }

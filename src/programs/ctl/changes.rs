@@ -13,12 +13,13 @@ use crate::base::error::{Context, Error, Result};
 use crate::cli::program::{Exit, log_problems};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
-use crate::lifecycle::cluster::{Hold, View};
+use crate::lifecycle::cluster::{Hold, NodeCache};
 use crate::lifecycle::history::History;
 use crate::lifecycle::probation::{DEFAULT_HEALTH_TIMEOUT, Probation, Rejection};
 use crate::lifecycle::record::Record;
 use crate::lifecycle::{
-    Applier, Consent, Occasion, Outcome, Recovered, Safeguards, Update, Writer, rollback,
+    Approval, HealthWaiter, HostLock, Recovered, Update, UpdateKind, UpdateReport, VerifyOptions,
+    rollback,
 };
 use crate::plan::{Action, Level, Options, Plan, Planner, Subject};
 use crate::sys::signals::DeferredStop;
@@ -30,36 +31,36 @@ pub fn apply(args: &Args) -> Result<Exit> {
         return Err(Error::new("--try needs the running host's systemd; nothing was changed"));
     }
     let (config, options) = (configs::load_for(&host, args)?, configs::options(args)?);
-    let safeguards = Safeguards {
+    let verify_options = VerifyOptions {
         health_timeout: args.health_timeout.unwrap_or(DEFAULT_HEALTH_TIMEOUT),
         trial: args.trial,
-        is_control_plane: View::read(&host)?.is_some_and(|view| view.is_control_plane),
-        ..Safeguards::default()
+        is_control_plane: NodeCache::read(&host)?.is_some_and(|view| view.is_control_plane),
+        ..VerifyOptions::default()
     };
     let prepared = prepare(&host, args, |planner| planner.plan(&config, &options))?;
-    carry_out(&host, args, prepared, Occasion::Update(safeguards))
+    carry_out(&host, args, prepared, UpdateKind::Update(verify_options))
 }
 
 pub fn rollback(args: &Args) -> Result<Exit> {
     let (host, number) = (Host::open(&args.root)?, Cell::new(None));
     let prepared = prepare(&host, args, |planner| {
         let (history, asked) = (History::of(&host)?, args.generations.first().copied());
-        let (target, course) = rollback::choose(&host, &history, planner.baseline, asked)?;
+        let (target, os_target) = rollback::choose(&host, &history, planner.current_state, asked)?;
         number.set(target.map(|target| target.number));
-        rollback::plan(&host, planner, target, Options { course, ..configs::options(args)? })
+        rollback::plan(&host, planner, target, Options { os_target, ..configs::options(args)? })
     })?;
     // First, or a crash would leave the daemon free to undo it.
-    if View::read(&host)?.is_some() && Hold::read(&host)?.is_none() {
+    if NodeCache::read(&host)?.is_some() && Hold::read(&host)?.is_none() {
         cluster::place_hold(&host, &format!("rollback to {}", prepared.update.plan.to))?;
         log::warn!("the daemon is held; `mcdctl release` lets it go back to the desired config");
     }
-    carry_out(&host, args, prepared, Occasion::Rollback { to: number.get(), cause: None })
+    carry_out(&host, args, prepared, UpdateKind::Rollback { to: number.get(), cause: None })
 }
 
 pub fn repair(args: &Args) -> Result<Exit> {
     let (host, options) = (Host::open(&args.root)?, configs::options(args)?);
     let prepared = prepare(&host, args, |planner| planner.repair(&options))?;
-    carry_out(&host, args, prepared, Occasion::Update(Safeguards::default()))
+    carry_out(&host, args, prepared, UpdateKind::Update(VerifyOptions::default()))
 }
 
 pub fn recover(args: &Args) -> Result<Exit> {
@@ -68,7 +69,8 @@ pub fn recover(args: &Args) -> Result<Exit> {
         recovered: Option<Recovered>,
     }
     let host = Host::open(&args.root)?;
-    let recovered = Writer::acquire_if_managed(&host, PROGRAM)?.and_then(|writer| writer.recovered);
+    let recovered =
+        HostLock::acquire_if_managed(&host, PROGRAM)?.and_then(|writer| writer.recovered);
     let is_reboot_due = recovered.as_ref().is_some_and(|recovered| recovered.reboot_due);
     let rebooter = Systemd::if_running(&host)?.filter(|_| args.reboot && is_reboot_due);
     if args.json {
@@ -106,29 +108,35 @@ fn prepare<'h>(
 ) -> Result<Prepared<'h>> {
     let mut was_shown = false;
     let update = Update::prepare(host, PROGRAM, make_plan, |plan| {
-        let consent = approve(host, args, plan)?;
-        was_shown = matches!(consent, Consent::Considered) && io::stdout().is_terminal();
-        Ok(consent)
+        let approval = approve(host, args, plan)?;
+        was_shown = matches!(approval, Approval::Interactive) && io::stdout().is_terminal();
+        Ok(approval)
     })?;
     Ok(Prepared { update, was_shown })
 }
 
-fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>, occasion: Occasion) -> Result<Exit> {
+fn carry_out(
+    host: &Host,
+    args: &Args,
+    prepared: Prepared<'_>,
+    update_kind: UpdateKind,
+) -> Result<Exit> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Report<'a> {
         #[serde(flatten)]
         plan: &'a Plan,
         #[serde(flatten)]
-        outcome: &'a Outcome,
+        outcome: &'a UpdateReport,
         rebooting: bool,
         ownership_skipped: bool,
         recovered: Option<&'a Recovered>,
         probation: Option<&'a Unproven>,
     }
     let Prepared { update, was_shown } = prepared;
-    let update = update.by(&format!("{} ({PROGRAM})", cluster::administrator())).on(occasion);
-    let (systemd, applier) = (Systemd::if_running(host)?, Applier::begin(host, PROGRAM)?);
+    let update = update.by(&format!("{} ({PROGRAM})", cluster::administrator())).on(update_kind);
+    let (systemd, health_waiter) =
+        (Systemd::if_running(host)?, HealthWaiter::begin(host, PROGRAM)?);
 
     let stop = DeferredStop::begin()?;
     let outcome = update.download_and_carry_out(&stop)?;
@@ -136,7 +144,7 @@ fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>, occasion: Occasio
     let (plan, recovered) = update.release();
     // The wait may be long, and the rescue goes on with it if we are stopped.
     let stop = gated.is_none().then_some(stop);
-    gated.map_or(Ok(()), |generation| applier.await_gate(generation))?;
+    gated.map_or(Ok(()), |generation| health_waiter.await_gate(generation))?;
     let probation = Unproven::read(host)?;
     let rebooter = systemd.filter(|_| args.reboot && outcome.reboot_due);
     let (plan, recovered, rebooting) = (&plan, recovered.as_ref(), rebooter.is_some());
@@ -172,7 +180,7 @@ fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>, occasion: Occasio
     Ok(Exit::Success)
 }
 
-fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
+fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Approval> {
     log_problems(&plan.warnings);
     if args.command == Command::Apply {
         Rejection::check(host, plan)?;
@@ -190,13 +198,13 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
         )));
     }
     if args.yes || plan.is_empty() {
-        return Ok(Consent::Immediate);
+        return Ok(Approval::Immediate);
     }
     if io::stdin().is_terminal() {
         let mut page = Page::for_stream(&io::stderr());
         describe::plan(&mut page, plan);
         return if ask(page)? {
-            Ok(Consent::Considered)
+            Ok(Approval::Interactive)
         } else {
             Err(Error::new("declined; nothing was changed"))
         };
@@ -213,7 +221,7 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Consent> {
             "this would remove {number} ({paths}); nothing was changed; pass --yes if that is meant"
         )));
     }
-    Ok(Consent::Immediate)
+    Ok(Approval::Immediate)
 }
 
 /// The account whose last key goes, if the caller has logged in to it.
@@ -227,7 +235,13 @@ fn callers_account(plan: &Plan) -> Option<&str> {
     plan.locked_out.iter().find(is_callers).map(|(name, _)| name.as_str())
 }
 
-fn describe_outcome(page: &mut Page, host: &Host, plan: &Plan, outcome: &Outcome, rebooting: bool) {
+fn describe_outcome(
+    page: &mut Page,
+    host: &Host,
+    plan: &Plan,
+    outcome: &UpdateReport,
+    rebooting: bool,
+) {
     if !host.is_privileged {
         page.line(Style::Plain, "Skipped: ownership, as this is not run as root.");
     }

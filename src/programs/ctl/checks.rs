@@ -17,7 +17,7 @@ use crate::lifecycle::probation::Rejection;
 use crate::lifecycle::record::Record;
 use crate::lifecycle::{LastError, Unfinished};
 use crate::plan::os::{Deployment, Tool, rivals};
-use crate::plan::{Baseline, Drift, Tree, count_displaced};
+use crate::plan::{CurrentState, Drift, Tree, count_displaced};
 use crate::sys::now;
 
 pub fn verify(args: &Args) -> Result<Exit> {
@@ -36,10 +36,10 @@ pub fn verify(args: &Args) -> Result<Exit> {
     if let Some(unfinished) = Unfinished::find(&host)?.filter(Unfinished::is_midway) {
         return Err(Error::new(format!("cannot verify, as {unfinished}")));
     }
-    let baseline = host.baseline()?;
-    let drift = host.planner(&baseline).drift()?;
+    let current_state = host.current_state()?;
+    let drift = host.planner(&current_state).drift()?;
     let diffs = diffs::of(&drift.changes, &host, args)?;
-    let config = baseline.config.as_ref().map(|config| config.name.as_str());
+    let config = current_state.config.as_ref().map(|config| config.name.as_str());
     let drifted = drift.count() > 0;
     if args.json {
         print_json(&Report {
@@ -104,13 +104,16 @@ struct OsStatus {
 }
 
 impl OsStatus {
-    fn read(host: &Host, baseline: &Baseline) -> Result<Option<Self>> {
-        let planner = host.planner(baseline);
+    fn read(host: &Host, current_state: &CurrentState) -> Result<Option<Self>> {
+        let planner = host.planner(current_state);
         let Some(os) = planner.deployments() else { return Ok(None) };
         let seen = os.booted().and_then(|booted| Ok((Some(booted.clone()), os.pending()?)));
         let (booted, pending) = seen.inspect_err(|error| log::warn!("{error}")).unwrap_or_default();
-        let rivals =
-            if baseline.image_url().is_some() { rivals(&Tree::new(host))? } else { Vec::new() };
+        let rivals = if current_state.image_url().is_some() {
+            rivals(&Tree::new(host))?
+        } else {
+            Vec::new()
+        };
         Ok(Some(Self {
             name: host.os_release()?.name().into(),
             tool: os.tool(),
@@ -124,14 +127,14 @@ impl OsStatus {
 pub fn status(args: &Args) -> Result<Exit> {
     let host = Host::open(&args.root)?;
     let unfinished_update = Unfinished::find(&host)?;
-    let baseline = host.baseline()?;
+    let current_state = host.current_state()?;
     let is_midway = unfinished_update.as_ref().is_some_and(Unfinished::is_midway);
     let status = Status {
-        config: baseline.config.as_ref().map(|config| config.name.as_str()),
-        reboot_due: baseline.is_reboot_due(),
-        reboot_because: baseline.reboot_causes(),
-        os: OsStatus::read(&host, &baseline)?,
-        drift: if is_midway { None } else { Some(host.planner(&baseline).drift()?) },
+        config: current_state.config.as_ref().map(|config| config.name.as_str()),
+        reboot_due: current_state.is_reboot_due(),
+        reboot_because: current_state.reboot_causes(),
+        os: OsStatus::read(&host, &current_state)?,
+        drift: if is_midway { None } else { Some(host.planner(&current_state).drift()?) },
         unfinished_update,
         last_error: LastError::read(&host)?,
         probation: Unproven::read(&host)?,

@@ -9,17 +9,17 @@ use crate::base::paths;
 use crate::cli::program::{Exit, log_problems};
 use crate::config::MachineConfig;
 use crate::host::Host;
-use crate::lifecycle::cluster::{Hold, View, Wanted};
+use crate::lifecycle::cluster::{DesiredCache, Hold, NodeCache};
 use crate::lifecycle::record::{self, Record};
 use crate::plan::Options;
 use crate::sys::now;
 
-const LONGEST_NOTE: usize = 500;
+const MAX_NOTE: usize = 500;
 
 #[derive(Serialize)]
 pub struct Membership {
     #[serde(flatten)]
-    pub view: View,
+    pub view: NodeCache,
     /// The process, if it is running.
     pub daemon: Option<String>,
 }
@@ -27,13 +27,13 @@ pub struct Membership {
 impl Membership {
     pub fn read(host: &Host) -> Result<Option<Self>> {
         let daemon = record::holder_of(host, paths::DAEMON_LOCK)?;
-        Ok(View::read(host)?.map(|view| Self { view, daemon }))
+        Ok(NodeCache::read(host)?.map(|view| Self { view, daemon }))
     }
 }
 
 pub fn check_may_apply(host: &Host, args: &Args) -> Result<()> {
     host.check_privilege()?;
-    let Some(View { node, .. }) = View::read(host)? else { return Ok(()) };
+    let Some(NodeCache { node, .. }) = NodeCache::read(host)? else { return Ok(()) };
     if !args.force {
         return Err(Error::new(format!(
             "this host is the node {node}, and its cluster decides its config; to debug, run `mcdctl hold` and pass --force"
@@ -49,17 +49,17 @@ pub fn check_may_apply(host: &Host, args: &Args) -> Result<()> {
 
 /// The config that the cluster wants. `options` become those that the daemon would use.
 pub fn desired(host: &Host, options: &mut Options) -> Result<MachineConfig> {
-    let view = View::read(host)?
+    let view = NodeCache::read(host)?
         .ok_or_else(|| Error::new("the daemon has not synced this host with a cluster"))?;
     let name = view.desired_config.ok_or_else(|| Error::new("the Node has no desired config"))?;
     options.image = view.desired_image;
-    if let Some(wanted) = Wanted::read(host)?.filter(|wanted| wanted.name == name) {
-        let (config, theirs, warnings) = wanted.parse(host.baseline()?.config.as_ref())?;
+    if let Some(wanted) = DesiredCache::read(host)?.filter(|wanted| wanted.name == name) {
+        let (config, theirs, warnings) = wanted.parse(host.current_state()?.config.as_ref())?;
         log_problems(&warnings);
         options.policy = options.policy.take().or(theirs.policy);
         return Ok(config);
     }
-    host.baseline()?.config.filter(|current| current.name == name).ok_or_else(|| {
+    host.current_state()?.config.filter(|current| current.name == name).ok_or_else(|| {
         Error::new(format!("the daemon has not fetched {name}; it last said: {}", view.activity))
     })
 }
@@ -72,7 +72,7 @@ pub fn administrator() -> String {
 pub fn place_hold(host: &Host, reason: &str) -> Result<()> {
     let separator = if reason.is_empty() { "" } else { ": " };
     let note = format!("held by {}{separator}{reason}", administrator());
-    Hold { time: now(), note: format!("{note:.LONGEST_NOTE$}") }.write(host)
+    Hold { time: now(), note: format!("{note:.MAX_NOTE$}") }.write(host)
 }
 
 pub fn hold(args: &Args) -> Result<Exit> {

@@ -9,8 +9,8 @@ use crate::base::error::{Context, Result};
 use crate::cli::program::Exit;
 use crate::host::Host;
 use crate::host::systemd::Systemd;
-use crate::lifecycle::Writer;
-use crate::lifecycle::os::{self, Standing};
+use crate::lifecycle::HostLock;
+use crate::lifecycle::os::{self, OsUpdateStatus};
 use crate::sys::signals::DeferredStop;
 
 #[derive(Serialize)]
@@ -24,33 +24,34 @@ struct Report {
 
 pub fn complete(args: &Args) -> Result<Exit> {
     let host = Host::open(&args.root)?;
-    let recovered = Writer::acquire_if_managed(&host, PROGRAM)?.and_then(|it| it.recovered);
-    let (standing, stop) = (Standing::of(&host, &host.baseline()?)?, DeferredStop::begin()?);
-    let (outcome, message) = match &standing {
-        Standing::Settled => ("none", "No update of the OS is pending."),
-        Standing::AwaitsReboot => ("staged", "The update of the OS is staged."),
-        Standing::Arrived => {
+    let recovered = HostLock::acquire_if_managed(&host, PROGRAM)?.and_then(|it| it.recovered);
+    let (os_status, stop) =
+        (OsUpdateStatus::of(&host, &host.current_state()?)?, DeferredStop::begin()?);
+    let (outcome, message) = match &os_status {
+        OsUpdateStatus::Settled => ("none", "No update of the OS is pending."),
+        OsUpdateStatus::AwaitsReboot => ("staged", "The update of the OS is staged."),
+        OsUpdateStatus::Booted => {
             os::conclude(&host, PROGRAM)?;
             ("booted", "The host has booted the update of the OS.")
         }
-        Standing::Diverged(_) => {
+        OsUpdateStatus::Diverged(_) => {
             ("diverged", "The OS differs from the config; see `mcdctl verify`.")
         }
-        Standing::Unstaged => {
+        OsUpdateStatus::Unstaged => {
             os::restage(&host, PROGRAM, &|| stop.is_requested(), |update| update.carry_out(&stop))?;
             ("staged", "The update of the OS was lost, and is staged again.")
         }
-        Standing::Failed(cause) => {
+        OsUpdateStatus::Failed(cause) => {
             os::give_up(&host, PROGRAM, cause, &stop)?;
             ("undone", "The update of the OS was given up, and the earlier files are back.")
         }
     };
-    let reboot_due = standing != Standing::Settled
-        && (host.baseline()?.is_reboot_due() || recovered.is_some_and(|it| it.reboot_due));
+    let reboot_due = os_status != OsUpdateStatus::Settled
+        && (host.current_state()?.is_reboot_due() || recovered.is_some_and(|it| it.reboot_due));
     let rebooter = Systemd::if_running(&host)?.filter(|_| args.reboot && reboot_due);
-    let (reason, exit) = match standing {
-        Standing::Failed(cause) => (Some(cause), Exit::Failure),
-        Standing::Diverged(cause) => (Some(cause), Exit::Drift),
+    let (reason, exit) = match os_status {
+        OsUpdateStatus::Failed(cause) => (Some(cause), Exit::Failure),
+        OsUpdateStatus::Diverged(cause) => (Some(cause), Exit::Drift),
         _ => (None, Exit::Success),
     };
     reason.iter().for_each(|reason| log::error!("{reason}"));

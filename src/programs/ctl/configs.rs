@@ -89,7 +89,7 @@ pub fn plan(args: &Args) -> Result<Exit> {
     if let Some(unfinished) = Unfinished::find(&host)? {
         log::warn!("this plan may not hold, as {unfinished}");
     }
-    show(&host.planner(&host.baseline()?).plan(&config, &options)?, &host, args)
+    show(&host.planner(&host.current_state()?).plan(&config, &options)?, &host, args)
 }
 
 pub fn show(plan: &Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {
@@ -126,7 +126,7 @@ pub fn load_for(host: &Host, args: &Args) -> Result<MachineConfig> {
     } else {
         read(&args.inputs, args)
     };
-    let current = if inputs.has_slips() { host.baseline()?.config } else { None };
+    let current = if inputs.has_slips() { host.current_state()?.config } else { None };
     merge(inputs, current.as_ref())
 }
 

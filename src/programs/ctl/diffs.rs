@@ -11,11 +11,11 @@ use super::page::{Page, Style};
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::config::limits;
-use crate::plan::{Change, Difference, Disk, Node};
+use crate::plan::{Change, Difference, Disk, FsEntry};
 use crate::sys::logging::printable;
 
 /// After this long on one file, a larger diff is better than a longer wait.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize)]
 pub struct Diff {
@@ -58,7 +58,7 @@ pub fn of(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Option<Vec
     Ok(Some(diffs))
 }
 
-fn unified(path: &Path, files: [Option<&Node>; 2], disk: &dyn Disk) -> Result<Body> {
+fn unified(path: &Path, files: [Option<&FsEntry>; 2], disk: &dyn Disk) -> Result<Body> {
     if files.iter().flatten().any(|file| file.size_on_disk() > limits::INPUT_BYTES as u64) {
         return Ok(Body::Hidden("too large"));
     }
@@ -71,7 +71,7 @@ fn unified(path: &Path, files: [Option<&Node>; 2], disk: &dyn Disk) -> Result<Bo
     };
     let [old_name, new_name] = files
         .map(|file| file.map_or("/dev/null".into(), |_| printable(&path.display().to_string())));
-    let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(old, new);
+    let diff = TextDiff::configure().timeout(TIMEOUT).diff_lines(old, new);
     Ok(Body::Unified(diff.unified_diff().header(&old_name, &new_name).to_string()))
 }
 

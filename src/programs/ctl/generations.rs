@@ -15,7 +15,7 @@ use crate::host::Host;
 use crate::lifecycle::LastError;
 use crate::lifecycle::history::{Generation, History};
 use crate::lifecycle::record::Record;
-use crate::plan::{self, Action, Change, NoDisk, Options, Plan, Subject, Tag, Tree};
+use crate::plan::{self, Action, Change, NoDisk, Options, Plan, Provenance, Subject, Tree};
 
 pub fn history(args: &Args) -> Result<Exit> {
     #[derive(Serialize)]
@@ -26,7 +26,7 @@ pub fn history(args: &Args) -> Result<Exit> {
         last_error: Option<LastError>,
     }
     let host = Host::open(&args.root)?;
-    let (history, present) = (History::of(&host)?, host.baseline()?.identity());
+    let (history, present) = (History::of(&host)?, host.current_state()?.identity());
     let report = Report {
         current: history
             .latest()
@@ -73,8 +73,9 @@ pub fn diff(args: &Args) -> Result<Exit> {
     let (Some(old), new) = (configs.next().transpose()?, configs.next().transpose()?) else {
         return Err(Error::Usage("diff needs a generation".into()));
     };
-    let baseline = host.baseline()?;
-    let current = baseline.config.map(|config| with_image(config, baseline.image.as_deref()));
+    let current_state = host.current_state()?;
+    let current =
+        current_state.config.map(|config| with_image(config, current_state.image.as_deref()));
     let new =
         new.or(current).ok_or_else(|| Error::new("the host has no config to compare with"))?;
     let (mut plan, tree) = (between(&old, &new)?, Tree::new(&host));
@@ -94,7 +95,7 @@ fn with_image(config: MachineConfig, image: Option<&str>) -> MachineConfig {
 }
 
 fn between(old: &MachineConfig, new: &MachineConfig) -> Result<Plan> {
-    let mut plan = plan::compare(old, new, &Options { is_retreat: true, ..Options::default() })?;
+    let mut plan = plan::compare(old, new, &Options { is_rollback: true, ..Options::default() })?;
     // They would only name our own copies.
     plan.changes.iter_mut().for_each(|change| change.source = Source::default());
     Ok(plan)
@@ -129,8 +130,8 @@ pub fn why(args: &Args) -> Result<Exit> {
         Ok(directory) if host.is_running() => directory.join(given),
         _ => Path::new("/").join(given),
     };
-    let (baseline, history) = (host.baseline()?, History::of(&host)?);
-    let found = host.planner(&baseline).explain(&path)?;
+    let (current_state, history) = (host.current_state()?, History::of(&host)?);
+    let found = host.planner(&current_state).explain(&path)?;
     let why = Why {
         last_change: last_change(&host, &history, &path, found.tag.as_ref())?,
         path: &path,
@@ -149,11 +150,11 @@ fn last_change<'h>(
     host: &Host,
     history: &'h History,
     path: &Path,
-    tag: Option<&Tag>,
+    tag: Option<&Provenance>,
 ) -> Result<Option<LastChange<'h>>> {
     let is_it = |change: &&Change| match tag {
         // With no host, these have no path.
-        Some(Tag {
+        Some(Provenance {
             subject: it @ (Subject::Enablement(_) | Subject::SshKeys(_) | Subject::Password(_)),
             ..
         }) => change.subject == *it,

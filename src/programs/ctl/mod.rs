@@ -39,7 +39,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         _ => LevelFilter::Warn,
     };
     logging::start(PROGRAM, level);
-    program::conclude(PROGRAM, args.and_then(|args| run(&args)))
+    program::exit_code(PROGRAM, args.and_then(|args| run(&args)))
 }
 
 fn run(args: &Args) -> Result<Exit> {

@@ -13,8 +13,8 @@ use crate::api::objects::Bare;
 use crate::api::pool::{Pool, annotation, condition};
 use crate::base::error::{Context, Error, Result};
 use crate::cli::program::{self, Exit};
-use crate::kube::{Client, Hub, Mirror, Origin, Resource, is_object_name};
-use crate::rollout::{Census, Fleet, Member, Rollout, Standing};
+use crate::kube::{Client, InformerSet, Origin, Resource, Store, is_object_name};
+use crate::rollout::{Fleet, Member, NodeIndex, NodeStatus, Rollout};
 use crate::schedule::Window;
 
 /// A stall may be only a matter of time.
@@ -22,8 +22,8 @@ const RECHECK: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 struct Cluster {
-    pools: Mirror<Pool>,
-    nodes: Mirror<Node>,
+    pools: Store<Pool>,
+    nodes: Store<Node>,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -49,7 +49,7 @@ struct PoolReport {
 #[serde(rename_all = "camelCase")]
 struct NodeReport {
     name: String,
-    standing: Standing,
+    standing: NodeStatus,
     current_config: Option<String>,
     desired_config: Option<String>,
     trouble: Option<String>,
@@ -61,11 +61,12 @@ pub fn pools(args: &Args) -> Result<Exit> {
     let usual: Option<PathBuf> = usual.filter(|_| Origin::paths_from_environment().is_none());
     let client = Client::new(Origin::own(args.kubeconfig.clone().or(usual))?);
     client.check_credentials()?;
-    let (hub, mut cluster) = (Hub::<Cluster>::new(client.clone()), Cluster::default());
-    hub.follow(Resource::POOLS.everything(), |it| &mut it.pools)?;
-    hub.follow(Resource::NODES.everything(), |it| &mut it.nodes)?;
+    let (informers, mut cluster) =
+        (InformerSet::<Cluster>::new(client.clone()), Cluster::default());
+    informers.follow(Resource::POOLS.everything(), |it| &mut it.pools)?;
+    informers.follow(Resource::NODES.everything(), |it| &mut it.nodes)?;
     while cluster.pools.is_starting() || cluster.nodes.is_starting() {
-        hub.wait(&mut cluster, None);
+        informers.wait(&mut cluster, None);
     }
     match (&cluster.pools.failure, &cluster.nodes.failure) {
         (Some(error), _) if error.is_not_found() => {
@@ -75,10 +76,10 @@ pub fn pools(args: &Args) -> Result<Exit> {
         (None, None) => {}
     }
     let (mut shown, mut costs) = (None, Costs { client, known: Default::default() });
-    let mut census = Census::default();
+    let mut index = NodeIndex::default();
     loop {
-        census.update(&cluster.pools, &mut cluster.nodes);
-        let fleet = Fleet::of(&cluster.pools, &cluster.nodes, &census, Timestamp::now());
+        index.update(&cluster.pools, &mut cluster.nodes);
+        let fleet = Fleet::of(&cluster.pools, &cluster.nodes, &index, Timestamp::now());
         let report =
             Report { pools: fleet.rollouts.values().map(|it| describe(it, &mut costs)).collect() };
         if shown.as_ref() != Some(&report) {
@@ -88,8 +89,8 @@ pub fn pools(args: &Args) -> Result<Exit> {
         if !args.watch || program::has_lost_reader() {
             return Ok(Exit::Success);
         }
-        hub.wait(&mut cluster, Some(Instant::now() + RECHECK));
-        hub.catch_up(&mut cluster);
+        informers.wait(&mut cluster, Some(Instant::now() + RECHECK));
+        informers.catch_up(&mut cluster);
     }
 }
 
@@ -117,7 +118,7 @@ impl Costs {
 fn describe(rollout: &Rollout<'_>, costs: &mut Costs) -> PoolReport {
     let (pool, finished) = (rollout.pool, rollout.is_finished());
     let members = rollout.members.by_name();
-    let has_work = members.iter().any(|member| member.standing() != Standing::Updated);
+    let has_work = members.iter().any(|member| member.standing() != NodeStatus::Updated);
     let is_any_waiting = members.iter().any(Member::is_waiting);
     let window =
         rollout.window.as_ref().filter(|it| is_any_waiting && matches!(it, Window::Closed(_)));
@@ -162,7 +163,7 @@ fn show(report: &Report, args: &Args) -> Result<()> {
         page.line(Style::Plain, "There are no pools.");
     }
     for PoolReport { name, target, max_unavailable, cost, blockers, nodes, .. } in &report.pools {
-        let updated = nodes.iter().filter(|node| node.standing == Standing::Updated).count();
+        let updated = nodes.iter().filter(|node| node.standing == NodeStatus::Updated).count();
         let pace = max_unavailable
             .filter(|_| updated < nodes.len())
             .map(|most| format!(", {most} at a time"));
@@ -176,9 +177,9 @@ fn show(report: &Report, args: &Args) -> Result<()> {
         let width = nodes.iter().map(|node| node.name.len()).max().unwrap_or_default();
         for NodeReport { name, standing, trouble, .. } in nodes {
             let (style, word) = match standing {
-                Standing::Updated => (Style::Green, "updated"),
-                Standing::Updating => (Style::Yellow, "updating"),
-                Standing::Waiting => (Style::Faint, "waiting"),
+                NodeStatus::Updated => (Style::Green, "updated"),
+                NodeStatus::Updating => (Style::Yellow, "updating"),
+                NodeStatus::Waiting => (Style::Faint, "waiting"),
             };
             let trouble = trouble.as_ref().map(|it| format!(", {it}")).unwrap_or_default();
             page.write(Style::Plain, format_args!("  {name:width$}  "))

@@ -12,7 +12,7 @@ use crate::cli::program::Exit;
 use crate::host::Host;
 use crate::lifecycle::probation::{Probation, Rejection, Stage};
 use crate::lifecycle::record::Record;
-use crate::lifecycle::{self, Writer, judge};
+use crate::lifecycle::{self, HostLock, judge};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -81,7 +81,7 @@ pub fn confirm(args: &Args) -> Result<Exit> {
         probation: Option<Unproven>,
     }
     let host = Host::open(&args.root)?;
-    let writer = Writer::acquire_if_managed(&host, PROGRAM)?
+    let writer = HostLock::acquire_if_managed(&host, PROGRAM)?
         .ok_or_else(|| Error::new("no config has been applied here"))?;
     let report = Report { confirmed: judge::confirm(&writer)?, probation: Unproven::read(&host)? };
     if args.json {

@@ -13,7 +13,7 @@ use crate::host::Host;
 use crate::lifecycle::history::History;
 use crate::lifecycle::probation::Probation;
 use crate::lifecycle::record::Record;
-use crate::lifecycle::{self, Writer};
+use crate::lifecycle::{self, HostLock};
 use crate::plan::{Tree, count_displaced};
 
 #[derive(Default, PartialEq, Serialize)]
@@ -24,7 +24,7 @@ struct Report {
 
 pub fn prune(args: &Args) -> Result<Exit> {
     let host = Host::open(&args.root)?;
-    drop(Writer::acquire_if_managed(&host, PROGRAM)?);
+    drop(HostLock::acquire_if_managed(&host, PROGRAM)?);
     let report = survey(&host)?;
     let what = format!(
         "{} and {}",
@@ -54,7 +54,7 @@ pub fn prune(args: &Args) -> Result<Exit> {
 }
 
 fn survey(host: &Host) -> Result<Report> {
-    if Probation::read(host)?.is_some() || host.baseline()?.os_update.is_some() {
+    if Probation::read(host)?.is_some() || host.current_state()?.os_update.is_some() {
         return Err(Error::new(
             "the last update may yet be rolled back, so nothing was removed; see `mcdctl status`",
         ));

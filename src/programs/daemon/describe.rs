@@ -2,7 +2,7 @@
 
 use crate::cli::program::log_problems;
 use crate::host::Host;
-use crate::lifecycle::Outcome;
+use crate::lifecycle::UpdateReport;
 use crate::plan::Plan;
 
 pub fn log_plan(host: &Host, plan: &Plan) {
@@ -26,7 +26,7 @@ pub fn log_plan(host: &Host, plan: &Plan) {
     }
 }
 
-pub fn log_skipped(outcome: &Outcome) {
+pub fn log_skipped(outcome: &UpdateReport) {
     for skipped in &outcome.skipped {
         log::info!("skipped: {}, as {}", skipped.command, skipped.reason);
     }

@@ -16,8 +16,8 @@ use crate::base::paths;
 use crate::config::{MachineConfig, Mode, read_record};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
-use crate::lifecycle::os::{self, Standing};
-use crate::lifecycle::{self, Update, Writer, provisioned};
+use crate::lifecycle::os::{self, OsUpdateStatus};
+use crate::lifecycle::{self, HostLock, Update, provisioned};
 use crate::plan::os::Aim;
 use crate::plan::{Edits, Planner};
 use crate::sys::backoff::Backoff;
@@ -25,7 +25,7 @@ use crate::sys::notify;
 use crate::sys::signals::DeferredStop;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(15 * 60);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 pub fn run(host: &Host, args: &Args) -> Result<()> {
     if args.persists_nics {
@@ -51,15 +51,15 @@ pub fn run(host: &Host, args: &Args) -> Result<()> {
         ..Default::default()
     };
 
-    let owes_reboot = Writer::acquire(host, PROGRAM)?.recovered.is_some_and(|it| it.reboot_due);
-    let standing = persist(host, || Standing::of(host, &host.baseline()?))?;
-    if let Standing::Failed(cause) | Standing::Diverged(cause) = &standing {
+    let owes_reboot = HostLock::acquire(host, PROGRAM)?.recovered.is_some_and(|it| it.reboot_due);
+    let os_status = retry(host, || OsUpdateStatus::of(host, &host.current_state()?))?;
+    if let OsUpdateStatus::Failed(cause) | OsUpdateStatus::Diverged(cause) = &os_status {
         // With the record gone, whoever runs this again gets a fresh start.
         os::give_up(host, PROGRAM, cause, &DeferredStop::begin()?)?;
         return Err(Error::new(format!("{cause}; remove the cause, and run this again or reboot")));
     }
     let is_reboot_due =
-        (persist(host, || provision(host, &config))? || owes_reboot) && host.is_running();
+        (retry(host, || provision(host, &config))? || owes_reboot) && host.is_running();
     lifecycle::edit(host, PROGRAM, "the progress of first boot", |edits| {
         if !is_reboot_due {
             return edits.remove(given).and(edits.remove(paths::FIRST_BOOT_CONFIG)).map(drop);
@@ -83,7 +83,7 @@ fn built_image<'a>(host: &Host, config: &'a MachineConfig) -> Result<Option<&'a 
 }
 
 /// Nobody watches a new host, and the units that wait for this one fail for good if it does.
-fn persist<T>(host: &Host, attempt: impl Fn() -> Result<T>) -> Result<T> {
+fn retry<T>(host: &Host, attempt: impl Fn() -> Result<T>) -> Result<T> {
     let may_pass = |error: &Error| {
         notify::status(&format!("trying again after: {error}"));
         host.is_running() && !matches!(error, Error::Refused(_))
@@ -96,7 +96,7 @@ fn provision(host: &Host, config: &MachineConfig) -> Result<bool> {
     provisioned::restore_special_bits(host, PROGRAM)?;
     let make_plan = |planner: &Planner<'_>| {
         // With no ledger beside it, the daemon replaces this with the cluster's whole config.
-        let record = |edits: &mut Edits<'_>| match planner.baseline.config {
+        let record = |edits: &mut Edits<'_>| match planner.current_state.config {
             Some(_) => Ok(()),
             None => edits.write(paths::CURRENT_CONFIG, config.to_json()?, Mode::PRIVATE_FILE),
         };
@@ -117,8 +117,8 @@ fn reboot(host: &Host, config: &str) -> Result<()> {
         .ok_or_else(|| Error::new("a reboot is due, and systemd is not running"))?;
     log::info!(config; "rebooting into {config}");
     let rationale = format!("Completing firstboot provisioning to {config}");
-    persist(host, || systemd.reboot_node(&rationale, false).context(|| "rebooting"))?;
+    retry(host, || systemd.reboot_node(&rationale, false).context(|| "rebooting"))?;
     // To return would let the kubelet start, should anything delay the shutdown.
-    thread::sleep(SHUTDOWN_PATIENCE);
+    thread::sleep(SHUTDOWN_TIMEOUT);
     Err(Error::new("the host has not rebooted"))
 }

@@ -8,13 +8,13 @@ use crate::api::node::State;
 use crate::base::error::Result;
 use crate::host::Host;
 use crate::http::metrics::Exposition;
-use crate::http::{self, Connections, Request, Response, Site, Status};
+use crate::http::{self, Connections, Handler, Request, Response, Status};
 use crate::plan::os::Deployment;
 use crate::sys::backoff::Backoff;
 use crate::sys::sync::{self, Shared};
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
-const MOST_CONNECTIONS: usize = 32;
+const MAX_CONNECTIONS: usize = 32;
 
 pub struct Metrics {
     os: String,
@@ -82,7 +82,7 @@ impl Metrics {
                 level = log::Level::Debug;
                 thread::sleep(retries.delay(None));
             };
-            http::serve(&listener, None, &Connections::at_most(MOST_CONNECTIONS), metrics);
+            http::serve(&listener, None, &Connections::at_most(MAX_CONNECTIONS), metrics);
         })
     }
 
@@ -142,7 +142,7 @@ impl Metrics {
     }
 }
 
-impl Site for Metrics {
+impl Handler for Metrics {
     fn answer(&self, request: &Request<'_>) -> Response {
         match request.path.as_str() {
             "/metrics" => self.render().into_response(),

@@ -6,18 +6,18 @@ mod credentials;
 mod describe;
 mod first_boot;
 mod kubelet_health;
-mod lifeline;
 mod metrics;
 mod once_from;
 mod pivot;
 mod service;
+mod shutdown_guard;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use self::agent::Goal;
+use self::agent::Mode;
 use self::args::{Args, Command};
 use crate::base::error::Result;
 use crate::cli::go_flags;
@@ -33,7 +33,7 @@ const POD_ROOT: &str = "/rootfs";
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let args = Args::parse(arguments);
     logging::start(PROGRAM, go_flags::log_level(args.as_ref().map_or(0, |args| args.verbosity)));
-    program::conclude(PROGRAM, args.and_then(run).map(|()| Exit::Success))
+    program::exit_code(PROGRAM, args.and_then(run).map(|()| Exit::Success))
 }
 
 fn run(mut args: Args) -> Result<()> {
@@ -49,7 +49,7 @@ fn run(mut args: Args) -> Result<()> {
             let host = Arc::new(open_host(&args)?);
             match args.once_from.take() {
                 Some(location) => once_from::run(host, args, &location),
-                None => service::run(host, args, Goal::Desired),
+                None => service::run(host, args, Mode::Desired),
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use super::agent::Goal;
+use super::agent::Mode;
 use super::args::Args;
 use super::describe::{log_plan, log_skipped};
 use super::{PROGRAM, credentials, service};
@@ -14,8 +14,8 @@ use crate::config::{Inputs, MachineConfig, Rendered};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::lifecycle::probation::{Probation, Rejection};
-use crate::lifecycle::{Applier, Consent, Occasion, Safeguards, Update};
-use crate::plan::{Baseline, Options, Plan, Planner};
+use crate::lifecycle::{Approval, HealthWaiter, Update, UpdateKind, VerifyOptions};
+use crate::plan::{CurrentState, Options, Plan, Planner};
 use crate::sys::fetch;
 use crate::sys::signals::DeferredStop;
 
@@ -23,14 +23,14 @@ pub fn run(host: Arc<Host>, args: Args, location: &OsString) -> Result<()> {
     let inputs = Inputs::default().with_roles(&args.roles);
     let mut inputs = inputs::read(inputs, std::slice::from_ref(location));
     if inputs.has_slips() {
-        inputs.tolerate_slips_of(host.baseline()?.config.as_ref());
+        inputs.tolerate_slips_of(host.current_state()?.config.as_ref());
     }
     let Rendered { config, warnings, bare_ignition } = inputs.render()?;
     log_problems(&warnings);
     let is_remote = location.to_str().is_some_and(fetch::is_url);
     if is_remote && !bare_ignition && credentials::are_at_hand(&host, &args)? {
         let json = config.to_json_text()?;
-        return service::run(host, args, Goal::Once { name: config.name, json });
+        return service::run(host, args, Mode::Once { name: config.name, json });
     }
     add(&host, &config, bare_ignition, &args)
 }
@@ -38,7 +38,7 @@ pub fn run(host: Arc<Host>, args: Args, location: &OsString) -> Result<()> {
 fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, args: &Args) -> Result<()> {
     // Given Ignition, we stand in for it on a host that has none, and no first-boot unit follows.
     let make_plan = |planner: &Planner<'_>| {
-        let Baseline { config: current, image, .. } = planner.baseline;
+        let CurrentState { config: current, image, .. } = planner.current_state;
         let image = image.clone().filter(|_| config.os.image.is_empty());
         let options = Options { ends_first_boot: bare_ignition, image, ..Options::default() };
         match current {
@@ -58,19 +58,21 @@ fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, args: &Args) ->
                 "this would remove the last valid SSH key; nothing was changed",
             ));
         }
-        Probation::check_no_trial(host, plan).map(|()| Consent::Immediate)
+        Probation::check_no_trial(host, plan).map(|()| Approval::Immediate)
     };
-    let safeguards = Safeguards { health_timeout: args.health_timeout, ..Safeguards::default() };
-    let occasion = if bare_ignition { Occasion::FirstBoot } else { Occasion::Update(safeguards) };
-    let update = Update::prepare(host, PROGRAM, make_plan, approve)?.on(occasion);
-    let applier = Applier::begin(host, PROGRAM)?;
+    let verify_options =
+        VerifyOptions { health_timeout: args.health_timeout, ..VerifyOptions::default() };
+    let update_kind =
+        if bare_ignition { UpdateKind::FirstBoot } else { UpdateKind::Update(verify_options) };
+    let update = Update::prepare(host, PROGRAM, make_plan, approve)?.on(update_kind);
+    let health_waiter = HealthWaiter::begin(host, PROGRAM)?;
     log_plan(host, &update.plan);
 
     let stop = DeferredStop::begin()?;
     let outcome = update.download_and_carry_out(&stop)?;
     log_skipped(&outcome);
     drop((update, stop));
-    outcome.gated.map_or(Ok(()), |generation| applier.await_gate(generation))?;
+    outcome.gated.map_or(Ok(()), |generation| health_waiter.await_gate(generation))?;
     match Systemd::if_running(host)? {
         _ if !outcome.reboot_due => {}
         _ if args.skip_reboot => log::info!("a reboot is due, and is skipped as asked"),

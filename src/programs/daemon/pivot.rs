@@ -26,11 +26,11 @@ pub fn run(host: &Host, image: Option<&str>) -> Result<()> {
     if target.is_empty() {
         return Err(Error::new(format!("{PULLSPEC} names no image")));
     }
-    let baseline = host.baseline()?;
-    if let Err(why) = host.planner(&baseline).os {
+    let current_state = host.current_state()?;
+    if let Err(why) = host.planner(&current_state).os {
         return Err(Error::new(format!("cannot pivot, as {}", why.reason())));
     }
-    if let Some(pinned) = baseline.image_url().filter(|pinned| *pinned != target) {
+    if let Some(pinned) = current_state.image_url().filter(|pinned| *pinned != target) {
         log::warn!("the host's config asks for {pinned}, so this will count as drift");
     }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use super::agent::{self, Agent, Goal};
+use super::agent::{self, Agent, Mode};
 use super::args::Args;
-use super::lifeline::Lifeline;
 use super::metrics::Metrics;
+use super::shutdown_guard::ShutdownGuard;
 use super::{PROGRAM, credentials, kubelet_health};
 use crate::base::error::{Error, Result};
 use crate::base::paths;
@@ -18,11 +18,11 @@ use crate::sys::lock::Lock;
 use crate::sys::signals::{self, DeferredStop};
 use crate::sys::{heap, notify, sync};
 
-pub fn run(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
-    serve(host, args, goal).inspect_err(crate::cli::program::note_termination)
+pub fn run(host: Arc<Host>, args: Args, mode: Mode) -> Result<()> {
+    serve(host, args, mode).inspect_err(crate::cli::program::note_termination)
 }
 
-fn serve(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
+fn serve(host: Arc<Host>, args: Args, mode: Mode) -> Result<()> {
     host.check_privilege()?;
     let _alone = match Lock::take(&record::open_directory(&host)?, paths::DAEMON_LOCK, PROGRAM) {
         Err(Error::Busy(_)) => {
@@ -37,22 +37,22 @@ fn serve(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
 
     heap::share();
     let metrics = Arc::new(Metrics::of(&host)?);
-    if let Goal::Desired = goal {
+    if let Mode::Desired = mode {
         metrics.serve(&args.metrics_address)?;
         if args.checks_kubelet {
             kubelet_health::monitor(args.kubelet_endpoint.clone(), metrics.clone())?;
         }
     }
-    let lifeline = Arc::new(Lifeline::default());
+    let shutdown_guard = Arc::new(ShutdownGuard::default());
     let (ended, end) = mpsc::channel();
-    let (signalled, shared) = (ended.clone(), lifeline.clone());
+    let (signalled, shared) = (ended.clone(), shutdown_guard.clone());
     sync::spawn("signals", move || _ = signalled.send(signals::wait_for_stop()))?;
     sync::spawn("agent", move || {
         if let Err(error) = agent::recover_without_cluster(&host, &shared) {
             log::warn!("{error}");
         }
         let agent = credentials::wait_for(&host, &args)
-            .and_then(|credentials| Agent::start(host, args, goal, credentials, metrics, shared));
+            .and_then(|credentials| Agent::start(host, args, mode, credentials, metrics, shared));
         _ = ended.send(agent.and_then(Agent::run));
     })?;
 
@@ -61,7 +61,7 @@ fn serve(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
     let interval = notify::watchdog_interval().unwrap_or(Duration::MAX);
     let result = loop {
         match end.recv_timeout(interval) {
-            Err(RecvTimeoutError::Timeout) if lifeline.is_stuck() => {
+            Err(RecvTimeoutError::Timeout) if shutdown_guard.is_stuck() => {
                 log::error!("the agent is stuck")
             }
             Err(RecvTimeoutError::Timeout) => notify::alive(),
@@ -69,6 +69,6 @@ fn serve(host: Arc<Host>, args: Args, goal: Goal) -> Result<()> {
         }
     };
     notify::stopping();
-    lifeline.stop();
+    shutdown_guard.stop();
     result
 }

@@ -13,7 +13,7 @@ use crate::cli::inputs::read_file;
 use crate::cli::program::VERSION;
 use crate::config::{document, duration};
 use crate::kube::MCO_NAMESPACE;
-use crate::kube::leader::Office;
+use crate::kube::leader::LeaderElector;
 
 pub struct Args {
     pub command: Command,
@@ -23,7 +23,7 @@ pub struct Args {
 pub enum Command {
     Help,
     Version,
-    Start(Office, Box<Options>),
+    Start(LeaderElector, Box<Options>),
 }
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ pub enum Daemon {
 
 impl Args {
     pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
-        let mut office = Office::new(MCO_NAMESPACE, "machine-config");
+        let mut elector = LeaderElector::new(MCO_NAMESPACE, "machine-config");
         let mut options = Options { token_overlap: Duration::from_hours(24), ..Options::default() };
         let (mut word, mut verbosity, mut images) = (None, 0, None);
         let mut parser = lexopt::Parser::from_args(arguments);
@@ -79,8 +79,8 @@ impl Args {
                     options.api_server_url =
                         setting(&mut parser)?.map(ValueExt::string).transpose()?
                 }
-                Long("kubeconfig") => office.kubeconfig = setting(&mut parser)?.map(PathBuf::from),
-                Long("leader-elect-lease-duration") => office.read_duration(&mut parser)?,
+                Long("kubeconfig") => elector.kubeconfig = setting(&mut parser)?.map(PathBuf::from),
+                Long("leader-elect-lease-duration") => elector.read_duration(&mut parser)?,
                 Long("metrics-listen-address") => _ = parser.value()?,
                 Long(flag) if is_ignored_setting(flag) => _ = parser.value()?,
                 Long(flag) if is_ignored_switch(flag) => _ = switch(&mut parser)?,
@@ -91,7 +91,7 @@ impl Args {
         let command = match word.as_deref() {
             Some("help") => Command::Help,
             Some("version") => Command::Version,
-            Some("start") => Command::Start(office, options.completed(images.as_deref())?.into()),
+            Some("start") => Command::Start(elector, options.completed(images.as_deref())?.into()),
             other => return Err(Error::unknown_command(other)),
         };
         Ok(Self { command, verbosity })

@@ -117,7 +117,7 @@ impl Steps<'_> {
 
     /// The object of an earlier release, if it is to stay at that for now.
     fn held(&mut self, wanted: &Value) -> Result<Option<Arc<Document>>> {
-        let is_waiting = self.waits.iter().any(|wait| !self.patience.is_overdue(wait));
+        let is_waiting = self.waits.iter().any(|wait| !self.deadlines.is_overdue(wait));
         let release = self.release();
         Ok(self
             .live(wanted)?

@@ -33,9 +33,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let result = args.and_then(|args| match args.command {
         Command::Help => program::print(include_str!("help.txt")),
         Command::Version => program::print_version("MachineConfigOperator"),
-        Command::Start(office, options) => office
+        Command::Start(elector, options) => elector
             .hold(|client| Operator::start(client, *options))
             .inspect_err(program::note_termination),
     });
-    program::conclude(PROGRAM, result.map(|()| Exit::Success))
+    program::exit_code(PROGRAM, result.map(|()| Exit::Success))
 }

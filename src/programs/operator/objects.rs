@@ -15,7 +15,7 @@ use crate::api::pool::Pool;
 use crate::base::error::{Context, Error, Result};
 use crate::config::sha256;
 use crate::kube::leader::Alarm;
-use crate::kube::{ApiError, Client, Hub, Knowledge, Meta, Mirror, Object, Resource};
+use crate::kube::{ApiError, Client, InformerSet, LastKnown, Meta, Object, Resource, Store};
 
 /// The digest of what we last applied, which shows a field that we no longer want.
 const APPLIED: &str = "machine-config/applied";
@@ -38,11 +38,11 @@ impl Object for Document {
 }
 
 #[derive(Default)]
-pub struct Mirrors {
+pub struct Stores {
     /// By selection.
-    single: BTreeMap<String, Mirror<Document>>,
-    pub pools: Mirror<Pool>,
-    pub configs: Mirror<Bare>,
+    single: BTreeMap<String, Store<Document>>,
+    pub pools: Store<Pool>,
+    pub configs: Store<Bare>,
 }
 
 struct Reply {
@@ -55,45 +55,54 @@ struct Reply {
 
 pub struct Objects {
     pub client: Client,
-    pub mirrors: Mirrors,
+    pub stores: Stores,
     pub alarm: Alarm,
     /// Whether a request of this pass has failed in a way that may well pass.
-    pub has_hiccup: bool,
-    hub: Hub<Mirrors>,
+    pub has_transient_error: bool,
+    informers: InformerSet<Stores>,
     follows_pools: bool,
     replies: BTreeMap<String, Reply>,
 }
 
 impl Objects {
     pub fn new(client: Client) -> Self {
-        let (hub, (mirrors, alarm, replies)) = (Hub::new(client.clone()), Default::default());
-        Self { client, mirrors, alarm, has_hiccup: false, hub, follows_pools: false, replies }
+        let (informers, (stores, alarm, replies)) =
+            (InformerSet::new(client.clone()), Default::default());
+        Self {
+            client,
+            stores,
+            alarm,
+            has_transient_error: false,
+            informers,
+            follows_pools: false,
+            replies,
+        }
     }
 
     pub fn catch_up(&mut self) {
-        self.has_hiccup = false;
-        self.hub.catch_up(&mut self.mirrors);
+        self.has_transient_error = false;
+        self.informers.catch_up(&mut self.stores);
     }
 
     pub fn wait(&mut self, until: Option<Instant>) {
-        self.hub.wait(&mut self.mirrors, until);
+        self.informers.wait(&mut self.stores, until);
     }
 
     /// For when their APIs are served.
     pub fn follow_pools(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.follows_pools, true) {
-            self.hub.follow(Resource::POOLS.everything(), |it| &mut it.pools)?;
-            self.hub.follow(Resource::MACHINE_CONFIGS.everything(), |it| &mut it.configs)?;
+            self.informers.follow(Resource::POOLS.everything(), |it| &mut it.pools)?;
+            self.informers.follow(Resource::MACHINE_CONFIGS.everything(), |it| &mut it.configs)?;
         }
         Ok(())
     }
 
     pub fn is_served(&mut self, resource: Resource<'_>, name: &str) -> Result<bool> {
-        Ok(self.mirror(resource, name)?.is_filled())
+        Ok(self.store(resource, name)?.is_filled())
     }
 
     pub fn get(&mut self, resource: Resource<'_>, name: &str) -> Result<Option<Arc<Document>>> {
-        Ok(self.mirror(resource, name)?.objects.values().next().cloned())
+        Ok(self.store(resource, name)?.objects.values().next().cloned())
     }
 
     pub fn read<T: DeserializeOwned>(
@@ -105,25 +114,25 @@ impl Objects {
         found.transpose().context(|| resource.named(name))
     }
 
-    fn mirror(&mut self, resource: Resource<'_>, name: &str) -> Result<&Mirror<Document>> {
+    fn store(&mut self, resource: Resource<'_>, name: &str) -> Result<&Store<Document>> {
         let selection = resource.only(name);
-        if !self.mirrors.single.contains_key(&selection) {
+        if !self.stores.single.contains_key(&selection) {
             let key = selection.clone();
-            self.hub
+            self.informers
                 .follow(selection.clone(), move |it| it.single.entry(key.clone()).or_default())?;
-            while self.mirrors.single.get(&selection).is_none_or(Mirror::is_starting) {
-                self.hub.wait(&mut self.mirrors, None);
+            while self.stores.single.get(&selection).is_none_or(Store::is_starting) {
+                self.informers.wait(&mut self.stores, None);
             }
             // That may have brought news of what this pass has read already.
             self.alarm.set(Duration::ZERO);
         }
-        let mirror = self.mirrors.single.entry(selection).or_default();
-        match (mirror.knowledge, &mirror.failure) {
-            (Knowledge::None | Knowledge::Forbidden, Some(error)) => {
-                self.has_hiccup |= error.is_transient();
+        let store = self.stores.single.entry(selection).or_default();
+        match (store.last_known, &store.failure) {
+            (LastKnown::None | LastKnown::Forbidden, Some(error)) => {
+                self.has_transient_error |= error.is_transient();
                 Err(Error::new(format!("reading {}: {error}", resource.named(name))))
             }
-            _ => Ok(mirror),
+            _ => Ok(store),
         }
     }
 
@@ -131,7 +140,7 @@ impl Objects {
     pub fn await_change(&mut self, resource: Resource<'_>, name: &str) -> Result<()> {
         let (before, deadline) = (self.get(resource, name)?, Instant::now() + ECHO_TIME);
         while self.get(resource, name)? == before && Instant::now() < deadline {
-            self.hub.wait(&mut self.mirrors, Some(deadline));
+            self.informers.wait(&mut self.stores, Some(deadline));
         }
         // That may have brought news of what this pass has read already.
         self.alarm.set(Duration::ZERO);
@@ -207,7 +216,7 @@ impl Objects {
         outcome: Result<T, ApiError>,
         doing: impl FnOnce() -> String,
     ) -> Result<T> {
-        self.has_hiccup |= outcome.as_ref().is_err_and(ApiError::is_transient);
+        self.has_transient_error |= outcome.as_ref().is_err_and(ApiError::is_transient);
         outcome.context(doing)
     }
 }

@@ -51,7 +51,7 @@ struct Reference {
 /// What we read of the specs of Infrastructure, Network, Proxy and Image.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Wishes {
+struct SettingSpec {
     cloud_config: Reference,
     #[serde(deserialize_with = "null_as_default")]
     service_network: Vec<String>,
@@ -74,11 +74,11 @@ struct Infrastructure {
 
 pub fn read(objects: &mut Objects, options: &Options) -> Result<Inputs> {
     let mut reader = Reader(objects);
-    let infra: Object<Wishes, Infrastructure> =
+    let infra: Object<SettingSpec, Infrastructure> =
         reader.required(INFRASTRUCTURES, "Infrastructure")?;
-    let network: Object<Wishes, Value> = reader.required(NETWORKS, "Network")?;
-    let proxy: Object<Wishes, Proxy> = reader.0.read(PROXIES, THE_ONE)?.unwrap_or_default();
-    let image: Object<Wishes, Value> = reader.0.read(IMAGES, THE_ONE)?.unwrap_or_default();
+    let network: Object<SettingSpec, Value> = reader.required(NETWORKS, "Network")?;
+    let proxy: Object<SettingSpec, Proxy> = reader.0.read(PROXIES, THE_ONE)?.unwrap_or_default();
+    let image: Object<SettingSpec, Value> = reader.0.read(IMAGES, THE_ONE)?.unwrap_or_default();
 
     let os = reader.required_map(MCO_NAMESPACE, "machine-config-osimageurl")?.data;
     options.check_release("images.json", options.images.get("releaseVersion"))?;

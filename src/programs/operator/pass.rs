@@ -6,44 +6,44 @@ use super::args::Options;
 use super::objects::Objects;
 use super::report::{Failure, Reporter, Verdict};
 use super::steps::Steps;
-use super::waits::{Patience, Wait};
+use super::waits::{ProgressDeadlines, Wait};
 use crate::base::error::Result;
 use crate::kube::Client;
-use crate::kube::leader::Duty;
+use crate::kube::leader::Reconciler;
 use crate::sys::backoff::Backoff;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(60));
 /// An API server that is restarting does not degrade us.
-const HICCUP_LIMIT: Duration = Duration::from_secs(2 * 60);
+const TRANSIENT_ERROR_LIMIT: Duration = Duration::from_secs(2 * 60);
 
 pub struct Operator {
     objects: Objects,
     options: Options,
     reporter: Reporter,
-    patience: Patience,
+    deadlines: ProgressDeadlines,
     retries: Backoff,
 }
 
 impl Operator {
     pub fn start(client: Client, options: Options) -> Result<Self> {
-        let (reporter, patience) =
-            (Reporter::start(client.clone(), options.version())?, Patience::default());
-        Ok(Self { objects: Objects::new(client), options, reporter, patience, retries: RETRIES })
+        let (reporter, deadlines) =
+            (Reporter::start(client.clone(), options.version())?, ProgressDeadlines::default());
+        Ok(Self { objects: Objects::new(client), options, reporter, deadlines, retries: RETRIES })
     }
 }
 
-impl Duty for Operator {
+impl Reconciler for Operator {
     fn pass(&mut self) -> Option<Instant> {
-        let Self { objects, options, reporter, patience, retries } = self;
+        let Self { objects, options, reporter, deadlines, retries } = self;
         objects.catch_up();
         let is_upgrade = reporter.is_upgrade(objects);
         let mut steps =
-            Steps { objects, options, patience, is_upgrade, step: "", waits: Vec::new() };
+            Steps { objects, options, deadlines, is_upgrade, step: "", waits: Vec::new() };
         let outcome = steps.run();
         let Steps { step, mut waits, .. } = steps;
         let mut failure =
             outcome.as_ref().err().map(|error| Failure { step, why: error.to_string() });
-        if let Some(Failure { why, .. }) = failure.take_if(|_| objects.has_hiccup) {
+        if let Some(Failure { why, .. }) = failure.take_if(|_| objects.has_transient_error) {
             waits.insert(
                 0,
                 Wait {
@@ -51,17 +51,17 @@ impl Duty for Operator {
                     name: "the API server".into(),
                     obstacle: why,
                     progress: 0,
-                    limit: HICCUP_LIMIT,
+                    limit: TRANSIENT_ERROR_LIMIT,
                 },
             );
         }
-        let overdue = patience.judge(&waits, Instant::now(), &mut objects.alarm);
+        let overdue = deadlines.judge(&waits, Instant::now(), &mut objects.alarm);
         let waiting =
             waits.first().map(|Wait { name, obstacle, .. }| format!("{name}: {obstacle}"));
         let reported = reporter.report(&Verdict { failure: failure.or(overdue), waiting }, objects);
         if let Err(error) = &reported {
             log::log!(
-                if objects.has_hiccup { log::Level::Debug } else { log::Level::Warn },
+                if objects.has_transient_error { log::Level::Debug } else { log::Level::Warn },
                 "{error}"
             );
         }

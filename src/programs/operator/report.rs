@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::manifests::{CLUSTER_OPERATORS, DEPLOYMENTS};
-use super::objects::{Mirrors, Objects};
+use super::objects::{Objects, Stores};
 use super::{PROGRAM, waits};
 use crate::api::objects::{Bare, ControllerConfig};
 use crate::api::pool::{MASTER, WORKER, condition};
@@ -102,7 +102,7 @@ impl Reporter {
             let created = objects.client.create(&CLUSTER_OPERATORS.all(), &object);
             return objects.check(created, || format!("creating the {KIND}"));
         };
-        let status = self.status(old.clone(), verdict, &objects.mirrors);
+        let status = self.status(old.clone(), verdict, &objects.stores);
         if status == old {
             return Ok(());
         }
@@ -175,7 +175,7 @@ impl Reporter {
         &self,
         mut status: Status,
         Verdict { failure, waiting }: &Verdict,
-        mirrors: &Mirrors,
+        stores: &Stores,
     ) -> Status {
         let (version, is_clean) = (self.version.as_str(), failure.is_none() && waiting.is_none());
         let bootstrapping = format!("Cluster is bootstrapping {version}");
@@ -216,7 +216,7 @@ impl Reporter {
         conditions.set("Degraded", failure.is_some(), &reason, &message);
         conditions.set("Available", true, "AsExpected", &format!("Cluster has deployed {version}"));
 
-        let pools = mirrors.pools.all();
+        let pools = stores.pools.all();
         match pools.iter().find(|pool| pool.status.conditions.is_true(condition::DEGRADED)) {
             Some(pool) => conditions.set(
                 "Upgradeable",
@@ -226,7 +226,7 @@ impl Reporter {
             ),
             None => conditions.set("Upgradeable", true, "AsExpected", ""),
         }
-        let valid = pools.iter().filter(|pool| waits::invalidity(pool, mirrors, version).is_none());
+        let valid = pools.iter().filter(|pool| waits::invalidity(pool, stores, version).is_none());
         status.extension =
             valid.map(|pool| (pool.metadata.name.clone(), waits::describe(pool).into())).collect();
         status

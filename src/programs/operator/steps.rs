@@ -9,7 +9,7 @@ use super::inputs::Inputs;
 use super::manifests::{self, INFRASTRUCTURES};
 use super::objects::{Document, Objects, is_ours_alone};
 use super::pointers::Pointer;
-use super::waits::{self, Patience, USUAL_LIMIT, WINDOW_LIMIT, Wait};
+use super::waits::{self, ProgressDeadlines, USUAL_LIMIT, WINDOW_LIMIT, Wait};
 use super::{openshift, plain, server_ca, server_tls, server_token};
 use crate::api::node::{CONTROL_PLANE, MASTER_ROLE};
 use crate::api::pool::{MASTER, condition};
@@ -21,7 +21,7 @@ const MACHINE_API_NAMESPACE: &str = "openshift-machine-api";
 pub struct Steps<'a> {
     pub objects: &'a mut Objects,
     pub options: &'a Options,
-    pub patience: &'a Patience,
+    pub deadlines: &'a ProgressDeadlines,
     /// Whether the cluster has yet to be at our version.
     pub is_upgrade: bool,
     /// The one that was begun last.
@@ -150,9 +150,9 @@ impl Steps<'_> {
     }
 
     fn required_pools(&mut self) -> Result<()> {
-        let (mirrors, step) = (&self.objects.mirrors, self.step);
-        let pools = mirrors.pools.all();
-        if !mirrors.configs.is_filled() || !pools.iter().any(|pool| pool.metadata.name == MASTER) {
+        let (stores, step) = (&self.objects.stores, self.step);
+        let pools = stores.pools.all();
+        if !stores.configs.is_filled() || !pools.iter().any(|pool| pool.metadata.name == MASTER) {
             let (name, obstacle) = ("the pools".into(), "they have yet to be listed".into());
             self.waits.push(Wait { step, name, obstacle, progress: 0, limit: USUAL_LIMIT });
             return Ok(());
@@ -164,7 +164,7 @@ impl Steps<'_> {
             .sum();
         let limit = USUAL_LIMIT * u32::try_from(machines.max(1)).unwrap_or(u32::MAX);
         for pool in pools {
-            let Some(obstacle) = waits::pool_obstacle(pool, mirrors, self.options.version()) else {
+            let Some(obstacle) = waits::pool_obstacle(pool, stores, self.options.version()) else {
                 continue;
             };
             let (name, conditions) =

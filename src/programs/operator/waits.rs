@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::objects::Mirrors;
+use super::objects::Stores;
 use super::report::Failure;
 use crate::api::objects::template_condition;
 use crate::api::pool::{Pool, annotation, condition};
@@ -33,9 +33,9 @@ pub struct Wait {
 
 /// By name, how far each wait has come, and since when.
 #[derive(Default)]
-pub struct Patience(BTreeMap<String, (i64, Instant)>);
+pub struct ProgressDeadlines(BTreeMap<String, (i64, Instant)>);
 
-impl Patience {
+impl ProgressDeadlines {
     pub fn is_overdue(&self, wait: &Wait) -> bool {
         self.0
             .get(&wait.name)
@@ -119,12 +119,12 @@ pub fn is_required(pool: &Pool) -> bool {
 }
 
 /// Why the config that the pool has rolled out is not one of this release.
-pub fn invalidity(pool: &Pool, mirrors: &Mirrors, version: &str) -> Option<String> {
+pub fn invalidity(pool: &Pool, stores: &Stores, version: &str) -> Option<String> {
     let name = &pool.status.configuration.name;
     if pool.configs().contains(&"") {
         return Some("it has yet to roll out a config".into());
     }
-    let Some(config) = mirrors.configs.objects.get(name) else {
+    let Some(config) = stores.configs.objects.get(name) else {
         return Some(format!("{name} does not exist"));
     };
     // Its sources may have the Go controller's version, and are none the worse for that.
@@ -137,7 +137,7 @@ pub fn invalidity(pool: &Pool, mirrors: &Mirrors, version: &str) -> Option<Strin
     (!is_current).then(|| format!("{name} was rendered by another release"))
 }
 
-pub fn pool_obstacle(pool: &Pool, mirrors: &Mirrors, version: &str) -> Option<String> {
+pub fn pool_obstacle(pool: &Pool, stores: &Stores, version: &str) -> Option<String> {
     let status = &pool.status;
     if status.conditions.is_true(condition::DEGRADED) {
         return Some(format!("it is degraded: {}", describe(pool)));
@@ -154,7 +154,7 @@ pub fn pool_obstacle(pool: &Pool, mirrors: &Mirrors, version: &str) -> Option<St
         status.updated_machine_count,
         status.unavailable_machine_count
     );
-    if is_updated { invalidity(pool, mirrors, version) } else { Some(counts) }
+    if is_updated { invalidity(pool, stores, version) } else { Some(counts) }
 }
 
 /// For the ClusterOperator's extension.
@@ -188,8 +188,8 @@ mod tests {
 
     #[test]
     fn only_an_unbroken_wait_with_no_progress_runs_out() {
-        let (minute, mut patience, start) =
-            (Duration::from_secs(60), Patience::default(), Instant::now());
+        let (minute, mut deadlines, start) =
+            (Duration::from_secs(60), ProgressDeadlines::default(), Instant::now());
         let mut at = |minutes, progress: Option<i64>| {
             let wait = |progress| Wait {
                 step: "",
@@ -199,7 +199,7 @@ mod tests {
                 limit: minute * 10,
             };
             let (waits, mut alarm) = (Vec::from_iter(progress.map(wait)), Alarm::default());
-            let failure = patience.judge(&waits, start + minute * minutes, &mut alarm);
+            let failure = deadlines.judge(&waits, start + minute * minutes, &mut alarm);
             assert_eq!(alarm.0.is_some(), progress.is_some() && failure.is_none());
             failure.map(|it| it.why)
         };

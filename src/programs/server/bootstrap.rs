@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 
 use super::args::Args;
-use super::ingredients::{Authorities, Ingredients, Rendered};
+use super::inputs::{Authorities, RenderInputs, Rendered};
 use super::replies::Refusal;
-use super::routes::Supplier;
+use super::routes::ConfigSource;
 use crate::api::objects::{ControllerConfig, typed};
 use crate::api::pool::Pool;
 use crate::api::tls_profile::Profile;
@@ -57,8 +57,8 @@ impl Directory {
     }
 }
 
-impl Supplier for Directory {
-    fn ingredients(&self, pool: &str) -> Result<Ingredients, Refusal> {
+impl ConfigSource for Directory {
+    fn inputs(&self, pool: &str) -> Result<RenderInputs, Refusal> {
         let found = POOLS.iter().zip(&self.pools).find(|(name, _)| **name == pool);
         let (pool, (pool_file, config_file)) = found.ok_or_else(|| {
             Error::new("only the control plane is served until the cluster is up")
@@ -93,7 +93,7 @@ impl Supplier for Directory {
             .authorities
             .iter()
             .map(|(registry, path, file)| Ok((registry.clone(), file.require(path, Ok)?)));
-        Ok(Ingredients {
+        Ok(RenderInputs {
             config,
             authorities: (*authorities).clone(),
             kubeconfig: self.kubeconfig.1.require(&self.kubeconfig.0, checked_kubeconfig)?,

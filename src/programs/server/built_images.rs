@@ -2,19 +2,19 @@
 
 use serde::Deserialize;
 
-use crate::api::objects::mirrored;
+use crate::api::objects::stored_by_name;
 use crate::api::pool::Reference;
-use crate::kube::{ApiError, Knowledge, Meta, Mirror};
+use crate::kube::{ApiError, LastKnown, Meta, Store};
 
 pub const REGISTRY_NAMESPACE: &str = "openshift-image-registry";
 
 /// Most clusters have none of these APIs.
 #[derive(Default)]
 pub struct BuiltImages {
-    pub configs: Mirror<OsConfig>,
-    pub builds: Mirror<OsBuild>,
+    pub configs: Store<OsConfig>,
+    pub builds: Store<OsBuild>,
     /// Those of the cluster's own registry.
-    pub routes: Mirror<Route>,
+    pub routes: Store<Route>,
 }
 
 macro_rules! objects {
@@ -37,7 +37,7 @@ objects! {
     RouteSpec { host: String, }
 }
 
-mirrored!(OsConfig, OsBuild, Route);
+stored_by_name!(OsConfig, OsBuild, Route);
 
 impl BuiltImages {
     pub fn is_starting(&self) -> bool {
@@ -73,7 +73,7 @@ impl BuiltImages {
     /// A machine that has yet to join can pull nothing from the cluster's own registry.
     fn is_outside(&self, image: &str) -> bool {
         let host = image.split(['/', ':']).next().unwrap_or_default();
-        matches!(self.routes.knowledge, Knowledge::Listed | Knowledge::NoSuchApi)
+        matches!(self.routes.last_known, LastKnown::Listed | LastKnown::NoSuchApi)
             && !host.split('.').any(|label| label == "svc")
             && self.routes.objects.values().all(|route| route.spec.host != host)
     }

@@ -11,15 +11,15 @@ use serde_json::Value;
 
 use super::args::Args;
 use super::built_images::{BuiltImages, REGISTRY_NAMESPACE};
-use super::ingredients::{Ingredients, Rendered};
+use super::inputs::{RenderInputs, Rendered};
 use super::kubeconfig::Kubeconfig;
 use super::replies::{Refusal, Replies};
-use super::routes::Supplier;
+use super::routes::ConfigSource;
 use crate::api::objects::{ConfigMap, ControllerConfig};
 use crate::api::pool::Pool;
 use crate::base::error::{Context, Error, Result};
 use crate::http::Status;
-use crate::kube::{self, Client, Knowledge, MCO_NAMESPACE, Mirror, Object, Resource};
+use crate::kube::{self, Client, LastKnown, MCO_NAMESPACE, Object, Resource, Store};
 use crate::sys::heap;
 use crate::sys::sync::{Shared, spawn};
 
@@ -36,12 +36,12 @@ pub struct Cluster {
 
 #[derive(Default)]
 struct State {
-    pools: Mirror<Pool>,
-    controller: Mirror<ControllerConfig>,
-    server_ca: Mirror<ConfigMap>,
+    pools: Store<Pool>,
+    controller: Store<ControllerConfig>,
+    server_ca: Store<ConfigMap>,
     built_images: BuiltImages,
     /// Those that a pool points at, each with the number of the watch that follows it.
-    configs: BTreeMap<String, (u64, Mirror<Stored>)>,
+    configs: BTreeMap<String, (u64, Store<Stored>)>,
     watches: u64,
     /// By pool. It outlives its object, until the pool has another.
     served: BTreeMap<String, Arc<Rendered>>,
@@ -106,14 +106,14 @@ impl Cluster {
     fn follow<T: Object>(
         self: &Arc<Self>,
         selection: String,
-        find: impl Fn(&mut State) -> Option<&mut Mirror<T>> + Send + 'static,
+        find: impl Fn(&mut State) -> Option<&mut Store<T>> + Send + 'static,
     ) -> Result<()> {
         let cluster = self.clone();
         spawn("watch", move || {
             kube::follow_all(&cluster.client, &selection, |change| {
                 let mut state = cluster.state.lock();
-                let Some(mirror) = find(&mut state) else { return Break(()) };
-                mirror.apply(change, &selection);
+                let Some(store) = find(&mut state) else { return Break(()) };
+                store.apply(change, &selection);
                 cluster.follow_pools(&mut state);
                 drop(state);
                 cluster.has_changed.notify_all();
@@ -136,10 +136,10 @@ impl Cluster {
                     .configs
                     .get_mut(&key)
                     .filter(|(watch, _)| *watch == number)
-                    .map(|(_, mirror)| mirror)
+                    .map(|(_, store)| store)
             });
             match started {
-                Ok(()) => _ = configs.insert(name, (number, Mirror::default())),
+                Ok(()) => _ = configs.insert(name, (number, Store::default())),
                 Err(error) => log::warn!("{error}"),
             }
         }
@@ -148,7 +148,7 @@ impl Cluster {
             .retain(|pool, _| pools.objects.get(pool).is_some_and(|pool| !chosen(pool).is_empty()));
         for (name, pool) in &pools.objects {
             let find = |name: &str| Some(&configs.get(name)?.1.objects.values().next()?.0);
-            let is_gone = configs.get(chosen(pool)).is_some_and(|(_, mirror)| mirror.is_filled());
+            let is_gone = configs.get(chosen(pool)).is_some_and(|(_, store)| store.is_filled());
             // One that was deleted before we started leaves only the pool's other config.
             let other = || pool.configs().into_iter().find_map(find);
             let config = match find(chosen(pool)) {
@@ -170,8 +170,8 @@ impl Cluster {
             let config =
                 state.pools.objects.get(pool).and_then(|pool| state.configs.get(chosen(pool)));
             state.is_starting()
-                || config.is_some_and(|(_, mirror)| {
-                    mirror.is_starting() && !state.served.contains_key(pool)
+                || config.is_some_and(|(_, store)| {
+                    store.is_starting() && !state.served.contains_key(pool)
                 })
         };
         let waited =
@@ -193,12 +193,12 @@ impl State {
     fn is_filled(&self) -> bool {
         self.pools.is_filled()
             && self.controller.is_filled()
-            && self.server_ca.knowledge != Knowledge::None
+            && self.server_ca.last_known != LastKnown::None
     }
 }
 
-impl Supplier for Cluster {
-    fn ingredients(&self, name: &str) -> Result<Ingredients, Refusal> {
+impl ConfigSource for Cluster {
+    fn inputs(&self, name: &str) -> Result<RenderInputs, Refusal> {
         let state = self.settled(name);
         let unavailable = |why: &str| Refusal::new(Status::UNAVAILABLE, why);
         if !state.is_filled() {
@@ -231,7 +231,7 @@ impl Supplier for Cluster {
             server_ca.map(|found| found.binary(key)).transpose().context(|| config_map)?.flatten();
         let kubeconfig =
             Arc::new(self.kubeconfig.render(bundle.filter(|bundle| !bundle.is_empty()))?);
-        Ok(Ingredients {
+        Ok(RenderInputs {
             config,
             authorities,
             kubeconfig,
@@ -258,7 +258,7 @@ impl Supplier for Cluster {
         ];
         let mut failures = failures
             .into_iter()
-            .chain(state.configs.values().map(|(_, mirror)| mirror.failure.as_ref()))
+            .chain(state.configs.values().map(|(_, store)| store.failure.as_ref()))
             .flatten();
         if let Some(error) = failures.next() {
             return vec![format!("the API server cannot be followed: {error}")];
@@ -271,7 +271,7 @@ impl Supplier for Cluster {
             let is_gone = state
                 .configs
                 .get(name)
-                .is_none_or(|(_, mirror)| mirror.is_filled() && mirror.objects.is_empty());
+                .is_none_or(|(_, store)| store.is_filled() && store.objects.is_empty());
             is_gone.then(|| {
                 format!("{pool}: there is no {name}, so a copy of {} is served", served.name)
             })

@@ -6,7 +6,7 @@ mod args;
 mod bootstrap;
 mod built_images;
 mod cluster;
-mod ingredients;
+mod inputs;
 mod kubeconfig;
 mod listeners;
 mod replies;
@@ -24,7 +24,7 @@ use self::bootstrap::Directory;
 use self::cluster::Cluster;
 use self::listeners::Listener;
 use self::replies::Replies;
-use self::routes::{Port, Routes, Supplier};
+use self::routes::{ConfigSource, Port, Routes};
 use crate::api::tls_profile::Profile;
 use crate::base::error::{Context, Error, Result};
 use crate::cli::go_flags;
@@ -36,9 +36,9 @@ use crate::sys::{heap, notify, sync};
 
 const PROGRAM: &str = "machine-config-server";
 /// Well within the usual limit of 1,024 descriptors.
-const MOST_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS: usize = 512;
 /// How long replies that are under way may delay a stop.
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let args = Args::parse(arguments);
@@ -48,7 +48,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Version => program::print_version("MachineConfigServer"),
         Command::Start | Command::Bootstrap => serve(&args).inspect_err(program::note_termination),
     });
-    program::conclude(PROGRAM, result.map(|()| Exit::Success))
+    program::exit_code(PROGRAM, result.map(|()| Exit::Success))
 }
 
 fn serve(args: &Args) -> Result<()> {
@@ -61,7 +61,7 @@ fn serve(args: &Args) -> Result<()> {
         log::error!("{trouble}");
     }
     let replies = Arc::new(Replies::default());
-    let (supplier, profile): (Arc<dyn Supplier>, _) = if args.command == Command::Bootstrap {
+    let (source, profile): (Arc<dyn ConfigSource>, _) = if args.command == Command::Bootstrap {
         let directory = Directory::open(args)?;
         let profile = directory.tls_profile()?;
         (Arc::new(directory), profile)
@@ -75,9 +75,9 @@ fn serve(args: &Args) -> Result<()> {
     }
     let tls = needs_tls.then(|| tls::layer(args, &profile)).transpose()?;
 
-    let connections = Connections::at_most(MOST_CONNECTIONS);
+    let connections = Connections::at_most(MAX_CONNECTIONS);
     let routes = Arc::new(Routes {
-        supplier,
+        source,
         replies,
         access,
         connections: connections.clone(),
@@ -98,7 +98,7 @@ fn serve(args: &Args) -> Result<()> {
     connections.close();
     log::info!("stopping");
     let stopped = Instant::now();
-    while connections.are_busy() && stopped.elapsed() < STOP_PATIENCE {
+    while connections.are_busy() && stopped.elapsed() < STOP_TIMEOUT {
         std::thread::sleep(Duration::from_millis(20));
     }
     if connections.are_busy() {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::accept::SERVED;
-use super::ingredients::{Ingredients, Rendered};
+use super::inputs::{RenderInputs, Rendered};
 use crate::base::error::Error;
 use crate::config::ignition::Version;
 use crate::config::sha256;
@@ -51,7 +51,7 @@ pub struct Replies {
 }
 
 struct Batch {
-    ingredients: Ingredients,
+    inputs: RenderInputs,
     /// In the order of `SERVED`.
     replies: [OnceLock<Result<Reply, Refusal>>; SERVED.len()],
 }
@@ -61,14 +61,14 @@ impl Replies {
     pub fn get(
         &self,
         pool: &str,
-        ingredients: Ingredients,
+        inputs: RenderInputs,
         version: Version,
     ) -> Result<Reply, Refusal> {
         let mut by_pool = self.by_pool.lock();
         let batch = match by_pool.get(pool) {
-            Some(batch) if batch.ingredients == ingredients => batch.clone(),
+            Some(batch) if batch.inputs == inputs => batch.clone(),
             _ => {
-                let batch = Arc::new(Batch { ingredients, replies: Default::default() });
+                let batch = Arc::new(Batch { inputs, replies: Default::default() });
                 by_pool.insert(pool.into(), batch.clone());
                 batch
             }
@@ -77,21 +77,21 @@ impl Replies {
         let slot = SERVED.iter().zip(&batch.replies).find(|(served, _)| **served == version);
         let (_, slot) =
             slot.ok_or_else(|| Refusal::new(Status::BAD_REQUEST, "no such version is served"))?;
-        slot.get_or_init(|| self.build(&batch.ingredients, version)).clone()
+        slot.get_or_init(|| self.build(&batch.inputs, version)).clone()
     }
 
-    fn build(&self, ingredients: &Ingredients, version: Version) -> Result<Reply, Refusal> {
+    fn build(&self, inputs: &RenderInputs, version: Version) -> Result<Reply, Refusal> {
         self.builds.fetch_add(1, Ordering::Relaxed);
-        let mut body = ingredients.build(version)?;
+        let mut body = inputs.build(version)?;
         body.shrink_to_fit();
         heap::release();
         let etag = format!("\"{:.32}\"", sha256(&body));
-        Ok(Reply { config: ingredients.config.name.clone(), body: Arc::new(body), etag })
+        Ok(Reply { config: inputs.config.name.clone(), body: Arc::new(body), etag })
     }
 
     /// Lets go of those whose pool no longer has their config.
     pub fn retain(&self, is_current: impl Fn(&str, &Arc<Rendered>) -> bool) {
-        self.by_pool.lock().retain(|pool, batch| is_current(pool, &batch.ingredients.config));
+        self.by_pool.lock().retain(|pool, batch| is_current(pool, &batch.inputs.config));
     }
 
     pub fn builds(&self) -> u64 {

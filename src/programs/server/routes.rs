@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use super::accept::{self, SERVED};
 use super::access::Access;
-use super::ingredients::Ingredients;
+use super::inputs::RenderInputs;
 use super::replies::{Refusal, Replies, Reply};
 use crate::config::ignition::Version;
 use crate::http::metrics::Exposition;
-use crate::http::{Connections, Request, Response, Site, Status};
+use crate::http::{Connections, Handler, Request, Response, Status};
 use crate::sys::logging::{Throttle, printable};
 use crate::sys::sync::Shared;
 
 /// Where the ingredients of replies come from.
-pub trait Supplier: Send + Sync {
+pub trait ConfigSource: Send + Sync {
     /// The name may be any text.
-    fn ingredients(&self, pool: &str) -> Result<Ingredients, Refusal>;
+    fn inputs(&self, pool: &str) -> Result<RenderInputs, Refusal>;
     /// Those that it ought to be able to serve.
     fn pools(&self) -> Vec<String>;
     /// Why what it serves may be out of date.
@@ -24,7 +24,7 @@ pub trait Supplier: Send + Sync {
 }
 
 pub struct Routes {
-    pub supplier: Arc<dyn Supplier>,
+    pub source: Arc<dyn ConfigSource>,
     pub replies: Arc<Replies>,
     pub access: Access,
     pub connections: Arc<Connections>,
@@ -46,7 +46,7 @@ pub struct Port {
     pub is_secure: bool,
 }
 
-impl Site for Port {
+impl Handler for Port {
     fn answer(&self, request: &Request<'_>) -> Response {
         let Self { routes, is_secure } = self;
         let authorization = request.header("Authorization").unwrap_or_default();
@@ -109,7 +109,7 @@ impl Routes {
             accept::choose(request.header("Accept").unwrap_or_default()).ok_or_else(|| {
                 Refusal::new(Status::BAD_REQUEST, "it accepts no version from 2.2 to 3.x")
             })?;
-        Ok((self.replies.get(pool, self.supplier.ingredients(pool)?, version)?, version))
+        Ok((self.replies.get(pool, self.source.inputs(pool)?, version)?, version))
     }
 
     fn readiness(&self, is_admitted: bool) -> Response {
@@ -126,12 +126,12 @@ impl Routes {
 
     /// Why a machine might not get its pool's current config, in the newest version.
     pub fn troubles(&self) -> Vec<String> {
-        let mut troubles = self.supplier.troubles();
+        let mut troubles = self.source.troubles();
         troubles.extend(self.access.trouble());
-        for pool in self.supplier.pools() {
+        for pool in self.source.pools() {
             let reply = self
-                .supplier
-                .ingredients(&pool)
+                .source
+                .inputs(&pool)
                 .and_then(|found| self.replies.get(&pool, found, SERVED[0]));
             troubles.extend(reply.err().map(|refusal| format!("{pool}: {}", refusal.reason)));
         }

@@ -25,12 +25,13 @@ impl Api {
         Self { client, deadline: Instant::now() + quarter }
     }
 
-    /// It blocks, and so belongs in `Patience::await_work`.
+    /// It blocks, and so belongs in `Deadline::await_work`.
     pub fn persist<T>(&self, request: impl Fn(&Client) -> ApiResult<T>) -> ApiResult<T> {
-        let (mut retries, mut doubt, mut complaint) = (RETRIES, Doubt::default(), String::new());
+        let (mut retries, mut forbidden_retry, mut complaint) =
+            (RETRIES, ForbiddenRetry::default(), String::new());
         loop {
             let error = match request(&self.client) {
-                Err(error) if doubt.may_pass(&error, &self.client) => error,
+                Err(error) if forbidden_retry.may_pass(&error, &self.client) => error,
                 ended => return ended,
             };
             let delay = retries.delay(error.retry_after());
@@ -48,12 +49,12 @@ impl Api {
 
 /// Tells a real denial from that of an API server which is still starting.
 #[derive(Default)]
-struct Doubt {
+struct ForbiddenRetry {
     denied_since: Option<Instant>,
     was_ready: bool,
 }
 
-impl Doubt {
+impl ForbiddenRetry {
     fn may_pass(&mut self, error: &ApiError, client: &Client) -> bool {
         if !error.is_denial() {
             *self = Self::default();

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::PROGRAM;
 use super::api::Api;
 use super::args::Install;
-use super::patience::Patience;
+use super::deadline::Deadline;
 use crate::api::objects::Bare;
 use crate::base::error::{Context, Result};
 use crate::config::sha256;
@@ -19,7 +19,7 @@ const TIME_TO_REPORT: Duration = Duration::from_secs(5);
 const TIME_AFTER_A_SIGNAL: Duration = Duration::from_secs(1);
 
 /// It is found first, as installing a revision may take the API server away.
-pub fn subject(request: &Install, api: &Api, patience: &Patience) -> Subject {
+pub fn subject(request: &Install, api: &Api, patience: &Deadline) -> Subject {
     let (api, namespace, own_pod) =
         (api.sparing(), request.namespace.clone(), request.own_pod.clone());
     let find = move || {
@@ -45,7 +45,7 @@ pub fn report(
     subject: Subject,
     outcome: &Result<()>,
     client: &Client,
-    patience: &mut Patience,
+    patience: &mut Deadline,
 ) {
     let revision = request.revision;
     let (severity, reason, message) = match outcome {

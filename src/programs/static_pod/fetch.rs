@@ -7,15 +7,15 @@ use serde::Deserialize;
 
 use super::api::Api;
 use super::args::{Install, Wanted};
-use super::delivery::{Delivery, Directory};
+use super::deadline::Deadline;
 use super::layout::Kind;
 use super::manifest::{self, Mutation};
-use super::patience::Patience;
+use super::revision_files::{Directory, RevisionFiles};
 use crate::base::error::{Context, Error, Result};
 use crate::kube::{ApiResult, Resource, null_as_default};
 use crate::sys::sync;
 
-const MOST_AT_ONCE: usize = 16;
+const MAX_AT_ONCE: usize = 16;
 
 /// A Secret or a ConfigMap.
 #[derive(Clone, Default, Deserialize)]
@@ -34,8 +34,8 @@ pub fn delivery(
     request: &Install,
     mutations: &[Box<Mutation>],
     api: &Api,
-    patience: &Patience,
-) -> Result<Delivery> {
+    patience: &Deadline,
+) -> Result<RevisionFiles> {
     let Install { layout, revision, objects, .. } = request;
     let holder = layout.name_of(*revision);
     let kubelet = kubelet_version(request, api, patience)?;
@@ -70,7 +70,7 @@ pub fn delivery(
     }
 
     let manifests = pods.into_iter().map(|pod| pod.finish(kubelet.as_ref(), mutations));
-    Ok(Delivery {
+    Ok(RevisionFiles {
         bases: [layout.revision_dir(*revision)]
             .into_iter()
             .chain(request.cert_dir.clone())
@@ -85,14 +85,14 @@ fn kind_name(kind: Kind) -> &'static str {
     kind.plural().trim_end_matches('s')
 }
 
-fn fetch_all(request: &Install, holder: &str, api: &Api, patience: &Patience) -> Result<Answers> {
+fn fetch_all(request: &Install, holder: &str, api: &Api, patience: &Deadline) -> Result<Answers> {
     let listed = request.objects.iter().map(|wanted| (wanted.kind, wanted.name.clone()));
     let names =
         std::collections::BTreeSet::from_iter(listed.chain([(Kind::ConfigMap, holder.into())]));
     let (api, namespace) = (api.clone(), request.namespace.clone());
     patience.await_work("fetching the revision", move || {
         let names = Vec::from_iter(names);
-        let answers = sync::map(&names, MOST_AT_ONCE, |(kind, name)| {
+        let answers = sync::map(&names, MAX_AT_ONCE, |(kind, name)| {
             let resource = match kind {
                 Kind::Secret => Resource::SECRETS,
                 Kind::ConfigMap => Resource::CONFIG_MAPS,
@@ -141,7 +141,7 @@ fn substitute(bytes: &[u8], Install { revision, node, .. }: &Install) -> Vec<u8>
 fn kubelet_version(
     request: &Install,
     api: &Api,
-    patience: &Patience,
+    patience: &Deadline,
 ) -> Result<Option<semver::Version>> {
     #[derive(Deserialize)]
     struct Node {

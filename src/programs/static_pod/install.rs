@@ -6,10 +6,10 @@ use serde::de::IgnoredAny;
 
 use super::api::{Api, REQUEST_TIME};
 use super::args::Install;
+use super::deadline::Deadline;
 use super::layout::{Revision, labelled_revision};
 use super::locks::Locks;
 use super::manifest::Mutation;
-use super::patience::Patience;
 use super::peers::Peers;
 use super::{event, fetch};
 use crate::base::error::{Context, Error, Result};
@@ -20,7 +20,7 @@ use crate::sys::backoff::jitter;
 const LOCK_RETRY: Duration = Duration::from_millis(200);
 
 pub fn run(request: &Install, mutations: &[Box<Mutation>]) -> Result<()> {
-    let mut patience = Patience::lasting(request.timeout)?;
+    let mut patience = Deadline::lasting(request.timeout)?;
     let client = Client::new(Origin::own(request.kubeconfig.clone())?).with_timeout(REQUEST_TIME);
     client.check_credentials()?;
     let api = Api { client, deadline: patience.deadline };
@@ -46,7 +46,7 @@ struct Run<'a> {
     request: &'a Install,
     mutations: &'a [Box<Mutation>],
     api: &'a Api,
-    patience: &'a Patience,
+    patience: &'a Deadline,
 }
 
 impl Run<'_> {

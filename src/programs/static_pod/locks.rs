@@ -7,8 +7,8 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 
 use super::args::Install;
-use super::delivery::make_directory;
-use super::patience::Patience;
+use super::deadline::Deadline;
+use super::revision_files::make_directory;
 use crate::base::error::{Context, Result};
 use crate::sys::lock::holder;
 
@@ -22,7 +22,7 @@ pub struct Locks {
 
 impl Locks {
     /// Most operators name no lock file, so installers also lock the resource directory.
-    pub fn take(request: &Install, patience: &Patience) -> Result<Self> {
+    pub fn take(request: &Install, patience: &Deadline) -> Result<Self> {
         let mut locks = Self { files: Vec::new(), has_waited: false };
         if let Some(path) = &request.lock_file {
             locks.add(path, OFlags::CREATE, patience)?;
@@ -32,7 +32,7 @@ impl Locks {
         Ok(locks)
     }
 
-    fn add(&mut self, path: &Path, flags: OFlags, patience: &Patience) -> Result<()> {
+    fn add(&mut self, path: &Path, flags: OFlags, patience: &Deadline) -> Result<()> {
         let locking = || format!("locking {}", path.display());
         let opened =
             rustix::fs::open(path, flags | OFlags::RDONLY | OFlags::CLOEXEC, Mode::from(0o644));

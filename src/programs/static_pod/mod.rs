@@ -2,16 +2,16 @@
 
 mod api;
 mod args;
-mod delivery;
+mod deadline;
 mod event;
 mod fetch;
 mod install;
 mod layout;
 mod locks;
 mod manifest;
-mod patience;
 mod peers;
 mod prune;
+mod revision_files;
 mod shape;
 
 use std::ffi::OsString;
@@ -75,6 +75,6 @@ impl StaticPodInstaller {
             }
             Command::Prune(request) => prune::run(&request),
         });
-        program::conclude(PROGRAM, result.map(|()| Exit::Success))
+        program::exit_code(PROGRAM, result.map(|()| Exit::Success))
     }
 }

@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::api::Api;
 use super::args::Install;
+use super::deadline::Deadline;
 use super::layout::Revision;
-use super::patience::Patience;
 use crate::base::error::{Context, Error, Result};
 use crate::kube::pod::Pod;
 use crate::kube::{ApiResult, Client, Resource};
 
 const POLL: Duration = Duration::from_secs(1);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(60);
 /// For the kubelet to act on what an earlier installer wrote, and for a newer one to show up.
 const DEFAULT_PAUSE: Duration = Duration::from_secs(30);
 const LISTING: &str = "listing the installer pods";
@@ -19,7 +19,7 @@ const LISTING: &str = "listing the installer pods";
 pub struct Peers<'a> {
     pub request: &'a Install,
     pub api: &'a Api,
-    pub patience: &'a Patience,
+    pub patience: &'a Deadline,
 }
 
 impl Peers<'_> {
@@ -33,7 +33,7 @@ impl Peers<'_> {
                 },
                 Err(error) => format!("the installer pods cannot be listed: {error}"),
             };
-            if started.elapsed() >= LONGEST_WAIT {
+            if started.elapsed() >= MAX_WAIT {
                 return Err(Error::new(format!("gave up waiting, as {obstacle}")));
             }
             let waiting = format!("waiting, as {obstacle}");

@@ -3,34 +3,46 @@
 
 use serde_json::Value;
 
-use crate::kube::shape::{self, Fields, Shape};
+use crate::kube::shape::{self, FieldType, Fields};
 
 const POD: &Fields = &[
-    (Shape::Text, "metadata.name metadata.namespace metadata.labels.* metadata.annotations.*"),
-    (Shape::Text, "spec.priorityClassName spec.restartPolicy spec.dnsPolicy spec.nodeSelector.*"),
-    (Shape::Text, "spec.volumes.#.name spec.volumes.#.hostPath.path spec.volumes.#.hostPath.type"),
-    (Shape::Text, "spec.tolerations.#.key spec.tolerations.#.operator spec.tolerations.#.value"),
-    (Shape::Integer, "spec.priority spec.terminationGracePeriodSeconds"),
-    (Shape::Integer, "spec.securityContext.runAsUser spec.securityContext.runAsGroup"),
-    (Shape::Boolean, "spec.hostNetwork spec.hostPID spec.hostIPC"),
-    (Shape::Mapping, "spec.containers.# spec.initContainers.# status"),
+    (FieldType::Text, "metadata.name metadata.namespace metadata.labels.* metadata.annotations.*"),
+    (
+        FieldType::Text,
+        "spec.priorityClassName spec.restartPolicy spec.dnsPolicy spec.nodeSelector.*",
+    ),
+    (
+        FieldType::Text,
+        "spec.volumes.#.name spec.volumes.#.hostPath.path spec.volumes.#.hostPath.type",
+    ),
+    (
+        FieldType::Text,
+        "spec.tolerations.#.key spec.tolerations.#.operator spec.tolerations.#.value",
+    ),
+    (FieldType::Integer, "spec.priority spec.terminationGracePeriodSeconds"),
+    (FieldType::Integer, "spec.securityContext.runAsUser spec.securityContext.runAsGroup"),
+    (FieldType::Boolean, "spec.hostNetwork spec.hostPID spec.hostIPC"),
+    (FieldType::Mapping, "spec.containers.# spec.initContainers.# status"),
 ];
 
 const CONTAINER: &Fields = &[
-    (Shape::Text, "name image imagePullPolicy workingDir command.# args.# env.#.name env.#.value"),
-    (Shape::Text, "ports.#.name ports.#.protocol volumeMounts.#.name volumeMounts.#.mountPath"),
-    (Shape::Integer, "ports.#.containerPort ports.#.hostPort"),
-    (Shape::Integer, "securityContext.runAsUser securityContext.runAsGroup"),
-    (Shape::Boolean, "volumeMounts.#.readOnly securityContext.privileged"),
-    (Shape::Boolean, "securityContext.readOnlyRootFilesystem"),
-    (Shape::Quantity, "resources.requests.* resources.limits.*"),
-    (Shape::Mapping, "lifecycle env.#.valueFrom"),
+    (
+        FieldType::Text,
+        "name image imagePullPolicy workingDir command.# args.# env.#.name env.#.value",
+    ),
+    (FieldType::Text, "ports.#.name ports.#.protocol volumeMounts.#.name volumeMounts.#.mountPath"),
+    (FieldType::Integer, "ports.#.containerPort ports.#.hostPort"),
+    (FieldType::Integer, "securityContext.runAsUser securityContext.runAsGroup"),
+    (FieldType::Boolean, "volumeMounts.#.readOnly securityContext.privileged"),
+    (FieldType::Boolean, "securityContext.readOnlyRootFilesystem"),
+    (FieldType::Quantity, "resources.requests.* resources.limits.*"),
+    (FieldType::Mapping, "lifecycle env.#.valueFrom"),
 ];
 
 const PROBE: &Fields = &[
-    (Shape::Integer, "initialDelaySeconds timeoutSeconds periodSeconds"),
-    (Shape::Integer, "successThreshold failureThreshold"),
-    (Shape::Text, "exec.command.# httpGet.path httpGet.scheme httpGet.host"),
+    (FieldType::Integer, "initialDelaySeconds timeoutSeconds periodSeconds"),
+    (FieldType::Integer, "successThreshold failureThreshold"),
+    (FieldType::Text, "exec.command.# httpGet.path httpGet.scheme httpGet.host"),
 ];
 
 pub fn check(pod: &Value) -> Result<(), String> {

@@ -35,7 +35,7 @@ pub fn generate(
             // Otherwise taking over from the Go controller would change every node.
             let is_covered = match templates.find(path) {
                 Some((_, theirs)) => means_the_same(path, &theirs, bytes),
-                None => !templates.0.is_empty() && paths::SUPPLIED_FILES.contains(path),
+                None => !templates.0.is_empty() && paths::CLUSTER_FILES.contains(path),
             };
             if !is_covered && !bytes.trim_ascii().is_empty() {
                 config.storage.files.push(file(path, *mode, bytes));

@@ -10,7 +10,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::config::ignition::File;
 use crate::config::{Mode, document};
 use crate::kube::{null_as_default, quantity, shape};
-use crate::programs::controller::objects::Tuning;
+use crate::programs::controller::objects::ComponentConfig;
 
 const CONFIG: &str = crate::base::paths::KUBELET_CONF;
 const LOGGING: &str = "/etc/systemd/system/kubelet.service.d/20-logging.conf";
@@ -31,7 +31,7 @@ struct Spec {
     tls_security_profile: Option<NamedProfile>,
 }
 
-pub fn files(tuning: &Tuning, base: &Base<'_>) -> Result<Vec<File>> {
+pub fn files(tuning: &ComponentConfig, base: &Base<'_>) -> Result<Vec<File>> {
     let Spec { kubelet_config: mut wishes, log_level, auto_sizing_reserved, tls_security_profile } =
         tuning.spec.read()?;
     if let Some(key) = REFUSED.iter().find(|key| wishes.get(**key).is_some_and(|it| !it.is_null()))

@@ -1,49 +1,58 @@
 //! The types of a KubeletConfiguration's fields. A kubelet does not start if one is wrong.
 
-use crate::kube::shape::{Fields, Shape};
+use crate::kube::shape::{FieldType, Fields};
 
 pub const FIELDS: &Fields = &[
-    (Shape::Integer, "maxPods podsPerCore podPidsLimit maxOpenFiles port readOnlyPort healthzPort"),
     (
-        Shape::Integer,
+        FieldType::Integer,
+        "maxPods podsPerCore podPidsLimit maxOpenFiles port readOnlyPort healthzPort",
+    ),
+    (
+        FieldType::Integer,
         "registryPullQPS registryBurst eventRecordQPS eventBurst kubeAPIQPS kubeAPIBurst",
     ),
     (
-        Shape::Integer,
+        FieldType::Integer,
         "imageGCHighThresholdPercent imageGCLowThresholdPercent maxParallelImagePulls",
     ),
     (
-        Shape::Integer,
+        FieldType::Integer,
         "evictionMaxPodGracePeriod containerLogMaxFiles containerLogMaxWorkers oomScoreAdj",
     ),
-    (Shape::Integer, "nodeLeaseDurationSeconds nodeStatusMaxImages"),
-    (Shape::Boolean, "serializeImagePulls failSwapOn cpuCFSQuota cgroupsPerQOS rotateCertificates"),
+    (FieldType::Integer, "nodeLeaseDurationSeconds nodeStatusMaxImages"),
     (
-        Shape::Boolean,
+        FieldType::Boolean,
+        "serializeImagePulls failSwapOn cpuCFSQuota cgroupsPerQOS rotateCertificates",
+    ),
+    (
+        FieldType::Boolean,
         "serverTLSBootstrap protectKernelDefaults makeIPTablesUtilChains seccompDefault",
     ),
-    (Shape::Boolean, "enableSystemLogQuery enableDebuggingHandlers kernelMemcgNotification"),
+    (FieldType::Boolean, "enableSystemLogQuery enableDebuggingHandlers kernelMemcgNotification"),
     (
-        Shape::Text,
+        FieldType::Text,
         "cpuManagerPolicy memoryManagerPolicy topologyManagerPolicy topologyManagerScope",
     ),
-    (Shape::Text, "reservedSystemCPUs containerLogMaxSize tlsMinVersion memorySwap.swapBehavior"),
     (
-        Shape::Text,
+        FieldType::Text,
+        "reservedSystemCPUs containerLogMaxSize tlsMinVersion memorySwap.swapBehavior",
+    ),
+    (
+        FieldType::Text,
         "cpuManagerReconcilePeriod cpuCFSQuotaPeriod runtimeRequestTimeout syncFrequency",
     ),
     (
-        Shape::Text,
+        FieldType::Text,
         "nodeStatusUpdateFrequency nodeStatusReportFrequency streamingConnectionIdleTimeout",
     ),
-    (Shape::Text, "imageMinimumGCAge imageMaximumGCAge evictionPressureTransitionPeriod"),
-    (Shape::Text, "shutdownGracePeriod shutdownGracePeriodCriticalPods"),
+    (FieldType::Text, "imageMinimumGCAge imageMaximumGCAge evictionPressureTransitionPeriod"),
+    (FieldType::Text, "shutdownGracePeriod shutdownGracePeriodCriticalPods"),
     (
-        Shape::Text,
+        FieldType::Text,
         "evictionHard.* evictionSoft.* evictionSoftGracePeriod.* evictionMinimumReclaim.*",
     ),
-    (Shape::Text, "systemReserved.* kubeReserved.* qosReserved.* cpuManagerPolicyOptions.*"),
-    (Shape::Text, "topologyManagerPolicyOptions.*"),
-    (Shape::Text, "allowedUnsafeSysctls.# enforceNodeAllocatable.# tlsCipherSuites.#"),
-    (Shape::Mapping, "authentication authorization logging reservedMemory.#"),
+    (FieldType::Text, "systemReserved.* kubeReserved.* qosReserved.* cpuManagerPolicyOptions.*"),
+    (FieldType::Text, "topologyManagerPolicyOptions.*"),
+    (FieldType::Text, "allowedUnsafeSysctls.# enforceNodeAllocatable.# tlsCipherSuites.#"),
+    (FieldType::Mapping, "authentication authorization logging reservedMemory.#"),
 ];

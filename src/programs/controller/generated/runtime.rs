@@ -9,7 +9,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::config::Mode;
 use crate::config::ignition::File;
 use crate::kube::quantity;
-use crate::programs::controller::objects::Tuning;
+use crate::programs::controller::objects::ComponentConfig;
 
 const STORAGE: &str = "/etc/containers/storage.conf";
 /// For a pool whose sources have no such file.
@@ -20,13 +20,13 @@ const LOG_LEVELS: [&str; 7] = ["fatal", "panic", "error", "warn", "info", "debug
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
-    container_runtime_config: Wishes,
+    container_runtime_config: RuntimeSettings,
 }
 
 /// A setting that we do not know is a failure, and not silently without effect.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-struct Wishes {
+struct RuntimeSettings {
     log_level: String,
     pids_limit: Option<i64>,
     log_size_max: Value,
@@ -34,8 +34,8 @@ struct Wishes {
     overlay_size: Value,
 }
 
-pub fn files(tuning: &Tuning, base: &Base<'_>) -> Result<Vec<File>> {
-    let Wishes { log_level, pids_limit, log_size_max, default_runtime, overlay_size } =
+pub fn files(tuning: &ComponentConfig, base: &Base<'_>) -> Result<Vec<File>> {
+    let RuntimeSettings { log_level, pids_limit, log_size_max, default_runtime, overlay_size } =
         tuning.spec.read::<Spec>()?.container_runtime_config;
     let mut files = Vec::new();
     let mut set = |field: &str, key: &str, value: toml::Value, rule: Result<(), &str>| {

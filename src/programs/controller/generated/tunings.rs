@@ -9,7 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::config::ignition::{Config, File};
 use crate::config::merge_rank;
 use crate::kube::Resource;
-use crate::programs::controller::objects::{Source, Tuning};
+use crate::programs::controller::objects::{ComponentConfig, Source};
 use crate::programs::controller::render::sources_of;
 
 pub const SUFFIX: &str = "machineconfiguration.openshift.io/mc-name-suffix";
@@ -17,21 +17,21 @@ pub const SUCCESS: &str = "Success";
 pub const FAILURE: &str = "Failure";
 const LAST_SUFFIX: u32 = 9;
 
-pub struct Family {
+pub struct ComponentKind {
     pub kind: &'static str,
     pub resource: Resource<'static>,
     stem: &'static str,
-    files: fn(&Tuning, &Base<'_>) -> Result<Vec<File>>,
+    files: fn(&ComponentConfig, &Base<'_>) -> Result<Vec<File>>,
 }
 
-pub const FAMILIES: [Family; 2] = [
-    Family {
+pub const COMPONENT_KINDS: [ComponentKind; 2] = [
+    ComponentKind {
         kind: "KubeletConfig",
         resource: Resource::KUBELET_CONFIGS,
         stem: "kubelet",
         files: kubelet::files,
     },
-    Family {
+    ComponentKind {
         kind: "ContainerRuntimeConfig",
         resource: Resource::RUNTIME_CONFIGS,
         stem: "containerruntime",
@@ -41,7 +41,7 @@ pub const FAMILIES: [Family; 2] = [
 
 /// What is to come of one object.
 pub struct Outcome<'a> {
-    pub tuning: &'a Tuning,
+    pub tuning: &'a ComponentConfig,
     /// The configs that it has now.
     pub owned: Vec<&'a Source>,
     /// On a failure, those stay as they are.
@@ -56,10 +56,10 @@ pub struct Wanted {
     pub suffix: String,
 }
 
-impl Family {
+impl ComponentKind {
     pub fn outcomes<'a>(
         &self,
-        mut tunings: Vec<&'a Tuning>,
+        mut tunings: Vec<&'a ComponentConfig>,
         pools: &[&Pool],
         sources: &[&'a Source],
     ) -> Vec<Outcome<'a>> {
@@ -84,7 +84,7 @@ impl Family {
 
     fn wanted(
         &self,
-        tuning: &Tuning,
+        tuning: &ComponentConfig,
         owned: &[&Source],
         pools: &[&Pool],
         sources: &[&Source],
@@ -139,7 +139,7 @@ impl Family {
 }
 
 /// Since it last succeeded. Old Go controllers recorded no generation.
-fn is_unedited(Tuning { metadata, status, .. }: &Tuning) -> bool {
+fn is_unedited(ComponentConfig { metadata, status, .. }: &ComponentConfig) -> bool {
     [0, metadata.generation].contains(&status.observed_generation)
         && status.conditions.0.last().is_some_and(|last| last.r#type == SUCCESS)
 }

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use base64::prelude::*;
 
 use super::Agent;
-use super::setback::{Attempt, Setback};
+use super::sync_result::{SyncError, SyncResult};
 use crate::api::node::annotation;
 use crate::api::objects::{ControllerConfig, ControllerSpec, RegistryBundle};
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths::{self, REGISTRY_CAS, REGISTRY_SECRET};
 use crate::config::Mode;
 use crate::kube::Resource;
-use crate::plan::SuppliedFile;
+use crate::plan::ClusterFile;
 
 #[derive(Default)]
 pub struct Certificates {
@@ -31,10 +31,10 @@ impl Certificates {
 }
 
 impl ControllerSpec {
-    fn files(&self, has_registry_directory: bool) -> Result<Vec<SuppliedFile>> {
+    fn files(&self, has_registry_directory: bool) -> Result<Vec<ClusterFile>> {
         let fixed = [&self.kubelet_ca, &self.cloud_ca, &self.internal_registry_pull_secret];
         let mut sources =
-            BTreeMap::from_iter(paths::SUPPLIED_FILES.map(PathBuf::from).into_iter().zip(fixed));
+            BTreeMap::from_iter(paths::CLUSTER_FILES.map(PathBuf::from).into_iter().zip(fixed));
         let bundles =
             self.image_registry_bundle_data.iter().chain(&self.image_registry_bundle_user_data);
         for RegistryBundle { file, data } in bundles.filter(|_| has_registry_directory) {
@@ -58,14 +58,14 @@ impl ControllerSpec {
             }
             let mode =
                 if path == Path::new(REGISTRY_SECRET) { Mode::PRIVATE_FILE } else { Mode::FILE };
-            files.push(SuppliedFile { path, bytes, mode });
+            files.push(ClusterFile { path, bytes, mode });
         }
         Ok(files)
     }
 }
 
 impl Agent {
-    pub(super) fn write_certificates(&mut self, is_first: bool) -> Attempt<()> {
+    pub(super) fn write_certificates(&mut self, is_first: bool) -> SyncResult<()> {
         // The first validation must know which files are not the config's, and the watch may lag.
         if is_first && self.certificates.source.is_none() {
             match self
@@ -81,7 +81,7 @@ impl Agent {
         }
         self.certificates.failure =
             match self.certificates.source.clone().map(|source| self.supply(&source)) {
-                Some(Err(Setback::Failure { reason, .. })) => Some(format!(
+                Some(Err(SyncError::Failure { reason, .. })) => Some(format!(
                     "following the ControllerConfig {}: {reason}",
                     ControllerConfig::NAME
                 )),
@@ -91,7 +91,7 @@ impl Agent {
         Ok(())
     }
 
-    fn supply(&mut self, ControllerConfig { metadata, spec }: &ControllerConfig) -> Attempt<()> {
+    fn supply(&mut self, ControllerConfig { metadata, spec }: &ControllerConfig) -> SyncResult<()> {
         let files = spec.files(self.host.has(REGISTRY_CAS)?)?;
         self.edit("the cluster's certificates", |edits| edits.supply(&files))?;
         if let Some(rotation) = metadata.annotation(annotation::SERVICE_CA_ROTATE) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::progress::Target;
-use super::setback::{Attempt, Setback};
+use super::sync_result::{SyncError, SyncResult};
 use crate::api::node::{Node, Patch, State, annotation};
 use crate::api::policy::MachineConfiguration;
 use crate::base::error::{Context, Result};
@@ -14,7 +14,7 @@ use crate::programs::daemon::metrics::Metrics;
 use crate::sys::logging::printable;
 use crate::sys::now;
 
-const LONGEST_REASON: usize = 2000;
+const MAX_REASON: usize = 2000;
 
 pub struct Cluster {
     pub name: String,
@@ -71,7 +71,7 @@ impl Cluster {
         self.amend(|_| with_state(Patch::default(), state, reason))
     }
 
-    pub fn tell(&self, reason: &'static str, message: &str) {
+    pub fn emit_event(&self, reason: &'static str, message: &str) {
         self.events.record(&self.node.metadata, Severity::Normal, reason, message);
     }
 
@@ -98,9 +98,9 @@ impl Cluster {
         self.client.get_raw(&Resource::MACHINE_CONFIGS.named(name))
     }
 
-    pub fn required_config(&self, name: &str) -> Attempt<String> {
+    pub fn required_config(&self, name: &str) -> SyncResult<String> {
         let config = self.config(name)?.ok_or_else(|| {
-            Setback::degraded(format!(
+            SyncError::degraded(format!(
                 "the desired MachineConfig {name} does not exist; create it, or point the pool at another"
             ))
         })?;
@@ -139,5 +139,5 @@ pub fn with_state(patch: Patch, state: State, reason: &str) -> Patch {
 }
 
 pub fn shortened(reason: &str) -> String {
-    format!("{:.LONGEST_REASON$}", printable(reason))
+    format!("{:.MAX_REASON$}", printable(reason))
 }

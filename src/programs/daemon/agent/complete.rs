@@ -4,21 +4,21 @@ use std::time::{Duration, Instant};
 
 use super::cluster::{desired_by, with_state};
 use super::progress::Phase;
-use super::setback::{Attempt, Next, Setback};
+use super::sync_result::{Requeue, SyncError, SyncResult};
 use super::{Agent, cordon};
 use crate::api::node::{Node, Patch, State, UPDATE_TAINT, annotation};
-use crate::lifecycle::cluster::Wanted;
+use crate::lifecycle::cluster::DesiredCache;
 use crate::lifecycle::record::Record;
-use crate::plan::Baseline;
+use crate::plan::CurrentState;
 
 /// How long the controller has to uncordon the node before we do.
-const UNCORDON_PATIENCE: Duration = Duration::from_secs(10 * 60);
+const UNCORDON_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 impl Agent {
-    pub(super) fn complete(&mut self, baseline: &Baseline) -> Attempt {
+    pub(super) fn complete(&mut self, current_state: &CurrentState) -> SyncResult {
         (self.draining, self.failed_to_apply) = (None, None);
         self.metrics.values().has_drain_timed_out = false;
-        let Some(drift) = self.validate(baseline)? else { return Ok(Next::NOW) };
+        let Some(drift) = self.validate(current_state)? else { return Ok(Requeue::NOW) };
         if let Some(next) = self.await_uncordon()? {
             return Ok(next);
         }
@@ -54,11 +54,12 @@ impl Agent {
             patch
         })?;
         if !is_wanted(&self.cluster.node) {
-            return Ok(Next::NOW);
+            return Ok(Requeue::NOW);
         }
 
         if cordon::is_ours(&before) {
-            self.cluster.tell("Uncordon", &format!("the node is at {target}, and is uncordoned"));
+            self.cluster
+                .emit_event("Uncordon", &format!("the node is at {target}, and is uncordoned"));
         }
         if std::mem::take(&mut self.progress.has_pending_record) {
             self.record_pending(&target.config, false)?;
@@ -66,30 +67,30 @@ impl Agent {
         self.progress.completed();
         self.save()?;
         if self.rejected.is_none() {
-            Wanted::remove(&self.host)?;
+            DesiredCache::remove(&self.host)?;
         }
-        let must_check_again = self.start_guarding(baseline, &drift)?;
+        let must_check_again = self.start_guarding(current_state, &drift)?;
         if let Some(reason) = failure {
-            return Err(Setback::degraded(reason));
+            return Err(SyncError::degraded(reason));
         }
         if is_arriving || before.state() != State::Done {
-            self.cluster.tell("NodeDone", &format!("the node is at {target}"));
+            self.cluster.emit_event("NodeDone", &format!("the node is at {target}"));
         }
         self.metrics.values().reached(&target.config);
-        self.say(format!("at {target}"));
-        Ok(if must_check_again && !is_once { Next::NOW } else { Next::Finished })
+        self.set_status(format!("at {target}"));
+        Ok(if must_check_again && !is_once { Requeue::NOW } else { Requeue::Finished })
     }
 
-    fn await_uncordon(&mut self) -> Attempt<Option<Next>> {
+    fn await_uncordon(&mut self) -> SyncResult<Option<Requeue>> {
         let config = self.progress.target.config.clone();
         self.cluster.amend(|node| cordon::request_uncordon(node, &config))?;
         if cordon::awaits_uncordon(&self.cluster.node) {
             let waited = self.uncordon_requested.get_or_insert_with(Instant::now).elapsed();
-            if let Some(left) = UNCORDON_PATIENCE.min(self.args.drain_timeout).checked_sub(waited) {
+            if let Some(left) = UNCORDON_TIMEOUT.min(self.args.drain_timeout).checked_sub(waited) {
                 self.report_working("")?;
                 self.save()?;
-                self.say("waiting for the controller to uncordon the node".into());
-                return Ok(Some(Next::After(left)));
+                self.set_status("waiting for the controller to uncordon the node".into());
+                return Ok(Some(Requeue::After(left)));
             }
             self.cluster.warn(
                 "FailedToUncordon",
@@ -101,7 +102,7 @@ impl Agent {
     }
 
     /// A kubelet may not change its own taints, and then the controller removes this one.
-    fn remove_taint(&mut self) -> Attempt<()> {
+    fn remove_taint(&mut self) -> SyncResult<()> {
         match self.cluster.amend(|node| Patch::default().without_taint(node, UPDATE_TAINT)) {
             Err(error) if error.is_forbidden() => log::info!("leaving the taint to the controller"),
             other => other?,

@@ -45,9 +45,9 @@ fn is_answered(node: &Node) -> bool {
 }
 
 /// Takes over a cordon that came of a Go daemon's pending update or drain request.
-pub fn inherit(node: &Node, has_pending: bool, heir: Owner) -> Patch {
+pub fn inherit(node: &Node, has_pending: bool, new_owner: Owner) -> Patch {
     match Owner::recorded(node) {
-        None if has_request(node, "drain-") => Patch::default().set(CORDON, heir.name()),
+        None if has_request(node, "drain-") => Patch::default().set(CORDON, new_owner.name()),
         None if has_pending && node.spec.unschedulable => {
             Patch::default().set(CORDON, Owner::Us.name())
         }

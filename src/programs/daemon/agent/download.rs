@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 
-use super::inbox::Wake;
 use super::progress::Target;
-use super::setback::{Attempt, Setback};
+use super::queue::Wake;
+use super::sync_result::{SyncError, SyncResult};
 use super::{Agent, PROGRAM};
 use crate::base::error::{Error, Result};
 use crate::lifecycle::os;
@@ -29,10 +29,10 @@ impl Drop for Download {
 }
 
 impl Agent {
-    pub(super) fn begin_download(&mut self, staging: &Staging) -> Attempt<()> {
+    pub(super) fn begin_download(&mut self, staging: &Staging) -> SyncResult<()> {
         self.report_working("")?;
         let (host, staging, waker) =
-            (self.host.clone(), staging.clone(), self.inbox.sender.clone());
+            (self.host.clone(), staging.clone(), self.queue.sender.clone());
         let (is_cancelled, (sender, outcome)) = (Arc::<AtomicBool>::default(), mpsc::channel());
         let target = self.progress.target.clone();
         self.download =
@@ -46,12 +46,12 @@ impl Agent {
     }
 
     /// Returns whether the target's download is under way.
-    pub(super) fn follow_download(&mut self) -> Attempt<bool> {
+    pub(super) fn follow_download(&mut self) -> SyncResult<bool> {
         self.download.take_if(|download| download.target != self.progress.target);
         let Some(download) = &mut self.download else { return Ok(false) };
         let error = match download.outcome.as_ref().map(Receiver::try_recv) {
             Some(Err(_)) => {
-                self.say(format!("downloading the OS update for {}", self.progress.target));
+                self.set_status(format!("downloading the OS update for {}", self.progress.target));
                 return Ok(true);
             }
             Some(Ok(Err(error))) => error,
@@ -66,7 +66,7 @@ impl Agent {
         }
         self.metrics.values().pivot_errors += 1;
         self.failed_to_apply = Some(self.progress.target.clone());
-        Err(Setback::degraded(format!(
+        Err(SyncError::degraded(format!(
             "updating to {}: {error}; nothing was changed; it will be tried again, so remove the cause or withdraw the config",
             self.progress.target
         )))

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::progress::{Phase, Target};
-use super::setback::{Attempt, Next};
+use super::sync_result::{Requeue, SyncResult};
 use super::{Agent, cordon};
 use crate::api::node::State;
-use crate::base::text::abridge;
-use crate::kube::drain::{Drain, Straggler};
+use crate::base::text::truncate_list;
+use crate::kube::drain::{Drain, PendingPod};
 use crate::programs::daemon::args::Drainer;
 use crate::sys::now;
 
@@ -50,7 +50,7 @@ impl Agent {
             .is_some_and(|draining| draining.is_done && (is_cordoned || !draining.was_cordoned))
     }
 
-    pub(super) fn begin_drain(&mut self) -> Attempt<()> {
+    pub(super) fn begin_drain(&mut self) -> SyncResult<()> {
         let is_done = self.cluster.is_single_node() || self.is_bootstrap_pivot();
         let since = match self.progress.phase {
             Phase::Draining { since } => since,
@@ -62,7 +62,7 @@ impl Agent {
                     true => "the drain is skipped, as the cluster has one node".into(),
                     false => format!("draining the node for {}", self.progress.target),
                 };
-                self.cluster.tell("Drain", &message);
+                self.cluster.emit_event("Drain", &message);
                 now()
             }
         };
@@ -86,12 +86,12 @@ impl Agent {
     }
 
     /// Makes one pass. Returns when to make the next, unless the node is drained.
-    pub(super) fn drain(&mut self) -> Attempt<Option<Next>> {
+    pub(super) fn drain(&mut self) -> SyncResult<Option<Requeue>> {
         let Some(mut draining) = self.draining.take() else { return Ok(None) };
         let outcome = self.pass(&mut draining).and_then(|delay| match delay {
-            Some(delay) => {
-                self.report_delay(&mut draining, &delay).map(|()| Some(Next::After(PASS_INTERVAL)))
-            }
+            Some(delay) => self
+                .report_delay(&mut draining, &delay)
+                .map(|()| Some(Requeue::After(PASS_INTERVAL))),
             None => {
                 draining.is_done = true;
                 self.metrics.values().has_drain_timed_out = false;
@@ -103,7 +103,7 @@ impl Agent {
         outcome
     }
 
-    fn pass(&mut self, draining: &mut Draining) -> Attempt<Option<Delay>> {
+    fn pass(&mut self, draining: &mut Draining) -> SyncResult<Option<Delay>> {
         let was_ours = cordon::is_ours(&self.cluster.node);
         if !self.cluster.node.spec.unschedulable {
             draining.pods = Drain::default();
@@ -117,7 +117,8 @@ impl Agent {
             }
         }
         if !was_ours && cordon::is_ours(&self.cluster.node) {
-            self.cluster.tell("Cordon", &format!("cordoning the node for {}", draining.target));
+            self.cluster
+                .emit_event("Cordon", &format!("cordoning the node for {}", draining.target));
         }
         if draining.drainer == Drainer::Controller {
             let message = "the controller has not answered the request to drain".into();
@@ -125,7 +126,7 @@ impl Agent {
             return Ok(is_waiting.then_some(Delay { message, is_blocked: false }));
         }
 
-        let stragglers = match draining.pods.pass(&self.cluster.client, &self.cluster.name) {
+        let pending_pods = match draining.pods.pass(&self.cluster.client, &self.cluster.name) {
             Err(error) if error.is_forbidden() => {
                 log::warn!("leaving the drain to the controller: {error}");
                 draining.drainer = Drainer::Controller;
@@ -133,16 +134,16 @@ impl Agent {
             }
             other => other?,
         };
-        let blocked = stragglers.iter().filter(|straggler| straggler.obstacle.is_some());
-        for straggler in blocked.clone() {
-            if !draining.blocked.contains(&straggler.pod) {
-                self.cluster.warn("DrainBlocked", &straggler.to_string());
-                draining.blocked.push(straggler.pod.clone());
+        let blocked = pending_pods.iter().filter(|pending_pod| pending_pod.obstacle.is_some());
+        for pending_pod in blocked.clone() {
+            if !draining.blocked.contains(&pending_pod.pod) {
+                self.cluster.warn("DrainBlocked", &pending_pod.to_string());
+                draining.blocked.push(pending_pod.pod.clone());
             }
         }
         let is_blocked = blocked.count() > 0;
-        let message = abridge(stragglers.iter().map(Straggler::to_string), 3).join("; ");
-        Ok((!stragglers.is_empty()).then_some(Delay { message, is_blocked }))
+        let message = truncate_list(pending_pods.iter().map(PendingPod::to_string), 3).join("; ");
+        Ok((!pending_pods.is_empty()).then_some(Delay { message, is_blocked }))
     }
 
     fn is_overdue(&self, since: u64) -> bool {
@@ -153,7 +154,7 @@ impl Agent {
         &mut self,
         draining: &mut Draining,
         Delay { message, is_blocked }: &Delay,
-    ) -> Attempt<()> {
+    ) -> SyncResult<()> {
         let mut line = format!("draining for {}: {message}", draining.target);
         if self.is_overdue(draining.since) {
             line = format!(
@@ -168,7 +169,7 @@ impl Agent {
         } else {
             self.report_working(if *is_blocked { &line } else { "" })?;
         }
-        self.say(line);
+        self.set_status(line);
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::progress::Target;
-use super::setback::{Attempt, Next, Setback};
+use super::sync_result::{Requeue, SyncError, SyncResult};
 use super::{Agent, POLL, PROGRAM};
 use crate::api::node::annotation;
 use crate::base::error::Error;
@@ -12,7 +12,7 @@ use crate::config::sha256;
 use crate::lifecycle::judge::{Judge, Role, State, Wait};
 use crate::lifecycle::probation::Rejection;
 use crate::lifecycle::record::Record;
-use crate::lifecycle::{Occasion, Safeguards};
+use crate::lifecycle::{UpdateKind, VerifyOptions};
 
 /// A wait that is shorter is an ordinary boot, and no concern of the pool's.
 const NOTABLE_WAIT: Duration = Duration::from_secs(60);
@@ -24,7 +24,7 @@ pub enum Gate {
     /// Likewise, after this error.
     Stuck(String),
     /// Nothing else is done meanwhile.
-    RollingBack(Next),
+    RollingBack(Requeue),
 }
 
 /// The desired config, while it is not to be tried again.
@@ -34,14 +34,14 @@ pub struct Rejected {
 }
 
 impl Agent {
-    pub(super) fn occasion(&self, reboots: bool) -> Occasion {
+    pub(super) fn update_kind(&self, reboots: bool) -> UpdateKind {
         if self.progress.is_new_host {
-            return Occasion::FirstBoot;
+            return UpdateKind::FirstBoot;
         }
         let mut checks = self.args.cluster_checks(!self.is_once());
         // One that only our pod has is of no use to the rescue.
         checks.kubeconfig.take_if(|path| !matches!(self.host.read_file(&*path), Ok(Some(_))));
-        Occasion::Update(Safeguards {
+        UpdateKind::Update(VerifyOptions {
             health_timeout: self.args.health_timeout,
             trial: None,
             cluster: Some(checks),
@@ -51,18 +51,18 @@ impl Agent {
     }
 
     /// It needs no cluster.
-    pub(super) fn attend_to_gate(&mut self) -> Attempt<Gate> {
-        let role = Role::Daemon { is_connected: self.inbox.obstacle(&self.cluster).is_none() };
-        let shield = &|| self.lifeline.shield();
-        Ok(match (Judge { host: &self.host, program: PROGRAM, role, shield }).attend() {
+    pub(super) fn attend_to_gate(&mut self) -> SyncResult<Gate> {
+        let role = Role::Daemon { is_connected: self.queue.obstacle(&self.cluster).is_none() };
+        let inhibit = &|| self.shutdown_guard.inhibit();
+        Ok(match (Judge { host: &self.host, program: PROGRAM, role, inhibit }).attend() {
             Ok(State::Over | State::Moved | State::Dormant(_)) => Gate::Clear,
             Ok(State::Checking(wait)) => Gate::Checking(wait),
             Ok(State::Undoing(wait)) => {
-                self.say(format!("rolling back, and waiting for {}", wait.what_for));
-                Gate::RollingBack(Next::After(wait.pause()))
+                self.set_status(format!("rolling back, and waiting for {}", wait.what_for));
+                Gate::RollingBack(Requeue::After(wait.pause()))
             }
             Ok(State::Rebooting) => {
-                self.say("waiting for the host to reboot".into());
+                self.set_status("waiting for the host to reboot".into());
                 Gate::RollingBack(POLL)
             }
             Err(error @ Error::Busy(_)) => return Err(error.into()),
@@ -70,15 +70,15 @@ impl Agent {
         })
     }
 
-    pub(super) fn await_health(&mut self, wait: &Wait) -> Attempt {
+    pub(super) fn await_health(&mut self, wait: &Wait) -> SyncResult {
         let line = format!("checking the health of the node, and waiting for {}", wait.what_for);
         self.report_working(if wait.elapsed > NOTABLE_WAIT { &line } else { "" })?;
-        self.say(line);
-        self.save().map(|()| Next::After(wait.pause())).map_err(Setback::from)
+        self.set_status(line);
+        self.save().map(|()| Requeue::After(wait.pause())).map_err(SyncError::from)
     }
 
     /// Takes in a rollback, or forgets it if there is reason to try again.
-    pub(super) fn note_rejection(&mut self, desired: &Target) -> Attempt<()> {
+    pub(super) fn note_rejection(&mut self, desired: &Target) -> SyncResult<()> {
         self.rejected = None;
         let Some(Rejection { config, identity, cause }) = Rejection::read(&self.host)? else {
             return Ok(());
@@ -104,13 +104,13 @@ impl Agent {
     fn has_been_edited(&self, target: &Target, digest: &str) -> bool {
         let Ok(wanted) = self.fetch(target) else { return false };
         self.keep_for_preview(&wanted);
-        let current = self.host.baseline().ok().and_then(|baseline| baseline.config);
+        let current = self.host.current_state().ok().and_then(|current_state| current_state.config);
         let json = wanted.parse(current.as_ref()).and_then(|(config, ..)| config.to_json());
         json.is_ok_and(|json| sha256(&json) != digest)
     }
 
     /// It is what stops the pool's rollout, so it stays during another try.
-    pub(super) fn publish_rejection(&mut self, desired: &Target) -> Attempt<()> {
+    pub(super) fn publish_rejection(&mut self, desired: &Target) -> SyncResult<()> {
         let stands = self.rejected.is_some()
             || self.cluster.node.annotation(annotation::ROLLED_BACK) == Some(&desired.config);
         Ok(self.cluster.annotate(annotation::ROLLED_BACK, stands.then_some(&desired.config))?)

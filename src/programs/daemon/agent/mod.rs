@@ -10,15 +10,15 @@ mod cordon;
 mod download;
 mod drain;
 mod gate;
-mod inbox;
 mod monitor;
 mod os;
 mod progress;
+mod queue;
 mod reboot;
 mod repair;
 mod server_ca;
-mod setback;
 mod startup;
+mod sync_result;
 mod update;
 mod validate;
 
@@ -32,32 +32,32 @@ use self::cluster::Cluster;
 use self::download::Download;
 use self::drain::Draining;
 use self::gate::{Gate, Rejected};
-use self::inbox::Inbox;
 use self::monitor::Monitor;
-use self::progress::{Abandoned, Facts, Progress, Step, Target};
+use self::progress::{Abandoned, Observed, Progress, Step, Target};
+use self::queue::EventQueue;
 use self::repair::Repairs;
-use self::setback::{Attempt, Next, Setback, Streak};
+use self::sync_result::{Requeue, Streak, SyncError, SyncResult};
 use super::PROGRAM;
 use super::args::Args;
 use super::credentials::Credentials;
-use super::lifeline::Lifeline;
 use super::metrics::Metrics;
+use super::shutdown_guard::ShutdownGuard;
 use crate::api::node::{State, annotation};
 use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::host::{Host, processes};
-use crate::lifecycle::cluster::{Hold, View, Wanted};
+use crate::lifecycle::cluster::{DesiredCache, Hold, NodeCache};
 use crate::lifecycle::record::Record;
-use crate::plan::{Baseline, Edits};
+use crate::plan::{CurrentState, Edits};
 use crate::sys::backoff::Backoff;
 use crate::sys::{heap, notify, now, sync};
 
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
-const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), LONGEST_RETRY);
+const MAX_RETRY: Duration = Duration::from_secs(60);
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), MAX_RETRY);
 /// For what gives no sign when it ends.
-const POLL: Next = Next::After(Duration::from_secs(2));
+const POLL: Requeue = Requeue::After(Duration::from_secs(2));
 
-pub enum Goal {
+pub enum Mode {
     /// Whatever the Node's annotations ask for, for ever.
     Desired,
     /// This MachineConfig, once.
@@ -67,13 +67,13 @@ pub enum Goal {
 pub struct Agent {
     host: Arc<Host>,
     args: Args,
-    goal: Goal,
+    mode: Mode,
     cluster: Cluster,
-    inbox: Inbox,
+    queue: EventQueue,
     monitor: Monitor,
     certificates: Certificates,
     metrics: Arc<Metrics>,
-    lifeline: Arc<Lifeline>,
+    shutdown_guard: Arc<ShutdownGuard>,
     progress: Progress,
     saved: Progress,
     has_started: bool,
@@ -89,28 +89,28 @@ pub struct Agent {
     rejected: Option<Rejected>,
     repairs: Repairs,
     activity: String,
-    view: Option<View>,
+    view: Option<NodeCache>,
 }
 
 impl Agent {
     pub fn start(
         host: Arc<Host>,
         args: Args,
-        goal: Goal,
+        mode: Mode,
         credentials: Credentials,
         metrics: Arc<Metrics>,
-        lifeline: Arc<Lifeline>,
+        shutdown_guard: Arc<ShutdownGuard>,
     ) -> Result<Self> {
         let saved = Progress::read(&host)?.unwrap_or_default();
         let cluster = Cluster::new(credentials, metrics.clone())?;
-        let inbox = Inbox::open(&cluster)?;
+        let queue = EventQueue::open(&cluster)?;
         Ok(Self {
-            monitor: Monitor::start(&host, &inbox, &metrics)?,
+            monitor: Monitor::start(&host, &queue, &metrics)?,
             certificates: Certificates::default(),
             progress: saved.clone(),
             has_started: false,
             has_arrived: false,
-            has_own_config_to_plan: matches!(goal, Goal::Once { .. }),
+            has_own_config_to_plan: matches!(mode, Mode::Once { .. }),
             download: None,
             draining: None,
             uncordon_requested: None,
@@ -120,14 +120,14 @@ impl Agent {
             repairs: Repairs::default(),
             activity: String::new(),
             // A damaged one is simply replaced.
-            view: View::read(&host).ok().flatten(),
+            view: NodeCache::read(&host).ok().flatten(),
             host,
             args,
-            goal,
+            mode,
             cluster,
-            inbox,
+            queue,
             metrics,
-            lifeline,
+            shutdown_guard,
             saved,
         })
     }
@@ -137,7 +137,7 @@ impl Agent {
         let is_once = self.is_once();
         let (mut retries, mut streak) = (RETRIES, Streak::default());
         loop {
-            self.lifeline.set_busy(true);
+            self.shutdown_guard.set_busy(true);
             let outcome = self.step().and_then(|next| streak.check(next, &self.activity));
             let is_retry = outcome.is_err();
             let next = match outcome {
@@ -148,44 +148,47 @@ impl Agent {
                     }
                     next
                 }
-                Err(Setback::Passing { why, retry_after }) => {
-                    self.say(why);
-                    Next::After(retries.delay(retry_after))
+                Err(SyncError::Transient { why, retry_after }) => {
+                    self.set_status(why);
+                    Requeue::After(retries.delay(retry_after))
                 }
-                Err(Setback::Failure { state, reason, retry_after }) => {
+                Err(SyncError::Failure { state, reason, retry_after }) => {
                     self.fail(state, &reason);
                     if is_once {
                         self.cluster.events.flush();
                         return Err(Error::new(reason));
                     }
-                    Next::After(retries.delay(retry_after))
+                    Requeue::After(retries.delay(retry_after))
                 }
             };
-            if next != Next::NOW {
+            if next != Requeue::NOW {
                 self.publish_view();
                 heap::release();
             }
-            if is_once && next == Next::Finished {
+            if is_once && next == Requeue::Finished {
                 self.cluster.events.flush();
                 return Ok(());
             }
-            self.lifeline.set_busy(false);
+            self.shutdown_guard.set_busy(false);
             self.wait(next, is_retry);
         }
     }
 
-    fn step(&mut self) -> Attempt {
+    fn step(&mut self) -> SyncResult {
         if let Some(next) = self.await_reboot() {
             return Ok(next);
         }
         if let Some(pid) = processes::go_daemon(&self.host) {
             (self.has_started, self.draining, self.download) = (false, None, None);
-            self.say(format!("waiting, as the Go daemon (pid {pid}) is running on this host"));
+            self.set_status(format!(
+                "waiting, as the Go daemon (pid {pid}) is running on this host"
+            ));
             return Ok(POLL);
         }
         let hold = Hold::read(&self.host)?;
         // The interrupted update may be why the API server is out of reach.
-        if hold.is_none() && startup::recover(&self.host, &self.lifeline, &mut self.progress)? {
+        if hold.is_none() && startup::recover(&self.host, &self.shutdown_guard, &mut self.progress)?
+        {
             self.save()?;
         }
         if hold.is_none() {
@@ -195,28 +198,28 @@ impl Agent {
         match gate {
             Gate::RollingBack(next) => Ok(next),
             Gate::Checking(ref wait) => Ok(self.follow_cluster(hold, &gate)?.within(wait.pause())),
-            Gate::Stuck(_) => Ok(self.follow_cluster(hold, &gate)?.within(LONGEST_RETRY)),
+            Gate::Stuck(_) => Ok(self.follow_cluster(hold, &gate)?.within(MAX_RETRY)),
             Gate::Clear => self.follow_cluster(hold, &gate),
         }
     }
 
-    fn follow_cluster(&mut self, hold: Option<Hold>, gate: &Gate) -> Attempt {
-        if let Some(why) = self.inbox.obstacle(&self.cluster) {
+    fn follow_cluster(&mut self, hold: Option<Hold>, gate: &Gate) -> SyncResult {
+        if let Some(why) = self.queue.obstacle(&self.cluster) {
             if hold.is_none()
-                && self.inbox.is_cut_off()
+                && self.queue.is_cut_off()
                 && let Some(next) = self.follow_os_update_alone()?
             {
                 return Ok(next);
             }
-            self.say(why);
-            return Ok(Next::Never);
+            self.set_status(why);
+            return Ok(Requeue::Never);
         }
         if self.metrics.values().logins > 0 {
             self.cluster.annotate(annotation::SSH, Some("accessed"))?;
         }
         self.cluster.annotate(annotation::HOLD, hold.as_ref().map(|hold| hold.note.as_str()))?;
         if let Some(hold) = hold {
-            return self.stand_by(&hold);
+            return self.wait_for_release(&hold);
         }
 
         let is_first = !self.has_started;
@@ -227,34 +230,35 @@ impl Agent {
         self.join()?;
         self.write_certificates(is_first)?;
         if is_first {
-            let _shield = self.lifeline.shield();
+            let _inhibitor = self.shutdown_guard.inhibit();
             crate::lifecycle::provisioned::restore_special_bits(&self.host, PROGRAM)?;
         }
-        let baseline = self.host.baseline()?;
+        let current_state = self.host.current_state()?;
         if is_first {
-            self.note_differences(&baseline)?;
+            self.note_differences(&current_state)?;
         }
         let Some(mut desired) = self.desired() else {
-            self.say("waiting for the controller to set the desired config".into());
-            return Ok(Next::Never);
+            self.set_status("waiting for the controller to set the desired config".into());
+            return Ok(Requeue::Never);
         };
         self.note_rejection(&desired)?;
         self.publish_rejection(&desired)?;
-        if let Some(restored) = target_on_disk(&baseline).filter(|_| self.rejected.is_some()) {
+        if let Some(restored) = target_on_disk(&current_state).filter(|_| self.rejected.is_some()) {
             (desired, self.has_own_config_to_plan) = (restored, false);
-            self.progress.digest.clone_from(&baseline.ledger.config_digest);
+            self.progress.digest.clone_from(&current_state.manifest.config_digest);
         }
-        if self.follow_os_update(&baseline, Some(&desired))? {
-            return Ok(Next::NOW);
+        if self.follow_os_update(&current_state, Some(&desired))? {
+            return Ok(Requeue::NOW);
         }
-        let step = self.progress.advance(&Facts {
+        let step = self.progress.advance(&Observed {
             desired,
-            on_disk: target_on_disk(&baseline),
+            on_disk: target_on_disk(&current_state),
             is_name_in_doubt: self.has_own_config_to_plan
-                || (baseline.in_step && baseline.ledger.config_digest != self.progress.digest)
-                || self.lacks_deployment(&baseline)?,
-            boot_id: baseline.boot_id.clone(),
-            is_reboot_due: baseline.is_reboot_due(),
+                || (current_state.manifest_matches
+                    && current_state.manifest.config_digest != self.progress.digest)
+                || self.lacks_deployment(&current_state)?,
+            boot_id: current_state.boot_id.clone(),
+            is_reboot_due: current_state.is_reboot_due(),
             has_force_file: self.host.has(paths::FORCE_FILE)?,
         });
         if is_first {
@@ -264,58 +268,60 @@ impl Agent {
             self.download = None;
         }
         match (step, &self.progress.abandoned, gate) {
-            (Step::Update, ..) => self.update(&baseline),
+            (Step::Update, ..) => self.update(&current_state),
             (Step::Reboot, ..) => self.reboot(),
             (_, Some(Abandoned { reason, .. }), _) | (.., Gate::Stuck(reason)) => {
-                Err(Setback::degraded(reason.clone()))
+                Err(SyncError::degraded(reason.clone()))
             }
             (.., Gate::Checking(wait)) => self.await_health(wait),
-            (Step::Complete, ..) => self.complete(&baseline),
+            (Step::Complete, ..) => self.complete(&current_state),
         }
     }
 
     fn is_once(&self) -> bool {
-        matches!(self.goal, Goal::Once { .. })
+        matches!(self.mode, Mode::Once { .. })
     }
 
     fn desired(&self) -> Option<Target> {
-        match &self.goal {
-            Goal::Desired => cluster::desired_by(&self.cluster.node),
-            Goal::Once { name, .. } => Some(Target { config: name.clone(), image: None }),
+        match &self.mode {
+            Mode::Desired => cluster::desired_by(&self.cluster.node),
+            Mode::Once { name, .. } => Some(Target { config: name.clone(), image: None }),
         }
     }
 
-    fn fetch(&self, target: &Target) -> Attempt<Wanted> {
+    fn fetch(&self, target: &Target) -> SyncResult<DesiredCache> {
         let Target { config: name, image } = target.clone();
-        let (cluster, goal) = (&self.cluster, &self.goal);
+        let (cluster, mode) = (&self.cluster, &self.mode);
         let (policy, config) = sync::both(
             || cluster.policy(),
-            || match goal {
-                Goal::Desired => cluster.required_config(&name),
-                Goal::Once { json, .. } => Ok(json.clone()),
+            || match mode {
+                Mode::Desired => cluster.required_config(&name),
+                Mode::Once { json, .. } => Ok(json.clone()),
             },
         );
-        Ok(Wanted { name, image, config: config?, policy: policy? })
+        Ok(DesiredCache { name, image, config: config?, policy: policy? })
     }
 
-    fn stand_by(&mut self, hold: &Hold) -> Attempt {
+    fn wait_for_release(&mut self, hold: &Hold) -> SyncResult {
         // Pods may arrive meanwhile.
         (self.draining, self.download) = (None, None);
-        self.say(format!("{}; run `mcdctl release` to go on", hold.note));
-        let on_disk = self.host.baseline().ok().as_ref().and_then(target_on_disk);
+        self.set_status(format!("{}; run `mcdctl release` to go on", hold.note));
+        let on_disk = self.host.current_state().ok().as_ref().and_then(target_on_disk);
         match self.desired().filter(|desired| Some(desired) != on_disk.as_ref()) {
             Some(pending) => match self.fetch(&pending) {
                 Ok(wanted) => self.keep_for_preview(&wanted),
-                Err(Setback::Failure { .. }) => return Ok(Next::After(Duration::from_secs(60))),
+                Err(SyncError::Failure { .. }) => {
+                    return Ok(Requeue::After(Duration::from_secs(60)));
+                }
                 Err(passing) => return Err(passing),
             },
-            None => _ = Wanted::remove(&self.host)?,
+            None => _ = DesiredCache::remove(&self.host)?,
         }
-        Ok(Next::Never)
+        Ok(Requeue::Never)
     }
 
-    fn keep_for_preview(&self, wanted: &Wanted) {
-        if !Wanted::read(&self.host).is_ok_and(|kept| kept.as_ref() == Some(wanted))
+    fn keep_for_preview(&self, wanted: &DesiredCache) {
+        if !DesiredCache::read(&self.host).is_ok_and(|kept| kept.as_ref() == Some(wanted))
             && let Err(error) = wanted.write(&self.host)
         {
             log::warn!("{error}");
@@ -332,7 +338,7 @@ impl Agent {
     }
 
     fn edit(&self, what: &str, make: impl Fn(&mut Edits<'_>) -> Result<()>) -> Result<()> {
-        let _shield = self.lifeline.shield();
+        let _inhibitor = self.shutdown_guard.inhibit();
         crate::lifecycle::edit(&self.host, PROGRAM, what, make)
     }
 
@@ -352,7 +358,7 @@ impl Agent {
     }
 
     /// Sets the status line.
-    fn say(&mut self, activity: String) {
+    fn set_status(&mut self, activity: String) {
         if self.activity != activity {
             log::info!("{activity}");
             notify::status(&activity);
@@ -365,7 +371,7 @@ impl Agent {
         let copy = |key| node.annotation(key).map(String::from);
         let activity = self.activity.clone();
         let view = match &self.view {
-            _ if self.cluster.has_node() => View {
+            _ if self.cluster.has_node() => NodeCache {
                 node: self.cluster.name.clone(),
                 current_config: copy(annotation::CURRENT_CONFIG),
                 desired_config: copy(annotation::DESIRED_CONFIG),
@@ -375,7 +381,7 @@ impl Agent {
                 is_control_plane: node.is_control_plane(),
                 activity,
             },
-            Some(last) => View { activity, ..last.clone() },
+            Some(last) => NodeCache { activity, ..last.clone() },
             None => return,
         };
         if self.view.as_ref() != Some(&view) {
@@ -387,6 +393,9 @@ impl Agent {
     }
 }
 
-fn target_on_disk(baseline: &Baseline) -> Option<Target> {
-    Some(Target { config: baseline.config.as_ref()?.name.clone(), image: baseline.image.clone() })
+fn target_on_disk(current_state: &CurrentState) -> Option<Target> {
+    Some(Target {
+        config: current_state.config.as_ref()?.name.clone(),
+        image: current_state.image.clone(),
+    })
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use super::inbox::{Inbox, Wake};
+use super::queue::{EventQueue, Wake};
 use crate::base::error::{Context, Result};
 use crate::base::paths;
 use crate::host::Host;
@@ -14,7 +14,7 @@ use crate::host::journal::Journal;
 use crate::lifecycle::cluster::Hold;
 use crate::lifecycle::probation::Rejection;
 use crate::lifecycle::record::Record;
-use crate::plan::{Baseline, Disk, Drift};
+use crate::plan::{CurrentState, Disk, Drift};
 use crate::programs::daemon::metrics::Metrics;
 use crate::sys::inotify::{Interests, Watcher};
 use crate::sys::sync::spawn;
@@ -32,7 +32,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn start(host: &Arc<Host>, inbox: &Inbox, metrics: &Metrics) -> Result<Self> {
+    pub fn start(host: &Arc<Host>, queue: &EventQueue, metrics: &Metrics) -> Result<Self> {
         let watcher = Arc::new(Watcher::new().context(|| "starting inotify")?);
         let state_dir = host.state_dir()?;
         let [hold, rejection] = [Hold::NAME, Rejection::NAME].map(|name| state_dir.join(name));
@@ -52,7 +52,7 @@ impl Monitor {
             }
         }
 
-        let (watcher, host, sender) = (monitor.watcher.clone(), host.clone(), inbox.sender.clone());
+        let (watcher, host, sender) = (monitor.watcher.clone(), host.clone(), queue.sender.clone());
         let next = move || {
             watcher.wait(&host.root).unwrap_or_else(|error| {
                 log::warn!("watching the host: {error}");
@@ -65,10 +65,10 @@ impl Monitor {
     }
 
     /// Watches all that `drift` is about. Returns whether that is new, so that it must be checked again.
-    pub fn follow(&self, host: &Host, baseline: &Baseline, drift: &Drift) -> Result<bool> {
+    pub fn follow(&self, host: &Host, current_state: &CurrentState, drift: &Drift) -> Result<bool> {
         let mut interests = self.controls.clone();
         interests.paths.extend(drift.paths.iter().cloned());
-        for path in baseline.supplied.paths().chain([Path::new(paths::CURRENT_CONFIG)]) {
+        for path in current_state.supplied.paths().chain([Path::new(paths::CURRENT_CONFIG)]) {
             interests.paths.insert(host.follow(path)?);
         }
         // A unit that should be disabled can be enabled by a link in any directory there.

@@ -18,7 +18,7 @@ use crate::base::state_file::Format;
 use crate::lifecycle::record::Record;
 
 /// For one target, whether they failed or the host came back without it.
-pub const MOST_REBOOTS: u32 = 3;
+pub const MAX_REBOOTS: u32 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Target {
@@ -94,7 +94,7 @@ pub struct Takeover {
     pub tolerated: BTreeSet<PathBuf>,
 }
 
-pub struct Facts {
+pub struct Observed {
     pub desired: Target,
     pub on_disk: Option<Target>,
     /// What is on the disk, or is booted, may differ from the target of the same name.
@@ -125,24 +125,24 @@ impl Progress {
     }
 
     /// Takes in all that has happened since this was saved, and picks what to do.
-    pub fn advance(&mut self, facts: &Facts) -> Step {
-        self.arrive(&facts.boot_id);
-        let is_applied = facts.on_disk.as_ref() == Some(&self.target);
+    pub fn advance(&mut self, observed: &Observed) -> Step {
+        self.arrive(&observed.boot_id);
+        let is_applied = observed.on_disk.as_ref() == Some(&self.target);
         if let Phase::Applying { reboots } = self.phase {
-            self.owes_reboot |= reboots && is_applied && facts.is_reboot_due;
+            self.owes_reboot |= reboots && is_applied && observed.is_reboot_due;
         }
         let is_retry = self
             .abandoned
-            .take_if(|abandoned| abandoned.target != facts.desired || facts.has_force_file)
+            .take_if(|abandoned| abandoned.target != observed.desired || observed.has_force_file)
             .is_some();
-        let desired = match (&self.abandoned, &facts.on_disk) {
+        let desired = match (&self.abandoned, &observed.on_disk) {
             (Some(_), Some(restored)) => {
-                self.owes_reboot |= facts.is_reboot_due;
+                self.owes_reboot |= observed.is_reboot_due;
                 restored
             }
-            _ => &facts.desired,
+            _ => &observed.desired,
         };
-        if self.target != *desired || is_retry || (facts.has_force_file && self.has_given_up) {
+        if self.target != *desired || is_retry || (observed.has_force_file && self.has_given_up) {
             (self.reboots, self.has_given_up) = (0, false);
             self.target = desired.clone();
             if self.phase != Phase::Idle {
@@ -150,12 +150,12 @@ impl Progress {
             }
         }
         self.force = match self.force {
-            _ if facts.has_force_file => Force::Asked,
+            _ if observed.has_force_file => Force::Asked,
             Force::Remembered => Force::Remembered,
             _ => Force::None,
         };
-        let is_there = facts.on_disk.as_ref() == Some(&self.target)
-            && (!facts.is_name_in_doubt || self.abandoned.is_some());
+        let is_there = observed.on_disk.as_ref() == Some(&self.target)
+            && (!observed.is_name_in_doubt || self.abandoned.is_some());
         let (step, phase) = match self.phase {
             phase if self.is_forced() || !is_there => (Step::Update, phase),
             phase @ Phase::Draining { .. } if self.owes_reboot => (Step::Reboot, phase),
@@ -217,8 +217,8 @@ mod tests {
         Progress { phase, target, boot_id, owes_reboot: phase == Rebooting, ..Progress::default() }
     }
 
-    fn facts(on_disk: &str, desired: &str, boot: &str) -> Facts {
-        Facts {
+    fn observed(on_disk: &str, desired: &str, boot: &str) -> Observed {
+        Observed {
             desired: target(desired),
             on_disk: Some(target(on_disk)),
             boot_id: Some(boot.into()),
@@ -256,7 +256,7 @@ mod tests {
             (Completing, ("b", "c", "second"), Step::Update, false),
         ] {
             let mut progress = saved(phase);
-            let next = progress.advance(&facts(on_disk, desired, boot));
+            let next = progress.advance(&observed(on_disk, desired, boot));
             let case = format!("{phase:?} {on_disk} {desired} {boot}");
             assert_eq!((next, progress.owes_reboot), (step, owes_reboot), "{case}");
         }
@@ -266,23 +266,23 @@ mod tests {
     fn force_ends_with_its_file_but_not_with_a_power_cut() {
         for (boot, step) in [("first", Step::Complete), ("second", Step::Update)] {
             let mut progress = saved(Idle);
-            let forced = Facts { has_force_file: true, ..facts("b", "b", "first") };
+            let forced = Observed { has_force_file: true, ..observed("b", "b", "first") };
             assert_eq!(progress.advance(&forced), Step::Update);
-            assert_eq!(progress.advance(&facts("b", "b", boot)), step);
+            assert_eq!(progress.advance(&observed("b", "b", boot)), step);
         }
     }
 
     #[test]
     fn only_a_new_target_or_a_fresh_force_file_restarts_the_count_of_reboots() {
         for (desired, boot, has_force_file, reboots) in [
-            ("b", "first", false, MOST_REBOOTS),
-            ("b", "second", true, MOST_REBOOTS),
+            ("b", "first", false, MAX_REBOOTS),
+            ("b", "second", true, MAX_REBOOTS),
             ("b", "first", true, 0),
             ("c", "first", false, 0),
         ] {
-            let mut progress = Progress { reboots: MOST_REBOOTS, ..saved(Rebooting) };
+            let mut progress = Progress { reboots: MAX_REBOOTS, ..saved(Rebooting) };
             progress.give_up_rebooting();
-            progress.advance(&Facts { has_force_file, ..facts("a", desired, boot) });
+            progress.advance(&Observed { has_force_file, ..observed("a", desired, boot) });
             assert_eq!(progress.reboots, reboots, "{desired} {boot} {has_force_file}");
         }
     }

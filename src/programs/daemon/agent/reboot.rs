@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::progress::{MOST_REBOOTS, Phase};
-use super::setback::{Attempt, Next, Setback};
+use super::progress::{MAX_REBOOTS, Phase};
+use super::sync_result::{Requeue, SyncError, SyncResult};
 use super::{Agent, POLL};
 use crate::api::node::{State, annotation};
 use crate::base::error::Result;
@@ -13,16 +13,16 @@ use crate::host::kubelet;
 use crate::host::systemd::Systemd;
 
 /// How long a shutdown may take before it is asked for again.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 impl Agent {
     /// Nothing is done while the host is going down.
-    pub(super) fn await_reboot(&self) -> Option<Next> {
-        PATIENCE.checked_sub(self.reboot_requested?.elapsed()).map(Next::After)
+    pub(super) fn await_reboot(&self) -> Option<Requeue> {
+        TIMEOUT.checked_sub(self.reboot_requested?.elapsed()).map(Requeue::After)
     }
 
-    pub(super) fn reboot(&mut self) -> Attempt {
+    pub(super) fn reboot(&mut self) -> SyncResult {
         self.check_reboot_bound()?;
         if !self.is_drained() {
             if !self.is_draining() {
@@ -38,7 +38,7 @@ impl Agent {
     }
 
     /// The node is drained.
-    pub(super) fn request_reboot(&mut self) -> Attempt {
+    pub(super) fn request_reboot(&mut self) -> SyncResult {
         let (host, config) = (self.host.clone(), self.progress.target.config.clone());
         let is_once = self.is_once();
         self.progress.phase = Phase::Rebooting;
@@ -51,8 +51,8 @@ impl Agent {
             } else {
                 "systemd is not running from this root"
             };
-            self.say(format!("a reboot into {config} is due, and {why}"));
-            return Ok(if is_once { Next::Finished } else { POLL });
+            self.set_status(format!("a reboot into {config} is due, and {why}"));
+            return Ok(if is_once { Requeue::Finished } else { POLL });
         };
 
         let rationale = format!("Node will reboot into config {config}");
@@ -61,9 +61,11 @@ impl Agent {
             self.progress.has_pending_record = true;
             self.save()?;
             self.record_pending(&config, true)?;
-            self.cluster
-                .tell("PendingConfig", &format!("{config} is written, and waits for a reboot"));
-            self.cluster.tell("Reboot", &rationale);
+            self.cluster.emit_event(
+                "PendingConfig",
+                &format!("{config} is written, and waits for a reboot"),
+            );
+            self.cluster.emit_event("Reboot", &rationale);
             // The node is drained and the files are written, so an outage is no reason to stay up.
             if self.cluster.has_node()
                 && let Err(error) =
@@ -72,14 +74,14 @@ impl Agent {
                 log::warn!("announcing the reboot: {error}");
             }
             self.cluster.events.flush();
-            self.say(format!("rebooting into {config}"));
+            self.set_status(format!("rebooting into {config}"));
             self.publish_view();
             if let Err(error) =
                 systemd.reboot_node(&rationale, !kubelet::shuts_down_gracefully(&host)?)
             {
                 self.metrics.values().failed_reboots += 1;
                 self.failed_to_apply = Some(self.progress.target.clone());
-                return Err(Setback::Failure {
+                return Err(SyncError::Failure {
                     state: State::Degraded,
                     reason: format!(
                         "rebooting into {config}: {error}; see `journalctl -u machine-config-daemon-reboot`, or reboot the host by hand"
@@ -89,11 +91,11 @@ impl Agent {
             }
         }
         self.reboot_requested = Some(Instant::now());
-        Ok(if is_once { Next::Finished } else { Next::After(PATIENCE) })
+        Ok(if is_once { Requeue::Finished } else { Requeue::After(TIMEOUT) })
     }
 
-    pub(super) fn check_reboot_bound(&mut self) -> Attempt<()> {
-        if self.progress.reboots < MOST_REBOOTS {
+    pub(super) fn check_reboot_bound(&mut self) -> SyncResult<()> {
+        if self.progress.reboots < MAX_REBOOTS {
             return Ok(());
         }
         // So that a force file which is there later is known to be an answer to this.
@@ -101,12 +103,12 @@ impl Agent {
         self.progress.give_up_rebooting();
         self.save()?;
         let (target, force_file) = (&self.progress.target, paths::FORCE_FILE);
-        Err(Setback::degraded(match self.progress.owes_reboot {
+        Err(SyncError::degraded(match self.progress.owes_reboot {
             true => format!(
-                "the host has not rebooted into {target} after {MOST_REBOOTS} attempts; reboot it by hand"
+                "the host has not rebooted into {target} after {MAX_REBOOTS} attempts; reboot it by hand"
             ),
             false => format!(
-                "the host has rebooted {MOST_REBOOTS} times for {target}, and each time came back needing it again; remove the cause and create {force_file}, or withdraw the config"
+                "the host has rebooted {MAX_REBOOTS} times for {target}, and each time came back needing it again; remove the cause and create {force_file}, or withdraw the config"
             ),
         }))
     }

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::setback::{Attempt, Setback};
+use super::sync_result::{SyncError, SyncResult};
 use super::{Agent, PROGRAM};
 use crate::api::policy::MachineConfiguration;
 use crate::base::error::{Error, Result};
 use crate::lifecycle::Update;
-use crate::plan::{Course, Drift, Options, Policy};
+use crate::plan::{Drift, Options, OsTarget, Policy};
 use crate::programs::daemon::args::OnDrift;
 use crate::programs::daemon::describe::log_plan;
 use crate::sys::signals::DeferredStop;
 
 /// For one path. Past that we are in a fight with some other program.
-const MOST_REPAIRS: usize = 5;
+const MAX_REPAIRS: usize = 5;
 const MEMORY: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
@@ -34,10 +34,10 @@ impl Repairs {
         });
         let mut paths = drift.changes.iter().map(|change| &change.path);
         let is_worn =
-            |path: &&PathBuf| self.recent.get(*path).is_some_and(|it| it.len() >= MOST_REPAIRS);
+            |path: &&PathBuf| self.recent.get(*path).is_some_and(|it| it.len() >= MAX_REPAIRS);
         if let Some(path) = paths.find(is_worn) {
             self.given_up = Some(format!(
-                "something keeps changing {}, so repairs are given up after {MOST_REPAIRS} in an hour",
+                "something keeps changing {}, so repairs are given up after {MAX_REPAIRS} in an hour",
                 path.display()
             ));
             return false;
@@ -58,7 +58,7 @@ impl Agent {
     }
 
     /// Returns whether it has. The OS is left alone, as that would take a drain and a reboot.
-    pub(super) fn repair_drift(&mut self, drift: &Drift) -> Attempt<bool> {
+    pub(super) fn repair_drift(&mut self, drift: &Drift) -> SyncResult<bool> {
         if !self.repairs_drift() || drift.changes.is_empty() {
             return Ok(false);
         }
@@ -67,17 +67,18 @@ impl Agent {
         if !self.repairs.admit(drift) {
             return Ok(false);
         }
-        match self.repair(&Options { policy, course: Course::Untouched, ..Options::default() }) {
+        match self.repair(&Options { policy, os_target: OsTarget::Untouched, ..Options::default() })
+        {
             Ok(()) => self.cluster.warn("ConfigDriftRepaired", &format!("put right: {drift}")),
             Err(error @ Error::Busy(_)) => return Err(error.into()),
-            Err(error) => return Err(Setback::degraded(format!("repairing {drift}: {error}"))),
+            Err(error) => return Err(SyncError::degraded(format!("repairing {drift}: {error}"))),
         }
         self.repairs.count(drift);
         Ok(true)
     }
 
     pub(super) fn repair(&mut self, options: &Options) -> Result<()> {
-        let _shield = self.lifeline.shield();
+        let _inhibitor = self.shutdown_guard.inhibit();
         let (update, _) =
             Update::prepare_unattended(&self.host, PROGRAM, |planner| planner.repair(options))?;
         log_plan(&self.host, &update.plan);

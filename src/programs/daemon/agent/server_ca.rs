@@ -3,7 +3,7 @@
 use base64::prelude::*;
 
 use super::Agent;
-use super::setback::Attempt;
+use super::sync_result::SyncResult;
 use crate::api::objects::ConfigMap;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
@@ -17,7 +17,7 @@ const KEY: &str = ConfigMap::SERVER_CA.1;
 
 impl Agent {
     /// Both kubeconfigs change in one transaction, which is undone if the kubelet fails to restart.
-    pub(super) fn rotate_server_ca(&self) -> Attempt<()> {
+    pub(super) fn rotate_server_ca(&self) -> SyncResult<()> {
         let found = self
             .cluster
             .client

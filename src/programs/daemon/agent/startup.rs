@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::cluster::with_state;
 use super::cordon::{self, Owner};
 use super::progress::{Phase, Progress, Step, Takeover};
-use super::setback::{Attempt, Setback};
+use super::sync_result::{SyncError, SyncResult};
 use super::{Agent, PROGRAM, target_on_disk};
 use crate::api::node::{Patch, State, annotation};
 use crate::base::error::{Context, Result};
@@ -15,32 +15,36 @@ use crate::host::journal::{GoPending, Journal};
 use crate::host::{Host, processes};
 use crate::lifecycle::cluster::Hold;
 use crate::lifecycle::record::Record;
-use crate::lifecycle::{Unfinished, Writer};
-use crate::plan::Baseline;
+use crate::lifecycle::{HostLock, Unfinished};
+use crate::plan::CurrentState;
 use crate::programs::daemon::args::Drainer;
-use crate::programs::daemon::lifeline::Lifeline;
+use crate::programs::daemon::shutdown_guard::ShutdownGuard;
 
 /// The singular is the Go daemon's.
 const USED_ANNOTATIONS: &str = "/etc/machine-config-daemon/node-annotation.json.bak";
 
 /// Ends an update that was interrupted, or waits for one that `mcdctl` is making. Returns whether
 /// there was one.
-pub(super) fn recover(host: &Host, lifeline: &Lifeline, progress: &mut Progress) -> Result<bool> {
+pub(super) fn recover(
+    host: &Host,
+    shutdown_guard: &ShutdownGuard,
+    progress: &mut Progress,
+) -> Result<bool> {
     progress.arrive(&host.boot_id()?);
     if Unfinished::find(host)?.is_none() {
         return Ok(false);
     }
-    let _shield = lifeline.shield();
-    let recovered = Writer::acquire(host, PROGRAM)?.recovered;
+    let _inhibitor = shutdown_guard.inhibit();
+    let recovered = HostLock::acquire(host, PROGRAM)?.recovered;
     progress.owes_reboot |= recovered.is_some_and(|recovered| recovered.reboot_due);
     Ok(true)
 }
 
 /// For before there are credentials, which the interrupted update may have taken away.
-pub fn recover_without_cluster(host: &Host, lifeline: &Lifeline) -> Result<()> {
+pub fn recover_without_cluster(host: &Host, shutdown_guard: &ShutdownGuard) -> Result<()> {
     let mut progress = Progress::read(host)?.unwrap_or_default();
     let is_free = Hold::read(host)?.is_none() && processes::go_daemon(host).is_none();
-    if is_free && recover(host, lifeline, &mut progress)? {
+    if is_free && recover(host, shutdown_guard, &mut progress)? {
         progress.write(host)?;
     }
     Ok(())
@@ -48,22 +52,23 @@ pub fn recover_without_cluster(host: &Host, lifeline: &Lifeline) -> Result<()> {
 
 impl Agent {
     /// Clears up after first boot, and makes ours whatever a Go daemon had begun.
-    pub(super) fn take_over(&mut self) -> Attempt<()> {
-        let baseline = self.host.baseline()?;
+    pub(super) fn take_over(&mut self) -> SyncResult<()> {
+        let current_state = self.host.current_state()?;
         let pending = self.go_pending()?;
-        let heir =
+        let new_owner =
             if self.args.drainer == Drainer::Controller { Owner::Controller } else { Owner::Us };
-        self.cluster.amend(|node| cordon::inherit(node, pending.is_some(), heir))?;
+        self.cluster.amend(|node| cordon::inherit(node, pending.is_some(), new_owner))?;
         if let Some(GoPending { config, boot_id }) = pending {
             log::info!("taking over the Go daemon's update to {config}");
-            let is_written = baseline.config.as_ref().is_none_or(|current| current.name == config);
-            self.progress.owes_reboot |= is_written && baseline.boot_id == Some(boot_id);
+            let is_written =
+                current_state.config.as_ref().is_none_or(|current| current.name == config);
+            self.progress.owes_reboot |= is_written && current_state.boot_id == Some(boot_id);
             (self.progress.phase, self.progress.has_pending_record) = (Phase::Completing, true);
             self.save()?;
             self.record_pending(&config, true)?;
         }
 
-        let files = baseline.config.iter().flat_map(|config| &config.ignition.storage.files);
+        let files = current_state.config.iter().flat_map(|config| &config.ignition.storage.files);
         let is_free = |path| files.clone().all(|file| file.path != path);
         self.edit("the clear-up after provisioning", |edits| {
             edits.remove(paths::GO_STATE)?;
@@ -99,10 +104,10 @@ impl Agent {
     }
 
     /// Makes sure that the Node and the host each say which config the host is at.
-    pub(super) fn join(&mut self) -> Attempt<()> {
+    pub(super) fn join(&mut self) -> SyncResult<()> {
         let initial = self.host.read_file(paths::INITIAL_ANNOTATIONS)?;
         if self.cluster.node.annotation(annotation::CURRENT_CONFIG).is_none() {
-            self.introduce(initial.as_deref())?;
+            self.init_annotations(initial.as_deref())?;
         }
         let has_record = self.host.has(paths::CURRENT_CONFIG)?;
         if has_record && initial.is_none() {
@@ -113,7 +118,7 @@ impl Agent {
             self.save()?;
         }
         // After first boot the record may have the right name, and no files.
-        let record = if has_record && self.host.baseline()?.in_step {
+        let record = if has_record && self.host.current_state()?.manifest_matches {
             None
         } else {
             self.provisioned_config()?
@@ -126,21 +131,21 @@ impl Agent {
             edits.rename(paths::INITIAL_ANNOTATIONS, USED_ANNOTATIONS)
         })?;
         // Before pods arrive, so that there need be no drain for its OS.
-        if initial.is_some() && self.lacks_deployment(&self.host.baseline()?)? {
+        if initial.is_some() && self.lacks_deployment(&self.host.current_state()?)? {
             self.cluster.amend(cordon::place)?;
         }
         Ok(())
     }
 
     /// Annotates a new Node. What the controller has put there first is left as it is.
-    fn introduce(&mut self, initial: Option<&[u8]>) -> Attempt<()> {
+    fn init_annotations(&mut self, initial: Option<&[u8]>) -> SyncResult<()> {
         let mut annotations: BTreeMap<String, String> = BTreeMap::new();
         if let Some(json) = initial {
             annotations = serde_json::from_slice(json).map_err(|error| {
                 let path = paths::INITIAL_ANNOTATIONS;
-                Setback::degraded(format!("reading {path}: {error}; correct or remove it"))
+                SyncError::degraded(format!("reading {path}: {error}; correct or remove it"))
             })?;
-        } else if let Some(target) = target_on_disk(&self.host.baseline()?) {
+        } else if let Some(target) = target_on_disk(&self.host.current_state()?) {
             let keys = [annotation::CURRENT_CONFIG, annotation::DESIRED_CONFIG];
             annotations.extend(keys.map(|key| (key.into(), target.config.clone())));
             if let Some(image) = target.image.filter(|_| self.desired().is_none()) {
@@ -159,7 +164,7 @@ impl Agent {
     }
 
     /// The cluster's copy of the current config, else the one that the server gave the host.
-    fn provisioned_config(&self) -> Attempt<Option<Vec<u8>>> {
+    fn provisioned_config(&self) -> SyncResult<Option<Vec<u8>>> {
         let served = self.host.read_file(paths::SERVED_CONFIG)?;
         let Some(name) = self.cluster.node.annotation(annotation::CURRENT_CONFIG) else {
             return Ok(served);
@@ -174,14 +179,16 @@ impl Agent {
 
     /// Notes how the host differs, in ways that nobody has checked so far, from a config that
     /// another program wrote.
-    pub(super) fn note_differences(&mut self, baseline: &Baseline) -> Result<()> {
-        let Some(config) = baseline.config.as_ref().filter(|_| !baseline.in_step) else {
+    pub(super) fn note_differences(&mut self, current_state: &CurrentState) -> Result<()> {
+        let Some(config) =
+            current_state.config.as_ref().filter(|_| !current_state.manifest_matches)
+        else {
             return Ok(());
         };
         if self.progress.takeover.as_ref().is_some_and(|takeover| takeover.config == config.name) {
             return Ok(());
         }
-        let mut drift = self.host.planner(baseline).drift()?;
+        let mut drift = self.host.planner(current_state).drift()?;
         drift.changes.retain(|change| !change.is_checked_by_go());
         (drift.problems, drift.os) = Default::default();
         if drift.count() > 0 && !drift.is_a_move_of_keys() {
@@ -197,7 +204,7 @@ impl Agent {
         self.save()
     }
 
-    pub(super) fn announce_start(&mut self, step: &Step) -> Attempt<()> {
+    pub(super) fn announce_start(&mut self, step: &Step) -> SyncResult<()> {
         if !self.progress.owes_reboot
             && self.cluster.node.annotation(annotation::POST_CONFIG_ACTION).is_some()
         {
@@ -205,7 +212,7 @@ impl Agent {
         }
         if *step == Step::Update {
             let message = format!("the host is not yet at {}", self.progress.target);
-            self.cluster.tell("BootResync", &message);
+            self.cluster.emit_event("BootResync", &message);
         }
         self.has_started = true;
         Ok(())

@@ -1,25 +1,25 @@
 //! From a target to its files: fetch, plan, refuse or drain, and carry out.
 
 use super::progress::Phase;
-use super::setback::{Attempt, Next, Setback};
+use super::sync_result::{Requeue, SyncError, SyncResult};
 use super::{Agent, PROGRAM};
 use crate::api::node::{State, annotation};
 use crate::base::error::Error;
-use crate::base::text::abridge;
-use crate::lifecycle::cluster::Wanted;
-use crate::lifecycle::{Outcome, Unfinished, Update};
-use crate::plan::{Baseline, Drift, Level, Plan, ServiceCommand};
+use crate::base::text::truncate_list;
+use crate::lifecycle::cluster::DesiredCache;
+use crate::lifecycle::{Unfinished, Update, UpdateReport};
+use crate::plan::{CurrentState, Drift, Level, Plan, ServiceCommand};
 use crate::programs::daemon::describe::{log_plan, log_skipped};
 use crate::sys::signals::DeferredStop;
 use crate::sys::sync;
 
 /// An event is a summary. The log has every change.
-const MOST_CHANGES_TOLD: usize = 10;
+const MAX_LISTED_CHANGES: usize = 10;
 
 impl Agent {
-    pub(super) fn update(&mut self, baseline: &Baseline) -> Attempt {
+    pub(super) fn update(&mut self, current_state: &CurrentState) -> SyncResult {
         if self.follow_download()? {
-            return Ok(Next::Never);
+            return Ok(Requeue::Never);
         }
         // The plan is made before the drain and again after it, but not at each pass.
         if self.is_draining()
@@ -28,29 +28,31 @@ impl Agent {
             return Ok(next);
         }
         let host = &self.host;
-        let (drift, wanted) =
-            sync::both(|| host.planner(baseline).drift(), || self.fetch(&self.progress.target));
+        let (drift, wanted) = sync::both(
+            || host.planner(current_state).drift(),
+            || self.fetch(&self.progress.target),
+        );
         let wanted = wanted?;
-        let outcome = self.plan_and_apply(&wanted, baseline, drift?);
+        let outcome = self.plan_and_apply(&wanted, current_state, drift?);
         if !matches!(outcome, Ok(true)) {
             self.keep_for_preview(&wanted);
         }
-        if matches!(outcome, Err(Setback::Failure { .. })) {
+        if matches!(outcome, Err(SyncError::Failure { .. })) {
             (self.draining, self.download) = (None, None);
         }
-        outcome.map(|_| Next::NOW)
+        outcome.map(|_| Requeue::NOW)
     }
 
     /// Returns false if a download or a drain must come first.
     fn plan_and_apply(
         &mut self,
-        wanted: &Wanted,
-        baseline: &Baseline,
+        wanted: &DesiredCache,
+        current_state: &CurrentState,
         drift: Drift,
-    ) -> Attempt<bool> {
+    ) -> SyncResult<bool> {
         let host = self.host.clone();
         let (config, mut options, warnings) =
-            wanted.parse(baseline.config.as_ref()).map_err(|error| self.refusal(error))?;
+            wanted.parse(current_state.config.as_ref()).map_err(|error| self.refusal(error))?;
         options.is_forced = self.progress.is_forced();
         let prepare = || {
             Update::prepare_unattended(&host, PROGRAM, |planner| planner.plan(&config, &options))
@@ -61,12 +63,12 @@ impl Agent {
             sync::both(prepare, || if is_done { self.report_working("") } else { Ok(()) });
         reported?;
         let (mut update, locked) = prepared.map_err(|error| self.refusal(error))?;
-        if locked.ledger.config_digest != baseline.ledger.config_digest {
+        if locked.manifest.config_digest != current_state.manifest.config_digest {
             return Err(Error::Busy("another program has just changed the host".into()).into());
         }
         update.plan.warnings.extend(warnings);
         if !options.is_forced {
-            self.check_before_update(baseline, drift, &update.plan)?;
+            self.check_before_update(current_state, drift, &update.plan)?;
         }
 
         let level = update.plan.disruption.needs.level;
@@ -80,7 +82,7 @@ impl Agent {
         }
         let is_first_plan = self.download.is_none() && !self.is_drained();
         if is_first_plan && self.failed_to_apply.as_ref() != Some(&self.progress.target) {
-            self.cluster.tell("UpdatePlanned", &summary(&update.plan, options.is_forced));
+            self.cluster.emit_event("UpdatePlanned", &summary(&update.plan, options.is_forced));
         }
         self.stop_guarding();
         if let Some(staging) = update.plan.staging().filter(|staging| staging.needs_download())
@@ -95,17 +97,18 @@ impl Agent {
         }
 
         self.report_working("")?;
-        self.say(format!("updating to {}", self.progress.target));
+        self.set_status(format!("updating to {}", self.progress.target));
         log_plan(&host, &update.plan);
-        self.tell_os_started(&update.plan);
-        let update = update.on(self.occasion(reboots));
+        self.emit_os_started(&update.plan);
+        let update = update.on(self.update_kind(reboots));
         let before = std::mem::replace(&mut self.progress.phase, Phase::Applying { reboots });
-        let lifeline = self.lifeline.clone();
-        let shield = lifeline.shield();
-        self.cluster.tell("AddSigtermProtection", "a request to stop waits for the transaction");
+        let shutdown_guard = self.shutdown_guard.clone();
+        let inhibit = shutdown_guard.inhibit();
+        self.cluster
+            .emit_event("AddSigtermProtection", "a request to stop waits for the transaction");
         let outcome = self.save().and_then(|()| update.carry_out(&DeferredStop::begin()?));
-        self.cluster.tell("RemoveSigtermProtection", "the transaction has ended");
-        if lifeline.is_stopping() {
+        self.cluster.emit_event("RemoveSigtermProtection", "the transaction has ended");
+        if shutdown_guard.is_stopping() {
             self.cluster
                 .warn("GotSigtermDuringUpdate", "stopping now that the transaction has ended");
             self.cluster.events.flush();
@@ -121,9 +124,9 @@ impl Agent {
             }
         })?;
         (self.failed_to_apply, self.download) = (None, None);
-        self.tell_outcome(&update.plan, &outcome, reboots);
+        self.emit_outcome(&update.plan, &outcome, reboots);
         self.progress.digest = update.plan.digest().into();
-        drop((update, shield));
+        drop((update, inhibit));
         self.has_own_config_to_plan = false;
         self.progress.applied(reboots);
         if self.progress.owes_reboot {
@@ -136,7 +139,7 @@ impl Agent {
     }
 
     /// The controller judges from two configs, and the disk may call for more than they do.
-    fn await_window(&mut self) -> Attempt<()> {
+    fn await_window(&mut self) -> SyncResult<()> {
         let node = &self.cluster.node;
         if node.annotation(annotation::OUTSIDE_WINDOW) != Some(&self.progress.target.config)
             || node.spec.unschedulable
@@ -145,18 +148,18 @@ impl Agent {
         }
         let why = "waiting for the pool's window, as the update needs a drain on this host";
         self.report_working(why)?;
-        Err(Setback::Passing { why: why.into(), retry_after: None })
+        Err(SyncError::Transient { why: why.into(), retry_after: None })
     }
 
     /// Says that work is under way, unless it is work that has failed before.
-    pub(super) fn report_working(&mut self, reason: &str) -> Attempt<()> {
+    pub(super) fn report_working(&mut self, reason: &str) -> SyncResult<()> {
         if self.failed_to_apply.as_ref() != Some(&self.progress.target) {
             self.cluster.report(State::Working, reason)?;
         }
         Ok(())
     }
 
-    fn refusal(&self, error: Error) -> Setback {
+    fn refusal(&self, error: Error) -> SyncError {
         let Error::Refused(_) = error else { return error.into() };
         let reason = format!(
             "can't reconcile config {} with {}: {error}; nothing was changed; correct or withdraw the config",
@@ -164,10 +167,10 @@ impl Agent {
             self.progress.target.config,
         );
         self.cluster.warn_once("FailedToReconcile", &reason);
-        Setback::Failure { state: State::Unreconcilable, reason, retry_after: None }
+        SyncError::Failure { state: State::Unreconcilable, reason, retry_after: None }
     }
 
-    fn apply_failure(&mut self, plan: &Plan, error: &Error) -> Setback {
+    fn apply_failure(&mut self, plan: &Plan, error: &Error) -> SyncError {
         let reason = format!(
             "updating to {}: {error}; it will be tried again, so remove the cause or withdraw the config",
             plan.to
@@ -186,19 +189,19 @@ impl Agent {
             log::warn!("{error}");
         }
         self.failed_to_apply = Some(self.progress.target.clone());
-        Setback::degraded(reason)
+        SyncError::degraded(reason)
     }
 
-    fn tell_outcome(&self, plan: &Plan, outcome: &Outcome, reboots: bool) {
+    fn emit_outcome(&self, plan: &Plan, outcome: &UpdateReport, reboots: bool) {
         for command in &outcome.ran {
             let is_restart = matches!(command, ServiceCommand::Restart(_));
             let event = if is_restart { "ServiceRestart" } else { "ServiceReload" };
-            self.cluster.tell(event, &format!("{command}, for {}", plan.to));
+            self.cluster.emit_event(event, &format!("{command}, for {}", plan.to));
         }
         log_skipped(outcome);
-        self.tell_os_staged(plan);
+        self.emit_os_staged(plan);
         if !reboots && !self.progress.owes_reboot {
-            self.cluster.tell("SkipReboot", &format!("{} needs no reboot", plan.to));
+            self.cluster.emit_event("SkipReboot", &format!("{} needs no reboot", plan.to));
         }
     }
 }
@@ -209,7 +212,7 @@ fn summary(plan: &Plan, is_forced: bool) -> String {
     let os = plan.os.iter().map(|change| format!("change {}", change.field));
     let words = |change: String| Vec::from_iter(change.split_whitespace()).join(" ");
     let changes = os.chain(plan.changes.iter().map(|change| words(change.to_string())));
-    let mut told = abridge(changes, MOST_CHANGES_TOLD);
+    let mut told = truncate_list(changes, MAX_LISTED_CHANGES);
     told.insert(0, format!("from {from} to {}, disruption: {needs}", plan.to));
     told.join("; ")
 }

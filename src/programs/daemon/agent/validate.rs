@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use super::Agent;
-use super::setback::{Attempt, Setback};
+use super::sync_result::{SyncError, SyncResult};
 use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::lifecycle::Unfinished;
-use crate::plan::{Baseline, Change, Drift, Options, Plan};
+use crate::plan::{Change, CurrentState, Drift, Options, Plan};
 use crate::sys::now;
 
 impl Agent {
     /// Returns what was checked, or nothing if it has changed the host and must start again.
-    pub(super) fn validate(&mut self, baseline: &Baseline) -> Attempt<Option<Drift>> {
-        let mut drift = self.host.planner(baseline).drift()?;
+    pub(super) fn validate(&mut self, current_state: &CurrentState) -> SyncResult<Option<Drift>> {
+        let mut drift = self.host.planner(current_state).drift()?;
         if drift.is_a_move_of_keys() {
             log::info!("moving the SSH keys to the file that this version of the OS reads");
             self.repair(&Options::default())?;
@@ -29,7 +29,7 @@ impl Agent {
             }
             let is_new = self.monitor.is_guarding;
             let event = if is_new { "ConfigDriftDetected" } else { "OnDiskStateValidationFailed" };
-            return Err(self.drifted(event, baseline, &drift));
+            return Err(self.drifted(event, current_state, &drift));
         }
         (self.metrics.values().drift_time, self.repairs.given_up) = (None, None);
         Ok(Some(drift))
@@ -38,12 +38,15 @@ impl Agent {
     /// An update would overwrite drift, which somebody may have meant.
     pub(super) fn check_before_update(
         &mut self,
-        baseline: &Baseline,
+        current_state: &CurrentState,
         mut drift: Drift,
         plan: &Plan,
-    ) -> Attempt<()> {
+    ) -> SyncResult<()> {
         // The host has never been seen with that OS, so nobody has taken it away.
-        if self.progress.is_new_host || self.progress.owes_reboot || baseline.os_update.is_some() {
+        if self.progress.is_new_host
+            || self.progress.owes_reboot
+            || current_state.os_update.is_some()
+        {
             drift.os.clear();
         }
         if drift.is_a_move_of_keys() {
@@ -57,14 +60,14 @@ impl Agent {
         }
         match drift.count() {
             0 => Ok(()),
-            _ => Err(self.drifted("PreflightConfigDriftCheckFailed", baseline, &drift)),
+            _ => Err(self.drifted("PreflightConfigDriftCheckFailed", current_state, &drift)),
         }
     }
 
     /// Drops what is not held against the node.
     fn excuse(&mut self, drift: &mut Drift) {
         drift.changes.retain(|change| {
-            !paths::SUPPLIED_FILES.iter().any(|path| change.path == Path::new(path))
+            !paths::CLUSTER_FILES.iter().any(|path| change.path == Path::new(path))
         });
         if let Some(takeover) = &mut self.progress.takeover {
             // Once a path has been put right, it is held to the config as any other is.
@@ -78,10 +81,15 @@ impl Agent {
         }
     }
 
-    fn drifted(&mut self, event: &'static str, baseline: &Baseline, drift: &Drift) -> Setback {
+    fn drifted(
+        &mut self,
+        event: &'static str,
+        current_state: &CurrentState,
+        drift: &Drift,
+    ) -> SyncError {
         let reason = format!(
             "unexpected on-disk state validating against {}: {drift}; put it back, run `mcdctl repair`, or create {}",
-            baseline.config.as_ref().map_or("", |config| &config.name),
+            current_state.config.as_ref().map_or("", |config| &config.name),
             paths::FORCE_FILE
         );
         let first =
@@ -91,27 +99,33 @@ impl Agent {
         self.metrics.values().drift_time.get_or_insert_with(now);
         // So that putting it back is noticed at once. Failing that, the next retry notices.
         if let Err(error) =
-            self.monitor.follow(&self.host, baseline, drift).and_then(|_| self.save())
+            self.monitor.follow(&self.host, current_state, drift).and_then(|_| self.save())
         {
             log::warn!("{error}");
         }
-        Setback::degraded(reason)
+        SyncError::degraded(reason)
     }
 
     /// Returns whether a change could have slipped in before the watch began.
-    pub(super) fn start_guarding(&mut self, baseline: &Baseline, checked: &Drift) -> Result<bool> {
-        let is_new = self.monitor.follow(&self.host, baseline, checked)?;
+    pub(super) fn start_guarding(
+        &mut self,
+        current_state: &CurrentState,
+        checked: &Drift,
+    ) -> Result<bool> {
+        let is_new = self.monitor.follow(&self.host, current_state, checked)?;
         if !std::mem::replace(&mut self.monitor.is_guarding, true) {
             let message = format!("watching for drift from {}", self.progress.target.config);
-            self.cluster.tell("ConfigDriftMonitorStarted", &message);
+            self.cluster.emit_event("ConfigDriftMonitorStarted", &message);
         }
         Ok(is_new)
     }
 
     pub(super) fn stop_guarding(&mut self) {
         if std::mem::take(&mut self.monitor.is_guarding) {
-            self.cluster
-                .tell("ConfigDriftMonitorStopped", "not checking for drift during the update");
+            self.cluster.emit_event(
+                "ConfigDriftMonitorStopped",
+                "not checking for drift during the update",
+            );
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::sys::optional;
 /// In each base. No object's name starts with a dot.
 const STAGING: &str = ".staging";
 
-pub struct Delivery {
+pub struct RevisionFiles {
     /// The revision's directory, and the cert directory if there is one.
     pub bases: Vec<PathBuf>,
     pub directories: Vec<Directory>,
@@ -102,7 +102,7 @@ impl Directory {
     }
 }
 
-impl Delivery {
+impl RevisionFiles {
     /// A line for each file that `write` would write or remove, in its order.
     pub fn preview(&self) -> Result<String> {
         let mut lines = Vec::new();

@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::desired::Tag;
+use super::builder::missing_directories;
+use super::desired::Provenance;
 use super::displaced::put_aside;
-use super::draft::missing_directories;
 use super::edits::Edits;
-use super::ledger::read_state;
+use super::manifest::read_state;
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::base::state_file::{self, Format};
 use crate::config::{Mode, sha256};
 
-pub struct SuppliedFile {
+pub struct ClusterFile {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
     /// For a new file. A private one holds a secret, of which no copy is kept.
@@ -23,19 +23,19 @@ pub struct SuppliedFile {
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-pub struct Supplied {
+pub struct ClusterFiles {
     /// The SHA-256 of what we last wrote at each path.
     files: BTreeMap<PathBuf, String>,
     /// The resolved directories that we made for them.
     directories: BTreeSet<PathBuf>,
 }
 
-impl Format for Supplied {
+impl Format for ClusterFiles {
     const VERSION: u32 = 1;
 }
 
-impl Supplied {
-    pub(super) fn has(&self, tag: &Tag) -> bool {
+impl ClusterFiles {
+    pub(super) fn has(&self, tag: &Provenance) -> bool {
         self.files.contains_key(&tag.declared)
     }
 
@@ -46,12 +46,13 @@ impl Supplied {
 
 impl Edits<'_> {
     /// Makes these the supplied files. An earlier one goes only if it is still as we wrote it.
-    pub fn supply(&mut self, files: &[SuppliedFile]) -> Result<()> {
-        let old: Supplied = read_state(&self.draft.tree, paths::SUPPLIED)?;
-        let mut new = Supplied { directories: old.directories.clone(), ..Supplied::default() };
+    pub fn supply(&mut self, files: &[ClusterFile]) -> Result<()> {
+        let old: ClusterFiles = read_state(&self.builder.tree, paths::CLUSTER_FILES_RECORD)?;
+        let mut new =
+            ClusterFiles { directories: old.directories.clone(), ..ClusterFiles::default() };
         let mut doomed = Vec::new();
-        for SuppliedFile { path, bytes, mode } in files {
-            let (tree, digest) = (&self.draft.tree, sha256(bytes));
+        for ClusterFile { path, bytes, mode } in files {
+            let (tree, digest) = (&self.builder.tree, sha256(bytes));
             let (resolved, found) = (tree.follow(path)?, self.digest_at(path)?);
             let is_foreign =
                 found.is_some_and(|found| found != digest && old.files.get(path) != Some(&found));
@@ -63,7 +64,7 @@ impl Edits<'_> {
             self.write(path, bytes.clone(), *mode)?;
             new.files.insert(path.clone(), digest);
         }
-        put_aside(&mut self.draft, doomed)?;
+        put_aside(&mut self.builder, doomed)?;
 
         for (path, digest) in old.files.iter().filter(|(path, _)| !new.files.contains_key(*path)) {
             // The kubelet does not start without its CA file.
@@ -72,14 +73,14 @@ impl Edits<'_> {
             }
         }
         for directory in old.directories.iter().rev() {
-            let tree = &mut self.draft.tree;
+            let tree = &mut self.builder.tree;
             if tree.is_directory(directory)? && tree.children(directory)?.is_empty() {
                 tree.set(directory, None);
                 new.directories.remove(directory);
             }
         }
         if new != old {
-            let record = self.draft.state_dir.join(paths::SUPPLIED);
+            let record = self.builder.state_dir.join(paths::CLUSTER_FILES_RECORD);
             self.write(record, state_file::encode(&new)?, Mode::PRIVATE_FILE)?;
         }
         Ok(())

@@ -8,23 +8,23 @@ use jiff::Timestamp;
 use super::member::Member;
 use crate::api::node::Node;
 use crate::api::pool::{MASTER, Pool, WORKER};
-use crate::kube::Mirror;
+use crate::kube::Store;
 use crate::kube::selector::Selector;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[derive(Default)]
-pub struct Census {
+pub struct NodeIndex {
     /// By pool, as they were when the nodes were sorted.
     selectors: BTreeMap<String, Selector>,
-    seats: BTreeMap<String, (Group, Place)>,
-    pub(super) groups: BTreeMap<Group, BTreeSet<Place>>,
+    seats: BTreeMap<String, (Group, SortKey)>,
+    pub(super) groups: BTreeMap<Group, BTreeSet<SortKey>>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Group {
     /// The pools that have the best claim. A node is a member only if there is just one.
-    pub claimants: Vec<String>,
+    pub matching_pools: Vec<String>,
     pub service: Service,
 }
 
@@ -40,14 +40,14 @@ pub(super) enum Service {
 
 /// In the order of turns: by zone, then the oldest first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct SortKey {
     lacks_zone: bool,
     zone: Option<String>,
     created: Option<String>,
     pub name: String,
 }
 
-impl Place {
+impl SortKey {
     pub fn of(node: &Node) -> Self {
         let metadata = &node.metadata;
         let (zone, created) =
@@ -56,9 +56,9 @@ impl Place {
     }
 }
 
-impl Census {
+impl NodeIndex {
     /// Sorts the nodes that have changed, or all if the pools select others now. Returns their names.
-    pub fn update(&mut self, pools: &Mirror<Pool>, nodes: &mut Mirror<Node>) -> BTreeSet<String> {
+    pub fn update(&mut self, pools: &Store<Pool>, nodes: &mut Store<Node>) -> BTreeSet<String> {
         let selectors = pools
             .objects
             .iter()
@@ -70,26 +70,27 @@ impl Census {
         }
         for name in &changed {
             self.unseat(name);
-            nodes.objects.get(name).into_iter().for_each(|node| self.seat(node));
+            nodes.objects.get(name).into_iter().for_each(|node| self.insert(node));
         }
         changed
     }
 
     /// The pool that a node is in.
     pub fn home_of(&self, node: &str) -> Option<&str> {
-        match &*self.seats.get(node)?.0.claimants {
+        match &*self.seats.get(node)?.0.matching_pools {
             [only] => Some(only),
             _ => None,
         }
     }
 
-    fn seat(&mut self, node: &Node) {
+    fn insert(&mut self, node: &Node) {
         // Whether it is out depends on neither a target nor the time.
         let member = Member::new(node, "", Timestamp::UNIX_EPOCH);
         let [current, desired] =
             [member.current(), member.desired()].map(|it| it.map(String::from));
         let service = if member.is_out() { Service::Out } else { Service::In { current, desired } };
-        let (group, place) = (Group { claimants: self.claimants(node), service }, Place::of(node));
+        let (group, place) =
+            (Group { matching_pools: self.matching_pools(node), service }, SortKey::of(node));
         self.groups.entry(group.clone()).or_default().insert(place.clone());
         self.seats.insert(place.name.clone(), (group, place));
     }
@@ -104,7 +105,7 @@ impl Census {
         }
     }
 
-    fn claimants(&self, node: &Node) -> Vec<String> {
+    fn matching_pools(&self, node: &Node) -> Vec<String> {
         let labels = &node.metadata.labels;
         if labels.get("kubernetes.io/os").is_some_and(|os| os == "windows") {
             return Vec::new();

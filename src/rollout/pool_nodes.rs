@@ -4,32 +4,32 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::census::Place;
+use super::index::SortKey;
 use super::member::Member;
 use crate::api::node::Node;
-use crate::kube::Mirror;
+use crate::kube::Store;
 
-pub struct Roster<'a> {
-    nodes: &'a Mirror<Node>,
+pub struct PoolNodes<'a> {
+    nodes: &'a Store<Node>,
     target: &'a str,
     now: Timestamp,
     /// Those that count against `maxUnavailable`, by name.
     pub(super) out: Vec<Member<'a>>,
     /// The others. Those of one cohort differ only in their places.
-    cohorts: Vec<&'a BTreeSet<Place>>,
+    cohorts: Vec<&'a BTreeSet<SortKey>>,
 }
 
-impl<'a> Roster<'a> {
-    pub(super) fn new(nodes: &'a Mirror<Node>, target: &'a str, now: Timestamp) -> Self {
+impl<'a> PoolNodes<'a> {
+    pub(super) fn new(nodes: &'a Store<Node>, target: &'a str, now: Timestamp) -> Self {
         Self { nodes, target, now, out: Vec::new(), cohorts: Vec::new() }
     }
 
-    pub(super) fn add_out(&mut self, places: &'a BTreeSet<Place>) {
+    pub(super) fn add_out(&mut self, places: &'a BTreeSet<SortKey>) {
         self.out = self.seated(places).collect();
         self.out.sort_by_key(Member::name);
     }
 
-    pub(super) fn add_cohort(&mut self, places: &'a BTreeSet<Place>) {
+    pub(super) fn add_cohort(&mut self, places: &'a BTreeSet<SortKey>) {
         self.cohorts.push(places);
     }
 
@@ -38,30 +38,30 @@ impl<'a> Roster<'a> {
     }
 
     /// Each that is out, and the first few of each cohort.
-    pub fn foremost(&self, few: usize) -> impl Iterator<Item = Member<'a>> {
+    pub fn first_n(&self, few: usize) -> impl Iterator<Item = Member<'a>> {
         let in_service = self.cohorts.iter().flat_map(move |places| self.seated(places).take(few));
         self.out.iter().copied().chain(in_service)
     }
 
     /// Whatever holds for a member holds for one of these.
     pub fn samples(&self) -> impl Iterator<Item = Member<'a>> {
-        self.foremost(1)
+        self.first_n(1)
     }
 
     pub fn by_name(&self) -> Vec<Member<'a>> {
-        let mut all = Vec::from_iter(self.foremost(usize::MAX));
+        let mut all = Vec::from_iter(self.first_n(usize::MAX));
         all.sort_by_key(Member::name);
         all
     }
 
     pub fn count(&self, test: impl Fn(&Member<'a>) -> bool) -> usize {
         let passes =
-            |places: &&&'a BTreeSet<Place>| self.seated(places).take(1).any(|it| test(&it));
+            |places: &&&'a BTreeSet<SortKey>| self.seated(places).take(1).any(|it| test(&it));
         self.out.iter().filter(|it| test(it)).count()
             + self.cohorts.iter().filter(passes).map(|places| places.len()).sum::<usize>()
     }
 
-    fn seated(&self, places: &'a BTreeSet<Place>) -> impl Iterator<Item = Member<'a>> {
+    fn seated(&self, places: &'a BTreeSet<SortKey>) -> impl Iterator<Item = Member<'a>> {
         places.iter().filter_map(|place| self.named(&place.name))
     }
 }

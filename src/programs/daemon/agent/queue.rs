@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::Agent;
 use super::cluster::Cluster;
-use super::setback::Next;
+use super::sync_result::Requeue;
 use crate::api::node::Node;
 use crate::api::objects::ControllerConfig;
 use crate::base::error::Result;
@@ -28,25 +28,25 @@ pub enum Wake {
     Download,
 }
 
-pub struct Inbox {
+pub struct EventQueue {
     pub sender: SyncSender<Wake>,
     receiver: Receiver<Wake>,
     /// Why the watch of the Node is down.
     outage: Option<String>,
 }
 
-impl Inbox {
+impl EventQueue {
     pub fn open(cluster: &Cluster) -> Result<Self> {
         let (sender, receiver) = mpsc::sync_channel(QUEUE_LENGTH);
-        let inbox = Self { sender, receiver, outage: None };
-        inbox.follow(cluster, Resource::NODES, &cluster.name, Wake::Node)?;
-        inbox.follow(
+        let queue = Self { sender, receiver, outage: None };
+        queue.follow(cluster, Resource::NODES, &cluster.name, Wake::Node)?;
+        queue.follow(
             cluster,
             Resource::CONTROLLER_CONFIGS,
             ControllerConfig::NAME,
             Wake::ControllerConfig,
         )?;
-        Ok(inbox)
+        Ok(queue)
     }
 
     fn follow<T: DeserializeOwned + 'static>(
@@ -80,13 +80,13 @@ impl Inbox {
 
 impl Agent {
     /// Returns when the time has come or there is news, having taken in all that has arrived.
-    pub(super) fn wait(&mut self, next: Next, is_retry: bool) {
+    pub(super) fn wait(&mut self, next: Requeue, is_retry: bool) {
         let started = Instant::now();
-        let mut patience = if let Next::After(delay) = next { delay } else { Duration::MAX };
-        let receive = |inbox: &Inbox, patience: Duration| {
-            inbox.receiver.recv_timeout(patience.saturating_sub(started.elapsed()))
+        let mut patience = if let Requeue::After(delay) = next { delay } else { Duration::MAX };
+        let receive = |queue: &EventQueue, patience: Duration| {
+            queue.receiver.recv_timeout(patience.saturating_sub(started.elapsed()))
         };
-        while let Ok(wake) = receive(&self.inbox, patience) {
+        while let Ok(wake) = receive(&self.queue, patience) {
             let pause = match wake {
                 Wake::Disk(_) if is_retry => PAUSE_AFTER_FAILURE,
                 _ => Duration::ZERO,
@@ -101,12 +101,12 @@ impl Agent {
     fn take_in(&mut self, wake: Wake) -> bool {
         match wake {
             Wake::Node(Ok(node)) => {
-                let was_cut_off = self.inbox.outage.take().is_some();
+                let was_cut_off = self.queue.outage.take().is_some();
                 // If the server could not be asked, the watch is about to start afresh.
                 self.cluster.observe(node.unwrap_or_default()).unwrap_or(true) || was_cut_off
             }
             Wake::Node(Err(error)) => {
-                self.inbox.outage = Some(error.to_string());
+                self.queue.outage = Some(error.to_string());
                 true
             }
             Wake::ControllerConfig(Ok(config)) => self.certificates.observe(config),

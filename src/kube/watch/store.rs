@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::events::{Event, Events, IDLE_TIMEOUT, Pace, Query};
+use super::events::{Event, Events, IDLE_TIMEOUT, Query, WatchBackoff};
 use crate::kube::{ApiError, ApiResult, Client};
 
 pub trait Object: DeserializeOwned + PartialEq {
@@ -24,10 +24,10 @@ pub enum Change<T> {
     Failed(ApiError),
 }
 
-pub struct Mirror<T> {
+pub struct Store<T> {
     /// They stay as they were while the watch is down.
     pub objects: BTreeMap<String, Arc<T>>,
-    pub knowledge: Knowledge,
+    pub last_known: LastKnown,
     /// Why it is not current.
     pub failure: Option<ApiError>,
     /// None until somebody asks.
@@ -36,23 +36,23 @@ pub struct Mirror<T> {
 
 /// The API server's last definite answer, which an outage does not take back.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Knowledge {
+pub enum LastKnown {
     None,
     NoSuchApi,
     Forbidden,
     Listed,
 }
 
-impl<T> Default for Mirror<T> {
+impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), knowledge: Knowledge::None, failure: None, changed: None }
+        Self { objects: BTreeMap::new(), last_known: LastKnown::None, failure: None, changed: None }
     }
 }
 
-impl<T: Object> Mirror<T> {
+impl<T: Object> Store<T> {
     /// Whether the API server has yet to give any answer.
     pub fn is_starting(&self) -> bool {
-        self.knowledge == Knowledge::None && self.failure.is_none()
+        self.last_known == LastKnown::None && self.failure.is_none()
     }
 
     pub fn all(&self) -> Vec<&T> {
@@ -60,7 +60,7 @@ impl<T: Object> Mirror<T> {
     }
 
     pub fn is_filled(&self) -> bool {
-        self.knowledge == Knowledge::Listed
+        self.last_known == LastKnown::Listed
     }
 
     /// Why it is not current, if we can do without a list that we may not have.
@@ -82,7 +82,7 @@ impl<T: Object> Mirror<T> {
                 let gone = self.objects.extract_if(.., |name, _| !names.contains(name.as_str()));
                 gone.for_each(|(name, _)| _ = self.changed.as_mut().map(|it| it.insert(name)));
                 objects.into_iter().for_each(|object| _ = self.put(object));
-                (self.knowledge, self.failure) = (Knowledge::Listed, None);
+                (self.last_known, self.failure) = (LastKnown::Listed, None);
                 true
             }
             Change::Event(Event::Put(object)) => self.put(object),
@@ -92,11 +92,11 @@ impl<T: Object> Mirror<T> {
             }
             Change::Event(Event::Bookmark) => false,
             Change::Failed(error) => {
-                let known = self.knowledge;
-                self.knowledge = match known {
-                    Knowledge::Listed => Knowledge::Listed,
-                    _ if error.is_not_found() => Knowledge::NoSuchApi,
-                    _ if error.is_forbidden() => Knowledge::Forbidden,
+                let known = self.last_known;
+                self.last_known = match known {
+                    LastKnown::Listed => LastKnown::Listed,
+                    _ if error.is_not_found() => LastKnown::NoSuchApi,
+                    _ if error.is_forbidden() => LastKnown::Forbidden,
                     earlier => earlier,
                 };
                 let is_other = |old: &ApiError| old.is_transient() != error.is_transient();
@@ -107,7 +107,7 @@ impl<T: Object> Mirror<T> {
                     log::log!(level, "watching {}: {error}", selection.trim_end_matches('?'));
                 }
                 self.failure = Some(error);
-                is_news || known != self.knowledge
+                is_news || known != self.last_known
             }
         }
     }
@@ -139,7 +139,7 @@ pub fn follow_all<T: DeserializeOwned>(
     selection: &str,
     mut receive: impl FnMut(Change<T>) -> ControlFlow<()>,
 ) {
-    let (mut pace, mut version) = (Pace::new(), String::new());
+    let (mut pace, mut version) = (WatchBackoff::new(), String::new());
     loop {
         match stream(client, selection, &mut version, &mut receive) {
             Ok(Break(())) => return,

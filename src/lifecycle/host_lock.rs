@@ -17,14 +17,14 @@ use crate::sys::lock::Lock;
 use crate::sys::signals::DeferredStop;
 use crate::transaction;
 use crate::transaction::journal::Phase;
-use crate::transaction::{Ending, Transaction};
+use crate::transaction::{Transaction, TransactionOutcome};
 
 const RECOVERED: &str = "91d3e6a54f0b4c7fb2c8e9a3705d4b1e";
 /// The rescue runs unasked, and mostly holds the lock for an instant. That must not fail anybody.
-const PATIENCE_WITH_RESCUE: Duration = Duration::from_secs(10);
+const RESCUE_LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The right to change a host, on which no update is left unfinished.
-pub struct Writer<'h> {
+pub struct HostLock<'h> {
     pub(super) host: &'h Host,
     pub(super) program: String,
     pub(super) state: File,
@@ -36,7 +36,7 @@ pub struct Writer<'h> {
 pub struct Recovered {
     pub config: String,
     #[serde(flatten)]
-    pub ending: Ending,
+    pub ending: TransactionOutcome,
     /// The host has booted on a mixture of old and new.
     #[serde(rename = "rebootDue")]
     pub reboot_due: bool,
@@ -45,7 +45,7 @@ pub struct Recovered {
     pub(super) is_arrival: bool,
 }
 
-impl<'h> Writer<'h> {
+impl<'h> HostLock<'h> {
     /// Takes the lock, and finishes or undoes any update that was interrupted.
     pub fn acquire(host: &'h Host, program: &str) -> Result<Self> {
         let state = record::open_directory(host)?;
@@ -86,7 +86,7 @@ impl<'h> Writer<'h> {
     }
 }
 
-/// As `Writer::edit`. If they change nothing, the lock is not even taken.
+/// As `HostLock::edit`. If they change nothing, the lock is not even taken.
 pub fn edit(
     host: &Host,
     program: &str,
@@ -94,7 +94,7 @@ pub fn edit(
     make: impl Fn(&mut Edits<'_>) -> Result<()>,
 ) -> Result<()> {
     if !plan_edits(host, what, &make)?.operations.is_empty() {
-        Writer::acquire(host, program)?.edit(what, make)?;
+        HostLock::acquire(host, program)?.edit(what, make)?;
     }
     Ok(())
 }
@@ -115,7 +115,7 @@ fn take_lock(host: &Host, state: &File, program: &str) -> Result<Lock> {
             other => return other,
         }
         let holder = record::holder_of(host, paths::LOCK)?.unwrap_or_default();
-        if !holder.starts_with(rescue::PROGRAM) || started.elapsed() > PATIENCE_WITH_RESCUE {
+        if !holder.starts_with(rescue::PROGRAM) || started.elapsed() > RESCUE_LOCK_TIMEOUT {
             return take();
         }
         thread::sleep(Duration::from_millis(20));
@@ -133,7 +133,7 @@ fn recover(host: &Host, state: &File) -> Result<Option<Recovered>> {
     }
     let done = Recovered { config, ending, reboot_due, is_arrival: false };
     log::info!(message_id = RECOVERED, config = done.config.as_str(); "{done}");
-    if done.ending != Ending::Finished {
+    if done.ending != TransactionOutcome::Finished {
         LastError::record(host, &done.config, done.to_string());
     }
     Ok(Some(done))
@@ -146,9 +146,9 @@ impl std::fmt::Display for Recovered {
         }
         write!(f, "the interrupted update to {} was ", self.config)?;
         match &self.ending {
-            Ending::Finished => f.write_str("finished"),
-            Ending::Undone { cause: None } => f.write_str("undone"),
-            Ending::Undone { cause: Some(cause) } => write!(f, "undone: {cause}"),
+            TransactionOutcome::Finished => f.write_str("finished"),
+            TransactionOutcome::Undone { cause: None } => f.write_str("undone"),
+            TransactionOutcome::Undone { cause: Some(cause) } => write!(f, "undone: {cause}"),
         }
     }
 }

@@ -5,11 +5,11 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::accounts::Accounts;
-use super::desired::{Entry, Subject, Tag, Want};
+use super::desired::{Entry, EntryKind, Provenance, Subject};
 use super::displaced::is_too_large_to_copy;
+use super::fs_entry::{Attributes, FsEntry, Kind, Owner};
 use super::keys::is_key_file;
-use super::ledger::Held;
-use super::node::{Attributes, Kind, Node, Owner};
+use super::manifest::ManagedPath;
 use super::originals::{Originals, is_keepable};
 use super::tree::Tree;
 use crate::base::error::{Error, Problem, Result};
@@ -18,7 +18,7 @@ use crate::config::Mode;
 
 const NEW_DIRECTORY: Attributes = Attributes { mode: Mode::DIRECTORY, owner: Owner::ROOT };
 
-pub struct Draft<'d> {
+pub struct Builder<'d> {
     pub tree: Tree<'d>,
     pub accounts: Accounts,
     pub originals: Originals,
@@ -26,40 +26,40 @@ pub struct Draft<'d> {
     /// The paths that the new config manages.
     pub claims: HashMap<PathBuf, Claim>,
     /// The paths that the old config managed.
-    pub released: HashMap<PathBuf, Tag>,
+    pub released: HashMap<PathBuf, Provenance>,
     /// Those of them that keep what it wrote, if the new config gives them no contents.
     pub written: HashSet<PathBuf>,
     /// Those that a user has put out of reach. They stay on record, to be released later.
-    pub unreachable: BTreeMap<PathBuf, Held>,
+    pub unreachable: BTreeMap<PathBuf, ManagedPath>,
     /// What users have put in the way, and is to be renamed with all that it holds.
-    pub vacated: BTreeMap<PathBuf, Node>,
+    pub vacated: BTreeMap<PathBuf, FsEntry>,
     /// Other edits that the administrator should hear of. Any edit with no tag is bookkeeping.
-    pub incidental: HashMap<PathBuf, Tag>,
+    pub incidental: HashMap<PathBuf, Provenance>,
     /// The directories that exist because we made them.
     pub made: BTreeSet<PathBuf>,
     /// Originals that something stands in the way of.
-    pub stranded: BTreeMap<PathBuf, Node>,
+    pub stranded: BTreeMap<PathBuf, FsEntry>,
     /// The host's files that would have become originals, had there been no older backup.
-    pub outranked: BTreeMap<PathBuf, Node>,
+    pub outranked: BTreeMap<PathBuf, FsEntry>,
     pub state_dir: PathBuf,
     pub pull_secret: PathBuf,
     reserved: Vec<PathBuf>,
 }
 
 pub struct Claim {
-    pub tag: Tag,
+    pub tag: Provenance,
     /// What comes back when the config lets go.
-    pub original: Option<Node>,
+    pub original: Option<FsEntry>,
     /// Only the mode and owner are managed, and only those come back.
     pub keeps_contents: bool,
 }
 
-impl<'d> Draft<'d> {
+impl<'d> Builder<'d> {
     pub fn new(mut tree: Tree<'d>) -> Result<Self> {
         let accounts = Accounts::read(&tree)?;
         let homes = accounts.people().filter_map(|user| tree.follow(&user.home).ok()).collect();
         tree.set_homes(homes);
-        let mut draft = Self {
+        let mut builder = Self {
             accounts,
             originals: Originals::locate(&tree)?,
             problems: Vec::new(),
@@ -80,21 +80,21 @@ impl<'d> Draft<'d> {
                 .collect::<Result<_>>()?,
             tree,
         };
-        ensure_directory(&mut draft.tree, &draft.originals.shared_dir, Mode::DIRECTORY)?;
-        ensure_private(&mut draft.tree, &draft.state_dir)?;
-        Ok(draft)
+        ensure_directory(&mut builder.tree, &builder.originals.shared_dir, Mode::DIRECTORY)?;
+        ensure_private(&mut builder.tree, &builder.state_dir)?;
+        Ok(builder)
     }
 
-    pub fn tag(&self, path: &Path) -> Option<&Tag> {
+    pub fn tag(&self, path: &Path) -> Option<&Provenance> {
         let claimed = self.claims.get(path).map(|claim| &claim.tag);
         claimed.or_else(|| self.released.get(path)).or_else(|| self.incidental.get(path))
     }
 
-    pub fn refuse(&mut self, tag: &Tag, message: impl Display) {
+    pub fn refuse(&mut self, tag: &Provenance, message: impl Display) {
         self.problems.push(Problem::error(&tag.source, tag.declared.display(), message));
     }
 
-    pub fn warn(&mut self, tag: &Tag, message: impl Display) {
+    pub fn warn(&mut self, tag: &Provenance, message: impl Display) {
         self.problems.push(Problem::warning(&tag.source, tag.declared.display(), message));
     }
 
@@ -132,14 +132,14 @@ impl<'d> Draft<'d> {
             return self.tree.user_obstacle(&path);
         };
         let fits = match want {
-            Want::Directory { .. } => found.is_directory(),
-            Want::Attributes { .. } => found.is_file(),
+            EntryKind::Directory { .. } => found.is_directory(),
+            EntryKind::Attributes { .. } => found.is_file(),
             _ => is_keepable(&found),
         };
         Ok((!fits && self.tree.is_user_controlled(&path)?).then_some(path))
     }
 
-    pub fn warn_of_obstacle(&mut self, tag: &Tag, obstacle: &Path) {
+    pub fn warn_of_obstacle(&mut self, tag: &Provenance, obstacle: &Path) {
         let obstacle = obstacle.display();
         self.warn(
             tag,
@@ -148,14 +148,14 @@ impl<'d> Draft<'d> {
     }
 
     /// Takes whatever is at a resolved path out of the way. It is kept as displaced.
-    pub fn vacate(&mut self, path: &Path, tag: &Tag) -> Result<()> {
+    pub fn vacate(&mut self, path: &Path, tag: &Provenance) -> Result<()> {
         let uncopyable = self.tree.on_disk(path)?.filter(|node| !is_keepable(node));
-        if uncopyable.as_ref().is_some_and(Node::is_directory) {
+        if uncopyable.as_ref().is_some_and(FsEntry::is_directory) {
             self.tree.forget(path);
         }
         self.vacated.extend(uncopyable.map(|node| (path.into(), node)));
         self.tree.set(path, None);
-        self.incidental.insert(path.into(), Tag { declared: path.into(), ..tag.clone() });
+        self.incidental.insert(path.into(), Provenance { declared: path.into(), ..tag.clone() });
         Ok(())
     }
 
@@ -164,7 +164,7 @@ impl<'d> Draft<'d> {
         let path = self.tree.resolve(&tag.declared)?;
         if let Some(rival) = self.claims.get(&path) {
             return match want {
-                Want::EmptyDropin | Want::Blank | Want::Unmasked => Ok(()),
+                EntryKind::EmptyDropin | EntryKind::Blank | EntryKind::Unmasked => Ok(()),
                 _ => Err(Error::new(format!(
                     "is the same path on this host as {} from {}",
                     rival.tag.declared.display(),
@@ -175,16 +175,16 @@ impl<'d> Draft<'d> {
         let current = self.tree.get(&path)?;
         let owner = |default| self.accounts.owner(user.as_ref(), group.as_ref(), default);
         let node = match want {
-            Want::File(contents, mode) => {
-                Some(Node::new(Kind::File(Some(contents.clone())), *mode, owner(Owner::ROOT)?))
+            EntryKind::File(contents, mode) => {
+                Some(FsEntry::new(Kind::File(Some(contents.clone())), *mode, owner(Owner::ROOT)?))
             }
-            Want::Attributes { mode } => return self.place_attributes(&path, entry, *mode),
-            Want::EmptyDropin => Some(Node::empty_file()),
-            Want::Link(target) => {
-                Some(Node::new(Kind::Link(target.clone()), Mode::LINK, owner(Owner::ROOT)?))
+            EntryKind::Attributes { mode } => return self.place_attributes(&path, entry, *mode),
+            EntryKind::EmptyDropin => Some(FsEntry::empty_file()),
+            EntryKind::Link(target) => {
+                Some(FsEntry::new(Kind::Link(target.clone()), Mode::LINK, owner(Owner::ROOT)?))
             }
-            Want::HardLink(target) => Some(self.hard_link(&path, target)?),
-            Want::Directory { mode, overwrite } => {
+            EntryKind::HardLink(target) => Some(self.hard_link(&path, target)?),
+            EntryKind::Directory { mode, overwrite } => {
                 // A mere parent whose mode or owner somebody has changed is theirs from now on.
                 if current.as_ref().is_some_and(|node| node.attributes != NEW_DIRECTORY)
                     && self.is_shared_parent(&path)
@@ -203,13 +203,14 @@ impl<'d> Draft<'d> {
                     }
                     _ => NEW_DIRECTORY,
                 };
-                Some(Node::new(Kind::Directory, mode.unwrap_or(base.mode), owner(base.owner)?))
+                Some(FsEntry::new(Kind::Directory, mode.unwrap_or(base.mode), owner(base.owner)?))
             }
-            Want::Blank => {
-                [current, self.tree.on_disk(&path)?].into_iter().flatten().find(Node::is_empty_file)
-            }
-            Want::Unmasked if current.as_ref().is_some_and(Node::is_mask) => None,
-            Want::Unmasked => return Ok(()),
+            EntryKind::Blank => [current, self.tree.on_disk(&path)?]
+                .into_iter()
+                .flatten()
+                .find(FsEntry::is_empty_file),
+            EntryKind::Unmasked if current.as_ref().is_some_and(FsEntry::is_mask) => None,
+            EntryKind::Unmasked => return Ok(()),
         };
         self.claim(&path, tag.clone(), node)
     }
@@ -219,7 +220,7 @@ impl<'d> Draft<'d> {
         // What an earlier config wrote stays too, and so does the original that it replaced.
         let was_written = self.written.contains(path);
         let written = self.tree.on_disk(path)?.filter(|node| was_written && node.is_file());
-        let mut file = written.or(current.clone()).unwrap_or_else(Node::empty_file);
+        let mut file = written.or(current.clone()).unwrap_or_else(FsEntry::empty_file);
         if !file.is_file() {
             return Err(Error::new(format!(
                 "the host has a {} here; name the file itself, or give contents.source to replace it",
@@ -244,7 +245,7 @@ impl<'d> Draft<'d> {
         self.made.contains(path) && self.tag(path).is_none()
     }
 
-    fn hard_link(&self, path: &Path, target: &Path) -> Result<Node> {
+    fn hard_link(&self, path: &Path, target: &Path) -> Result<FsEntry> {
         let directory = path.parent().unwrap_or(path);
         let mut target = self.tree.resolve(directory.join(target))?;
         let unfit = |why: &str| Err(Error::new(format!("the target of the hard link {why}")));
@@ -258,15 +259,15 @@ impl<'d> Draft<'d> {
         if !self.tree.disk.same_mount(directory, target.parent().unwrap_or(&target))? {
             return unfit("is on another mount");
         }
-        Ok(Node::new(Kind::HardLink(target), Mode::FILE, Owner::ROOT))
+        Ok(FsEntry::new(Kind::HardLink(target), Mode::FILE, Owner::ROOT))
     }
 
     /// Takes charge of a resolved path: it is to hold `node`, and what it holds is its original.
-    pub fn claim(&mut self, path: &Path, tag: Tag, node: Option<Node>) -> Result<()> {
-        let wants_directory = node.as_ref().is_some_and(Node::is_directory);
+    pub fn claim(&mut self, path: &Path, tag: Provenance, node: Option<FsEntry>) -> Result<()> {
+        let wants_directory = node.as_ref().is_some_and(FsEntry::is_directory);
         let current = self.tree.get(path)?;
         self.make_room(path, &tag, node.as_ref())?;
-        if wants_directory && !current.as_ref().is_some_and(Node::is_directory) {
+        if wants_directory && !current.as_ref().is_some_and(FsEntry::is_directory) {
             self.made.insert(path.into());
         }
         let original = match self.claims.remove(path) {
@@ -279,8 +280,8 @@ impl<'d> Draft<'d> {
     }
 
     /// Checks that `node` may go to a resolved path, and makes its parents.
-    fn make_room(&mut self, path: &Path, tag: &Tag, node: Option<&Node>) -> Result<()> {
-        let wants_directory = node.is_some_and(Node::is_directory);
+    fn make_room(&mut self, path: &Path, tag: &Provenance, node: Option<&FsEntry>) -> Result<()> {
+        let wants_directory = node.is_some_and(FsEntry::is_directory);
         if path.to_str().is_none() {
             return Err(Error::new(format!("leads to {path:?}, which is not UTF-8; rename that")));
         }
@@ -308,10 +309,10 @@ impl<'d> Draft<'d> {
     fn original_of(
         &mut self,
         path: &Path,
-        tag: &Tag,
-        current: Option<Node>,
+        tag: &Provenance,
+        current: Option<FsEntry>,
         is_directory: bool,
-    ) -> Result<Option<Node>> {
+    ) -> Result<Option<FsEntry>> {
         // A key that is revoked must not come back. Whatever is there is displaced instead.
         if !is_directory && is_key_file(path, tag) {
             let backup = self.originals.take_unheld(&mut self.tree, path, &tag.declared)?;
@@ -344,7 +345,7 @@ impl<'d> Draft<'d> {
     }
 
     /// `owner` is that of the entry. Those parents that are in its home are its own too.
-    pub fn make_parents(&mut self, path: &Path, tag: &Tag, owner: Owner) -> Result<()> {
+    pub fn make_parents(&mut self, path: &Path, tag: &Provenance, owner: Owner) -> Result<()> {
         for parent in missing_directories(&self.tree, path.parent().unwrap_or(path))? {
             if self.is_reserved(parent, true) {
                 return Err(Error::new("a config may not write the daemon's own files"));
@@ -357,14 +358,14 @@ impl<'d> Draft<'d> {
             let node = match existing {
                 Some(node) => node,
                 None => {
-                    Node::new(Kind::Directory, Mode::DIRECTORY, self.parent_owner(parent, owner))
+                    FsEntry::new(Kind::Directory, Mode::DIRECTORY, self.parent_owner(parent, owner))
                 }
             };
             self.tree.set(parent, Some(node));
             self.made.insert(parent.into());
             self.incidental.insert(
                 parent.into(),
-                Tag {
+                Provenance {
                     declared: parent.into(),
                     subject: Subject::Parent,
                     source: tag.source.clone(),
@@ -373,12 +374,15 @@ impl<'d> Draft<'d> {
         }
         // An earlier entry of another owner may have made them.
         for parent in path.ancestors().skip(1).filter(|_| owner.uid != 0) {
-            let is_new = |node: &Node| node.found.is_none() && node.attributes == NEW_DIRECTORY;
+            let is_new = |node: &FsEntry| node.found.is_none() && node.attributes == NEW_DIRECTORY;
             if self.tree.get(parent)?.as_ref().is_some_and(is_new)
                 && !self.claims.contains_key(parent)
             {
-                let node =
-                    Node::new(Kind::Directory, Mode::DIRECTORY, self.parent_owner(parent, owner));
+                let node = FsEntry::new(
+                    Kind::Directory,
+                    Mode::DIRECTORY,
+                    self.parent_owner(parent, owner),
+                );
                 self.tree.set(parent, Some(node));
             }
         }
@@ -390,7 +394,7 @@ impl<'d> Draft<'d> {
         let mut residents = accounts.filter(|user| {
             let Ok(home) = self.tree.follow(&user.home) else { return false };
             // The home of a system account may be any directory, such as `/`.
-            let is_own = |it: Option<Node>| it.is_none_or(|it| it.attributes.owner.uid == uid);
+            let is_own = |it: Option<FsEntry>| it.is_none_or(|it| it.attributes.owner.uid == uid);
             parent.starts_with(&home) && self.tree.get(&home).is_ok_and(is_own)
         });
         residents.next().map_or(Owner::ROOT, |user| user.owner)
@@ -419,8 +423,8 @@ pub fn missing_directories<'p>(tree: &Tree<'_>, directory: &'p Path) -> Result<V
 /// Makes a directory for our own records.
 pub fn ensure_directory(tree: &mut Tree<'_>, directory: &Path, mode: Mode) -> Result<()> {
     for path in missing_directories(tree, directory)? {
-        let existing = tree.on_disk(path)?.filter(Node::is_directory);
-        tree.set(path, existing.or_else(|| Some(Node::new(Kind::Directory, mode, Owner::ROOT))));
+        let existing = tree.on_disk(path)?.filter(FsEntry::is_directory);
+        tree.set(path, existing.or_else(|| Some(FsEntry::new(Kind::Directory, mode, Owner::ROOT))));
     }
     Ok(())
 }
@@ -428,6 +432,6 @@ pub fn ensure_directory(tree: &mut Tree<'_>, directory: &Path, mode: Mode) -> Re
 /// As `ensure_directory`, and closes it to everyone but its owner.
 pub fn ensure_private(tree: &mut Tree<'_>, directory: &Path) -> Result<()> {
     ensure_directory(tree, directory, Mode::DIRECTORY)?;
-    tree.set(directory, Some(Node::new(Kind::Directory, Mode::PRIVATE_DIRECTORY, Owner::ROOT)));
+    tree.set(directory, Some(FsEntry::new(Kind::Directory, Mode::PRIVATE_DIRECTORY, Owner::ROOT)));
     Ok(())
 }

@@ -9,12 +9,12 @@ use crate::base::error::{Context, Error, Result};
 use crate::sys::signals::{StopRequests, Woken};
 use crate::sys::sync::spawn;
 
-pub struct Patience {
+pub struct Deadline {
     stops: StopRequests,
     pub deadline: Instant,
 }
 
-impl Patience {
+impl Deadline {
     pub fn lasting(time: Duration) -> Result<Self> {
         Ok(Self { stops: StopRequests::take_over()?, deadline: Instant::now() + time })
     }

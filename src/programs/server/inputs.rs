@@ -35,7 +35,7 @@ pub struct Rendered {
 }
 
 #[derive(PartialEq)]
-pub struct Ingredients {
+pub struct RenderInputs {
     pub config: Arc<Rendered>,
     pub authorities: Authorities,
     pub kubeconfig: Arc<Vec<u8>>,
@@ -56,7 +56,7 @@ impl From<&ControllerSpec> for Authorities {
     }
 }
 
-impl Ingredients {
+impl RenderInputs {
     /// A refusal names fields and nothing of their values.
     pub fn build(&self, version: Version) -> Result<Vec<u8>> {
         let Rendered { name, text } = &*self.config;

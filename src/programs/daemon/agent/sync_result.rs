@@ -6,18 +6,18 @@ use crate::api::node::State;
 use crate::base::error::Error;
 use crate::kube::ApiError;
 
-pub type Attempt<T = Next> = Result<T, Setback>;
+pub type SyncResult<T = Requeue> = Result<T, SyncError>;
 
 /// When to look again, if nothing happens sooner.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Next {
+pub enum Requeue {
     After(Duration),
     Never,
     /// As `Never`, having done all that was asked for now.
     Finished,
 }
 
-impl Next {
+impl Requeue {
     pub const NOW: Self = Self::After(Duration::ZERO);
 
     pub fn within(self, longest: Duration) -> Self {
@@ -39,18 +39,18 @@ impl Streak {
 
     /// Makes a failure of a step that keeps succeeding and leads nowhere, so that it is reported
     /// and is repeated only after a pause.
-    pub fn check(&mut self, next: Next, activity: &str) -> Attempt {
-        self.0 = if next == Next::NOW { self.0.saturating_add(1) } else { 0 };
+    pub fn check(&mut self, next: Requeue, activity: &str) -> SyncResult {
+        self.0 = if next == Requeue::NOW { self.0.saturating_add(1) } else { 0 };
         if self.0 <= Self::LONGEST {
             return Ok(next);
         }
-        Err(Setback::degraded(format!("no progress in {} steps: {activity}", Self::LONGEST)))
+        Err(SyncError::degraded(format!("no progress in {} steps: {activity}", Self::LONGEST)))
     }
 }
 
-pub enum Setback {
+pub enum SyncError {
     /// Nobody need do anything about it, and the Node's state stays as it is.
-    Passing {
+    Transient {
         why: String,
         retry_after: Option<Duration>,
     },
@@ -61,26 +61,26 @@ pub enum Setback {
     },
 }
 
-impl Setback {
+impl SyncError {
     pub fn degraded(reason: String) -> Self {
         Self::Failure { state: State::Degraded, reason, retry_after: None }
     }
 }
 
-impl From<Error> for Setback {
+impl From<Error> for SyncError {
     fn from(error: Error) -> Self {
         match error {
-            Error::Busy(why) => Self::Passing { why, retry_after: None },
+            Error::Busy(why) => Self::Transient { why, retry_after: None },
             other => Self::degraded(other.to_string()),
         }
     }
 }
 
-impl From<ApiError> for Setback {
+impl From<ApiError> for SyncError {
     fn from(error: ApiError) -> Self {
         if error.is_transient() {
             let why = format!("waiting for the API server: {error}");
-            Self::Passing { why, retry_after: error.retry_after() }
+            Self::Transient { why, retry_after: error.retry_after() }
         } else if error.is_forbidden() {
             Self::degraded(format!("{error}; apply the daemon's ClusterRole and binding"))
         } else {
@@ -98,7 +98,7 @@ mod tests {
         let mut streak = Streak::default();
         let mut passed = |next| (0..100).filter(|_| streak.check(next, "staging").is_ok()).count();
         assert_eq!(
-            [Next::NOW, Next::NOW, Next::Never, Next::NOW].map(&mut passed),
+            [Requeue::NOW, Requeue::NOW, Requeue::Never, Requeue::NOW].map(&mut passed),
             [50, 0, 100, 50]
         );
     }

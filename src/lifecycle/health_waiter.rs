@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use super::history::{Fate, History};
+use super::history::{History, Outcome};
 use super::judge::{Judge, Role, State};
 use super::record;
 use crate::base::error::{Error, Result};
@@ -12,13 +12,13 @@ use crate::sys::command::CANCEL_POLL;
 use crate::sys::lock::Lock;
 
 /// While it lives, the rescue leaves the checks to it.
-pub struct Applier<'a> {
+pub struct HealthWaiter<'a> {
     host: &'a Host,
     program: &'a str,
     _lock: Option<Lock>,
 }
 
-impl<'a> Applier<'a> {
+impl<'a> HealthWaiter<'a> {
     /// Before the transaction. An earlier one may be waiting still, and then both check.
     pub fn begin(host: &'a Host, program: &'a str) -> Result<Self> {
         let lock = match host.is_running() {
@@ -31,7 +31,7 @@ impl<'a> Applier<'a> {
     /// Fails if the generation is rolled back. If we are ended meanwhile, the rescue takes over.
     pub fn await_gate(&self, generation: u32) -> Result<()> {
         let Self { host, program, .. } = *self;
-        let judge = Judge { host, program, role: Role::Applier, shield: &|| () };
+        let judge = Judge { host, program, role: Role::HealthWaiter, inhibit: &|| () };
         let mut said = String::new();
         loop {
             let pause = match judge.attend() {
@@ -48,7 +48,7 @@ impl<'a> Applier<'a> {
             thread::sleep(pause);
         }
         match History::of(host)?.get(generation)? {
-            failed if failed.outcome == Fate::RolledBack => Err(Error::new(format!(
+            failed if failed.outcome == Outcome::RolledBack => Err(Error::new(format!(
                 "{}; {} was rolled back",
                 failed.cause.as_deref().unwrap_or("an administrator has stepped in"),
                 failed.config

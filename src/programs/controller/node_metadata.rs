@@ -9,14 +9,14 @@ use super::cluster::Cluster;
 use super::writer::Writer;
 use crate::api::node::{Node, Patch, UPDATE_TAINT, annotation};
 use crate::kube::Resource;
-use crate::rollout::{Fleet, Member, Rollout, Standing};
+use crate::rollout::{Fleet, Member, NodeStatus, Rollout};
 
 /// For one pass, so that tainting a large pool does not hold up its turns.
 const ALLOWANCE: Duration = Duration::from_millis(25);
 const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Upkeep {
+pub struct NodeMetadataSync {
     /// The nodes that have yet to be seen as they should be.
     unchecked: BTreeSet<String>,
     /// Those that could not be patched. They go after the others, in a later pass.
@@ -32,13 +32,13 @@ struct Context {
     pools: Vec<(String, String, bool)>,
 }
 
-impl Upkeep {
+impl NodeMetadataSync {
     pub fn note(&mut self, changed: &BTreeSet<String>) {
         self.unchecked.extend(changed.iter().cloned());
     }
 
     /// Those that are `chosen` for a turn are left alone, as a patch would spoil it.
-    pub fn attend(
+    pub fn reconcile(
         &mut self,
         fleet: &Fleet<'_>,
         chosen: &BTreeSet<&str>,
@@ -65,7 +65,7 @@ impl Upkeep {
             };
             let Some(node) = cluster.nodes.objects.get(&name) else { continue };
             let patch = match fleet.home_of(&name) {
-                None => at_rest(node, None),
+                None => idle_patch(node, None),
                 Some((rollout, member)) if rollout.is_active() => {
                     wanted(rollout, &member, topology)
                 }
@@ -81,7 +81,7 @@ impl Upkeep {
 }
 
 /// For a node that is not waiting for a turn.
-pub fn at_rest(node: &Node, topology: Option<&str>) -> Patch {
+pub fn idle_patch(node: &Node, topology: Option<&str>) -> Patch {
     let patch = Patch::default()
         .without_taint(node, UPDATE_TAINT)
         .set_or_remove(annotation::OUTSIDE_WINDOW, None);
@@ -89,7 +89,7 @@ pub fn at_rest(node: &Node, topology: Option<&str>) -> Patch {
 }
 
 fn wanted(rollout: &Rollout<'_>, member: &Member<'_>, topology: Option<&str>) -> Patch {
-    let (node, mut patch) = (member.node, at_rest(member.node, topology));
+    let (node, mut patch) = (member.node, idle_patch(member.node, topology));
     // It keeps pods that are evicted off the nodes that are next.
     if member.is_waiting() {
         patch = patch.with_soft_taint(node, UPDATE_TAINT);
@@ -103,7 +103,7 @@ fn wanted(rollout: &Rollout<'_>, member: &Member<'_>, topology: Option<&str>) ->
         }
     }
     // The Go controller gave it its turn, and its time counts from now.
-    if member.standing() == Standing::Updating && node.annotation(annotation::TURN).is_none() {
+    if member.standing() == NodeStatus::Updating && node.annotation(annotation::TURN).is_none() {
         patch = patch.set(annotation::TURN, &Timestamp::now().to_string());
     }
     patch

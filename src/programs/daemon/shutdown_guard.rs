@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 use crate::sys::sync::Shared;
 
 /// Every request and command has a shorter deadline, and a drain is many short steps.
-const LONGEST_STEP: Duration = Duration::from_secs(30 * 60);
+const MAX_STEP: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Default)]
-pub struct Lifeline {
+pub struct ShutdownGuard {
     transaction: Shared<()>,
     is_stopping: AtomicBool,
     busy_since: Shared<Option<Instant>>,
 }
 
-impl Lifeline {
+impl ShutdownGuard {
     /// Holds off a request to stop. Everywhere else the daemon can be ended at any instant.
-    pub fn shield(&self) -> MutexGuard<'_, ()> {
+    pub fn inhibit(&self) -> MutexGuard<'_, ()> {
         while self.is_stopping() {
             std::thread::park();
         }
@@ -40,6 +40,6 @@ impl Lifeline {
     }
 
     pub fn is_stuck(&self) -> bool {
-        self.busy_since.lock().is_some_and(|since| since.elapsed() > LONGEST_STEP)
+        self.busy_since.lock().is_some_and(|since| since.elapsed() > MAX_STEP)
     }
 }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Instant;
 
-use super::mirror::{Mirror, Object, follow_all};
+use super::store::{Object, Store, follow_all};
 use crate::base::error::Result;
 use crate::kube::Client;
 use crate::sys::sync::spawn;
@@ -13,15 +13,15 @@ use crate::sys::sync::spawn;
 const QUEUE_LENGTH: usize = 1024;
 
 /// Returns whether it made a difference.
-type News<S> = Box<dyn FnOnce(&mut S) -> bool + Send>;
+type Notification<S> = Box<dyn FnOnce(&mut S) -> bool + Send>;
 
-pub struct Hub<S> {
+pub struct InformerSet<S> {
     client: Client,
-    sender: SyncSender<News<S>>,
-    queue: Receiver<News<S>>,
+    sender: SyncSender<Notification<S>>,
+    queue: Receiver<Notification<S>>,
 }
 
-impl<S: 'static> Hub<S> {
+impl<S: 'static> InformerSet<S> {
     pub fn new(client: Client) -> Self {
         let (sender, queue) = mpsc::sync_channel(QUEUE_LENGTH);
         Self { client, sender, queue }
@@ -30,7 +30,7 @@ impl<S: 'static> Hub<S> {
     pub fn follow<T: Object + Send + 'static>(
         &self,
         selection: String,
-        find: impl Fn(&mut S) -> &mut Mirror<T> + Clone + Send + 'static,
+        find: impl Fn(&mut S) -> &mut Store<T> + Clone + Send + 'static,
     ) -> Result<()> {
         let (client, sender) = (self.client.clone(), self.sender.clone());
         spawn("watch", move || {

@@ -7,7 +7,7 @@ use super::error::{ApiError, ApiResult};
 use crate::sys::sync::Shared;
 
 #[derive(Default)]
-pub struct Tenure {
+pub struct LeaseGuard {
     end: Shared<Option<Instant>>,
     has_begun: Condvar,
     /// Shared by the writes that are under way.
@@ -18,7 +18,7 @@ fn time_until(end: Option<Instant>) -> Option<Duration> {
     end?.checked_duration_since(Instant::now())
 }
 
-impl Tenure {
+impl LeaseGuard {
     pub fn is_held(&self) -> bool {
         time_until(*self.end.lock()).is_some()
     }

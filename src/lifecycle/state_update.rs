@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::health::{Checks, ClusterChecks};
-use super::history::{Fate, Generation, History};
-use super::probation::{Gate, Probation, Rejection, Stage, Trial, WayBack};
+use super::history::{Generation, History, Outcome};
+use super::probation::{Gate, Probation, Rejection, RollbackTarget, Stage, Trial};
 use super::record::Record;
 use crate::base::error::{Error, Result};
 use crate::base::paths;
@@ -19,8 +19,8 @@ use crate::plan::{
 };
 use crate::sys::now;
 
-pub enum Occasion {
-    Update(Safeguards),
+pub enum UpdateKind {
+    Update(VerifyOptions),
     /// The host has yet to be seen working, so there is nothing to go back to.
     FirstBoot,
     Rollback {
@@ -34,7 +34,7 @@ pub enum Occasion {
 }
 
 #[derive(Default)]
-pub struct Safeguards {
+pub struct VerifyOptions {
     /// With zero there is no gate.
     pub health_timeout: Duration,
     pub trial: Option<Duration>,
@@ -45,7 +45,7 @@ pub struct Safeguards {
 }
 
 /// The records as a transaction is to leave them.
-pub(super) struct Books {
+pub(super) struct StateUpdate {
     history: History,
     /// Each generation that is added, with its config and its ledger.
     added: Vec<(Generation, Contents, Option<Contents>)>,
@@ -55,17 +55,17 @@ pub(super) struct Books {
     has_new_probation: bool,
 }
 
-impl Books {
+impl StateUpdate {
     /// None if they stay as they are. For a gated update, this runs the checks.
     pub fn of(
         host: &Host,
         plan: &Plan,
         jobs: &[Job],
         by: &str,
-        occasion: &Occasion,
+        update_kind: &UpdateKind,
     ) -> Result<Option<Self>> {
         let Some(records) =
-            plan.records.as_ref().filter(|_| !matches!(occasion, Occasion::Arrival))
+            plan.records.as_ref().filter(|_| !matches!(update_kind, UpdateKind::Arrival))
         else {
             return Ok(None);
         };
@@ -79,8 +79,8 @@ impl Books {
         books.history.assign_displaced(displaced_batches(&Tree::new(host))?);
         // Somebody has removed the history.
         books.probation.take_if(|it| books.history.get(it.generation).is_err());
-        let has_way_back = match occasion {
-            Occasion::FirstBoot => false,
+        let has_way_back = match update_kind {
+            UpdateKind::FirstBoot => false,
             _ => books.take_in_what_was_found(host, records)?,
         };
         books.note_image_left(plan);
@@ -90,35 +90,36 @@ impl Books {
         let mut generation = books.generation(&plan.to, records.identity.clone(), by);
         generation.displaced.extend(plan.displaced.iter().find_map(|displaced| displaced.batch));
 
-        match occasion {
-            Occasion::Update(safeguards) if !is_new => {
-                books.prolong_trial(safeguards.trial, plan)?;
+        match update_kind {
+            UpdateKind::Update(verify_options) if !is_new => {
+                books.prolong_trial(verify_options.trial, plan)?;
                 let has_news = books.has_new_probation || !books.added.is_empty();
                 return Ok(has_news.then_some(books));
             }
-            Occasion::FirstBoot if !is_new => return Ok(None),
-            Occasion::Update(_) | Occasion::FirstBoot | Occasion::Arrival => {
+            UpdateKind::FirstBoot if !is_new => return Ok(None),
+            UpdateKind::Update(_) | UpdateKind::FirstBoot | UpdateKind::Arrival => {
                 let earlier = books.supersede()?;
-                if let Occasion::Update(safeguards) = occasion {
+                if let UpdateKind::Update(verify_options) = update_kind {
                     let way_back = match &earlier {
                         Some(earlier) => Some(earlier.way_back.clone()),
-                        None if has_way_back => Some(WayBack::to(left, host.boot_id()?)),
+                        None if has_way_back => Some(RollbackTarget::to(left, host.boot_id()?)),
                         None => None,
                     };
-                    let draft = Draft { host, plan, jobs, safeguards, earlier: earlier.as_ref() };
+                    let draft =
+                        Draft { host, plan, jobs, verify_options, earlier: earlier.as_ref() };
                     books.begin_probation(&draft, way_back, &mut generation)?;
                 }
             }
-            Occasion::Rollback { to, cause } => {
+            UpdateKind::Rollback { to, cause } => {
                 if let Some(ended) = books.probation.take().filter(|it| it.stage == Stage::Testing)
                 {
-                    books.history.judge(ended.generation, Fate::Superseded, None);
+                    books.history.judge(ended.generation, Outcome::Superseded, None);
                 }
                 books.rejection.take_if(|rejection| rejection.identity == records.identity);
                 books.mark_rolled_back(left.filter(|_| is_new), cause.as_deref());
                 generation.restores = *to;
             }
-            Occasion::Undo(probation, rejection) => {
+            UpdateKind::Undo(probation, rejection) => {
                 if let Stage::Undone { cause, .. } = &probation.stage {
                     books.mark_rolled_back(Some(probation.generation), Some(&cause.message));
                 }
@@ -127,7 +128,7 @@ impl Books {
                 books.rejection.clone_from(rejection);
             }
         }
-        books.add(generation, records.config.clone(), Some(records.ledger.clone()));
+        books.add(generation, records.config.clone(), Some(records.manifest.clone()));
         Ok(Some(books))
     }
 
@@ -136,8 +137,8 @@ impl Books {
     }
 
     pub fn write(&self, edits: &mut Edits<'_>) -> Result<()> {
-        for (generation, config, ledger) in &self.added {
-            generation.store(edits, Some(config.clone()), ledger.clone())?;
+        for (generation, config, manifest) in &self.added {
+            generation.store(edits, Some(config.clone()), manifest.clone())?;
         }
         self.history.save(edits, self.probation.as_ref().and_then(|it| it.way_back.generation))?;
         Probation::put(edits, self.probation.as_ref())?;
@@ -151,19 +152,22 @@ impl Books {
         if records.replaced.is_none() || records.replaced == known {
             return Ok(true);
         }
-        let baseline = host.baseline()?;
-        let Some(config) = baseline.config.as_ref().filter(|_| !baseline.is_first_boots()) else {
+        let current_state = host.current_state()?;
+        let Some(config) =
+            current_state.config.as_ref().filter(|_| !current_state.is_first_boots())
+        else {
             return Ok(false);
         };
         // As we would have written it.
         let json = config.to_json()?;
-        let identity = Identity { digest: sha256(&json), image: baseline.image.clone() };
+        let identity = Identity { digest: sha256(&json), image: current_state.image.clone() };
         if Some(&identity) != known.as_ref() {
-            let ledger =
-                baseline.in_step.then(|| crate::base::state_file::encode(&baseline.ledger));
+            let manifest = current_state
+                .manifest_matches
+                .then(|| crate::base::state_file::encode(&current_state.manifest));
             let found = self.generation(&config.name, identity, "another program");
-            let found = Generation { outcome: Fate::Found, ..found };
-            self.add(found, Contents::new(json), ledger.transpose()?.map(Contents::new));
+            let found = Generation { outcome: Outcome::Found, ..found };
+            self.add(found, Contents::new(json), manifest.transpose()?.map(Contents::new));
         }
         Ok(true)
     }
@@ -185,19 +189,21 @@ impl Books {
             by: by.into(),
             restores: None,
             booted_image: None,
-            outcome: Fate::Applied,
+            outcome: Outcome::Applied,
             cause: None,
             displaced: Vec::new(),
         }
     }
 
-    fn add(&mut self, generation: Generation, config: Contents, ledger: Option<Contents>) {
+    fn add(&mut self, generation: Generation, config: Contents, manifest: Option<Contents>) {
         self.history.generations.push(generation.clone());
-        self.added.push((generation, config, ledger));
+        self.added.push((generation, config, manifest));
     }
 
     fn mark_rolled_back(&mut self, number: Option<u32>, cause: Option<&str>) {
-        number.into_iter().for_each(|number| self.history.judge(number, Fate::RolledBack, cause));
+        number
+            .into_iter()
+            .for_each(|number| self.history.judge(number, Outcome::RolledBack, cause));
     }
 
     /// Ends what the last update has left open, and returns its probation.
@@ -208,7 +214,7 @@ impl Books {
             let why = "a rollback has yet to end; try again, or run `mcdctl rescue` to end it";
             return Err(Error::Busy(why.into()));
         }
-        self.history.judge(earlier.generation, Fate::Superseded, None);
+        self.history.judge(earlier.generation, Outcome::Superseded, None);
         Ok(Some(earlier))
     }
 
@@ -230,22 +236,22 @@ impl Books {
     fn begin_probation(
         &mut self,
         draft: &Draft<'_>,
-        way_back: Option<WayBack>,
+        way_back: Option<RollbackTarget>,
         generation: &mut Generation,
     ) -> Result<()> {
         let Some(way_back) = way_back else {
             let why = "the host has only first boot's record, which a trial cannot go back to";
-            return draft.safeguards.trial.map_or(Ok(()), |_| Err(Error::new(why)));
+            return draft.verify_options.trial.map_or(Ok(()), |_| Err(Error::new(why)));
         };
         let fallback = way_back.generation.and_then(|number| self.history.get(number).ok());
         // The config that is on probation is simply withdrawn.
         if fallback.is_some_and(|fallback| fallback.identity == generation.identity) {
             return Ok(());
         }
-        let trial = draft.safeguards.trial.map(|length| Trial { length, ends: None });
+        let trial = draft.verify_options.trial.map(|length| Trial { length, ends: None });
         let gate = draft.gate()?;
         if trial.is_some() || gate.is_some() {
-            (generation.outcome, self.has_new_probation) = (Fate::Unproven, true);
+            (generation.outcome, self.has_new_probation) = (Outcome::Unproven, true);
             self.probation = Some(Probation {
                 generation: generation.number,
                 way_back: draft.extend(way_back),
@@ -264,21 +270,21 @@ struct Draft<'a> {
     host: &'a Host,
     plan: &'a Plan,
     jobs: &'a [Job],
-    safeguards: &'a Safeguards,
+    verify_options: &'a VerifyOptions,
     /// That of an update which is still unproven.
     earlier: Option<&'a Probation>,
 }
 
 impl Draft<'_> {
     fn reboots(&self) -> bool {
-        self.safeguards.reboots || self.plan.disruption.needs.level == Level::Reboot
+        self.verify_options.reboots || self.plan.disruption.needs.level == Level::Reboot
     }
 
     /// None if it is off, or would have nothing to check.
     fn gate(&self) -> Result<Option<Gate>> {
-        let Self { host, plan, safeguards, earlier, .. } = self;
+        let Self { host, plan, verify_options, earlier, .. } = self;
         let earlier_gate = earlier.and_then(|earlier| earlier.gate.as_ref());
-        if safeguards.health_timeout.is_zero()
+        if verify_options.health_timeout.is_zero()
             || Systemd::if_running(host)?.is_none()
             || (plan.is_empty() && earlier_gate.is_none())
         {
@@ -287,20 +293,20 @@ impl Draft<'_> {
         let boot_id = host.boot_id()?;
         let follows_reboot = self.reboots()
             || (plan.is_reboot_due && earlier.is_some_and(|it| it.awaits_reboot(&boot_id)));
-        let (cluster, known) = (safeguards.cluster.clone(), earlier_gate.map(|it| &it.checks));
+        let (cluster, known) = (verify_options.cluster.clone(), earlier_gate.map(|it| &it.checks));
         let checks = Checks::before(host, self.units(), cluster, known)?;
         let mut changed = plan.changes.iter().map(|change| &change.path);
         let has_programs = changed.any(|path| path.starts_with(paths::HEALTH_CHECKS))
             || !host.health_programs()?.is_empty();
         let is_needed = follows_reboot || has_programs || !checks.are_idle();
-        let timeout = safeguards.health_timeout;
+        let timeout = verify_options.health_timeout;
         Ok(is_needed.then_some(Gate { timeout, boot_id, follows_reboot, checks }))
     }
 
     /// Those whose files change, and those that the changes are for.
     fn units(&self) -> BTreeSet<String> {
         let mut units = BTreeSet::new();
-        for change in self.plan.changes.iter().filter(|change| !change.is_inert()) {
+        for change in self.plan.changes.iter().filter(|change| !change.is_noop()) {
             units.extend(match &change.subject {
                 Subject::Unit(unit) | Subject::Enablement(unit) => Some(unit.clone()),
                 _ => unit_at(&change.path),
@@ -313,12 +319,12 @@ impl Draft<'_> {
         units
     }
 
-    fn extend(&self, mut way_back: WayBack) -> WayBack {
+    fn extend(&self, mut way_back: RollbackTarget) -> RollbackTarget {
         let left = self.plan.os_work.as_ref().and_then(|work| work.leaves.as_ref());
         way_back.deployment = way_back.deployment.or(left.map(|booted| booted.id.clone()));
         way_back.image = way_back.image.or(image_left(self.plan));
         way_back.is_read_at_boot |= self.reboots();
-        way_back.is_control_plane |= self.safeguards.is_control_plane;
+        way_back.is_control_plane |= self.verify_options.is_control_plane;
         for job in self.jobs {
             if way_back.jobs.iter().all(|earlier| earlier.command != job.command) {
                 way_back.jobs.push(job.clone());
@@ -328,7 +334,7 @@ impl Draft<'_> {
     }
 }
 
-impl WayBack {
+impl RollbackTarget {
     fn to(generation: Option<u32>, boot_id: Option<String>) -> Self {
         Self { generation, boot_id, ..Self::default() }
     }

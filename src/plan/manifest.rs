@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::desired::Tag;
-use super::node::Attributes;
+use super::cluster_files::ClusterFiles;
+use super::desired::Provenance;
+use super::fs_entry::Attributes;
 use super::os::Pending;
-use super::supplied::Supplied;
 use super::tree::Tree;
 use crate::base::error::{Context, Result};
 use crate::base::paths;
@@ -17,11 +17,11 @@ use crate::config::{self, MachineConfig};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Ledger {
+pub struct Manifest {
     /// The SHA-256 of the `currentconfig` that was written with this ledger.
     pub config_digest: String,
     /// By resolved path.
-    pub entries: BTreeMap<PathBuf, Held>,
+    pub entries: BTreeMap<PathBuf, ManagedPath>,
     /// The directories that we made.
     pub directories: BTreeSet<PathBuf>,
     /// By user, the password hash from before we set one.
@@ -29,7 +29,7 @@ pub struct Ledger {
     pub reboot: Option<Reboot>,
 }
 
-impl Ledger {
+impl Manifest {
     /// Takes what `other` knows of `/etc`, for a deployment whose `/etc` was left with that.
     pub fn take_etc_from(&mut self, other: Self) {
         let is_in_etc = |path: &PathBuf| path.starts_with("/etc");
@@ -41,16 +41,16 @@ impl Ledger {
     }
 }
 
-impl Format for Ledger {
+impl Format for Manifest {
     const VERSION: u32 = 1;
 }
 
 /// A managed path.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Held {
+pub struct ManagedPath {
     #[serde(flatten)]
-    pub tag: Tag,
+    pub tag: Provenance,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_directory: bool,
     /// A file of which only the mode and owner are managed.
@@ -71,9 +71,9 @@ pub struct Held {
     pub sha256: Option<String>,
 }
 
-impl Held {
+impl ManagedPath {
     /// A file or link that another program wrote.
-    pub fn inherited(tag: Tag) -> Self {
+    pub fn inherited(tag: Provenance) -> Self {
         Self {
             tag,
             is_directory: false,
@@ -105,40 +105,40 @@ pub struct Identity {
 
 /// Where a host stands.
 #[derive(Default)]
-pub struct Baseline {
+pub struct CurrentState {
     pub config: Option<MachineConfig>,
     pub(super) digest: Option<String>,
     /// An image that a cluster has put in the place of the config's.
     pub image: Option<String>,
-    pub ledger: Ledger,
-    pub supplied: Supplied,
+    pub manifest: Manifest,
+    pub supplied: ClusterFiles,
     pub os_update: Option<Pending>,
     /// False after the Go daemon or another deployment has supplied the current config.
-    pub in_step: bool,
+    pub manifest_matches: bool,
     pub boot_id: Option<String>,
 }
 
-impl Baseline {
+impl CurrentState {
     pub fn read(tree: &Tree<'_>) -> Result<Self> {
         let image = tree.read_text(paths::CURRENT_IMAGE)?.map(|text| text.trim().to_owned());
-        let mut baseline = Self {
+        let mut current_state = Self {
             image: image.filter(|image| !image.is_empty()),
-            ledger: read_state(tree, paths::LEDGER)?,
-            supplied: read_state(tree, paths::SUPPLIED)?,
+            manifest: read_state(tree, paths::MANIFEST)?,
+            supplied: read_state(tree, paths::CLUSTER_FILES_RECORD)?,
             os_update: read_optional(tree, paths::OS_UPDATE)?,
             boot_id: boot_id(tree)?,
             ..Self::default()
         };
         for path in [paths::CURRENT_CONFIG, paths::SERVED_CONFIG] {
             if let Some(bytes) = tree.read(path)? {
-                let digest = baseline.digest.insert(config::sha256(&bytes));
-                baseline.in_step = baseline.ledger.config_digest == *digest;
-                baseline.config = Some(config::read_record(path, bytes)
+                let digest = current_state.digest.insert(config::sha256(&bytes));
+                current_state.manifest_matches = current_state.manifest.config_digest == *digest;
+                current_state.config = Some(config::read_record(path, bytes)
                     .context(|| "the host's config is unreadable (if it is beyond repair, remove the file and apply again)")?);
                 break;
             }
         }
-        Ok(baseline)
+        Ok(current_state)
     }
 
     pub fn identity(&self) -> Option<Identity> {
@@ -147,7 +147,8 @@ impl Baseline {
 
     /// Whether all that it has is first boot's record, which names none of its files.
     pub fn is_first_boots(&self) -> bool {
-        !self.in_step && self.config.as_ref().is_some_and(|it| it.ignition.entry_count() == 0)
+        !self.manifest_matches
+            && self.config.as_ref().is_some_and(|it| it.ignition.entry_count() == 0)
     }
 
     /// The image that the host is to have, if the config has a say in that.
@@ -158,26 +159,26 @@ impl Baseline {
 
     /// What a reboot is due for. It is empty if none is.
     pub fn reboot_causes(&self) -> Vec<String> {
-        self.due(&self.ledger, self.os_update.as_ref())
+        self.due(&self.manifest, self.os_update.as_ref())
             .flat_map(|due| due.because.clone())
             .collect()
     }
 
     pub fn is_reboot_due(&self) -> bool {
-        self.is_due(&self.ledger, self.os_update.as_ref())
+        self.is_due(&self.manifest, self.os_update.as_ref())
     }
 
     /// Whether one would be due with these records.
-    pub(super) fn is_due(&self, ledger: &Ledger, os: Option<&Pending>) -> bool {
-        self.due(ledger, os).next().is_some()
+    pub(super) fn is_due(&self, manifest: &Manifest, os: Option<&Pending>) -> bool {
+        self.due(manifest, os).next().is_some()
     }
 
     pub(super) fn due<'a>(
         &'a self,
-        ledger: &'a Ledger,
+        manifest: &'a Manifest,
         os: Option<&'a Pending>,
     ) -> impl Iterator<Item = &'a Reboot> {
-        let recorded = os.map(|pending| &pending.reboot).into_iter().chain(&ledger.reboot);
+        let recorded = os.map(|pending| &pending.reboot).into_iter().chain(&manifest.reboot);
         recorded.filter(|reboot| reboot.boot_id == self.boot_id)
     }
 }

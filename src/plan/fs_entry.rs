@@ -12,7 +12,7 @@ use crate::base::error::Result;
 use crate::config::{Contents, Mode};
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct FsEntry {
     pub kind: Kind,
     pub attributes: Attributes,
     /// Where on the disk it was seen. A copy takes its extended attributes from there.
@@ -30,7 +30,7 @@ pub enum Kind {
     /// An empty file that is only ever looked for, so that many can share one inode.
     Marker,
     /// The node at another path, under a new name. Nothing of it is read or copied.
-    Renamed(Box<Node>),
+    Renamed(Box<FsEntry>),
     /// A device, socket or pipe.
     Special,
 }
@@ -70,7 +70,7 @@ pub struct Mislabelled {
 ///
 /// Every path is absolute and has no link among its parents.
 pub trait Disk {
-    fn node(&self, path: &Path) -> Result<Option<Node>>;
+    fn node(&self, path: &Path) -> Result<Option<FsEntry>>;
     fn read(&self, path: &Path) -> Result<Vec<u8>>;
     /// Whether a file has exactly these bytes, found without holding a second copy of them.
     fn holds(&self, path: &Path, bytes: &[u8]) -> Result<bool>;
@@ -100,7 +100,7 @@ impl fmt::Display for Owner {
     }
 }
 
-impl Node {
+impl FsEntry {
     pub fn new(kind: Kind, mode: Mode, owner: Owner) -> Self {
         Self { kind, attributes: Attributes { mode, owner }, found: None }
     }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::cluster::Cluster;
 use super::disruptions::Disruptions;
-use super::upkeep::at_rest;
+use super::node_metadata::idle_patch;
 use super::writer::Writer;
 use crate::api::node::{Patch, annotation};
 use crate::api::objects::Bare;
@@ -22,7 +22,7 @@ use crate::rollout::{Fleet, Member, Rollout};
 use crate::schedule::Window;
 
 /// A mark that takes longer to come back says too little of the present.
-const LONGEST_LAG: Duration = Duration::from_secs(5);
+const MAX_LAG: Duration = Duration::from_secs(5);
 /// A stall may be only a matter of time.
 const RECHECK: Duration = Duration::from_secs(60);
 /// How long a pool rests after the API server has refused a node its turn.
@@ -30,19 +30,19 @@ const REST: Duration = Duration::from_secs(10);
 
 /// By pool.
 #[derive(Default)]
-pub struct Turns {
-    marks: BTreeMap<String, Mark>,
+pub struct Scheduler {
+    marks: BTreeMap<String, SyncBarrier>,
     refusals: BTreeMap<String, (String, Instant)>,
     disruptions: Disruptions,
 }
 
-struct Mark {
+struct SyncBarrier {
     node: String,
     value: String,
     made: Instant,
 }
 
-impl Turns {
+impl Scheduler {
     pub fn refusal(&self, pool: &Pool) -> Option<&str> {
         Some(&self.refusals.get(&pool.metadata.name)?.0)
     }
@@ -54,7 +54,7 @@ impl Turns {
         cluster: &Cluster,
         writer: &mut Writer,
     ) -> BTreeSet<&'a str> {
-        self.marks.retain(|_, mark| mark.made.elapsed() < LONGEST_LAG);
+        self.marks.retain(|_, mark| mark.made.elapsed() < MAX_LAG);
         let operator =
             cluster.operators.objects.values().next().map_or("", |pod| &pod.spec.node_name);
         let mut chosen = BTreeSet::new();
@@ -65,15 +65,16 @@ impl Turns {
             writer.alarm.set(RECHECK.min(left));
         }
         for rollout in fleet.rollouts.values().filter(|rollout| rollout.is_active()) {
-            let gentle = matches!(rollout.window, Some(Window::Closed(_)))
+            let non_disruptive = matches!(rollout.window, Some(Window::Closed(_)))
                 .then(|| self.disruptions.gentle_origins(rollout, cluster, writer));
             let admits = |it: &Member<'_>| {
-                it.is_disrupted() || gentle.as_ref().is_none_or(|from| from.contains(&it.current()))
+                it.is_disrupted()
+                    || non_disruptive.as_ref().is_none_or(|from| from.contains(&it.current()))
             };
             let last = if rollout.pool.metadata.name == MASTER { operator } else { "" };
-            let turns = rollout.turns(last, admits);
-            self.give_to(rollout, &turns, cluster, writer);
-            chosen.extend(turns.iter().map(Member::name));
+            let scheduler = rollout.candidates(last, admits);
+            self.give_to(rollout, &scheduler, cluster, writer);
+            chosen.extend(scheduler.iter().map(Member::name));
             if !rollout.is_finished() {
                 writer.alarm.set(RECHECK);
             }
@@ -84,12 +85,12 @@ impl Turns {
     fn give_to(
         &mut self,
         rollout: &Rollout<'_>,
-        turns: &[Member<'_>],
+        scheduler: &[Member<'_>],
         cluster: &Cluster,
         writer: &mut Writer,
     ) {
         let pool = &rollout.pool.metadata.name;
-        if turns.is_empty() || !cluster.configs.objects.contains_key(rollout.pool.target()) {
+        if scheduler.is_empty() || !cluster.configs.objects.contains_key(rollout.pool.target()) {
             self.refusals.remove(pool);
             return;
         }
@@ -99,9 +100,9 @@ impl Turns {
             return writer.alarm.set(left);
         }
         writer.refusal = None;
-        if self.is_mirror_proven(rollout, turns, cluster, writer) {
+        if self.cache_is_fresh(rollout, scheduler, cluster, writer) {
             self.refusals.remove(pool);
-            grant(rollout, turns, cluster.topology(), writer);
+            grant(rollout, scheduler, cluster.topology(), writer);
         }
         if let Some(why) = writer.refusal.take() {
             self.refusals.insert(
@@ -111,18 +112,18 @@ impl Turns {
         }
     }
 
-    fn is_mirror_proven(
+    fn cache_is_fresh(
         &mut self,
         rollout: &Rollout<'_>,
-        turns: &[Member<'_>],
+        scheduler: &[Member<'_>],
         cluster: &Cluster,
         writer: &mut Writer,
     ) -> bool {
-        let (pool, Some(first)) = (&rollout.pool.metadata.name, turns.first()) else {
+        let (pool, Some(first)) = (&rollout.pool.metadata.name, scheduler.first()) else {
             return false;
         };
-        writer.alarm.set(LONGEST_LAG);
-        if let Some(Mark { node, value, .. }) = self.marks.get(pool) {
+        writer.alarm.set(MAX_LAG);
+        if let Some(SyncBarrier { node, value, .. }) = self.marks.get(pool) {
             let is_back = cluster
                 .nodes
                 .objects
@@ -131,7 +132,7 @@ impl Turns {
             // It is good for one grant, as that makes the mirror lag again.
             return is_back && self.marks.remove(pool).is_some();
         }
-        let mark = Mark {
+        let mark = SyncBarrier {
             node: first.name().into(),
             value: Timestamp::now().to_string(),
             made: Instant::now(),
@@ -147,7 +148,12 @@ impl Turns {
     }
 }
 
-fn grant(rollout: &Rollout<'_>, turns: &[Member<'_>], topology: Option<&str>, writer: &mut Writer) {
+fn grant(
+    rollout: &Rollout<'_>,
+    scheduler: &[Member<'_>],
+    topology: Option<&str>,
+    writer: &mut Writer,
+) {
     // The pool's own mirror may have missed a pause, a window, a lower limit or another target.
     let pool = rollout.pool;
     let fresh = writer.client.get::<Bare>(&Resource::POOLS.named(&pool.metadata.name));
@@ -160,8 +166,8 @@ fn grant(rollout: &Rollout<'_>, turns: &[Member<'_>], topology: Option<&str>, wr
         return;
     }
     let outside_window = rollout.is_outside_window().then(|| pool.target());
-    for Member { node, .. } in turns {
-        let patch = at_rest(node, topology)
+    for Member { node, .. } in scheduler {
+        let patch = idle_patch(node, topology)
             .set(annotation::DESIRED_CONFIG, pool.target())
             .set_or_remove(annotation::OUTSIDE_WINDOW, outside_window);
         if writer.patch(
@@ -171,7 +177,7 @@ fn grant(rollout: &Rollout<'_>, turns: &[Member<'_>], topology: Option<&str>, wr
         ) {
             let message =
                 format!("Targeted node {} to MachineConfig: {}", node.metadata.name, pool.target());
-            writer.tell(pool, Severity::Normal, "SetDesiredConfig", &message);
+            writer.emit_event(pool, Severity::Normal, "SetDesiredConfig", &message);
         }
     }
 }
