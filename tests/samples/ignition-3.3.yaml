@@ -3,10 +3,7 @@ ignition:
   version: 3.3.0
   config:
     merge:
-      - source: https://example.com/more.ign
-        httpHeaders:
-          - name: Authorization
-            value: Bearer x
+      - source: data:,%7B%22ignition%22:%7B%22version%22:%223.3.0%22%7D%7D
   proxy:
     httpProxy: http://proxy.example.com:3128
     httpsProxy: http://proxy.example.com:3128
@@ -16,6 +13,10 @@ ignition:
     tls:
       certificateAuthorities:
         - source: data:,ca
+        - source: https://example.com/ca.pem
+          httpHeaders:
+            - name: Authorization
+              value: Bearer x
   timeouts:
     httpResponseHeaders: 5
     httpTotal: 60
