@@ -4,4 +4,5 @@ pub mod node;
 pub mod objects;
 pub mod policy;
 pub mod pool;
+pub mod readiness;
 pub mod tls_profile;

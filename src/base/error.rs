@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
 #[derive(Debug)]
 pub enum Error {
-    /// A chain of causes on one line, outermost first.
-    Failed(String),
+    /// A chain of causes on one line, outermost first, and the error that the chain ends in.
+    Failed(String, Option<Cause>),
     /// Another process is changing the host.
     Busy(String),
     /// The command line is wrong.
@@ -21,7 +23,26 @@ pub enum Error {
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self::Failed(message.into())
+        Self::Failed(message.into(), None)
+    }
+
+    pub fn from_source(source: impl Into<Cause>) -> Self {
+        let source = source.into();
+        Self::Failed(source.to_string(), Some(source))
+    }
+
+    /// Rewords it, and keeps its source. One that says to try again later keeps its kind too.
+    pub fn reword(self, message: impl FnOnce(&Self) -> String) -> Self {
+        match (message(&self), self) {
+            (message, Self::Busy(_)) => Self::Busy(message),
+            (message, Self::Failed(_, source)) => Self::Failed(message, source),
+            (message, other) => Self::Failed(message, Some(other.into())),
+        }
+    }
+
+    /// Its source, if that is a `T`.
+    pub fn caused_by<T: std::error::Error + 'static>(&self) -> Option<&T> {
+        std::error::Error::source(self)?.downcast_ref()
     }
 
     pub fn unknown_command(word: Option<&str>) -> Self {
@@ -34,7 +55,7 @@ impl Error {
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Failed(message) | Self::Busy(message) | Self::Usage(message) => {
+            Self::Failed(message, _) | Self::Busy(message) | Self::Usage(message) => {
                 f.write_str(message)
             }
             Self::Refused(problems) => {
@@ -42,6 +63,15 @@ impl Display for Error {
                 let lines: Vec<_> = errors.map(Problem::to_string).collect();
                 f.write_str(&lines.join("; "))
             }
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Failed(_, Some(source)) => Some(source.as_ref()),
+            _ => None,
         }
     }
 }
@@ -57,9 +87,13 @@ pub trait Context<T> {
     fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
 }
 
-impl<T, E: Display> Context<T> for Result<T, E> {
+impl<T, E: Into<Cause>> Context<T> for Result<T, E> {
     fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
-        self.map_err(|cause| Error::Failed(format!("{}: {cause}", doing())))
+        self.map_err(|cause| {
+            let cause =
+                cause.into().downcast::<Error>().map_or_else(Error::from_source, |ours| *ours);
+            cause.reword(|cause| format!("{}: {cause}", doing()))
+        })
     }
 }
 

@@ -5,7 +5,17 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Context, Error, Result};
 
-const DAMAGED: &str = "damaged state (if it is beyond repair, remove the file)";
+/// A file that no release could read.
+#[derive(Debug)]
+pub struct Damaged(serde_json::Error);
+
+impl std::fmt::Display for Damaged {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "damaged state (if it is beyond repair, remove the file): {}", self.0)
+    }
+}
+
+impl std::error::Error for Damaged {}
 
 pub trait Format: Serialize + DeserializeOwned {
     const VERSION: u32;
@@ -26,20 +36,25 @@ pub fn decode<T: Format>(bytes: &[u8]) -> Result<T> {
     struct Header {
         version: u32,
     }
-    let Header { version } = serde_json::from_slice(bytes).context(|| DAMAGED)?;
+    let Header { version } =
+        serde_json::from_slice(bytes).map_err(|error| Error::from_source(Damaged(error)))?;
     if version != T::VERSION {
         return Err(Error::new(format!(
             "it has format version {version}, and this release reads {}; use a newer release",
             T::VERSION
         )));
     }
-    serde_json::from_slice(bytes).context(|| DAMAGED)
+    serde_json::from_slice(bytes).map_err(|error| Error::from_source(Damaged(error)))
 }
 
 /// Checks that nothing in a sample under `tests/formats` is lost in reading it.
 #[cfg(test)]
 pub fn assert_opens_whole<T: Format>(name: &str) {
-    let sample =
-        std::fs::read(format!("{}/tests/formats/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let sample = sample(name);
     assert_eq!(encode(&decode::<T>(&sample).unwrap()).unwrap(), sample.trim_ascii_end(), "{name}");
+}
+
+#[cfg(test)]
+pub fn sample(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/tests/formats/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }

@@ -29,7 +29,7 @@ pub fn exit_code(program: &str, result: Result<Exit>) -> ExitCode {
             log_problems(&problems);
             Exit::Failure
         }
-        Error::Failed(message) | Error::Busy(message) => {
+        Error::Failed(message, _) | Error::Busy(message) => {
             log::error!("{message}");
             Exit::Failure
         }

@@ -1,6 +1,8 @@
-//! How the boot and its units are faring, and the administrator's own checks.
+//! The state of the boot, of units and of sudo, and the administrator's own checks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use super::Host;
@@ -15,19 +17,39 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// One that keeps crashing is active now and then too.
 const SETTLING_AFTER_CRASH: Duration = Duration::from_secs(10);
 const PROGRAM_DEADLINE: Duration = Duration::from_secs(60);
-const PROPERTIES: &str =
-    "--property=LoadState,ActiveState,SubState,Result,Job,NRestarts,ActiveEnterTimestampMonotonic";
+const PROPERTIES: &str = "--property=Names,LoadState,ActiveState,SubState,Result,Job,NRestarts,\
+    ActiveEnterTimestampMonotonic,ConditionTimestampMonotonic,WantedBy,Conflicts,ConflictedBy";
+/// Our own, which an update restarts, and those that come and go with logins.
+const UNWATCHED: [&str; 6] = [
+    "machine-config-rescue",
+    "machine-config-daemon",
+    "machine-config-complete",
+    "machine-config-recover",
+    "user@",
+    "user-runtime-dir@",
+];
 
-#[derive(Debug, PartialEq)]
+/// Why a check has not passed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CheckStatus {
-    Failing(String),
     /// It has not failed, and may yet.
-    Undecided(String),
+    Starting(String),
+    /// It may yet recover.
+    Failing(String),
+    /// Waiting will not help.
+    Failed(String),
 }
 
 impl CheckStatus {
     pub fn is_failure(&self) -> bool {
-        matches!(self, Self::Failing(_))
+        !matches!(self, Self::Starting(_))
+    }
+}
+
+impl fmt::Display for CheckStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Starting(why) | Self::Failing(why) | Self::Failed(why)) = self;
+        f.write_str(why)
     }
 }
 
@@ -37,71 +59,180 @@ impl Systemd<'_> {
         self.is_active("basic.target")
     }
 
-    pub fn boot_ailment(&self) -> Result<Option<CheckStatus>> {
+    pub fn boot_status(&self) -> Result<Option<CheckStatus>> {
         Ok(match self.state()?.as_str() {
             "running" | "degraded" => None,
-            "starting" => Some(CheckStatus::Undecided("it has not finished".into())),
+            "starting" => Some(CheckStatus::Starting("it has not finished".into())),
             state => Some(CheckStatus::Failing(format!("systemd's state is {state}"))),
         })
     }
 
-    /// For a template, that of the instance which is worst off.
-    pub fn unit_ailment(&self, unit: &str) -> Result<Option<CheckStatus>> {
-        let pattern = match unit.rsplit_once("@.") {
-            Some((prefix, suffix)) => format!("{prefix}@*.{suffix}"),
-            None => unit.into(),
+    /// All but transient units, and the instances that a socket starts for each connection.
+    pub fn active_units(&self) -> Result<Vec<String>> {
+        let list = [
+            "list-units",
+            "--plain",
+            "--no-legend",
+            "--full",
+            "--state=active",
+            "--type=service,socket,mount,path,timer",
+        ];
+        let listed = self.systemctl(&list)?;
+        let files =
+            self.systemctl(&["list-unit-files", "--no-legend", "--full", "--state=transient"]);
+        // It fails if there is none.
+        let files = files.unwrap_or_default();
+        let transient = Vec::from_iter(first_words(&files));
+        let comes_and_goes = |name: &str| {
+            let number = name.split_once('@').and_then(|(_, instance)| instance.split_once('-'));
+            // A node has a mount for each volume of each pod.
+            let volumes = ["run-", "var-lib-kubelet-", "var-lib-containers-"];
+            number.is_some_and(|(number, _)| number.parse::<u64>().is_ok())
+                || transient.contains(&name)
+                || UNWATCHED.iter().any(|prefix| name.starts_with(prefix))
+                || (name.ends_with(".mount") && volumes.iter().any(|it| name.starts_with(it)))
         };
-        let shown = self.systemctl(&["show", PROPERTIES, "--", &pattern])?;
-        let ailments = shown.split("\n\n").filter_map(|unit| ailment_in(unit, uptime()));
-        Ok(ailments.max_by_key(CheckStatus::is_failure))
+        Ok(first_words(&listed).filter(|name| !comes_and_goes(name)).map(String::from).collect())
+    }
+
+    /// Those that have not passed. A template has the status of its worst instance. A unit that
+    /// `must_start` also fails if the boot wants it and has not tried it.
+    pub fn unit_statuses(
+        &self,
+        units: &[String],
+        must_start: impl Fn(&str) -> bool,
+    ) -> Result<BTreeMap<String, CheckStatus>> {
+        let mut worst = BTreeMap::new();
+        if units.is_empty() {
+            return Ok(worst);
+        }
+        let patterns = Vec::from_iter(units.iter().map(|unit| unit.replacen("@.", "@*.", 1)));
+        let mut arguments = vec!["show", PROPERTIES, "--"];
+        arguments.extend(patterns.iter().map(String::as_str));
+        for shown in self.systemctl(&arguments)?.split("\n\n") {
+            let state = UnitState(shown.lines().filter_map(|line| line.split_once('=')).collect());
+            for unit in units.iter().filter(|unit| state.is_named(unit)) {
+                let status = state.status(uptime(), must_start(unit));
+                worst.extend(
+                    status.max(worst.get(unit).cloned()).map(|status| (unit.clone(), status)),
+                );
+            }
+        }
+        Ok(worst)
     }
 }
 
-fn ailment_in(shown: &str, uptime: Duration) -> Option<CheckStatus> {
-    let properties = HashMap::<_, _>::from_iter(shown.lines().filter_map(|it| it.split_once('=')));
-    let get = |name| properties.get(name).copied().unwrap_or_default();
-    let number = |name| get(name).parse::<u64>().unwrap_or_default();
-    let age = uptime.saturating_sub(Duration::from_micros(number("ActiveEnterTimestampMonotonic")));
-    let has_restarted = number("NRestarts") > 0;
-    let failing = |why: String| Some(CheckStatus::Failing(why));
-    let starting = Some(CheckStatus::Undecided("it is starting".into()));
-    match (get("LoadState"), get("ActiveState"), get("SubState")) {
-        ("not-found" | "masked", ..) => None,
-        (state @ ("bad-setting" | "error"), ..) => failing(format!("it cannot be loaded: {state}")),
-        (_, "failed", _) => failing(format!("it has failed: {}", get("Result"))),
-        (.., state) if state.starts_with("auto-restart") => (get("Result") != "success")
-            .then(|| CheckStatus::Failing(format!("it keeps failing: {}", get("Result")))),
-        (_, "deactivating", _) if get("Result") != "success" => {
-            failing(format!("it is failing: {}", get("Result")))
-        }
-        (_, "activating", _) if has_restarted => failing("it keeps restarting".into()),
-        (.., "running") if has_restarted && age < SETTLING_AFTER_CRASH => {
-            failing("it keeps restarting".into())
-        }
-        (.., "running") if age < SETTLING => starting,
-        (_, state, _) if state == "activating" || number("Job") > 0 => starting,
-        _ => None,
+fn first_words(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().filter_map(|line| line.split_whitespace().next())
+}
+
+/// What `systemctl show` says of a unit.
+struct UnitState<'a>(HashMap<&'a str, &'a str>);
+
+impl UnitState<'_> {
+    fn get(&self, property: &str) -> &str {
+        self.0.get(property).copied().unwrap_or_default()
+    }
+
+    fn number(&self, property: &str) -> u64 {
+        self.get(property).parse().unwrap_or_default()
+    }
+
+    /// systemd quotes a name that has an escape in it.
+    fn is_named(&self, unit: &str) -> bool {
+        let mut names =
+            self.get("Names").split(' ').map(|name| name.trim_matches('"').replace("\\\\", "\\"));
+        names.any(|name| match unit.split_once("@.") {
+            Some((prefix, suffix)) => {
+                name.starts_with(&format!("{prefix}@")) && name.ends_with(suffix)
+            }
+            None => name == unit,
+        })
+    }
+
+    /// As when a dependency has failed, or an ordering cycle has cost it its job. A unit that it
+    /// conflicts with may be meant to take its place.
+    fn was_left_out(&self) -> bool {
+        self.get("WantedBy").split(' ').any(|unit| unit == "multi-user.target")
+            && self.number("ConditionTimestampMonotonic") == 0
+            && self.get("ConflictedBy").is_empty()
+            && self.get("Conflicts").split_whitespace().all(|unit| unit.ends_with(".target"))
+    }
+
+    fn status(&self, uptime: Duration, must_start: bool) -> Option<CheckStatus> {
+        use CheckStatus::{Failed, Failing, Starting};
+        let age = uptime
+            .saturating_sub(Duration::from_micros(self.number("ActiveEnterTimestampMonotonic")));
+        let has_restarted = self.number("NRestarts") > 0;
+        let has_job = self.number("Job") > 0;
+        let result = self.get("Result");
+        Some(match (self.get("LoadState"), self.get("ActiveState"), self.get("SubState")) {
+            ("not-found" | "masked", ..) => return None,
+            (state @ ("bad-setting" | "error"), ..) => {
+                Failed(format!("it cannot be loaded: {state}"))
+            }
+            // systemd passes through these on the way to a restart.
+            (_, "failed", state) if has_job || state != "failed" => {
+                Failing(format!("it has failed: {result}"))
+            }
+            (_, "failed", _) => Failed(format!("it has failed: {result}")),
+            (.., state) if state.starts_with("auto-restart") && result == "success" => return None,
+            (.., state) if state.starts_with("auto-restart") => {
+                Failing(format!("it keeps failing: {result}"))
+            }
+            (_, "deactivating", _) if result != "success" => {
+                Failing(format!("it is failing: {result}"))
+            }
+            (_, "activating", _) if has_restarted => Failing("it keeps restarting".into()),
+            (.., "running") if has_restarted && age < SETTLING_AFTER_CRASH => {
+                Failing("it keeps restarting".into())
+            }
+            (.., "running") if age < SETTLING => Starting("it is starting".into()),
+            (_, state, _) if state == "activating" || has_job => Starting("it is starting".into()),
+            (_, "inactive", _) if must_start && self.was_left_out() => {
+                Failing("the boot has not started it".into())
+            }
+            _ => return None,
+        })
     }
 }
 
 impl Host {
-    /// The names of the executables, in order.
+    /// The names of the files in `health.d`, in order.
     pub fn health_programs(&self) -> Result<Vec<String>> {
         let (tree, mut names) = (Tree::new(self), Vec::new());
         for path in tree.children(&tree.follow(paths::HEALTH_CHECKS)?)? {
-            let name = path.file_name().and_then(|name| name.to_str());
-            let node = tree.follow(&path).and_then(|path| self.node(&path)).ok().flatten();
-            if node.is_some_and(|node| node.is_file() && node.attributes.mode.0 & 0o111 != 0) {
-                names.extend(name.filter(|name| !name.starts_with('.')).map(String::from));
+            let name = path
+                .file_name()
+                .and_then(|name| name.to_str())
+                .filter(|name| !name.starts_with('.'));
+            let entry = tree.follow(&path).and_then(|path| self.node(&path)).ok().flatten();
+            // A link to /dev/null turns a check off.
+            if entry.is_none_or(|entry| entry.is_file()) {
+                names.extend(name.map(String::from));
             }
         }
         Ok(names)
     }
 
-    pub fn run_health_program(&self, name: &str) -> Result<()> {
-        let Some(runner) = &self.runner else { return Ok(()) };
+    pub fn run_health_program(&self, name: &str) -> Result<Option<CheckStatus>> {
+        let Some(runner) = &self.runner else { return Ok(None) };
         let program = format!("{}/{name}", paths::HEALTH_CHECKS);
-        runner.run_within(&program, &[], b"", PROGRAM_DEADLINE, &|| false).map(drop)
+        let cannot_start = |cause: &io::Error| {
+            matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied)
+        };
+        match runner.run_within(&program, &[], b"", PROGRAM_DEADLINE, &|| false) {
+            Err(error) if error.caused_by().is_some_and(cannot_start) => {
+                Ok(Some(CheckStatus::Failed(format!("it cannot be run: {error}"))))
+            }
+            other => other.map(|_| None),
+        }
+    }
+
+    /// It reads its config and its rules, and goes through PAM.
+    pub fn check_sudo(&self) -> Result<()> {
+        let Some(runner) = &self.runner else { return Ok(()) };
+        runner.run_within("sudo", &["-n", "true"], b"", PROGRAM_DEADLINE, &|| false).map(drop)
     }
 }
 
@@ -112,26 +243,39 @@ mod tests {
     #[test]
     fn tells_a_unit_that_has_failed_from_one_that_may_yet() {
         let since = "ActiveEnterTimestampMonotonic";
-        for (shown, is_failure) in [
-            ("ActiveState=inactive Job=", None),
-            ("ActiveState=active SubState=exited @99900000", None),
-            ("ActiveState=active SubState=running @98000000", None),
-            ("ActiveState=active SubState=running NRestarts=4 @80000000", None),
-            ("ActiveState=activating SubState=auto-restart Result=success", None),
-            ("LoadState=not-found ActiveState=failed", None),
-            ("ActiveState=inactive Job=17", Some(false)),
-            ("ActiveState=activating SubState=start", Some(false)),
-            ("ActiveState=active SubState=running @99900000", Some(false)),
-            ("ActiveState=failed", Some(true)),
-            ("ActiveState=activating SubState=start-pre NRestarts=2 @0", Some(true)),
-            ("ActiveState=deactivating SubState=stop-post Result=exit-code", Some(true)),
-            ("LoadState=bad-setting ActiveState=inactive", Some(true)),
-            ("ActiveState=activating SubState=auto-restart Result=exit-code", Some(true)),
-            ("ActiveState=active SubState=running NRestarts=1 @98000000", Some(true)),
+        let wanted = "ActiveState=inactive WantedBy=multi-user.target";
+        for (shown, expected) in [
+            ("ActiveState=inactive Job=", "None"),
+            ("ActiveState=active SubState=exited @99900000", "None"),
+            ("ActiveState=active SubState=running @98000000", "None"),
+            ("ActiveState=active SubState=running NRestarts=4 @80000000", "None"),
+            ("ActiveState=activating SubState=auto-restart Result=success", "None"),
+            ("LoadState=not-found ActiveState=failed", "None"),
+            ("LoadState=masked ActiveState=inactive", "None"),
+            (&format!("{wanted} ConditionTimestampMonotonic=5"), "None"),
+            (&format!("{wanted} ConflictedBy=other.service"), "None"),
+            (&format!("{wanted} Conflicts=other.service"), "None"),
+            (&format!("{wanted} Conflicts=shutdown.target"), "Failing"),
+            (&format!("{wanted} Job=17"), "Starting"),
+            ("ActiveState=activating SubState=start", "Starting"),
+            ("ActiveState=active SubState=running @99900000", "Starting"),
+            ("ActiveState=failed SubState=failed", "Failed"),
+            ("ActiveState=failed SubState=failed Job=17", "Failing"),
+            ("ActiveState=failed SubState=failed-before-auto-restart", "Failing"),
+            ("ActiveState=activating SubState=start-pre NRestarts=2 @0", "Failing"),
+            ("ActiveState=deactivating SubState=stop-post Result=exit-code", "Failing"),
+            ("LoadState=bad-setting ActiveState=inactive", "Failed"),
+            ("ActiveState=activating SubState=auto-restart Result=exit-code", "Failing"),
+            ("ActiveState=active SubState=running NRestarts=1 @98000000", "Failing"),
         ] {
-            let lines = shown.replace(' ', "\n").replace('@', &format!("{since}="));
-            let ailment = ailment_in(&lines, Duration::from_secs(100));
-            assert_eq!(ailment.map(|it| it.is_failure()), is_failure, "{shown}");
+            let text = shown.replace('@', &format!("{since}="));
+            let state = UnitState(text.split(' ').filter_map(|it| it.split_once('=')).collect());
+            let status = format!("{:?}", state.status(Duration::from_secs(100), true));
+            assert_eq!(
+                status.trim_start_matches("Some(").split('(').next(),
+                Some(expected),
+                "{shown}"
+            );
         }
     }
 }

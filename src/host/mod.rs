@@ -1,5 +1,6 @@
 //! Observing and changing one host.
 
+mod checkers;
 mod disk;
 pub mod files;
 mod health;
@@ -14,6 +15,7 @@ mod transient;
 
 use std::path::{Path, PathBuf};
 
+pub use self::checkers::Checker;
 pub use self::health::CheckStatus;
 
 use self::os::{ImageBased, Os};
@@ -113,10 +115,6 @@ impl Host {
 
     pub fn state_dir(&self) -> Result<PathBuf> {
         self.follow(paths::STATE_DIR)
-    }
-
-    pub fn current_state(&self) -> Result<CurrentState> {
-        CurrentState::read(&Tree::new(self))
     }
 
     pub fn boot_id(&self) -> Result<Option<String>> {

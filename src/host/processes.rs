@@ -10,11 +10,11 @@ const NAME: &[u8] = b"machine-config-daemon";
 /// The kernel keeps this much of a program's name.
 const NAME_LENGTH: usize = 15;
 
-/// The process ID of a `machine-config-daemon start` that is not this program. Another release of
-/// ours would be kept out by the daemon's lock, so it is the Go daemon.
-pub fn go_daemon(host: &Host) -> Option<u32> {
+/// The process ID of a `machine-config-daemon start` that is neither this program nor `ours`, the
+/// holder of the daemon's lock. So it is the Go daemon.
+pub fn other_daemon(host: &Host, ours: Option<u32>) -> Option<u32> {
     let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-    let ours = identity(Path::new("/proc/self/exe"));
+    let this_program = identity(Path::new("/proc/self/exe"));
     // Processes come and go meanwhile, so one that cannot be read is simply not the one.
     fs::read_dir(host.root.outside(Path::new("/proc"))).ok()?.flatten().find_map(|entry| {
         let (pid, process) = (entry.file_name().to_str()?.parse().ok()?, entry.path());
@@ -27,6 +27,10 @@ pub fn go_daemon(host: &Host) -> Option<u32> {
         let mut words = line.split(|&byte| byte == 0);
         let is_daemon =
             words.any(|word| word.ends_with(NAME)) && words.any(|word| word == b"start");
-        (is_roots && is_daemon && identity(&process.join("exe")) != ours).then_some(pid)
+        (is_roots
+            && is_daemon
+            && Some(pid) != ours
+            && identity(&process.join("exe")) != this_program)
+            .then_some(pid)
     })
 }

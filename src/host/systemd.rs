@@ -43,7 +43,7 @@ impl<'a> Systemd<'a> {
             ServiceCommand::Reload(unit) => self.systemctl(&["reload", "--", unit]),
             // The daemon does not stop until its transaction ends, so that must not wait for it.
             ServiceCommand::Restart(unit) if unit == DAEMON_UNIT => {
-                self.systemctl(&["restart", "--no-block", unit])
+                return self.restart_later(unit);
             }
             ServiceCommand::Restart(unit) => {
                 self.systemctl(&["restart", "--", unit]).or_else(|error| {
@@ -90,6 +90,10 @@ impl<'a> Systemd<'a> {
         self.systemctl(&["restart", "--", unit]).map(drop)
     }
 
+    pub fn restart_later(&self, unit: &str) -> Result<()> {
+        self.systemctl(&["restart", "--no-block", "--", unit]).map(drop)
+    }
+
     pub fn reboot(&self) -> Result<()> {
         self.systemctl(&["reboot"]).map(drop)
     }
@@ -102,6 +106,28 @@ impl<'a> Systemd<'a> {
             _ => stop.for_good(),
         }
         Ok(())
+    }
+
+    /// Leaves time for our exit status to reach a caller at the other end of an SSH connection.
+    pub fn reboot_soon(&self) -> Result<()> {
+        let unit = [
+            "--unit",
+            REBOOT_UNIT,
+            "--description=Reboot for a Machine Config",
+            "--collect",
+            "--no-block",
+        ];
+        let service = [
+            "--service-type=oneshot",
+            "--property=ExecStartPre=/bin/sleep 2",
+            "--",
+            "systemctl",
+            "reboot",
+        ];
+        match self.0.run("systemd-run", &[unit, service].concat(), b"") {
+            Err(_) if self.is_shutting_down() => Ok(()),
+            other => other.map(drop),
+        }
     }
 
     /// Reboots from a unit of its own, which goes on even if stopping the kubelet ends us.

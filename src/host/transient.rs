@@ -19,7 +19,7 @@ impl Host {
         self.create_at(path, |directory, name| Ok(rustix::fs::symlinkat(target, directory, name)?))
     }
 
-    pub(super) fn remove_transient(&self, path: &str) -> Result<()> {
+    pub fn remove_transient(&self, path: &str) -> Result<()> {
         let (parent, name) = path.rsplit_once('/').unwrap_or_default();
         let directory = self.root.open_directory(&self.follow(parent)?);
         let removed = optional(directory.and_then(|directory| durable::remove(&directory, name)));

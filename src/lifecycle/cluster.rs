@@ -9,7 +9,9 @@ use crate::api::policy::MachineConfiguration;
 use crate::base::error::{Problem, Result};
 use crate::base::state_file::Format;
 use crate::config::{Input, Inputs, MachineConfig};
+use crate::host::Host;
 use crate::plan::{Options, Policy};
+use crate::sys::now;
 
 /// The node as the daemon last saw it. A host that has this belongs to a cluster.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -27,7 +29,7 @@ pub struct NodeCache {
     pub activity: String,
 }
 
-/// While this exists the daemon changes nothing.
+/// While this exists the daemon changes nothing, and no unattended apply goes ahead.
 #[derive(Serialize, Deserialize)]
 pub struct Hold {
     /// In seconds since 1970.
@@ -44,6 +46,14 @@ pub struct DesiredCache {
     pub config: String,
     /// The NodeDisruptionPolicy, as JSON, if the cluster has one.
     pub policy: Option<String>,
+}
+
+impl Hold {
+    /// One whose record cannot be read holds all the same.
+    pub fn find(host: &Host) -> Option<Self> {
+        Self::read(host)
+            .unwrap_or_else(|error| Some(Self { time: now(), note: format!("held ({error})") }))
+    }
 }
 
 impl DesiredCache {

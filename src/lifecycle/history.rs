@@ -1,16 +1,19 @@
 //! The generations: the last configs that the host has been at.
 
 use std::collections::BTreeSet;
+use std::sync::Once;
 
 use serde::{Deserialize, Serialize};
 
+use super::pending::PendingUpdate;
 use super::record::Record;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
-use crate::base::state_file::{self, Format};
-use crate::config::{Contents, MachineConfig, read_record};
+use crate::base::state_file::{self, Damaged, Format};
+use crate::config::{Contents, MachineConfig, read_record, sha256};
 use crate::host::Host;
-use crate::plan::{CurrentState, Edits, Identity, Manifest};
+use crate::plan::{CurrentState, Edits, Identity, Manifest, Tree};
+use crate::sys::now;
 
 const KEPT: usize = 10;
 
@@ -40,9 +43,21 @@ pub struct Generation {
     /// The directories of displaced copies that were made for it, or while it was current.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub displaced: Vec<u32>,
+    /// The units whose restart stood in for a reboot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restarts: Vec<String>,
+    /// The last few times that the host was put back to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<Repair>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Repair {
+    pub time: u64,
+    pub by: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     /// Ignition or another program put it there.
@@ -82,7 +97,65 @@ impl Outcome {
 
 impl History {
     pub fn of(host: &Host) -> Result<Self> {
-        Ok(Self::read(host)?.unwrap_or_default())
+        match Self::read(host) {
+            Err(error) if error.caused_by::<Damaged>().is_some() => {
+                static WARNING: Once = Once::new();
+                WARNING.call_once(|| {
+                    log::warn!(
+                        "{} is damaged, and is rebuilt from the generations' files",
+                        Self::NAME
+                    )
+                });
+                Self::rebuild(host)
+            }
+            Ok(None) => Self::rebuild(host),
+            other => Ok(other?.unwrap_or_default()),
+        }
+    }
+
+    /// Who made each generation and what became of it is lost, so only the current one counts as good.
+    fn rebuild(host: &Host) -> Result<Self> {
+        let tree = Tree::new(host);
+        let mut history = Self::default();
+        for path in tree.children(&host.state_dir()?.join(paths::GENERATIONS))? {
+            let number = path
+                .file_name()
+                .and_then(|name| name.to_str()?.strip_suffix(".config.json")?.parse().ok());
+            let (Some(number), Some(bytes)) = (number, tree.read(&path)?) else { continue };
+            let identity = Identity { digest: sha256(&bytes), image: None };
+            let name = read_record("", bytes).map(|config| config.name).unwrap_or_default();
+            let time = tree
+                .get(&path)?
+                .and_then(|file| file.found?.modified.0.try_into().ok())
+                .unwrap_or_default();
+            let generation = history.new_generation(&name, identity, "unknown");
+            history.generations.push(Generation {
+                number,
+                time,
+                outcome: Outcome::Superseded,
+                ..generation
+            });
+        }
+        history.generations.sort_by_key(|generation| generation.number);
+        if let Some(latest) = history.generations.last_mut() {
+            latest.outcome = Outcome::Found;
+            latest.identity.image = CurrentState::read(&tree, Manifest::default())?.image;
+        }
+        Ok(history)
+    }
+
+    /// For a manifest that is damaged, the copy that was kept with the config which the host is at.
+    pub(super) fn replacement_manifest(&self, host: &Host, error: Error) -> Result<Manifest> {
+        let current = CurrentState::read(&Tree::new(host), Manifest::default())?;
+        let generation = self.at(&current).filter(|_| error.caused_by::<Damaged>().is_some());
+        let Some(Ok(Some(manifest))) = generation.map(|it| it.read_manifest(host)) else {
+            return Err(error);
+        };
+        static WARNING: Once = Once::new();
+        WARNING.call_once(|| {
+            log::warn!("{} is damaged, and the generation's copy takes its place", paths::MANIFEST)
+        });
+        Ok(manifest)
     }
 
     pub fn latest(&self) -> Option<&Generation> {
@@ -119,27 +192,58 @@ impl History {
         self.get(generation.restores.filter(|earlier| *earlier < generation.number)?).ok()
     }
 
-    pub(super) fn next_number(&self) -> u32 {
-        self.latest().map_or(1, |latest| latest.number.saturating_add(1))
+    /// The one that would come next.
+    pub(super) fn new_generation(&self, config: &str, identity: Identity, by: &str) -> Generation {
+        Generation {
+            number: self.latest().map_or(1, |latest| latest.number.saturating_add(1)),
+            time: now(),
+            config: config.into(),
+            identity,
+            by: by.into(),
+            restores: None,
+            booted_image: None,
+            outcome: Outcome::Applied,
+            cause: None,
+            displaced: Vec::new(),
+            restarts: Vec::new(),
+            repairs: Vec::new(),
+        }
     }
 
-    pub(super) fn judge(&mut self, number: u32, outcome: Outcome, cause: Option<&str>) {
+    pub(super) fn note_repair(&mut self, by: &str) {
+        if let Some(Generation { repairs, .. }) = self.generations.last_mut() {
+            repairs.push(Repair { time: now(), by: by.into() });
+            repairs.drain(..repairs.len().saturating_sub(KEPT));
+        }
+    }
+
+    /// How often the config of a generation has been rolled back during an outage.
+    pub(super) fn inconclusive_rollbacks(&self, number: u32) -> usize {
+        let Ok(Generation { identity, .. }) = self.get(number) else { return 0 };
+        self.generations
+            .iter()
+            .filter(|it| it.identity == *identity && it.outcome == Outcome::Inconclusive)
+            .count()
+    }
+
+    pub(super) fn set_outcome(&mut self, number: u32, outcome: Outcome, cause: Option<&str>) {
         for generation in self.generations.iter_mut().filter(|it| it.number == number) {
             generation.outcome = outcome;
             generation.cause = cause.map(String::from).or(generation.cause.take());
         }
     }
 
-    /// Drops the oldest, but never the one that is `needed`, and writes what is left.
-    pub(super) fn save(&self, edits: &mut Edits<'_>, needed: Option<u32>) -> Result<()> {
-        self.save_latest(edits, KEPT, needed)
+    /// Drops the oldest, but none that a rollback may need, and writes what is left.
+    pub(super) fn save(&self, edits: &mut Edits<'_>, pending: &PendingUpdate) -> Result<()> {
+        self.save_latest(edits, KEPT, &pending.generations())
     }
 
     /// A generation that is dropped takes its displaced copies with it.
-    fn save_latest(&self, edits: &mut Edits<'_>, count: usize, needed: Option<u32>) -> Result<()> {
+    fn save_latest(&self, edits: &mut Edits<'_>, count: usize, needed: &[u32]) -> Result<()> {
         let mut kept = self.clone();
         let excess = self.generations.len().saturating_sub(count);
-        let dropped = self.generations.iter().filter(|it| Some(it.number) != needed).take(excess);
+        let dropped =
+            self.generations.iter().filter(|it| !needed.contains(&it.number)).take(excess);
         for generation in dropped {
             generation.store(edits, None, None)?;
             generation.displaced.iter().try_for_each(|batch| edits.remove_displaced(*batch))?;
@@ -165,7 +269,7 @@ impl History {
             .into_iter()
             .try_for_each(|batch| edits.remove_displaced(batch))?;
         self.assign_displaced(BTreeSet::new());
-        self.save_latest(edits, 1, None)
+        self.save_latest(edits, 1, &[])
     }
 }
 

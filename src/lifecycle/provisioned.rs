@@ -1,6 +1,6 @@
 //! What Ignition leaves undone.
 
-use super::edit;
+use super::recovery::edit;
 use crate::base::error::Result;
 use crate::host::Host;
 

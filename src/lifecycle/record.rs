@@ -6,8 +6,9 @@ use crate::base::error::{Context, Result};
 use crate::base::paths;
 use crate::base::state_file::{self, Format};
 use crate::config::Contents;
-use crate::host::Host;
+use crate::host::{Host, processes};
 use crate::plan::Edits;
+use crate::sys::lock::Holder;
 use crate::sys::{durable, lock, optional};
 
 pub trait Record: Format {
@@ -34,14 +35,19 @@ pub trait Record: Format {
 
     /// Returns whether it was there.
     fn remove(host: &Host) -> Result<bool> {
-        let path = format!("{}/{}", paths::STATE_DIR, Self::NAME);
-        if !host.has(&path)? {
-            return Ok(false);
-        }
-        let state = open_directory(host)?;
-        let removed = durable::remove(&state, Self::NAME).and_then(|()| state.sync_all());
-        removed.map(|()| true).context(|| format!("removing {path}"))
+        remove(host, Self::NAME)
     }
+}
+
+/// Removes a file from the state directory, and returns whether it was there.
+pub fn remove(host: &Host, name: &str) -> Result<bool> {
+    let path = format!("{}/{name}", paths::STATE_DIR);
+    if !host.has(&path)? {
+        return Ok(false);
+    }
+    let state = open_directory(host)?;
+    let removed = durable::remove(&state, name).and_then(|()| state.sync_all());
+    removed.map(|()| true).context(|| format!("removing {path}"))
 }
 
 /// Opens the state directory, making it if need be.
@@ -51,6 +57,12 @@ pub fn open_directory(host: &Host) -> Result<File> {
 }
 
 /// Who holds a lock file in the state directory.
-pub fn holder_of(host: &Host, name: &str) -> Result<Option<String>> {
+pub fn holder_of(host: &Host, name: &str) -> Result<Option<Holder>> {
     Ok(host.root.open_file(&host.state_dir()?.join(name)).ok().as_ref().and_then(lock::holder))
+}
+
+/// The process ID of a `machine-config-daemon` that is not ours.
+pub fn go_daemon(host: &Host) -> Option<u32> {
+    let ours = holder_of(host, paths::DAEMON_LOCK).ok().flatten();
+    processes::other_daemon(host, ours.map(|holder| holder.pid))
 }

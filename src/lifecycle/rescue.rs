@@ -1,62 +1,34 @@
-//! The judge of last resort: a copy of the program that made the update, and a unit that runs it.
-//!
-//! The copy is in `/var`, which every deployment shares, so it needs no package, pod or network.
+//! The rescue, which sees a pending update to its end if the program that made it does not.
 
-use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use super::HostLock;
-use super::judge::{Judge, Role, State};
+use super::executor::Executor;
+use super::host_lock::HostLock;
+use super::next::{Role, Status};
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
-use crate::config::Mode;
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::sys::backoff::Backoff;
 use crate::sys::notify;
 
-/// As the holder of the lock.
-pub(super) const PROGRAM: &str = paths::RESCUE;
-const UNIT: &str = "machine-config-rescue.service";
-/// It meets the unit's conditions before there is a probation.
-const ARMED: &str = "/run/machine-config-rescue";
 const POLL: Duration = Duration::from_secs(1);
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
 
-/// Has the rescue running, and waiting for the lock. Adds the paths that it writes to `written`.
-pub(super) fn arm(writer: &HostLock<'_>, written: &mut Vec<PathBuf>) -> Result<()> {
-    let host = writer.host;
-    let systemd = Systemd::if_running(host)?
-        .ok_or_else(|| Error::new("systemd is not running from this root"))?;
-    host.keep_own_program(&writer.state, paths::RESCUE)?;
-    let plan = writer.edit("the rescue's unit", |edits| {
-        // It may be a mask.
-        edits.remove(paths::RESCUE_UNIT)?;
-        edits.write(paths::RESCUE_UNIT, include_str!("rescue.service").into(), Mode::FILE)?;
-        edits.link(paths::RESCUE_LINK, paths::RESCUE_UNIT)
-    })?;
-    written.extend(plan.operations.into_iter().map(|operation| operation.path));
-    host.put_transient(ARMED, b"")?;
-    systemd.restart(UNIT)
-}
-
 /// Returns when there is nothing left to do in this boot.
 pub fn run(host: &Host) -> Result<()> {
-    let (mut retries, mut has_recovered) = (RETRIES, false);
+    let mut retries = RETRIES;
+    let mut has_recovered = false;
     host.check_privilege()?;
     loop {
-        let pause = match attend(host, &mut has_recovered) {
-            Ok(State::Over | State::Dormant(None) | State::Rebooting) => None,
-            Ok(State::Dormant(Some(left))) => {
-                notify::status("waiting for `mcdctl confirm`");
-                Some(left.min(POLL))
-            }
-            Ok(State::Checking(wait) | State::Undoing(wait)) => {
-                notify::status(&format!("waiting for {}", wait.what_for));
-                Some(wait.pause())
-            }
-            Ok(State::Moved) | Err(Error::Busy(_)) => Some(POLL),
+        let status = reconcile(host, &mut has_recovered);
+        status.iter().for_each(|status| notify::status(&status.to_string()));
+        let pause = match status {
+            Ok(Status::OnTrial(left)) => Some(left.min(POLL)),
+            Ok(Status::Checking(wait) | Status::RollingBack(wait)) => Some(wait.pause()),
+            Ok(Status::Delegated) | Err(Error::Busy(_)) => Some(POLL),
+            Ok(_) => None,
             Err(error) if !host.is_running() => return Err(error),
             Err(error) => {
                 log::error!("{error}; trying again");
@@ -70,17 +42,18 @@ pub fn run(host: &Host) -> Result<()> {
     }
 }
 
-fn attend(host: &Host, has_recovered: &mut bool) -> Result<State> {
-    // Whoever has started us may hold the lock still, and have yet to write the probation.
+fn reconcile(host: &Host, has_recovered: &mut bool) -> Result<Status> {
+    // Whoever has started us may hold the lock still, and have yet to write the pending update.
     if !*has_recovered {
-        let recovered = HostLock::acquire_if_managed(host, PROGRAM)?.and_then(|it| it.recovered);
+        let recovered =
+            HostLock::acquire_if_managed(host, paths::RESCUE)?.and_then(|lock| lock.recovered);
         *has_recovered = true;
         if let Some(systemd) = Systemd::if_running(host)?
             && recovered.is_some_and(|recovered| recovered.reboot_due)
             && !systemd.reached_basic_target()?
         {
-            return systemd.reboot().context(|| "rebooting").map(|()| State::Rebooting);
+            return systemd.reboot().context(|| "rebooting").map(|()| Status::Rebooting);
         }
     }
-    Judge { host, program: PROGRAM, role: Role::Rescue, inhibit: &|| () }.attend()
+    Executor::new(host, paths::RESCUE, Role::Rescue).run()
 }

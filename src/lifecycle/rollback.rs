@@ -1,46 +1,111 @@
 //! Going back to a generation.
 
-use super::history::{Generation, History};
-use super::probation::{Probation, Stage};
-use super::record::Record;
-use crate::base::error::{Error, Result};
-use crate::config::MachineConfig;
-use crate::host::Host;
-use crate::plan::{CurrentState, Options, OsTarget, Plan, Planner};
+use std::path::Path;
 
-/// The generation that was `asked` for, or else the last good one, and how to get its OS back.
-pub fn choose<'h>(
+use super::history::{Generation, History};
+use super::pending::{PendingUpdate, Stage, Verification};
+use crate::base::error::{Error, Result};
+use crate::base::paths;
+use crate::config::MachineConfig;
+use crate::config::ignition::{Config, File, User};
+use crate::host::Host;
+use crate::plan::{Options, OsTarget, Plan, Planner, is_key_path};
+
+/// The plan for the generation that was `asked` for, or else for the last good one, and its number.
+pub fn plan_by_hand(
     host: &Host,
-    history: &'h History,
-    current_state: &CurrentState,
+    planner: &Planner<'_>,
     asked: Option<u32>,
-) -> Result<(Option<&'h Generation>, OsTarget)> {
-    let unproven = Probation::read(host)?.filter(|probation| probation.stage == Stage::Testing);
-    let target = match (asked, unproven) {
-        (Some(number), _) => history.get(number)?,
-        (None, Some(Probation { way_back, .. })) => {
-            let target = way_back.generation.map(|number| history.get(number)).transpose()?;
-            return Ok((target, OsTarget::Back(way_back.image)));
+    mut options: Options,
+) -> Result<(Plan, Option<u32>)> {
+    let history = History::of(host)?;
+    let unproven = PendingUpdate::load(host)?.verification.filter(|it| it.stage == Stage::Testing);
+    let (generation, image) = match unproven.filter(|_| asked.is_none()) {
+        Some(Verification { target, .. }) => {
+            (target.generation.map(|number| history.get(number)).transpose()?, target.image)
         }
-        (None, None) => history.last_good(current_state.identity().as_ref()).ok_or_else(|| {
-            Error::new("there is no earlier generation to go back to; see `mcdctl history`")
-        })?,
+        None => {
+            let last_good = history.last_good(planner.current_state.identity().as_ref());
+            let none =
+                || Error::new("there is no earlier generation to go back to; see `mcdctl history`");
+            let generation =
+                asked.map_or(last_good.ok_or_else(none), |number| history.get(number))?;
+            (Some(generation), generation.booted_image.clone())
+        }
     };
-    Ok((Some(target), OsTarget::Back(target.booted_image.clone())))
+    let number = generation.map(|generation| generation.number);
+    // Updates that were all made with restarts in place of a reboot are undone that way too.
+    let undone = history.generations.iter().filter(|it| Some(it.number) > number);
+    if options.restarts.is_empty() && undone.clone().all(|it| !it.restarts.is_empty()) {
+        for unit in undone.flat_map(|it| &it.restarts) {
+            if !options.restarts.contains(unit) {
+                options.restarts.push(unit.clone());
+            }
+        }
+    }
+    options.os_target = OsTarget::Back(image);
+    Ok((plan(host, planner, generation, None, options)?, number))
 }
 
-/// With no generation, it lets go of everything.
-pub fn plan(
+/// With no generation, nothing is managed afterwards. Keys, password hashes and the pull secret
+/// stay as `credentials` has them, if that is given.
+pub(super) fn plan(
     host: &Host,
     planner: &Planner<'_>,
     generation: Option<&Generation>,
+    credentials: Option<&Generation>,
     mut options: Options,
 ) -> Result<Plan> {
     options.is_rollback = true;
-    let Some(generation) = generation else {
-        return planner.plan(&MachineConfig::empty(), &options);
-    };
-    options.image.clone_from(&generation.identity.image);
-    options.earlier_manifest = generation.read_manifest(host)?;
-    planner.plan(&generation.read_config(host)?, &options)
+    let mut config = MachineConfig::empty();
+    if let Some(generation) = generation {
+        options.image.clone_from(&generation.identity.image);
+        options.earlier_manifest = generation.read_manifest(host)?;
+        config = generation.read_config(host)?;
+    }
+    if let Some(credentials) = credentials {
+        keep_credentials(&mut config.ignition, credentials.read_config(host)?.ignition);
+    }
+    planner.plan(&config, &options)
+}
+
+/// Leaves a config that has the same credentials exactly as it is.
+pub(super) fn keep_credentials(config: &mut Config, later: Config) {
+    let users = &mut config.passwd.users;
+    for user in
+        users.iter_mut().filter(|user| later.passwd.users.iter().all(|it| it.name != user.name))
+    {
+        (user.ssh_authorized_keys, user.password_hash) = Default::default();
+    }
+    for User { name, ssh_authorized_keys, password_hash, origin, .. } in later.passwd.users {
+        match users.iter_mut().find(|user| user.name == name) {
+            Some(user) => {
+                (user.ssh_authorized_keys, user.password_hash) =
+                    (ssh_authorized_keys, password_hash)
+            }
+            None if ssh_authorized_keys.is_empty() && password_hash.is_none() => {}
+            None => users.push(User {
+                name,
+                ssh_authorized_keys,
+                password_hash,
+                origin,
+                ..User::default()
+            }),
+        }
+    }
+    let is_credential =
+        |file: &File| is_key_path(Path::new(&file.path)) || file.path == paths::PULL_SECRET;
+    let mut kept = Vec::from_iter(later.storage.files.into_iter().filter(is_credential));
+    let files =
+        std::mem::take(&mut config.storage.files).into_iter().filter_map(
+            |file| match is_credential(&file) {
+                true => kept
+                    .iter()
+                    .position(|it| it.path == file.path)
+                    .map(|position| kept.remove(position)),
+                false => Some(file),
+            },
+        );
+    config.storage.files = files.collect();
+    config.storage.files.append(&mut kept);
 }

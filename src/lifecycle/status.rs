@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::next::{Role, Status};
 use super::record::{self, Record};
 use crate::base::error::Result;
 use crate::base::paths;
@@ -10,6 +11,29 @@ use crate::host::Host;
 use crate::sys::now;
 use crate::transaction;
 use crate::transaction::journal::Phase;
+
+const WAIT: &str = "/run/machine-config-wait";
+
+/// Leaves what the health gate is waiting for where `mcdctl status` can read it. Best effort.
+pub(super) fn publish_wait(host: &Host, role: Role, status: &Status) {
+    let what_for = match status {
+        _ if !host.is_running() || matches!(role, Role::OsFollower { .. }) => return,
+        Status::Delegated => return,
+        Status::Checking(wait) | Status::RollingBack(wait) => Some(&wait.what_for),
+        _ => None,
+    };
+    if what_for != published_wait(host).as_ref() {
+        let written = what_for.map_or_else(
+            || host.remove_transient(WAIT),
+            |text| host.put_transient(WAIT, text.as_bytes()),
+        );
+        written.unwrap_or_else(|error| log::debug!("{error}"));
+    }
+}
+
+pub fn published_wait(host: &Host) -> Option<String> {
+    String::from_utf8(host.read_file(WAIT).ok()??).ok()
+}
 
 /// An update that has begun and not ended.
 #[derive(Serialize)]
@@ -27,7 +51,7 @@ impl Unfinished {
         Ok(Some(Self {
             config: journal.config,
             phase,
-            running_in: record::holder_of(host, paths::LOCK)?,
+            running_in: record::holder_of(host, paths::LOCK)?.map(|holder| holder.to_string()),
         }))
     }
 
@@ -63,6 +87,14 @@ impl Record for LastError {
 }
 
 impl LastError {
+    /// One that cannot be read is an error in its own right.
+    pub fn find(host: &Host) -> Option<Self> {
+        let unreadable = |error| {
+            Some(Self { config: "a config".into(), message: format!("{error}"), time: now() })
+        };
+        Self::read(host).unwrap_or_else(unreadable)
+    }
+
     /// Best effort, as the error may well be that the disk is full.
     pub(super) fn record(host: &Host, config: &str, message: String) {
         if let Err(error) = (Self { config: config.into(), message, time: now() }).write(host) {

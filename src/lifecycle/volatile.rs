@@ -1,7 +1,8 @@
 //! Puts the config's entries on a tmpfs back after each boot.
 
+use super::host_lock::HostLock;
 use super::record::Record;
-use super::{HostLock, LastError};
+use super::status::LastError;
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::host::Host;

@@ -41,6 +41,8 @@ pub struct Builder<'d> {
     pub stranded: BTreeMap<PathBuf, FsEntry>,
     /// The host's files that would have become originals, had there been no older backup.
     pub outranked: BTreeMap<PathBuf, FsEntry>,
+    /// The units that the config enables, and that have disabled themselves.
+    pub self_disabled: Vec<String>,
     pub state_dir: PathBuf,
     pub pull_secret: PathBuf,
     reserved: Vec<PathBuf>,
@@ -72,6 +74,7 @@ impl<'d> Builder<'d> {
             made: BTreeSet::new(),
             stranded: BTreeMap::new(),
             outranked: BTreeMap::new(),
+            self_disabled: Vec::new(),
             state_dir: tree.follow(paths::STATE_DIR)?,
             pull_secret: tree.resolve(paths::PULL_SECRET)?,
             reserved: paths::RESERVED

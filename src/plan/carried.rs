@@ -56,9 +56,7 @@ impl Edits<'_> {
         Ok(())
     }
 
-    /// Removes the record of an update of the OS, and all that went with it.
-    pub fn forget_os_update(&mut self) -> Result<()> {
-        self.builder.tree.set(&self.builder.state_dir.join(paths::OS_UPDATE), None);
+    pub fn discard_migrated_originals(&mut self) -> Result<()> {
         discard(&mut self.builder)
     }
 }

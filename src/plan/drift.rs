@@ -15,6 +15,7 @@ use crate::base::text::truncate_list;
 use crate::config::Mode;
 
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Drift {
     /// What `repair` would do.
     pub changes: Vec<Change>,
@@ -22,6 +23,9 @@ pub struct Drift {
     pub os: Vec<OsChange>,
     /// What keeps an entry from being checked or put right.
     pub problems: Vec<Problem>,
+    /// Units that have run once and disabled themselves. That is no drift.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub self_disabled: Vec<String>,
     /// The resolved paths that were checked.
     #[serde(skip)]
     pub paths: BTreeSet<PathBuf>,

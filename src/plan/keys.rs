@@ -19,9 +19,11 @@ const FRAGMENT: &str = ".ssh/authorized_keys.d/ignition";
 
 /// Whether a file that is managed at a resolved path holds keys, under `passwd` or `storage`.
 pub fn is_key_file(path: &Path, tag: &Provenance) -> bool {
-    matches!(tag.subject, Subject::SshKeys(_))
-        || path.ends_with(CLASSIC)
-        || path.parent().is_some_and(|directory| directory.ends_with(FRAGMENTS))
+    matches!(tag.subject, Subject::SshKeys(_)) || is_key_path(path)
+}
+
+pub fn is_key_path(path: &Path) -> bool {
+    path.ends_with(CLASSIC) || path.parent().is_some_and(|directory| directory.ends_with(FRAGMENTS))
 }
 
 /// Before version 9, sshd on RHCOS reads no fragments.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::cluster_files::ClusterFiles;
 use super::desired::Provenance;
 use super::fs_entry::Attributes;
-use super::os::Pending;
+use super::os::{OsPlan, OsUpdate};
 use super::tree::Tree;
 use crate::base::error::{Context, Result};
 use crate::base::paths;
@@ -26,7 +26,9 @@ pub struct Manifest {
     pub directories: BTreeSet<PathBuf>,
     /// By user, the password hash from before we set one.
     pub passwords: BTreeMap<String, String>,
-    pub reboot: Option<Reboot>,
+    /// Release 0.1.0 kept a reboot that is due here.
+    #[serde(rename = "reboot")]
+    pub old_reboot: Option<Reboot>,
 }
 
 impl Manifest {
@@ -86,12 +88,41 @@ impl ManagedPath {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Reboot {
     /// The reboot is due for as long as this is the boot ID. A root that is not running has none.
     pub boot_id: Option<String>,
-    pub because: Vec<String>,
+    #[serde(rename = "because")]
+    pub for_files: BTreeSet<String>,
+    /// These go if the update of the OS is withdrawn.
+    pub for_os: BTreeSet<String>,
+    pub by: Rebooter,
+}
+
+/// Who is to reboot the host. A later one takes the task from an earlier one.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Rebooter {
+    #[default]
+    Administrator,
+    /// After a drain.
+    Daemon,
+    /// At once.
+    Rollback,
+}
+
+impl Reboot {
+    pub fn in_boot(boot_id: &Option<String>) -> Self {
+        Self { boot_id: boot_id.clone(), ..Self::default() }
+    }
+}
+
+/// What is left to do after a plan, for it and for earlier ones.
+#[derive(Clone, Default)]
+pub struct FollowUp {
+    pub reboot: Option<Reboot>,
+    pub os: Option<OsUpdate>,
 }
 
 /// What tells one config from another, whatever their names.
@@ -112,20 +143,22 @@ pub struct CurrentState {
     pub image: Option<String>,
     pub manifest: Manifest,
     pub supplied: ClusterFiles,
-    pub os_update: Option<Pending>,
+    pub os_update: Option<OsUpdate>,
+    /// One that is due in this boot.
+    pub reboot: Option<Reboot>,
     /// False after the Go daemon or another deployment has supplied the current config.
     pub manifest_matches: bool,
     pub boot_id: Option<String>,
 }
 
 impl CurrentState {
-    pub fn read(tree: &Tree<'_>) -> Result<Self> {
+    /// All but what is pending.
+    pub fn read(tree: &Tree<'_>, manifest: Manifest) -> Result<Self> {
         let image = tree.read_text(paths::CURRENT_IMAGE)?.map(|text| text.trim().to_owned());
         let mut current_state = Self {
             image: image.filter(|image| !image.is_empty()),
-            manifest: read_state(tree, paths::MANIFEST)?,
+            manifest,
             supplied: read_state(tree, paths::CLUSTER_FILES_RECORD)?,
-            os_update: read_optional(tree, paths::OS_UPDATE)?,
             boot_id: boot_id(tree)?,
             ..Self::default()
         };
@@ -157,40 +190,31 @@ impl CurrentState {
         self.image.as_deref().or(configured).filter(|image| !image.is_empty())
     }
 
-    /// What a reboot is due for. It is empty if none is.
+    /// What a reboot is due for.
     pub fn reboot_causes(&self) -> Vec<String> {
-        self.due(&self.manifest, self.os_update.as_ref())
-            .flat_map(|due| due.because.clone())
-            .collect()
+        self.reboot.iter().flat_map(|it| it.for_os.iter().chain(&it.for_files)).cloned().collect()
     }
 
-    pub fn is_reboot_due(&self) -> bool {
-        self.is_due(&self.manifest, self.os_update.as_ref())
-    }
-
-    /// Whether one would be due with these records.
-    pub(super) fn is_due(&self, manifest: &Manifest, os: Option<&Pending>) -> bool {
-        self.due(manifest, os).next().is_some()
-    }
-
-    pub(super) fn due<'a>(
-        &'a self,
-        manifest: &'a Manifest,
-        os: Option<&'a Pending>,
-    ) -> impl Iterator<Item = &'a Reboot> {
-        let recorded = os.map(|pending| &pending.reboot).into_iter().chain(&manifest.reboot);
-        recorded.filter(|reboot| reboot.boot_id == self.boot_id)
+    /// After a plan that needs a reboot for these `files`, and leaves the OS as `os` says.
+    pub(super) fn follow_up(&self, files: BTreeSet<String>, os: &OsPlan) -> FollowUp {
+        let mut reboot = self.reboot.clone().unwrap_or_else(|| Reboot::in_boot(&self.boot_id));
+        reboot.for_files.extend(files);
+        match &os.pending {
+            Some(update) if update.boot_id == self.boot_id && os.needs_reboot => {
+                reboot.for_os = os.changes.iter().map(|change| change.field.into()).collect()
+            }
+            Some(update) if update.boot_id == self.boot_id => {}
+            _ => reboot.for_os.clear(),
+        }
+        let is_due = reboot != Reboot::in_boot(&self.boot_id);
+        FollowUp { reboot: is_due.then_some(reboot), os: os.pending.clone() }
     }
 }
 
 pub fn read_state<T: Format + Default>(tree: &Tree<'_>, name: &str) -> Result<T> {
-    Ok(read_optional(tree, name)?.unwrap_or_default())
-}
-
-fn read_optional<T: Format>(tree: &Tree<'_>, name: &str) -> Result<Option<T>> {
     let path = format!("{}/{name}", paths::STATE_DIR);
     let state = tree.read(&path)?.map(|bytes| state_file::decode(&bytes)).transpose();
-    state.context(|| format!("reading {path}"))
+    Ok(state.context(|| format!("reading {path}"))?.unwrap_or_default())
 }
 
 pub fn boot_id(tree: &Tree<'_>) -> Result<Option<String>> {

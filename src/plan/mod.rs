@@ -51,7 +51,8 @@ pub use self::disruption::{Level, Needs, ServiceAction, ServiceCommand};
 pub use self::drift::Drift;
 pub use self::edits::Edits;
 pub use self::fs_entry::{Attributes, Disk, Found, FsEntry, Kind, Mislabelled, Owner};
-pub use self::manifest::{CurrentState, Identity, Manifest, boot_id};
+pub use self::keys::is_key_path;
+pub use self::manifest::{CurrentState, FollowUp, Identity, Manifest, Reboot, Rebooter, boot_id};
 pub use self::options::{Options, OsTarget};
 pub use self::os_release::OsRelease;
 pub use self::policy::{KUBELET, Policy, UPDATE_CA_TRUST, service_name};
@@ -63,7 +64,7 @@ use self::desired::{Desired, Login};
 use self::diff::Differ;
 use self::displaced::Displaced;
 use self::disruption::{Disruption, PolicyEvaluator};
-use self::manifest::{ManagedPath, Reboot};
+use self::manifest::ManagedPath;
 use self::os::{Deployments, NoOs, OsWork, Staging};
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::{paths, state_file};
@@ -90,9 +91,12 @@ pub struct Plan {
     pub operations: Vec<Operation>,
     #[serde(skip)]
     pub os_work: Option<OsWork>,
-    /// Afterwards, for this update or an earlier one.
+    /// None for edits that are no part of a config.
     #[serde(skip)]
-    pub is_reboot_due: bool,
+    pub follow_up: Option<FollowUp>,
+    /// The units whose restart stands in for a reboot.
+    #[serde(skip)]
+    pub restarts: Vec<String>,
     /// None if it leaves the config alone.
     #[serde(skip)]
     pub records: Option<Records>,
@@ -115,6 +119,12 @@ impl Plan {
     /// The SHA-256 of the `currentconfig` that it leaves.
     pub fn digest(&self) -> &str {
         self.records.as_ref().map_or("", |records| &records.identity.digest)
+    }
+
+    /// That of its config, unless the host is at that already.
+    pub fn new_identity(&self) -> Option<&Identity> {
+        let Records { identity, replaced, .. } = self.records.as_ref()?;
+        (replaced.as_ref() != Some(identity)).then_some(identity)
     }
 
     /// Whether an administrator would be told of any change.
@@ -182,7 +192,7 @@ impl Planner<'_> {
             problems.push(Problem::error(&Source::default(), "the OS", error));
             Vec::new()
         });
-        Ok(Drift { changes, os, problems, paths })
+        Ok(Drift { changes, os, problems, self_disabled: builder.self_disabled, paths })
     }
 
     /// How the host differs from a config that it should be at.
@@ -267,10 +277,9 @@ impl Planner<'_> {
 
         let displaced =
             displaced::keep(&mut builder, &old, &operations, options.displaces_by_rename)?;
-        let reboot = self.reboot_for_files(&changes, &disruption);
-        let mut manifest = self.make_manifest(&mut builder, &new, passwords, reboot)?;
+        let follow_up = self.current_state.follow_up(reboot_causes(&changes, &disruption), &os);
+        let mut manifest = self.make_manifest(&mut builder, &new, passwords)?;
         let records = self.write_state(&mut builder, config, image, &mut manifest)?;
-        os.write_state(&mut builder)?;
         volatile::record(&mut builder, &self.current_state.boot_id)?;
         if os.is_switch() {
             carried::pack(&mut builder)?;
@@ -290,7 +299,8 @@ impl Planner<'_> {
             from: self.current_state.config.as_ref().map(|current| current.name.clone()),
             to: config.name.clone(),
             changes,
-            is_reboot_due: self.current_state.is_due(&manifest, os.pending.as_ref()),
+            follow_up: Some(follow_up),
+            restarts: options.restarts.clone(),
             os: os.changes,
             os_not_applied: os.not_applied,
             os_work: os.work,
@@ -304,21 +314,6 @@ impl Planner<'_> {
         })
     }
 
-    /// The OS keeps its own record of a reboot, so that withdrawing it leaves only this one.
-    fn reboot_for_files(&self, changes: &[Change], disruption: &Disruption) -> Option<Reboot> {
-        let CurrentState { manifest, boot_id, .. } = self.current_state;
-        // A reboot for the OS stands in for reloads too.
-        let highest = changes.iter().map(|change| change.needs.level).max().unwrap_or_default();
-        if disruption.needs.level != Level::Reboot || highest == Level::None {
-            return manifest.reboot.clone();
-        }
-        let costliest = changes.iter().filter(|change| change.needs.level == highest);
-        let earlier = self.current_state.due(manifest, None).flat_map(|due| due.because.clone());
-        let because: BTreeSet<_> =
-            costliest.map(|change| change.path.display().to_string()).chain(earlier).collect();
-        Some(Reboot { boot_id: boot_id.clone(), because: because.into_iter().collect() })
-    }
-
     fn differ<'a, 'd>(&self, builder: &'a Builder<'d>) -> Differ<'a, 'd> {
         Differ { builder, compare_owners: self.is_privileged }
     }
@@ -329,7 +324,6 @@ impl Planner<'_> {
         builder: &mut Builder<'_>,
         desired: &Desired,
         passwords: BTreeMap<String, String>,
-        reboot: Option<Reboot>,
     ) -> Result<Manifest> {
         let mut entries = std::mem::take(&mut builder.unreachable);
         let empty_dropins = BTreeSet::from_iter(desired.empty_dropins());
@@ -376,7 +370,13 @@ impl Planner<'_> {
         }
         builder.originals.tidy(&mut builder.tree)?;
         let directories = builder.made.clone();
-        Ok(Manifest { config_digest: String::new(), entries, directories, passwords, reboot })
+        Ok(Manifest {
+            config_digest: String::new(),
+            entries,
+            directories,
+            passwords,
+            old_reboot: None,
+        })
     }
 
     /// Adds our records to the draft, so that they change with the rest.
@@ -408,6 +408,16 @@ impl Planner<'_> {
         }
         Ok(records)
     }
+}
+
+/// The paths for which a reboot is needed. One for the OS stands in for their reloads too.
+fn reboot_causes(changes: &[Change], disruption: &Disruption) -> BTreeSet<String> {
+    let highest = changes.iter().map(|change| change.needs.level).max().unwrap_or_default();
+    if disruption.needs.level != Level::Reboot || highest == Level::None {
+        return BTreeSet::new();
+    }
+    let costliest = changes.iter().filter(|change| change.needs.level == highest);
+    costliest.map(|change| change.path.display().to_string()).collect()
 }
 
 /// The accounts that lose their last valid SSH key, and whether that leaves none at all.

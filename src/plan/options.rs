@@ -36,7 +36,7 @@ impl Options {
 }
 
 /// What is made of the config's OS settings.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum OsTarget {
     #[default]
     Forward,

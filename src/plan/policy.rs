@@ -50,6 +50,7 @@ impl Default for Policy {
         let files = [
             (paths::PULL_SECRET, vec![]),
             (paths::POLICY, vec![]),
+            (paths::HEALTH_CHECKS, vec![]),
             (paths::KUBELET_CA, vec![]),
             ("/etc/nmstate/openshift", vec![]),
             (REGISTRIES, vec![Step::Registries]),

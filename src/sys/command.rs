@@ -57,6 +57,13 @@ impl Runner {
         self.run_within(program, arguments, b"", DOWNLOAD_DEADLINE, cancel)
     }
 
+    /// All that a program has written to standard error, if it fails.
+    pub fn complaint(&self, program: &str, arguments: &[&str]) -> Result<Option<String>> {
+        let output =
+            self.wait_for(program, arguments, b"", DEADLINE, &|| false).context(|| program)?;
+        Ok((!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned()))
+    }
+
     pub fn run_within(
         &self,
         program: &str,

@@ -25,7 +25,7 @@ impl Lock {
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
-                let holder = holder(&file).unwrap_or_else(|| "another process".into());
+                let holder = holder(&file).map_or("another process".into(), |it| it.to_string());
                 return Err(Error::Busy(format!(
                     "the host is locked by {holder}; try again when it has finished"
                 )));
@@ -41,8 +41,19 @@ impl Lock {
     }
 }
 
+pub struct Holder {
+    pub program: String,
+    pub pid: u32,
+}
+
+impl std::fmt::Display for Holder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} (pid {})", self.program, self.pid)
+    }
+}
+
 /// Who holds the lock on `file`, found without taking it.
-pub fn holder(file: &File) -> Option<String> {
+pub fn holder(file: &File) -> Option<Holder> {
     let inode = format!(":{}", file.metadata().ok()?.ino());
     let mut signature = String::new();
     file.take(64).read_to_string(&mut signature).ok()?;
@@ -61,7 +72,10 @@ pub fn holder(file: &File) -> Option<String> {
     // The signature is stale if some other program took the lock, and its process ID differs
     // from ours for it if the holder is in a container.
     let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).ok().filter(|_| pid != signer);
-    Some(format!("{} (pid {pid})", name.as_deref().map_or(program, str::trim_end)))
+    Some(Holder {
+        program: name.as_deref().map_or(program, str::trim_end).into(),
+        pid: pid.parse().ok()?,
+    })
 }
 
 /// `/proc/locks` numbers devices in its own way, so an inode there may be another filesystem's.

@@ -1,6 +1,7 @@
 //! Logs go to the journal, with their fields, under systemd, and to standard error elsewhere.
 
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use systemd_journal_logger::{JournalLog, connected_to_journal};
@@ -8,7 +9,18 @@ use systemd_journal_logger::{JournalLog, connected_to_journal};
 use super::sync::Shared;
 
 struct Logger {
+    program: String,
     journal: Option<JournalLog>,
+    /// For standard error.
+    level: LevelFilter,
+}
+
+static COPIES_EVENTS: AtomicBool = AtomicBool::new(false);
+
+/// From now on, lines with a message ID go to the journal even if our output does not.
+pub fn copy_events_to_journal() {
+    COPIES_EVENTS.store(true, Ordering::Relaxed);
+    log::set_max_level(log::max_level().max(LevelFilter::Info));
 }
 
 /// The journal gets at least the milestones, whatever `level` says.
@@ -17,7 +29,7 @@ pub fn start(program: &str, level: LevelFilter) {
     let level = if journal.is_some() { level.max(LevelFilter::Info) } else { level };
     let journal = journal.map(|journal| journal.with_syslog_identifier(program.into()));
     // This fails only if a program that embeds us has its own logger, which then serves.
-    if log::set_boxed_logger(Box::new(Logger { journal })).is_ok() {
+    if log::set_boxed_logger(Box::new(Logger { program: program.into(), journal, level })).is_ok() {
         log::set_max_level(level);
     }
 }
@@ -39,6 +51,15 @@ impl Log for Logger {
                 .is_ok()
         };
         if self.journal.as_ref().is_some_and(send) {
+            return;
+        }
+        if COPIES_EVENTS.load(Ordering::Relaxed)
+            && record.key_values().get("message_id".into()).is_some()
+        {
+            _ = JournalLog::new()
+                .map(|journal| send(&journal.with_syslog_identifier(self.program.clone())));
+        }
+        if record.level() > self.level {
             return;
         }
         let prefix = match record.level() {

@@ -9,6 +9,7 @@ pub mod heap;
 pub mod inotify;
 pub mod lock;
 pub mod logging;
+pub mod network;
 pub mod notify;
 pub mod proxy;
 mod root;

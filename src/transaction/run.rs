@@ -15,7 +15,7 @@ use crate::host::selinux::Selinux;
 use crate::host::systemd::{Job, Systemd};
 use crate::host::{Host, files};
 use crate::plan::os::OsWork;
-use crate::plan::{Change, Disk, FsEntry, Kind, Level, Operation, Plan, Subject};
+use crate::plan::{Change, Disk, FsEntry, Kind, Level, Operation, Plan, ServiceCommand, Subject};
 use crate::sys::{durable, optional};
 
 pub struct Transaction<'a> {
@@ -36,6 +36,21 @@ pub enum TransactionOutcome {
         cause: Option<String>,
     },
 }
+
+/// The source of the error of an update that was undone because a service did not take it.
+#[derive(Debug)]
+pub struct ServiceFailure {
+    pub command: ServiceCommand,
+    cause: String,
+}
+
+impl std::fmt::Display for ServiceFailure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for ServiceFailure {}
 
 /// The journal that is in the state directory, if an update has begun and not ended.
 pub fn find(host: &Host) -> Result<Option<(Phase, Journal)>> {
@@ -92,18 +107,28 @@ impl<'a> Transaction<'a> {
         let switched = written
             .context(|| format!("writing the journal in {}", paths::STATE_DIR))
             .and_then(|()| transaction.switch(&moves, plan.os_work.as_ref()));
-        let ending = if switched.is_ok() { transaction.settle() } else { transaction.recover() };
-        match (switched, ending) {
+        let mut failed_command = None;
+        let outcome = if switched.is_ok() {
+            transaction.settle(&mut failed_command)
+        } else {
+            transaction.recover()
+        };
+        match (switched, outcome) {
             (Ok(()), Ok(TransactionOutcome::Finished)) => Ok(()),
             (Err(error), Ok(TransactionOutcome::Finished)) => {
                 log::warn!("{error}; the update was finished all the same");
                 Ok(())
             }
             (Err(error), Ok(TransactionOutcome::Undone { .. })) => {
-                Err(Error::new(format!("{error}; the update was undone")))
+                Err(error.reword(|error| format!("{error}; the update was undone")))
             }
             (Ok(()), Ok(TransactionOutcome::Undone { cause })) => {
-                Err(Error::new(format!("{}; the update was undone", cause.unwrap_or_default())))
+                let cause = cause.unwrap_or_default();
+                let error = match failed_command {
+                    Some(command) => Error::from_source(ServiceFailure { command, cause }),
+                    None => Error::new(cause),
+                };
+                Err(error.reword(|error| format!("{error}; the update was undone")))
             }
             (Err(first), Err(second)) => {
                 Err(Error::new(format!("{first}; then {second}; run `mcdctl recover`")))
@@ -152,14 +177,14 @@ impl<'a> Transaction<'a> {
     /// A phase must be on the disk before it is acted on, and whoever set it may not have got so far.
     pub fn recover(self) -> Result<TransactionOutcome> {
         self.state.sync_all().context(|| format!("syncing {}", paths::STATE_DIR))?;
-        self.settle()
+        self.settle(&mut None)
     }
 
     /// Goes from any phase to an end, and clears up.
-    fn settle(mut self) -> Result<TransactionOutcome> {
+    fn settle(mut self, failed_command: &mut Option<ServiceCommand>) -> Result<TransactionOutcome> {
         let mut cause = None;
         let mut attempted = self.journal.jobs.len();
-        let ending = loop {
+        let outcome = loop {
             let next = match self.phase {
                 Phase::Staging => {
                     self.abandon_deployment();
@@ -171,6 +196,8 @@ impl<'a> Transaction<'a> {
                     None => Phase::Committed,
                     Some((failed, error)) => {
                         (attempted, cause) = (failed + 1, Some(error.to_string()));
+                        *failed_command =
+                            self.journal.jobs.get(failed).map(|job| job.command.clone());
                         Phase::Reverting
                     }
                 },
@@ -181,7 +208,7 @@ impl<'a> Transaction<'a> {
         if let Err(error) = self.clear_up() {
             log::warn!("{error}; `mcdctl recover` or the next update will clear up");
         }
-        Ok(ending)
+        Ok(outcome)
     }
 
     /// Takes back the steps, and the first `attempted` jobs.

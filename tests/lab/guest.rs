@@ -80,7 +80,7 @@ impl Guest {
         self.wait_until(&format!("it has rebooted {reboots} times"), |guest| {
             (guest.machine.reboots >= reboots).then_some(())
         });
-        let records = ["os-update.json", "probation.json", "first-boot-config"];
+        let records = ["update.pending", "first-boot-config"];
         let are_gone = records.map(|name| format!("test ! -e {STATE}/{name}")).join(" && ");
         self.wait_for(&format!("{are_gone} && systemctl --quiet is-active multi-user.target"));
         assert_eq!(self.machine.reboots, reboots);

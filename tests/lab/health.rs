@@ -22,7 +22,7 @@ impl LabHost {
     pub fn wait_for_verdict(&mut self) {
         self.wait_until("nothing is left to judge", |host| {
             let ask = |words: &[&str]| Some(run(&mut host.enter(words)?).stdout);
-            let is_over = !host.files.exists(&format!("{STATE}/probation.json"))
+            let is_over = host.files.pending()["verification"].is_null()
                 && ask(&["systemctl", "is-active", "machine-config-rescue"])? == "inactive\n"
                 && matches!(
                     &*ask(&["systemctl", "is-system-running"])?,

@@ -49,6 +49,8 @@ impl LabHost {
             "/etc/passwd",
             files.read("/etc/passwd") + "core:x:1000:1000::/home/core:/bin/bash\n",
         );
+        let key_files = "AuthorizedKeysFile /etc/ssh/admin_keys .ssh/authorized_keys.d/ignition\n";
+        files.write("/etc/ssh/sshd_config.d/lab.conf", key_files);
         let (options, network) = (Vec::new(), Network::new());
         Self { nspawn: None, init: 0, options, reboots: 0, network, _overlay: overlay, disk, files }
     }

@@ -11,7 +11,6 @@ pub const OS_2: &str = "registry.test/os:2";
 pub const OS_3: &str = "registry.test/os:3";
 pub const EXTENSIONS: &str = "registry.test/extensions:1";
 pub const BASE_ARGUMENTS: &str = "console=tty0 console=ttyS0 rw";
-pub const OS_UPDATE: &str = "/var/lib/machine-config-daemon/os-update.json";
 
 const LAB: &str = "/sysroot/lab";
 const PROGRAMS: &str = "/usr/libexec/lab-os";

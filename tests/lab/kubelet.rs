@@ -132,7 +132,20 @@ impl HostNode {
         });
     }
 
-    fn run_pod_as(&mut self, name: &str, metadata: Value, container: Value, spec: Value) {
+    #[track_caller]
+    pub fn wait_until_ready(&mut self) {
+        let (cluster, path) = (self.cluster.clone(), format!("/api/v1/nodes/{}", self.name));
+        self.host.wait_until("the Node is Ready in this boot", |host| {
+            let status = cluster.api.get(&path)["status"].take();
+            let is_ready = status["conditions"]
+                .as_array()?
+                .iter()
+                .any(|it| it["type"] == "Ready" && it["status"] == "True");
+            (is_ready && status["nodeInfo"]["bootID"] == host.boot_id().trim()).then_some(())
+        });
+    }
+
+    pub fn run_pod_as(&mut self, name: &str, metadata: Value, container: Value, spec: Value) {
         let container =
             with(json!({"name": "main", "image": IMAGE, "imagePullPolicy": "Never"}), container);
         let spec = with(

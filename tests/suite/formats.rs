@@ -125,7 +125,15 @@ fn history_probation_and_rejected_1() {
     );
     host.mcdctl(&["status"]).ok().says("is being rolled back").says("Rejected:   sample-config");
     host.mcdctl(&["confirm"]).exits(1).says("too late");
+    host.mcdctl(&["history"]).ok().says("sample-8");
+    host.copy().mcdctl(&["rescue"]).ok().says("nothing is rolled back");
+
+    // An update is unproven only while it is the latest.
+    let mut history: Value =
+        serde_json::from_str(include_str!("../formats/1/history.json")).unwrap();
+    history["generations"].as_array_mut().unwrap().truncate(2);
+    host.write(&format!("{STATE}/history.json"), history.to_string());
     host.mcdctl(&["rescue"]).ok().says("rolling sample-2 back to sample-config");
-    host.mcdctl(&["history"]).ok().says("sample-8").says("back to 1");
+    host.mcdctl(&["history"]).ok().says("back to 1");
     assert_eq!(host.read("/var/opt/app/tool"), "tool");
 }

@@ -186,11 +186,68 @@ fn going_back_restores_an_owner_that_the_last_config_had_removed() {
 }
 
 #[test]
-fn a_damaged_history_names_its_remedy() {
-    let (host, history) = (with_notes(&["a", "b"]), format!("{STATE}/history.json"));
-    host.write(&history, "{");
-    host.on(&["apply"], &noted("c")).exits(1).says("history.json").says("remove the file");
-    host.remove(&history).apply(&noted("c"));
-    host.mcdctl(&["rollback"]).ok();
-    assert_eq!(host.read(NOTE), "b");
+fn a_damaged_history_or_ledger_is_restored_from_the_generations() {
+    let host = Scratch::coreos();
+    let shadow = host.read("/etc/shadow");
+    let password = users(json!([{"name": "core", "passwordHash": "$6$secret"}]));
+    host.apply(&named("a", noted("a")));
+    host.apply(&named("b", with(noted("b"), password)));
+    host.write(&format!("{STATE}/history.json"), "{").write(&format!("{STATE}/ledger.json"), "");
+    host.mcdctl(&["status"]).ok().says("history.json is damaged").says("ledger.json is damaged");
+    host.apply(&named("c", noted("c")));
+    assert_eq!(host.history(), ["a superseded", "b found", "c applied"]);
+    assert_eq!(host.read("/etc/shadow"), shadow);
+    host.mcdctl(&["prune", "--yes"]).ok().omits("damaged");
+    assert_eq!(Snapshot::of(&host.path(&format!("{STATE}/generations"))).0.len(), 2);
+}
+
+#[test]
+fn only_what_needs_a_damaged_record_fails() {
+    let host = with_notes(&["a", "b"]);
+    for name in ["rejected.json", "hold.json", "last-error.json"] {
+        host.write(&format!("{STATE}/{name}"), "{");
+    }
+    host.mcdctl(&["status"])
+        .ok()
+        .says("Config:     b")
+        .says("rejected.json")
+        .says("hold.json")
+        .says("last-error.json");
+    host.mcdctl(&["history"]).ok();
+    host.on(&["apply"], &noted("c")).exits(1).says("hold.json").says("mcdctl release");
+    host.mcdctl(&["release"]).ok();
+    host.on(&["apply"], &noted("c")).exits(1).says("rejected.json").says("mcdctl retry");
+    host.copy().mcdctl(&["rollback"]).ok();
+    host.mcdctl(&["retry"]).ok();
+    host.apply(&noted("c"));
+}
+
+#[test]
+fn a_timer_does_not_bring_back_what_was_rolled_back_nor_ignore_a_hold() {
+    let host = with_notes(&["a", "b", "c"]);
+    for _ in 0..2 {
+        host.mcdctl(&["rollback"]).ok();
+        host.on(&["apply"], &named("c", noted("c")))
+            .exits(1)
+            .says("c was rolled back")
+            .says("mcdctl retry");
+    }
+    host.mcdctl(&["retry"]).ok();
+    host.mcdctl(&["hold", "debugging"]).ok();
+    host.on(&["apply"], &named("c", noted("c"))).exits(1).says("debugging").says("mcdctl release");
+    host.once_from("config.json", &[]).exits(1).says("debugging");
+    assert_eq!(host.read(NOTE), "a");
+    host.on(&["apply", "--force"], &named("c", noted("c"))).ok();
+}
+
+#[test]
+fn an_update_with_a_restart_is_undone_with_that_restart() {
+    let host = with_notes(&["a"]);
+    let level = |arguments: &[&str]| {
+        host.copy().mcdctl(arguments).ok().json()["disruption"]["level"].clone()
+    };
+    host.on(&["apply", "--restart=app"], &noted("b")).ok();
+    assert_eq!(level(&["rollback", "--json"]), "reload");
+    host.apply(&with(noted("b"), storage(json!({"directories": [{"path": "/etc/other"}]}))));
+    assert_eq!(level(&["rollback", "--json", "1"]), "reboot");
 }

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use super::{DAEMON, MCDCTL, Ran, Snapshot, run, tool, walk};
 
 pub const STATE: &str = "/var/lib/machine-config-daemon";
+pub const PENDING: &str = "/var/lib/machine-config-daemon/update.pending";
 pub const SHARED: &str = "/etc/machine-config-daemon";
 pub const CURRENT_CONFIG: &str = "/etc/machine-config-daemon/currentconfig";
 pub const SERVED_CONFIG: &str = "/etc/mcs-machine-config-content.json";
@@ -123,6 +124,12 @@ impl Scratch {
 
     pub fn target(&self, path: &str) -> Option<String> {
         Some(fs::read_link(self.path(path)).ok()?.display().to_string())
+    }
+
+    /// The pending update, or null.
+    pub fn pending(&self) -> serde_json::Value {
+        let bytes = std::fs::read(self.path(PENDING));
+        bytes.map(|bytes| serde_json::from_slice(&bytes).unwrap()).unwrap_or_default()
     }
 
     pub fn exists(&self, path: &str) -> bool {

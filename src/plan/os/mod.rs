@@ -13,19 +13,17 @@ mod staging;
 pub use self::arguments::ArgumentEdit;
 pub use self::deployment::{Deployment, Deployments, Tool};
 pub use self::packages::KernelSwap;
-pub use self::pending::{Pending, Previous, Retreat};
+pub use self::pending::{OsUpdate, Previous, Retreat};
 pub use self::rivals::rivals;
 pub use self::staging::{OsWork, Staging};
 
 use self::arguments::Tuning;
 use self::goal::{ExpectedDeployment, Settings};
 use self::request::Request;
-use super::builder::Builder;
-use super::manifest::Reboot;
-use super::{Edits, FsEntry, Level, OsChange, OsRelease, Plan, Planner, Tree, carried};
+use super::{CurrentState, Edits, Level, OsChange, OsRelease, Plan, Planner, Tree};
 use crate::base::error::{Problem, Result, Source, refuse_on_error};
-use crate::base::{paths, state_file};
-use crate::config::{Contents, KernelType, MachineConfig, Os};
+use crate::base::paths;
+use crate::config::{KernelType, MachineConfig, Os};
 
 /// What is to become of the OS.
 #[derive(Clone, Copy)]
@@ -70,7 +68,7 @@ pub(super) struct OsPlan {
     pub needs_reboot: bool,
     pub work: Option<OsWork>,
     /// The record as the plan leaves it.
-    pub pending: Option<Pending>,
+    pub pending: Option<OsUpdate>,
     pub problems: Vec<Problem>,
 }
 
@@ -81,14 +79,6 @@ impl OsPlan {
 
     pub fn is_switch(&self) -> bool {
         self.pending.as_ref().is_some_and(|pending| pending.is_switch)
-    }
-
-    pub fn write_state(&self, builder: &mut Builder<'_>) -> Result<()> {
-        let record = self.pending.as_ref().map(state_file::encode).transpose()?.map(Contents::new);
-        builder
-            .tree
-            .set(&builder.state_dir.join(paths::OS_UPDATE), record.map(FsEntry::private_file));
-        if self.is_switch() { Ok(()) } else { carried::discard(builder) }
     }
 
     fn refuse(&mut self, field: &str, why: impl std::fmt::Display) {
@@ -110,16 +100,13 @@ impl Planner<'_> {
     ) -> Result<Plan> {
         let mut os = self.os_plan(&Tree::new(self.disk), aim)?;
         let warnings = refuse_on_error(std::mem::take(&mut os.problems))?;
-        let mut plan = Edits::plan(self.disk, self.is_privileged, name, |edits| {
-            os.write_state(&mut edits.builder).and_then(|()| also(edits))
-        })?;
+        let mut plan = Edits::plan(self.disk, self.is_privileged, name, also)?;
         if os.needs_reboot {
             plan.disruption.needs.level = Level::Reboot;
             plan.disruption.because = fields_of(&os.changes);
         }
         Ok(Plan {
-            is_reboot_due: os.needs_reboot
-                || self.current_state.is_due(&self.current_state.manifest, os.pending.as_ref()),
+            follow_up: Some(self.current_state.follow_up(Default::default(), &os)),
             os: os.changes,
             os_not_applied: os.not_applied,
             os_work: os.work,
@@ -133,10 +120,26 @@ impl Planner<'_> {
         self.os.as_deref().ok().filter(|host| host.tool().is_some())
     }
 
+    /// The plan that stages the current config's OS again.
+    pub fn restage(&self) -> Result<Plan> {
+        let CurrentState { config, image, os_update, .. } = self.current_state;
+        let Some(config) = config else {
+            return self.plan_os("no config", Aim::AsBooted, |_| Ok(()));
+        };
+        let aim = match os_update.as_ref().and_then(|update| update.retreat.as_ref()) {
+            Some(Retreat::Back { image: booted }) => {
+                Aim::Back(&config.os, image.as_deref(), booted.as_deref())
+            }
+            Some(Retreat::Arguments) => Aim::Arguments(&config.os),
+            None => Aim::Config(&config.os, image.as_deref()),
+        };
+        self.plan_os(&config.name, aim, |_| Ok(()))
+    }
+
     /// How the OS differs from the current config's. What is staged for it counts as there.
     pub fn os_drift(&self) -> Result<Vec<OsChange>> {
         let Some(host) = self.deployments() else { return Ok(Vec::new()) };
-        if let Some(Pending { goal, is_switch, .. }) = self.outstanding(host)? {
+        if let Some(OsUpdate { goal, is_switch, .. }) = self.outstanding(host)? {
             let queued = host.pending()?.filter(|pending| pending.is_queued || *is_switch);
             return Ok(goal.changes_to(queued.as_ref().unwrap_or(host.booted()?)));
         }
@@ -187,8 +190,7 @@ impl Planner<'_> {
         // The tuning file's arguments wait for whichever reboot comes next.
         let is_tuning =
             ExpectedDeployment::new(booted, old, new, &Tuning::default()).0.is_met_by(booted);
-        let awaited =
-            outstanding.filter(|earlier| earlier.reboot.boot_id == self.current_state.boot_id);
+        let awaited = outstanding.filter(|earlier| earlier.boot_id == self.current_state.boot_id);
         let pending = host.pending()?;
         let is_next = |it: &Deployment| it.is_queued || awaited.is_some_and(|it| it.is_switch);
         if awaited.map_or(is_tuning && outstanding.is_none(), |earlier| earlier.goal == goal)
@@ -212,7 +214,7 @@ impl Planner<'_> {
         (work.leaves, work.changes_image) = (Some(booted.clone()), goal.changes_image_of(booted));
         if plan.needs_reboot && !matches!(aim, Aim::Image(_)) {
             let record = self.record(host, aim, &goal, old)?;
-            plan.pending = Some(Pending { is_switch: work.is_switch, ..record });
+            plan.pending = Some(OsUpdate { is_switch: work.is_switch, ..record });
         }
         if work.is_switch {
             return Ok(OsPlan { work: Some(work), ..plan });
@@ -237,21 +239,18 @@ impl Planner<'_> {
         aim: Aim<'_>,
         goal: &ExpectedDeployment,
         settled: &Settings,
-    ) -> Result<Pending> {
+    ) -> Result<OsUpdate> {
         let (booted, outstanding, boot_id) =
             (host.booted()?, self.outstanding(host)?, &self.current_state.boot_id);
         let again = outstanding.filter(|earlier| earlier.goal == *goal);
-        Ok(Pending {
+        Ok(OsUpdate {
             goal: goal.clone(),
             old_deployment: booted.id.clone(),
             settled: settled.clone(),
-            reboot: Reboot {
-                boot_id: boot_id.clone(),
-                because: fields_of(&goal.changes_to(booted)),
-            },
+            boot_id: boot_id.clone(),
             attempts: again
-                .map_or(1, |again| again.attempts + u32::from(again.reboot.boot_id != *boot_id)),
-            repeats: (again.filter(|again| again.reboot.boot_id == *boot_id))
+                .map_or(1, |again| again.attempts + u32::from(again.boot_id != *boot_id)),
+            repeats: (again.filter(|again| again.boot_id == *boot_id))
                 .map_or(0, |again| again.repeats),
             failures: Vec::new(),
             previous: match (outstanding, aim) {
@@ -263,7 +262,7 @@ impl Planner<'_> {
             retreat: match aim {
                 Aim::Back(.., image) => Some(Retreat::Back { image: image.map(String::from) }),
                 Aim::Arguments(_) => Some(Retreat::Arguments),
-                _ => (outstanding.and_then(Pending::image_gone_back_to))
+                _ => (outstanding.and_then(OsUpdate::image_gone_back_to))
                     .map(|image| Retreat::Back { image: Some(image.clone()) }),
             },
             is_switch: false,
@@ -312,7 +311,7 @@ impl Planner<'_> {
     }
 
     /// The update of ours that the host has yet to boot.
-    fn outstanding(&self, host: &dyn Deployments) -> Result<Option<&Pending>> {
+    fn outstanding(&self, host: &dyn Deployments) -> Result<Option<&OsUpdate>> {
         let Some(pending) = &self.current_state.os_update else { return Ok(None) };
         Ok(pending.is_outstanding(host.booted()?).then_some(pending))
     }

@@ -4,18 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::Deployment;
 use super::goal::{ExpectedDeployment, Settings};
-use crate::base::state_file::Format;
-use crate::plan::manifest::Reboot;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Pending {
+pub struct OsUpdate {
     pub goal: ExpectedDeployment,
     pub(super) old_deployment: String,
     /// What the old deployment was made with, which a further update must start from.
     pub(super) settled: Settings,
-    /// With the boot in which it was last staged.
-    pub reboot: Reboot,
+    /// The boot in which it was last staged.
+    pub boot_id: Option<String>,
     /// In how many boots it has been staged.
     pub attempts: u32,
     /// How often it was lost in the last of those, and staged again.
@@ -33,7 +31,7 @@ pub struct Pending {
 }
 
 /// What a rollback aims at, which its config alone does not tell.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "name", rename_all = "lowercase")]
 pub enum Retreat {
     /// With the image for a config that names none.
@@ -43,14 +41,14 @@ pub enum Retreat {
     Arguments,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Previous {
     /// The MachineConfig, as JSON.
     pub config: String,
     pub image: Option<String>,
 }
 
-impl Pending {
+impl OsUpdate {
     pub(super) fn image_gone_back_to(&self) -> Option<&String> {
         match &self.retreat {
             Some(Retreat::Back { image }) => image.as_ref(),
@@ -66,19 +64,4 @@ impl Pending {
 
 fn is_zero(count: &u32) -> bool {
     *count == 0
-}
-
-impl Format for Pending {
-    const VERSION: u32 = 1;
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn format_1_opens_whole() {
-        crate::base::state_file::assert_opens_whole::<super::Pending>("1/os-update.json");
-        crate::base::state_file::assert_opens_whole::<super::Pending>(
-            "1/os-update-with-switch.json",
-        );
-    }
 }

@@ -2,7 +2,7 @@
 
 use super::arguments::{MAX_LINE, TUNING_FILE, Tuning};
 use super::goal::Settings;
-use super::{Aim, Deployments, OsPlan, Pending, packages, rivals};
+use super::{Aim, Deployments, OsPlan, OsUpdate, packages, rivals};
 use crate::base::error::{Error, Result};
 use crate::plan::{OsRelease, Planner, Tree};
 
@@ -54,7 +54,7 @@ impl Planner<'_> {
                     (request.new != current, &os.extensions_image);
                 if request.new.image.is_none() {
                     let outstanding = self.outstanding(host)?;
-                    request.new.image = outstanding.and_then(Pending::image_gone_back_to).cloned();
+                    request.new.image = outstanding.and_then(OsUpdate::image_gone_back_to).cloned();
                 }
                 let earlier =
                     self.current_state.config.as_ref().map(|config| &config.os.extensions[..]);

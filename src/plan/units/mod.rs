@@ -3,6 +3,7 @@
 mod install;
 mod name;
 mod preset;
+mod run_once;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -224,7 +225,26 @@ pub fn place(
             }
         }
     }
+    let disk = Tree::new(builder.tree.disk);
+    let on_disk = ExistingLinks::scan(&disk)?;
+    let was_enabled =
+        |name: &str| old.units.iter().any(|it| it.name == name && it.enabled == Some(true));
     for unit in new.units.iter().filter(|unit| unit.enabled == Some(true)) {
+        if on_disk.of(&unit.name).is_empty()
+            && was_enabled(&unit.name)
+            && run_once::disables_itself(&disk, &unit.name)
+        {
+            for link in links_of(&disk, &unit.name, |_| true).unwrap_or_default() {
+                set_unheld(builder, unit, &link.path, None)?;
+            }
+            builder.problems.push(Problem::warning(
+                &unit.source,
+                &unit.name,
+                "it has disabled itself, and stays disabled",
+            ));
+            builder.self_disabled.push(unit.name.clone());
+            continue;
+        }
         let caveat = match look_up(&builder.tree, &unit.name) {
             Ok(Lookup::Missing) => Some("not enabled, as the host has no such unit"),
             Ok(Lookup::Masked) => Some("not enabled, as it is masked"),
@@ -245,7 +265,6 @@ pub fn place(
         builder.problems.extend(outcome.err().map(|error| problem(unit, error)));
     }
     // Links that somebody else made to a unit that is leaving would be left dangling.
-    let disk = Tree::new(builder.tree.disk);
     for unit in &old.units {
         if is_missing(&builder.tree, unit) && !is_missing(&disk, unit) {
             existing

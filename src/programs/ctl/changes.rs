@@ -1,6 +1,5 @@
 //! The commands that change a host: `apply`, `repair`, `rollback` and `recover`.
 
-use std::cell::Cell;
 use std::io::{self, IsTerminal};
 
 use serde::Serialize;
@@ -14,14 +13,14 @@ use crate::cli::program::{Exit, log_problems};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::lifecycle::cluster::{Hold, NodeCache};
-use crate::lifecycle::history::History;
-use crate::lifecycle::probation::{DEFAULT_HEALTH_TIMEOUT, Probation, Rejection};
+use crate::lifecycle::executor::{self, HealthWaiter};
+use crate::lifecycle::pending::DEFAULT_HEALTH_TIMEOUT;
 use crate::lifecycle::record::Record;
 use crate::lifecycle::{
-    Approval, HealthWaiter, HostLock, Recovered, Update, UpdateKind, UpdateReport, VerifyOptions,
-    rollback,
+    Approval, HostLock, Recovered, Update, UpdateKind, UpdateReport, VerifyOptions, rollback,
 };
-use crate::plan::{Action, Level, Options, Plan, Planner, Subject};
+use crate::plan::{Action, Level, Plan, Planner, Subject};
+use crate::sys::logging;
 use crate::sys::signals::DeferredStop;
 
 pub fn apply(args: &Args) -> Result<Exit> {
@@ -35,32 +34,39 @@ pub fn apply(args: &Args) -> Result<Exit> {
         health_timeout: args.health_timeout.unwrap_or(DEFAULT_HEALTH_TIMEOUT),
         trial: args.trial,
         is_control_plane: NodeCache::read(&host)?.is_some_and(|view| view.is_control_plane),
+        overrides_hold: args.force,
         ..VerifyOptions::default()
     };
-    let prepared = prepare(&host, args, |planner| planner.plan(&config, &options))?;
-    carry_out(&host, args, prepared, UpdateKind::Update(verify_options))
+    executor::await_rollback(&host, PROGRAM);
+    let kind = UpdateKind::Apply(verify_options);
+    let prepared =
+        prepare(&host, args, |planner| Ok((planner.plan(&config, &options)?, kind.clone())))?;
+    carry_out(&host, args, prepared)
 }
 
 pub fn rollback(args: &Args) -> Result<Exit> {
-    let (host, number) = (Host::open(&args.root)?, Cell::new(None));
+    let host = Host::open(&args.root)?;
     let prepared = prepare(&host, args, |planner| {
-        let (history, asked) = (History::of(&host)?, args.generations.first().copied());
-        let (target, os_target) = rollback::choose(&host, &history, planner.current_state, asked)?;
-        number.set(target.map(|target| target.number));
-        rollback::plan(&host, planner, target, Options { os_target, ..configs::options(args)? })
+        let asked = args.generations.first().copied();
+        let (plan, to) = rollback::plan_by_hand(&host, planner, asked, configs::options(args)?)?;
+        Ok((plan, UpdateKind::Rollback { to }))
     })?;
     // First, or a crash would leave the daemon free to undo it.
-    if NodeCache::read(&host)?.is_some() && Hold::read(&host)?.is_none() {
+    if NodeCache::read(&host)?.is_some() && Hold::find(&host).is_none() {
         cluster::place_hold(&host, &format!("rollback to {}", prepared.update.plan.to))?;
         log::warn!("the daemon is held; `mcdctl release` lets it go back to the desired config");
     }
-    carry_out(&host, args, prepared, UpdateKind::Rollback { to: number.get(), cause: None })
+    carry_out(&host, args, prepared)
 }
 
 pub fn repair(args: &Args) -> Result<Exit> {
-    let (host, options) = (Host::open(&args.root)?, configs::options(args)?);
-    let prepared = prepare(&host, args, |planner| planner.repair(&options))?;
-    carry_out(&host, args, prepared, UpdateKind::Update(VerifyOptions::default()))
+    let host = Host::open(&args.root)?;
+    let options = configs::options(args)?;
+    carry_out(
+        &host,
+        args,
+        prepare(&host, args, |planner| Ok((planner.repair(&options)?, UpdateKind::Repair)))?,
+    )
 }
 
 pub fn recover(args: &Args) -> Result<Exit> {
@@ -69,8 +75,7 @@ pub fn recover(args: &Args) -> Result<Exit> {
         recovered: Option<Recovered>,
     }
     let host = Host::open(&args.root)?;
-    let recovered =
-        HostLock::acquire_if_managed(&host, PROGRAM)?.and_then(|writer| writer.recovered);
+    let recovered = HostLock::acquire_if_managed(&host, PROGRAM)?.and_then(|lock| lock.recovered);
     let is_reboot_due = recovered.as_ref().is_some_and(|recovered| recovered.reboot_due);
     let rebooter = Systemd::if_running(&host)?.filter(|_| args.reboot && is_reboot_due);
     if args.json {
@@ -104,8 +109,11 @@ struct Prepared<'h> {
 fn prepare<'h>(
     host: &'h Host,
     args: &Args,
-    make_plan: impl Fn(&Planner<'_>) -> Result<Plan>,
+    make_plan: impl Fn(&Planner<'_>) -> Result<(Plan, UpdateKind)>,
 ) -> Result<Prepared<'h>> {
+    if host.is_running() {
+        logging::copy_events_to_journal();
+    }
     let mut was_shown = false;
     let update = Update::prepare(host, PROGRAM, make_plan, |plan| {
         let approval = approve(host, args, plan)?;
@@ -115,12 +123,7 @@ fn prepare<'h>(
     Ok(Prepared { update, was_shown })
 }
 
-fn carry_out(
-    host: &Host,
-    args: &Args,
-    prepared: Prepared<'_>,
-    update_kind: UpdateKind,
-) -> Result<Exit> {
+fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>) -> Result<Exit> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Report<'a> {
@@ -134,14 +137,14 @@ fn carry_out(
         probation: Option<&'a Unproven>,
     }
     let Prepared { update, was_shown } = prepared;
-    let update = update.by(&format!("{} ({PROGRAM})", cluster::administrator())).on(update_kind);
+    let update = update.by(&format!("{} ({PROGRAM})", cluster::administrator()));
     let (systemd, health_waiter) =
         (Systemd::if_running(host)?, HealthWaiter::begin(host, PROGRAM)?);
 
     let stop = DeferredStop::begin()?;
     let outcome = update.download_and_carry_out(&stop)?;
     let gated = outcome.gated.filter(|_| !stop.is_requested());
-    let (plan, recovered) = update.release();
+    let (plan, recovered) = update.unlock();
     // The wait may be long, and the rescue goes on with it if we are stopped.
     let stop = gated.is_none().then_some(stop);
     gated.map_or(Ok(()), |generation| health_waiter.await_gate(generation))?;
@@ -175,19 +178,13 @@ fn carry_out(
     }
     drop(stop);
     if let Some(systemd) = rebooter {
-        systemd.reboot_before_exit().context(|| "the config is applied, but rebooting failed")?;
+        systemd.reboot_soon().context(|| "the config is applied, but rebooting failed")?;
     }
     Ok(Exit::Success)
 }
 
 fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Approval> {
     log_problems(&plan.warnings);
-    if args.command == Command::Apply {
-        Rejection::check(host, plan)?;
-        if args.trial.is_none() {
-            Probation::check_no_trial(host, plan)?;
-        }
-    }
     let lost_key = match callers_account(plan) {
         _ if plan.removes_last_ssh_key => Some("the last SSH key".to_owned()),
         account => account.map(|name| format!("the last SSH key of your own account, {name}")),

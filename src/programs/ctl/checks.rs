@@ -13,9 +13,7 @@ use crate::base::paths;
 use crate::cli::program::Exit;
 use crate::host::Host;
 use crate::lifecycle::cluster::Hold;
-use crate::lifecycle::probation::Rejection;
-use crate::lifecycle::record::Record;
-use crate::lifecycle::{LastError, Unfinished};
+use crate::lifecycle::{LastError, Rejection, Unfinished};
 use crate::plan::os::{Deployment, Tool, rivals};
 use crate::plan::{CurrentState, Drift, Tree, count_displaced};
 use crate::sys::now;
@@ -131,15 +129,17 @@ pub fn status(args: &Args) -> Result<Exit> {
     let is_midway = unfinished_update.as_ref().is_some_and(Unfinished::is_midway);
     let status = Status {
         config: current_state.config.as_ref().map(|config| config.name.as_str()),
-        reboot_due: current_state.is_reboot_due(),
+        reboot_due: current_state.reboot.is_some(),
         reboot_because: current_state.reboot_causes(),
         os: OsStatus::read(&host, &current_state)?,
         drift: if is_midway { None } else { Some(host.planner(&current_state).drift()?) },
         unfinished_update,
-        last_error: LastError::read(&host)?,
+        last_error: LastError::find(&host),
         probation: Unproven::read(&host)?,
-        rejected: Rejection::read(&host)?,
-        hold: Hold::read(&host)?,
+        rejected: Rejection::find(&host)
+            .inspect_err(|error| log::warn!("{error}"))
+            .unwrap_or_default(),
+        hold: Hold::find(&host),
         displaced: count_displaced(&Tree::new(&host))?,
         cluster: Membership::read(&host)?,
     };
@@ -169,7 +169,10 @@ impl Status<'_> {
         row(
             "Reboot:",
             "not due",
-            self.reboot_due.then(|| format!("due, because of {}", some_of(&self.reboot_because))),
+            self.reboot_due.then(|| match self.reboot_because.is_empty() {
+                true => "due".into(),
+                false => format!("due, because of {}", some_of(&self.reboot_because)),
+            }),
         );
         let drifted = self.drift.as_ref().filter(|drift| drift.count() > 0).map(|drift| {
             let changed = drift.changes.iter().map(|change| change.path.display().to_string());

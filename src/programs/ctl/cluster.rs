@@ -26,7 +26,7 @@ pub struct Membership {
 
 impl Membership {
     pub fn read(host: &Host) -> Result<Option<Self>> {
-        let daemon = record::holder_of(host, paths::DAEMON_LOCK)?;
+        let daemon = record::holder_of(host, paths::DAEMON_LOCK)?.map(|holder| holder.to_string());
         Ok(NodeCache::read(host)?.map(|view| Self { view, daemon }))
     }
 }
@@ -39,7 +39,7 @@ pub fn check_may_apply(host: &Host, args: &Args) -> Result<()> {
             "this host is the node {node}, and its cluster decides its config; to debug, run `mcdctl hold` and pass --force"
         )));
     }
-    if Hold::read(host)?.is_none() {
+    if Hold::find(host).is_none() {
         log::warn!(
             "without `mcdctl hold` the daemon goes straight back to the desired config, and may drain and reboot for that"
         );
@@ -77,7 +77,7 @@ pub fn place_hold(host: &Host, reason: &str) -> Result<()> {
 
 pub fn hold(args: &Args) -> Result<Exit> {
     place_hold(&open(args)?, &args.inputs.join(" ".as_ref()).to_string_lossy())?;
-    let message = "Held. After any transaction that is under way, the daemon changes nothing until `mcdctl release`.";
+    let message = "Held. After any transaction that is under way, neither the daemon nor an unattended apply changes anything until `mcdctl release`.";
     report(args, true, message)
 }
 

@@ -5,12 +5,13 @@ use serde::Serialize;
 use super::PROGRAM;
 use super::args::Args;
 use super::page::{Page, Style, print_json};
-use crate::base::error::{Context, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::cli::program::Exit;
 use crate::host::Host;
 use crate::host::systemd::Systemd;
-use crate::lifecycle::HostLock;
-use crate::lifecycle::os::{self, OsUpdateStatus};
+use crate::lifecycle::executor::Executor;
+use crate::lifecycle::{Action, HostLock, Role, Status};
+use crate::plan::Rebooter;
 use crate::sys::signals::DeferredStop;
 
 #[derive(Serialize)]
@@ -24,36 +25,39 @@ struct Report {
 
 pub fn complete(args: &Args) -> Result<Exit> {
     let host = Host::open(&args.root)?;
-    let recovered = HostLock::acquire_if_managed(&host, PROGRAM)?.and_then(|it| it.recovered);
-    let (os_status, stop) =
-        (OsUpdateStatus::of(&host, &host.current_state()?)?, DeferredStop::begin()?);
-    let (outcome, message) = match &os_status {
-        OsUpdateStatus::Settled => ("none", "No update of the OS is pending."),
-        OsUpdateStatus::AwaitsReboot => ("staged", "The update of the OS is staged."),
-        OsUpdateStatus::Booted => {
-            os::conclude(&host, PROGRAM)?;
-            ("booted", "The host has booted the update of the OS.")
-        }
-        OsUpdateStatus::Diverged(_) => {
-            ("diverged", "The OS differs from the config; see `mcdctl verify`.")
-        }
-        OsUpdateStatus::Unstaged => {
-            os::restage(&host, PROGRAM, &|| stop.is_requested(), |update| update.carry_out(&stop))?;
-            ("staged", "The update of the OS was lost, and is staged again.")
-        }
-        OsUpdateStatus::Failed(cause) => {
-            os::give_up(&host, PROGRAM, cause, &stop)?;
-            ("undone", "The update of the OS was given up, and the earlier files are back.")
-        }
+    drop(HostLock::acquire_if_managed(&host, PROGRAM)?);
+    let stop = DeferredStop::begin()?;
+    let role = Role::OsFollower { is_wanted: true, rebooter: Rebooter::Administrator };
+    let executor =
+        Executor { cancel: &|| stop.is_requested(), ..Executor::new(&host, PROGRAM, role) };
+    let (outcome, message, failure) = loop {
+        break match executor.step()? {
+            Action::Save(_) => continue,
+            Action::Wait(Status::Unknown(error)) => return Err(Error::new(error)),
+            Action::Wait(Status::AwaitsReboot) => {
+                ("staged", "The update of the OS is staged.", None)
+            }
+            Action::ForgetOsUpdate(_) => {
+                ("booted", "The host has booted the update of the OS.", None)
+            }
+            Action::Restage => {
+                ("staged", "The update of the OS was lost, and is staged again.", None)
+            }
+            Action::Wait(Status::Diverged(why)) => (
+                "diverged",
+                "The OS differs from the config; see `mcdctl verify`.",
+                Some((why, Exit::Drift)),
+            ),
+            Action::AbandonOsUpdate(why) => {
+                let message = "The update of the OS was given up, and the earlier files are back.";
+                ("undone", message, Some((why, Exit::Failure)))
+            }
+            _ => ("none", "No update of the OS is pending.", None),
+        };
     };
-    let reboot_due = os_status != OsUpdateStatus::Settled
-        && (host.current_state()?.is_reboot_due() || recovered.is_some_and(|it| it.reboot_due));
+    let reboot_due = outcome != "none" && host.current_state()?.reboot.is_some();
     let rebooter = Systemd::if_running(&host)?.filter(|_| args.reboot && reboot_due);
-    let (reason, exit) = match os_status {
-        OsUpdateStatus::Failed(cause) => (Some(cause), Exit::Failure),
-        OsUpdateStatus::Diverged(cause) => (Some(cause), Exit::Drift),
-        _ => (None, Exit::Success),
-    };
+    let (reason, exit) = failure.unzip();
     reason.iter().for_each(|reason| log::error!("{reason}"));
     if args.json {
         print_json(&Report { outcome, reason, reboot_due, rebooting: rebooter.is_some() })?;
@@ -70,5 +74,5 @@ pub fn complete(args: &Args) -> Result<Exit> {
     }
     drop(stop);
     rebooter.map_or(Ok(()), |systemd| systemd.reboot_before_exit()).context(|| "rebooting")?;
-    Ok(exit)
+    Ok(exit.unwrap_or(Exit::Success))
 }

@@ -15,7 +15,7 @@ use crate::cli::inputs;
 use crate::cli::program::{Exit, log_problems};
 use crate::config::{Inputs, MachineConfig, Rendered};
 use crate::host::Host;
-use crate::lifecycle::Unfinished;
+use crate::lifecycle::{Unfinished, precheck};
 use crate::plan::{self, Disk, NoDisk, Options, Plan, Policy};
 
 pub fn validate(args: &Args) -> Result<Exit> {
@@ -89,7 +89,9 @@ pub fn plan(args: &Args) -> Result<Exit> {
     if let Some(unfinished) = Unfinished::find(&host)? {
         log::warn!("this plan may not hold, as {unfinished}");
     }
-    show(&host.planner(&host.current_state()?).plan(&config, &options)?, &host, args)
+    let plan = host.planner(&host.current_state()?).plan(&config, &options)?;
+    precheck::run(&host, &plan)?;
+    show(&plan, &host, args)
 }
 
 pub fn show(plan: &Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {

@@ -96,6 +96,9 @@ pub fn drift(page: &mut Page, drift: &Drift) {
         page.write(Style::Yellow, format_args!("  {}", change.path.display()))
             .line(Style::Plain, format_args!(": {finding}"));
     }
+    for unit in &drift.self_disabled {
+        page.line(Style::Plain, format_args!("  {unit} has disabled itself, which is no drift"));
+    }
     for problem in &drift.problems {
         page.write(Style::Red, format_args!("  {}", problem.place))
             .line(Style::Plain, format_args!(": {}", problem.message));

@@ -13,8 +13,7 @@ use crate::cli::program::Exit;
 use crate::config::MachineConfig;
 use crate::host::Host;
 use crate::lifecycle::LastError;
-use crate::lifecycle::history::{Generation, History};
-use crate::lifecycle::record::Record;
+use crate::lifecycle::history::{Generation, History, Repair};
 use crate::plan::{self, Action, Change, NoDisk, Options, Plan, Provenance, Subject, Tree};
 
 pub fn history(args: &Args) -> Result<Exit> {
@@ -33,7 +32,7 @@ pub fn history(args: &Args) -> Result<Exit> {
             .filter(|it| Some(&it.identity) == present.as_ref())
             .map(|it| it.number),
         generations: &history.generations,
-        last_error: LastError::read(&host)?,
+        last_error: LastError::find(&host),
     };
     if args.json {
         return print_json(&report).map(|()| Exit::Success);
@@ -43,7 +42,8 @@ pub fn history(args: &Args) -> Result<Exit> {
         report.generations.iter().map(|it| text(it).chars().count()).max().unwrap_or_default()
     };
     let (names, authors) = (widest(|it| &it.config), widest(|it| &it.by));
-    for Generation { number, time, config, by, restores, outcome, cause, .. } in report.generations
+    for Generation { number, time, config, by, restores, outcome, cause, repairs, .. } in
+        report.generations
     {
         let (mark, style) =
             if report.current == Some(*number) { ('*', Style::Bold) } else { (' ', Style::Plain) };
@@ -51,6 +51,12 @@ pub fn history(args: &Args) -> Result<Exit> {
         let cause = cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
         let (time, outcome) = (date(*time), outcome.name());
         page.line(style, format_args!("{mark}{number:>3}  {time}  {config:names$}  {by:authors$}  {outcome}{restores}{cause}"));
+        for Repair { time, by } in repairs {
+            page.line(
+                Style::Plain,
+                format_args!("      {}  {config:names$}  {by:authors$}  repaired", date(*time)),
+            );
+        }
     }
     if report.generations.is_empty() {
         page.line(Style::Plain, "There are no generations yet.");

@@ -16,13 +16,13 @@ mod probation;
 mod prune;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use log::LevelFilter;
 
 use self::args::{Args, Command};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::cli::program::{self, Exit, VERSION};
 use crate::host::Host;
 use crate::lifecycle::rescue;
@@ -35,11 +35,21 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let level = match &args {
         Ok(args) if args.verbose => LevelFilter::Debug,
         // On a terminal, the milestones serve as progress.
-        _ if std::io::stderr().is_terminal() => LevelFilter::Info,
+        _ if io::stderr().is_terminal() => LevelFilter::Info,
         _ => LevelFilter::Warn,
     };
     logging::start(PROGRAM, level);
-    program::exit_code(PROGRAM, args.and_then(|args| run(&args)))
+    program::exit_code(PROGRAM, args.and_then(|args| run(&args)).map_err(suggest_root))
+}
+
+fn suggest_root(error: Error) -> Error {
+    let is_denied = error
+        .caused_by::<io::Error>()
+        .is_some_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied);
+    if is_denied && !rustix::process::geteuid().is_root() {
+        return error.reword(|error| format!("{error}; run it as root"));
+    }
+    error
 }
 
 fn run(args: &Args) -> Result<Exit> {

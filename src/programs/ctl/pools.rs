@@ -11,7 +11,7 @@ use super::page::{Page, Style};
 use crate::api::node::Node;
 use crate::api::objects::Bare;
 use crate::api::pool::{Pool, annotation, condition};
-use crate::base::error::{Context, Error, Result};
+use crate::base::error::{Error, Result};
 use crate::cli::program::{self, Exit};
 use crate::kube::{Client, InformerSet, Origin, Resource, Store, is_object_name};
 use crate::rollout::{Fleet, Member, NodeIndex, NodeStatus, Rollout};
@@ -72,7 +72,9 @@ pub fn pools(args: &Args) -> Result<Exit> {
         (Some(error), _) if error.is_not_found() => {
             return Err(Error::new("this cluster has no MachineConfigPools"));
         }
-        (Some(error), _) | (_, Some(error)) => return Err(error).context(|| "reading the cluster"),
+        (Some(error), _) | (_, Some(error)) => {
+            return Err(Error::new(format!("reading the cluster: {error}")));
+        }
         (None, None) => {}
     }
     let (mut shown, mut costs) = (None, Costs { client, known: Default::default() });

@@ -10,9 +10,10 @@ use super::page::{Page, Style, print_json, span};
 use crate::base::error::{Error, Result};
 use crate::cli::program::Exit;
 use crate::host::Host;
-use crate::lifecycle::probation::{Probation, Rejection, Stage};
+use crate::lifecycle::pending::{PendingUpdate, Stage};
 use crate::lifecycle::record::Record;
-use crate::lifecycle::{self, HostLock, judge};
+use crate::lifecycle::{self, HostLock, Rejection, executor, published_wait};
+use crate::sys::uptime;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,11 +23,13 @@ pub struct Unproven {
     fallback: Option<u32>,
     trial_seconds_left: Option<u64>,
     health_gate: Option<GateState>,
+    health_seconds_left: Option<u64>,
+    waiting_for: Option<String>,
     /// Why it is being rolled back.
     rolling_back: Option<String>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 enum GateState {
     AwaitsReboot,
@@ -35,20 +38,32 @@ enum GateState {
 
 impl Unproven {
     pub fn read(host: &Host) -> Result<Option<Self>> {
-        let Some(probation) = Probation::read(host)? else { return Ok(None) };
+        let Some(verification) = PendingUpdate::load(host)?.verification else { return Ok(None) };
         let boot_id = host.boot_id()?;
-        let gate = match probation.awaits_reboot(&boot_id) {
+        let state = match verification.awaits_reboot(&boot_id) {
             true => GateState::AwaitsReboot,
             false => GateState::Checking,
         };
+        let elapsed =
+            verification.elapsed(&boot_id, uptime()).filter(|_| state == GateState::Checking);
+        let health_left = verification
+            .gate
+            .as_ref()
+            .zip(elapsed)
+            .map(|(gate, it)| gate.timeout.saturating_sub(it));
+        let seconds = |time: Duration| time.as_secs() + u64::from(time.subsec_nanos() > 0);
         Ok(Some(Self {
-            generation: probation.generation,
-            fallback: probation.way_back.generation,
-            trial_seconds_left: probation.trial_left(&boot_id).as_ref().map(Duration::as_secs),
-            health_gate: probation.gate.map(|_| gate),
-            rolling_back: match probation.stage {
+            generation: verification.generation,
+            fallback: verification.target.generation,
+            trial_seconds_left: verification.trial_left(&boot_id, uptime()).map(seconds),
+            health_gate: verification.gate.map(|_| state),
+            health_seconds_left: health_left.map(seconds),
+            waiting_for: elapsed.and_then(|_| published_wait(host)),
+            rolling_back: match verification.stage {
                 Stage::Testing => None,
-                Stage::Condemned { cause } | Stage::Undone { cause, .. } => Some(cause.message),
+                Stage::RollbackPending { cause } | Stage::FilesRestored { cause, .. } => {
+                    Some(cause.message)
+                }
             },
         }))
     }
@@ -59,18 +74,25 @@ impl std::fmt::Display for Unproven {
         if let Some(cause) = &self.rolling_back {
             return write!(f, "is being rolled back, as {cause}");
         }
+        if self.trial_seconds_left == Some(0) {
+            return f.write_str(
+                "is overdue for its rollback; see `journalctl -u machine-config-rescue`",
+            );
+        }
         let trial = self
             .trial_seconds_left
             .map(|left| format!("`mcdctl confirm` is run within {}", span(left)));
-        let gate = self.health_gate.map(|state| match state {
-            GateState::AwaitsReboot => "the host is healthy after the reboot".to_owned(),
-            GateState::Checking => "the host turns out healthy".to_owned(),
+        let gate = self.health_gate.map(|state| match (state, self.health_seconds_left) {
+            (GateState::AwaitsReboot, _) => "the host is healthy after the reboot".to_owned(),
+            (_, Some(left @ 1..)) => format!("the host turns out healthy within {}", span(left)),
+            _ => "the host turns out healthy".to_owned(),
         });
         write!(
             f,
             "is rolled back unless {}",
             Vec::from_iter(trial.into_iter().chain(gate)).join(" and ")
-        )
+        )?;
+        self.waiting_for.iter().try_for_each(|what| write!(f, "; waiting for {what}"))
     }
 }
 
@@ -81,9 +103,9 @@ pub fn confirm(args: &Args) -> Result<Exit> {
         probation: Option<Unproven>,
     }
     let host = Host::open(&args.root)?;
-    let writer = HostLock::acquire_if_managed(&host, PROGRAM)?
+    let lock = HostLock::acquire_if_managed(&host, PROGRAM)?
         .ok_or_else(|| Error::new("no config has been applied here"))?;
-    let report = Report { confirmed: judge::confirm(&writer)?, probation: Unproven::read(&host)? };
+    let report = Report { confirmed: executor::confirm(&lock)?, probation: Unproven::read(&host)? };
     if args.json {
         return print_json(&report).map(|()| Exit::Success);
     }
@@ -100,17 +122,20 @@ pub fn retry(args: &Args) -> Result<Exit> {
     }
     let host = Host::open(&args.root)?;
     host.check_privilege()?;
-    let config = Rejection::read(&host)?.map(|rejection| rejection.config);
-    if config.is_some() {
-        lifecycle::edit(&host, PROGRAM, "the end of the rejection", |it| Rejection::put(it, None))?;
-    }
+    let config = match Rejection::read(&host) {
+        Ok(rejection) => rejection.map(|rejection| rejection.config),
+        Err(_) => Some("any config".into()),
+    };
+    lifecycle::edit(&host, PROGRAM, "the end of the rejection", |edits| {
+        Rejection::put(edits, None)
+    })?;
     if args.json {
         return print_json(&Report { config }).map(|()| Exit::Success);
     }
     let mut page = Page::new();
     match config {
         Some(config) => page.line(Style::Plain, format_args!("{config} may be tried again.")),
-        None => page.line(Style::Plain, "No config has been rolled back by the health gate."),
+        None => page.line(Style::Plain, "No config has been rolled back."),
     }
     page.print().map(|()| Exit::Success)
 }

@@ -11,8 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::cli::program::Exit;
 use crate::host::Host;
 use crate::lifecycle::history::History;
-use crate::lifecycle::probation::Probation;
-use crate::lifecycle::record::Record;
+use crate::lifecycle::pending::PendingUpdate;
 use crate::lifecycle::{self, HostLock};
 use crate::plan::{Tree, count_displaced};
 
@@ -54,7 +53,8 @@ pub fn prune(args: &Args) -> Result<Exit> {
 }
 
 fn survey(host: &Host) -> Result<Report> {
-    if Probation::read(host)?.is_some() || host.current_state()?.os_update.is_some() {
+    let pending = PendingUpdate::load(host)?;
+    if pending.verification.is_some() || pending.os.is_some() {
         return Err(Error::new(
             "the last update may yet be rolled back, so nothing was removed; see `mcdctl status`",
         ));

@@ -11,7 +11,7 @@ use crate::cli::go_flags::{is_ignored_setting, is_ignored_switch, setting, switc
 use crate::config::duration;
 use crate::kube::Origin;
 use crate::lifecycle::ClusterChecks;
-use crate::lifecycle::probation::DEFAULT_HEALTH_TIMEOUT;
+use crate::lifecycle::pending::DEFAULT_HEALTH_TIMEOUT;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Command {
@@ -159,13 +159,14 @@ impl Args {
         Ok(args)
     }
 
-    pub fn cluster_checks(&self, awaits_daemon: bool) -> ClusterChecks {
+    pub fn cluster_checks(&self, node: &str, awaits_daemon: bool) -> ClusterChecks {
         let from_environment = || Origin::paths_from_environment()?.into_iter().next();
         let kubeconfig = self.kubeconfig.clone().or_else(from_environment);
         ClusterChecks {
             kubelet: self.checks_kubelet.then(|| self.kubelet_endpoint.clone()),
             kubeconfig: kubeconfig.and_then(|path| std::path::absolute(path).ok()),
             awaits_daemon,
+            node: Some(node.into()),
         }
     }
 }

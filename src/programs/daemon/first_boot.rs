@@ -16,10 +16,10 @@ use crate::base::paths;
 use crate::config::{MachineConfig, Mode, read_record};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
-use crate::lifecycle::os::{self, OsUpdateStatus};
-use crate::lifecycle::{self, HostLock, Update, provisioned};
+use crate::lifecycle::executor::Executor;
+use crate::lifecycle::{self, Action, HostLock, Role, Status, Update, UpdateKind, os, provisioned};
 use crate::plan::os::Aim;
-use crate::plan::{Edits, Planner};
+use crate::plan::{Edits, Planner, Rebooter};
 use crate::sys::backoff::Backoff;
 use crate::sys::notify;
 use crate::sys::signals::DeferredStop;
@@ -51,15 +51,18 @@ pub fn run(host: &Host, args: &Args) -> Result<()> {
         ..Default::default()
     };
 
-    let owes_reboot = HostLock::acquire(host, PROGRAM)?.recovered.is_some_and(|it| it.reboot_due);
-    let os_status = retry(host, || OsUpdateStatus::of(host, &host.current_state()?))?;
-    if let OsUpdateStatus::Failed(cause) | OsUpdateStatus::Diverged(cause) = &os_status {
+    drop(HostLock::acquire(host, PROGRAM)?);
+    let role = Role::OsFollower { is_wanted: true, rebooter: Rebooter::Administrator };
+    let action = retry(host, || match Executor::new(host, PROGRAM, role).peek()? {
+        Action::Wait(Status::Unknown(error)) => Err(Error::new(error)),
+        action => Ok(action),
+    })?;
+    if let Action::AbandonOsUpdate(cause) | Action::Wait(Status::Diverged(cause)) = &action {
         // With the record gone, whoever runs this again gets a fresh start.
-        os::give_up(host, PROGRAM, cause, &DeferredStop::begin()?)?;
+        os::abandon(HostLock::acquire(host, PROGRAM)?, cause, Rebooter::Administrator)?;
         return Err(Error::new(format!("{cause}; remove the cause, and run this again or reboot")));
     }
-    let is_reboot_due =
-        (retry(host, || provision(host, &config))? || owes_reboot) && host.is_running();
+    let is_reboot_due = retry(host, || provision(host, &config))? && host.is_running();
     lifecycle::edit(host, PROGRAM, "the progress of first boot", |edits| {
         if !is_reboot_due {
             return edits.remove(given).and(edits.remove(paths::FIRST_BOOT_CONFIG)).map(drop);
@@ -106,7 +109,7 @@ fn provision(host: &Host, config: &MachineConfig) -> Result<bool> {
             record,
         )
     };
-    let (update, _) = Update::prepare_unattended(host, PROGRAM, make_plan)?;
+    let (update, _) = Update::prepare_unattended(host, PROGRAM, UpdateKind::FirstBoot, make_plan)?;
     log_plan(host, &update.plan);
     notify::status(&format!("updating the OS for {}", config.name));
     Ok(update.download_and_carry_out(&DeferredStop::begin()?)?.reboot_due)

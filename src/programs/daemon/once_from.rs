@@ -13,8 +13,8 @@ use crate::cli::program::log_problems;
 use crate::config::{Inputs, MachineConfig, Rendered};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
-use crate::lifecycle::probation::{Probation, Rejection};
-use crate::lifecycle::{Approval, HealthWaiter, Update, UpdateKind, VerifyOptions};
+use crate::lifecycle::executor::{self, HealthWaiter};
+use crate::lifecycle::{Approval, Update, UpdateKind, VerifyOptions};
 use crate::plan::{CurrentState, Options, Plan, Planner};
 use crate::sys::fetch;
 use crate::sys::signals::DeferredStop;
@@ -41,30 +41,26 @@ fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, args: &Args) ->
         let CurrentState { config: current, image, .. } = planner.current_state;
         let image = image.clone().filter(|_| config.os.image.is_empty());
         let options = Options { ends_first_boot: bare_ignition, image, ..Options::default() };
-        match current {
-            Some(current) => {
-                let sum = config.clone().added_to(current);
-                refuse_on_error(Vec::from_iter(sum.check_limits()))?;
-                planner.plan(&sum, &options)
-            }
-            None => planner.plan(config, &options),
-        }
+        let sum = current.as_ref().map(|current| config.clone().added_to(current));
+        refuse_on_error(Vec::from_iter(sum.iter().flat_map(MachineConfig::check_limits)))?;
+        let verify_options =
+            VerifyOptions { health_timeout: args.health_timeout, ..VerifyOptions::default() };
+        // Only a host with no config yet has nothing to be checked against.
+        let is_first = bare_ignition && current.is_none();
+        let kind = if is_first { UpdateKind::FirstBoot } else { UpdateKind::Apply(verify_options) };
+        Ok((planner.plan(sum.as_ref().unwrap_or(config), &options)?, kind))
     };
     let approve = |plan: &Plan| {
-        Rejection::check(host, plan)?;
         // It only adds to the config, so keys can be lost only to keys that are not valid.
         if host.is_running() && plan.removes_last_ssh_key {
             return Err(Error::new(
                 "this would remove the last valid SSH key; nothing was changed",
             ));
         }
-        Probation::check_no_trial(host, plan).map(|()| Approval::Immediate)
+        Ok(Approval::Immediate)
     };
-    let verify_options =
-        VerifyOptions { health_timeout: args.health_timeout, ..VerifyOptions::default() };
-    let update_kind =
-        if bare_ignition { UpdateKind::FirstBoot } else { UpdateKind::Update(verify_options) };
-    let update = Update::prepare(host, PROGRAM, make_plan, approve)?.on(update_kind);
+    executor::await_rollback(host, PROGRAM);
+    let update = Update::prepare(host, PROGRAM, make_plan, approve)?;
     let health_waiter = HealthWaiter::begin(host, PROGRAM)?;
     log_plan(host, &update.plan);
 

@@ -27,7 +27,7 @@ fn serve(host: Arc<Host>, args: Args, mode: Mode) -> Result<()> {
     let _alone = match Lock::take(&record::open_directory(&host)?, paths::DAEMON_LOCK, PROGRAM) {
         Err(Error::Busy(_)) => {
             let holder = record::holder_of(&host, paths::DAEMON_LOCK)?;
-            let holder = holder.unwrap_or_else(|| "another daemon".into());
+            let holder = holder.map_or("another daemon".into(), |holder| holder.to_string());
             return Err(Error::new(format!("{holder} is keeping this host already")));
         }
         other => other?,
@@ -48,7 +48,7 @@ fn serve(host: Arc<Host>, args: Args, mode: Mode) -> Result<()> {
     let (signalled, shared) = (ended.clone(), shutdown_guard.clone());
     sync::spawn("signals", move || _ = signalled.send(signals::wait_for_stop()))?;
     sync::spawn("agent", move || {
-        if let Err(error) = agent::recover_without_cluster(&host, &shared) {
+        if let Err(error) = agent::recover(&host, &shared) {
             log::warn!("{error}");
         }
         let agent = credentials::wait_for(&host, &args)

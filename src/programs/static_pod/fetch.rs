@@ -42,7 +42,10 @@ pub fn delivery(
     let answers = fetch_all(request, &holder, api, patience)?;
     let files_of = |kind, name: &str| -> Result<Option<_>> {
         let about = || format!("{}/{name}", kind_name(kind));
-        let object = answers[&(kind, name.to_owned())].as_ref().context(about)?;
+        let object = answers[&(kind, name.to_owned())]
+            .as_ref()
+            .map_err(ToString::to_string)
+            .context(about)?;
         object.as_ref().map(|object| object.files(kind, request).context(about)).transpose()
     };
     let absent = |kind, name: &str| Error::new(format!("there is no {}/{name}", kind_name(kind)));

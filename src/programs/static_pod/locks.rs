@@ -44,7 +44,7 @@ impl Locks {
                 Err(TryLockError::WouldBlock) => {}
             }
             let waiting = waiting.get_or_insert_with(|| {
-                let holder = holder(&file).unwrap_or_else(|| "another process".into());
+                let holder = holder(&file).map_or("another process".into(), |it| it.to_string());
                 let waiting = format!("waiting for {holder} to unlock {}", path.display());
                 log::info!("{waiting}");
                 waiting

@@ -62,7 +62,9 @@ impl Pod {
             metadata.remove("uid");
         }
         for mutation in mutations {
-            mutation(&mut object).context(|| format!("changing {file_name}"))?;
+            mutation(&mut object)
+                .map_err(|error| error.to_string())
+                .context(|| format!("changing {file_name}"))?;
         }
         let pod = Value::Object(object);
         shape::check(&pod).context(|| format!("after changing {file_name}"))?;

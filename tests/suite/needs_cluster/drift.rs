@@ -189,7 +189,7 @@ fn with_repair_it_is_put_back_until_something_keeps_changing_it() {
 fn a_repair_that_fails_does_not_count_towards_giving_up() {
     let node = ScratchNode::join_with(&["--on-drift=repair"], &noted("a"));
     let history = format!("{STATE}/history.json");
-    node.files.write(&history, "damaged");
+    node.files.write(&history, r#"{"version": 2}"#);
     for mode in 0o601..=0o606 {
         node.files.chmod(NOTE, mode);
         let seen = node.wait_for("Degraded", &format!("found {mode:04o}"));

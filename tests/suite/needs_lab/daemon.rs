@@ -157,7 +157,7 @@ fn a_host_that_loses_its_config_at_each_boot_is_not_rebooted_for_ever() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_failed_write_or_restart_is_undone_and_clears_with_its_cause() {
+fn a_failed_write_clears_with_its_cause_and_a_failed_restart_on_retry() {
     const SMALL: &str = "/srv/small/file";
     let config = |contents: &str| {
         files([file(POLICY, restart_policy(SMALL, "reader.service")), file(SMALL, contents)])
@@ -175,10 +175,13 @@ fn a_failed_write_or_restart_is_undone_and_clears_with_its_cause() {
     assert_eq!(seen.annotation("currentConfig"), node.config("a"));
 
     node.host.run(&["mount", "-o", "remount,size=1m", "/srv/small"]).ok();
-    node.wait_for("Degraded", "reader.service");
+    let seen =
+        node.wait_for("Degraded", "was rolled back, as systemd failed to restart reader.service");
+    assert_eq!(seen.annotation("machine-config/rolled-back"), node.config("b"));
     node.wait_for_event("FailedServiceRestart", "reader.service");
     wait_until("the file is back", || is_old(&node).then_some(()));
     node.host.files.write("/srv/may-start", "");
+    node.host.run(&["mcdctl", "retry"]).ok();
     node.wait_for_done("b");
     node.wait_for_event("ServiceRestart", "reader.service");
     assert_eq!(node.host.reboots, 0);
@@ -265,10 +268,13 @@ fn a_policy_may_restart_the_daemon_itself() {
 #[test]
 #[ignore = "needs the lab"]
 fn an_update_that_fails_after_its_drain_is_tried_ever_less_often() {
-    let restart = json!({"type": "Restart", "restart": {"serviceName": "absent.service"}});
-    let policy = json!({"files": [{"path": NOTE, "actions": [{"type": "Drain"}, restart]}]});
+    let policy = json!({"files": [{"path": "/mnt", "actions": [{"type": "Drain"}]}]});
     let node = joined(&empty(), |_| {});
-    node.roll_out("b", &files([file(POLICY, policy.to_string()), file(NOTE, "")]));
+    node.host.run(&["mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", "/mnt"]).ok();
+    node.roll_out(
+        "b",
+        &files([file(POLICY, policy.to_string()), file("/mnt/large", "b".repeat(100_000))]),
+    );
     let failures = wait_until("it has failed four times", || {
         let query = ["MESSAGE_ID=c47e92d0b6a84f1d9e35a07b8d61f2ac", "--output=short-unix"];
         let log = node.host.journal(&query).stdout;

@@ -76,7 +76,7 @@ fn a_host_with_the_rpm_reboots_once_into_its_os_and_only_then_starts_the_kubelet
     assert_eq!((host.booted(), host.reboots, host.deployments().len()), (expected(), 1, 2));
     assert_eq!((host.files.read(NOTE), host.files.mode(TOOL)), ("a".into(), 0o4755));
     assert!(host.files.exists(&format!("{ENCAPSULATED_CONFIG}.bak")));
-    assert!(!host.files.exists(ENCAPSULATED_CONFIG) && !host.files.exists(OS_UPDATE));
+    assert!(!host.files.exists(ENCAPSULATED_CONFIG) && host.files.pending()["os"].is_null());
     host.run(&["mcdctl", "verify"]).ok().says(&name);
     assert_eq!(
         ["/srv/early", "/srv/crio"].map(|path| host.files.read(path)),

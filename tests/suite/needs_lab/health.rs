@@ -11,14 +11,14 @@ fn service(name: &str, settings: &str) -> Value {
     json!({"name": name, "enabled": true, "contents": contents})
 }
 
-fn image_based() -> LabHost {
+pub fn image_based() -> LabHost {
     let mut host = LabHost::install();
     host.make_image_based();
     host.reset();
     host
 }
 
-fn on_image(image: &str, ignition: Value) -> Value {
+pub fn on_image(image: &str, ignition: Value) -> Value {
     machine_config("os", json!({"osImageURL": image, "config": ignition}))
 }
 
@@ -62,6 +62,10 @@ fn a_failing_program_rolls_back_and_the_config_is_not_tried_again_unasked() {
     // With the default timeout, this would not return if a healthy host had to wait for it.
     host.apply(&[], &noted("good")).ok().omits("rolled back");
     assert_eq!((host.files.history().pop().unwrap(), host.reboots), ("config healthy".into(), 0));
+
+    // A check is live at once, and one that cannot be run has failed for good.
+    let link = json!({"files": [file(NOTE, "good")], "links": [{"path": format!("{HEALTH_CHECKS}/link"), "target": NOTE}]});
+    host.apply(&[], &storage(link)).exits(1).says("health.d/link (it cannot be run");
 }
 
 #[test]
@@ -186,7 +190,7 @@ fn a_power_cut_before_the_switch_does_not_end_the_rollback() {
     host.switch_on();
     host.wait_for_verdict();
     assert_eq!((host.files.read(NOTE), host.booted().image), ("a".into(), OS_1.into()));
-    assert!(!host.files.exists(OS_UPDATE));
+    assert!(host.files.pending()["os"].is_null());
     host.run(&["mcdctl", "verify"]).ok();
 }
 
@@ -203,7 +207,7 @@ fn a_rollback_that_never_boots_does_not_bring_the_bad_config_back() {
     boot_into(&mut host, &["--health-timeout=8s"], &on_image(OS_2, noted("b")));
     assert_eq!((host.files.read(NOTE), host.booted().image), ("a".into(), OS_2.into()));
     host.run(&["mcdctl", "verify"]).exits(3).says("osImageURL");
-    assert!(!host.files.exists(OS_UPDATE));
+    assert!(host.files.pending()["os"].is_null());
 }
 
 #[test]
@@ -213,4 +217,103 @@ fn a_unit_that_applies_the_config_at_boot_does_not_wait_for_that_boot() {
     let unit = service("apply.service", "Type=oneshot\nExecStart=mcdctl apply /root/config.json");
     boot_into(&mut host, &[], &units(json!([unit])));
     assert_eq!(host.files.history(), ["config healthy"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_unit_that_ends_well_is_turned_off_or_had_failed_causes_no_rollback() {
+    let mut host = LabHost::install();
+    let wanted = "[Install]\nWantedBy=multi-user.target\n";
+    let waits = format!("sh -c 'until grep -q b {NOTE}; do sleep 0.1; done");
+    for (name, text) in [
+        ("finishes", format!("[Service]\nExecStart={waits}'")),
+        ("polls", "[Service]\nExecStart=sleep 1\nRestart=always\nRestartSec=1".into()),
+        ("failed", "[Service]\nExecStart=false".into()),
+        (
+            "crashes",
+            "[Service]\nExecStart=sh -c 'sleep 0.2; false'\nRestart=always\nRestartSec=3".into(),
+        ),
+        (
+            "skipped",
+            format!("[Unit]\nConditionPathExists=!{NOTE}\n[Service]\nExecStart=sleep infinity"),
+        ),
+        ("disabled", "[Service]\nExecStart=sleep infinity".into()),
+        ("masked", "[Service]\nExecStart=sleep infinity".into()),
+        ("replaced", "[Service]\nExecStart=sleep infinity".into()),
+    ] {
+        host.files
+            .write(&format!("/usr/lib/systemd/system/{name}.service"), format!("{text}\n{wanted}"));
+        host.enable(&format!("{name}.service"));
+    }
+    host.files
+        .write("/usr/lib/systemd/system/by-hand.service", "[Service]\nExecStart=sleep infinity\n");
+    host.reset();
+    host.run(&["systemctl", "start", "by-hand"]).ok();
+    host.run(&[
+        "systemd-run",
+        "sh",
+        "-c",
+        &format!("until grep -q b {NOTE}; do sleep 0.1; done; false"),
+    ])
+    .ok();
+    host.wait_until("it has crashed", |host| {
+        (host.run(&["systemctl", "show", "--value", "-pSubState", "crashes"]).stdout
+            == "auto-restart\n")
+            .then_some(())
+    });
+    let once =
+        "Type=oneshot\nRemainAfterExit=yes\nExecStart=/usr/bin/systemctl disable once.service";
+    let changed = json!([
+        {"name": "disabled.service", "enabled": false},
+        {"name": "masked.service", "mask": true},
+        service("successor.service", "ExecStart=sleep infinity\n[Unit]\nConflicts=replaced.service"),
+        service("once.service", once),
+    ]);
+    let config = with(noted("b"), units(changed));
+    boot_into(&mut host, &["--health-timeout=20s"], &config);
+    assert_eq!((host.files.history(), host.reboots), (vec!["config healthy".into()], 1));
+
+    host.run(&["mcdctl", "verify"]).ok().says("once.service has disabled itself");
+    host.run(&["mcdctl", "repair"]).ok();
+    host.apply(&[], &with(config, keyed("key"))).ok().says("stays disabled");
+    host.run(&["systemctl", "is-enabled", "once"]).exits(1);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_unit_that_the_boot_leaves_out_counts_and_status_says_what_is_awaited() {
+    let mut host = LabHost::install();
+    let app = "[Service]\nExecStart=sleep infinity\n[Install]\nWantedBy=multi-user.target\n";
+    host.files.write("/usr/lib/systemd/system/app.service", app);
+    host.files.write(
+        "/usr/lib/systemd/system/prepare.service",
+        "[Service]\nType=oneshot\nExecStart=false\n",
+    );
+    host.enable("app.service");
+    host.reset();
+    let needs = json!([{"name": "a.conf", "contents": "[Unit]\nRequires=prepare.service\nAfter=prepare.service\n"}]);
+    host.apply(&["--reboot"], &units(json!([{"name": "app.service", "dropins": needs}]))).ok();
+    host.await_reboot();
+    let status = host.wait_until("it waits", |host| {
+        Some(host.run(&["mcdctl", "status"])).filter(|ran| {
+            ran.stdout.contains("waiting for the unit app.service (the boot has not started it)")
+        })
+    });
+    status.says("turns out healthy within 1");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_gated_update_is_refused_if_the_rescue_cannot_start() {
+    let host = LabHost::boot();
+    host.files.write(
+        "/etc/systemd/system/machine-config-rescue.service.d/a.conf",
+        "[Service]\nExecStartPre=false\n",
+    );
+    host.apply(&[], &noted("a"))
+        .exits(1)
+        .says("the rescue cannot be started")
+        .says("nothing was changed");
+    assert!(!host.files.exists(NOTE));
+    host.apply(&["--health-timeout=0"], &noted("a")).ok();
 }

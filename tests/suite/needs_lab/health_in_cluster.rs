@@ -83,9 +83,10 @@ fn cut_off_or_with_a_broken_kubelet_a_node_undoes_it_and_its_pool_goes_no_furthe
         lab.patch("machineconfigpools/worker", json!({"spec": {"maxUnavailable": most}}))
     };
 
-    for (bad, check) in
-        [(hosts(NOWHERE, "bad"), "the API server"), (breaking_the_kubelet(), "the kubelet")]
-    {
+    for (bad, check) in [
+        (hosts(NOWHERE, "bad"), "the API server"),
+        (breaking_the_kubelet(), "the unit containerd.service"),
+    ] {
         let reboots = node.host.reboots;
         let config = lab.retarget("worker", || lab.apply_config("10-node", "worker", &bad));
         node.wait_until("it has rebooted", |seen| {
@@ -135,7 +136,7 @@ fn so_it_does_when_its_daemon_is_a_pod_that_never_starts() {
     node.wait_for_done("a");
     for (label, bad, check) in [
         ("b", hosts(NOWHERE, "bad"), "the API server"),
-        ("c", breaking_the_kubelet(), "the kubelet"),
+        ("c", breaking_the_kubelet(), "the unit containerd.service"),
     ] {
         node.roll_out(label, &bad);
         node.wait_until("it reboots", |seen| seen.annotation("post-config-action") == "Rebooting");
@@ -306,12 +307,48 @@ fn a_hold_stops_the_clock() {
     node.wait_for_status("waiting for health.d/key");
     node.host.run(&["mcdctl", "hold"]).ok();
     node.host.wait_until("it has stopped", |host| {
-        host.files
-            .read(&format!("{STATE}/probation.json"))
-            .contains(r#""started":null"#)
-            .then_some(())
+        host.files.read(PENDING).contains(r#""started":null"#).then_some(())
     });
     node.host.run(&["mcdctl", "confirm"]).ok();
     node.host.run(&["mcdctl", "release"]).ok();
     node.wait_for_done("b");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_node_that_is_no_longer_ready_is_rolled_back_with_a_reboot_or_without() {
+    const CNI: &str = "/etc/cni/net.d/none.conf";
+    let mut node = with_kubelet(Cluster::shared());
+    node.set_options(TIMEOUT_WITH_KUBELET);
+    node.join();
+    for (label, policy, reboots) in [("b", "/etc/other", 2), ("c", CNI, 2)] {
+        node.wait_until_ready();
+        node.host.files.write(POLICY, restart_policy(policy, "containerd.service"));
+        let mut config = reachable("a");
+        config["storage"]["files"].as_array_mut().unwrap().push(file(CNI, "{"));
+        node.roll_out(label, &config);
+        let name = node.config(label);
+        node.wait_until("it is rolled back", |seen| {
+            seen.annotation(ROLLED_BACK) == name && seen.is("Degraded", &name)
+        });
+        node.wait_for_rollback(&node.config("a"), "the Node (it is not Ready");
+        assert_eq!(node.host.reboots, reboots);
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_pod_that_is_no_longer_ready_fails_the_gate() {
+    let mut node = with_kubelet(Cluster::shared());
+    node.set_options(TIMEOUT_WITH_KUBELET);
+    node.host.files.write(POLICY, format!("files:\n- path: {NOTE}\n  actions:\n  - type: None\n"));
+    node.join();
+    let probe = json!({"exec": {"command": ["/bin/busybox", "grep", "-qv", "bad", format!("/host{NOTE}")]}, "periodSeconds": 1});
+    let container = json!({"readinessProbe": probe, "volumeMounts": [{"name": "etc", "mountPath": "/host/etc"}]});
+    let spec = json!({"volumes": [{"name": "etc", "hostPath": {"path": "/etc"}}]});
+    node.read_only_account("proxy");
+    node.run_pod_as("proxy", node.daemon_set("proxy"), container, spec);
+    node.wait_until_ready();
+    node.roll_out("b", &reachable("bad"));
+    node.wait_for_rollback(&node.config("a"), "/proxy (it is not Ready)");
 }

@@ -1,11 +1,13 @@
 //! The programs on a running host, acting on its own root.
 
+mod access;
 mod daemon;
 mod faults;
 mod first_boot;
 mod health;
 mod health_in_cluster;
 mod kubelet;
+mod needs_release;
 mod os;
 mod os_in_cluster;
 mod reboots;

@@ -71,7 +71,7 @@ fn an_update_is_previewed_staged_booted_and_checked() {
     assert!(host.take_log().iter().all(|line| !line.contains("finalization")));
 
     reboot(&mut host);
-    host.wait_until("it is checked", |host| (!host.files.exists(OS_UPDATE)).then_some(()));
+    host.wait_until("it is checked", |host| (host.files.pending()["os"].is_null()).then_some(()));
     assert_eq!(host.deployments(), [new.clone(), Deployment::of(OS_1, "", "")]);
     assert_eq!((host.booted(), host.files.read(NOTE), host.reboots), (new, "new".into(), 1));
     host.run(&["mcdctl", "status"]).ok().says("RHCOS, registry.test/os:2 (2)").says("not due");
@@ -142,9 +142,9 @@ fn what_cannot_be_done_is_refused_in_the_plan() {
     };
     refuses(json!({"extensions": ["vim"]}), "spec.extensions: \"vim\" is not one of ipsec,");
     refuses(json!({"fips": true}), "spec.fips: unreconcilable");
-    refuses(json!({"osImageURL": "--reboot"}), "is not the name of an image");
+    refuses(json!({"osImageURL": "--reboot"}), "\"--reboot\" is not an image");
     refuses(json!({"osImageURL": "docker://registry.test/os:2"}), "is not the name of an image");
-    refuses(json!({"kernelArguments": ["a=\"open"]}), "has a quote that is not closed");
+    refuses(json!({"kernelArguments": ["a=\"open"]}), "has an open quote");
     refuses(json!({"kernelArguments": vec!["long"; 1000]}), "no kernel takes over");
     if cfg!(not(target_arch = "aarch64")) {
         refuses(json!({"kernelType": "64k-pages"}), "only aarch64");
@@ -154,7 +154,7 @@ fn what_cannot_be_done_is_refused_in_the_plan() {
 
     host.files.write("/usr/lib/os-release", "ID=fedora\nVARIANT_ID=coreos\n");
     refuses(json!({"kernelType": "realtime"}), "only RHCOS and SCOS");
-    refuses(json!({"extensions": ["--reboot"]}), "is not the name of a package");
+    refuses(json!({"extensions": ["--reboot"]}), "is not an extension");
     host.apply(&[], &config(json!({"extensions": ["libkadm5"]}))).ok();
     assert_eq!(host.staged(), Some(Deployment::of(OS_1, "", "libkadm5")));
 }
@@ -189,7 +189,7 @@ fn a_failure_of_any_one_command_leaves_the_host_and_its_deployments_as_they_were
         ran.exits(1).says("injected fault").omits("mcdctl recover");
         etc().assert_same(&before, command);
         assert_eq!((host.staged(), host.os_leftovers().as_str()), (None, ""), "{command}");
-        assert!(!host.files.exists(OS_UPDATE), "{command}");
+        assert!(host.files.pending()["os"].is_null(), "{command}");
         failures += 1;
     }
     assert!(failures >= 18, "{commands:#?}");
@@ -283,7 +283,7 @@ fn a_lost_deployment_is_staged_once_more_and_then_given_up() {
     let mut host = host_with(|host| host.enable("machine-config-complete.service"));
     let settles = |host: &mut LabHost, reboots| {
         host.wait_until("it settles", |host| {
-            (host.reboots == reboots && !host.files.exists(OS_UPDATE)).then_some(())
+            (host.reboots == reboots && host.files.pending()["os"].is_null()).then_some(())
         });
         host.wait_until_up();
     };
@@ -329,7 +329,7 @@ fn a_first_config_and_an_adopted_one_are_gone_back_from_when_staging_again_fails
             .exits(1)
             .says("could not be staged again")
             .says("files are back");
-        assert!(!host.files.exists(NOTE) && !host.files.exists(OS_UPDATE));
+        assert!(!host.files.exists(NOTE) && host.files.pending()["os"].is_null());
     }
 }
 

@@ -52,7 +52,7 @@ fn image_arguments_and_extensions_are_fetched_before_the_drain_and_booted_once()
     assert!(!node.wait_for_done("b").is_cordoned());
     assert_eq!(node.host.deployments(), [new.clone(), Deployment::of(OS_1, "", "vim")]);
     assert_eq!((node.host.booted(), node.host.reboots, fetches(&node)), (new, 1, Vec::new()));
-    assert!(!node.host.files.exists(OS_UPDATE));
+    assert!(node.host.files.pending()["os"].is_null());
     node.wait_for_event("InClusterUpgrade", OS_2);
     node.wait_for_event("OSUpdateStarted", "osImageURL, kernelArguments, extensions");
     node.wait_for_event("OSUpgradeApplied", OS_2);
@@ -209,7 +209,7 @@ fn a_deployment_that_a_power_cut_loses_is_staged_and_booted_once_more() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_deployment_that_never_boots_is_given_up_until_it_is_forced() {
+fn a_deployment_that_never_boots_is_given_up_until_retry() {
     for (fault, cause, annotation) in [
         ("fail", "in the previous boot, error: injected fault", "error: injected fault"),
         ("fall-back", "a boot loader that falls back", ""),
@@ -217,27 +217,30 @@ fn a_deployment_that_never_boots_is_given_up_until_it_is_forced() {
         let mut node = joined();
         let new = publish_update(&node);
         node.host.set(fault, "finalize-staged");
+        let watch = node.watch();
         node.desire("b");
         let seen = node.wait_for("Degraded", cause);
-        assert_eq!(seen.annotation("ostree-finalize-staged-failure"), annotation);
+        let versions = node.versions(&watch);
+        let reported =
+            versions.iter().map(|it| it.annotation("ostree-finalize-staged-failure")).max();
+        assert_eq!(reported, Some(annotation));
+        assert_eq!(seen.annotation("machine-config/rolled-back"), node.config("b"));
         assert!(
             seen.annotation("reason")
                 .contains(&format!("expected target osImageURL \"{OS_2}\", have \"{OS_1}\""))
         );
 
         // Two for the deployment, and one for the file that comes back.
-        node.host.wait_until("it has rebooted", |host| (host.reboots == 3).then_some(()));
-        node.wait_for_status("Degraded");
-        let seen = node.wait_for("Degraded", cause);
+        assert_eq!(node.host.reboots, 3);
         assert_eq!(
             (seen.annotation("currentConfig"), seen.is_cordoned()),
-            (node.config("a").as_str(), true)
+            (node.config("a").as_str(), false)
         );
         assert_eq!((node.host.files.read(NOTE), node.host.deployments().len()), ("a".into(), 1));
         node.host.run(&["mcdctl", "verify"]).ok();
 
         node.host.unset(fault);
-        node.host.run(&["touch", FORCE_FILE]).ok();
+        node.host.run(&["mcdctl", "retry"]).ok();
         assert_eq!(node.wait_for_done("b").annotation("ostree-finalize-staged-failure"), "");
         assert_eq!((node.host.booted(), node.host.reboots), (new, 4));
     }

@@ -30,6 +30,9 @@ fn unconfirmed_it_is_undone_and_confirmed_it_stays() {
         .ok()
         .says("rolled back, as the trial was not confirmed in time");
 
+    host.apply(&[], &noted("b")).exits(1).says("not confirmed in time").says("mcdctl retry");
+    host.run(&["mcdctl", "retry"]).ok();
+
     // A second trial goes back to where the first began.
     host.apply(&["--try=1h"], &noted("b")).ok().says("unless `mcdctl confirm` is run within");
     host.apply(&[], &noted("c")).exits(1).says("a config is on trial");
@@ -71,7 +74,8 @@ fn it_holds_when_the_session_is_killed_in_the_transaction() {
 #[ignore = "needs the lab"]
 fn it_holds_across_a_reboot_and_reboots_only_a_host_that_has_booted_it() {
     let mut host = LabHost::boot();
-    host.apply(&["--try=1s"], &noted("first")).ok().says("A reboot is due");
+    host.apply(&["--try=3s"], &noted("first")).ok().says("A reboot is due");
+    host.run(&["mcdctl", "confirm"]).exits(1).says("only at the reboot");
     host.wait_for_verdict();
     assert_eq!((host.files.exists(NOTE), host.reboots), (false, 0));
 
@@ -88,4 +92,39 @@ fn it_holds_across_a_reboot_and_reboots_only_a_host_that_has_booted_it() {
     host.wait_for_verdict();
     assert_eq!((host.files.read(NOTE), host.reboots), ("b".into(), 2));
     host.files.mcdctl(&["verify"]).ok();
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_full_disk_does_not_stop_the_rollback_and_an_overdue_one_is_said() {
+    let mut host = host_with_reader();
+    host.apply(&["--try=4s"], &noted("b")).ok();
+    host.wait_until("the clock runs", |host| {
+        host.files.pending()["verification"]["clock"].as_object().map(drop)
+    });
+    host.run(&["systemctl", "kill", "--signal=STOP", "machine-config-rescue"]).ok();
+    host.fill_disk();
+    host.wait_until("it is overdue", |host| {
+        host.run(&["mcdctl", "status"]).stdout.contains("overdue for its rollback").then_some(())
+    });
+    host.run(&["systemctl", "kill", "--signal=CONT", "machine-config-rescue"]).ok();
+    host.wait_until("the files are back", |host| (host.files.read(NOTE) == "a").then_some(()));
+    host.free_disk();
+    host.wait_for_verdict();
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_apply_waits_for_the_end_of_a_rollback() {
+    let mut host = host_with_reader();
+    for round in 0..3 {
+        let before = host.files.read(NOTE);
+        host.apply(&["--try=1s"], &noted("tried")).ok();
+        let input = host.input(&noted(&round.to_string()));
+        let script =
+            format!("until [ $(cat {NOTE}) = {before} ]; do :; done; mcdctl apply {input}");
+        host.run(&["sh", "-c", &script]).ok();
+        host.wait_for_verdict();
+        assert_eq!(host.files.read(NOTE), round.to_string());
+    }
 }

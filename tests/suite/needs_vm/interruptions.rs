@@ -84,7 +84,7 @@ fn a_shutdown_while_an_update_is_staged_again_is_no_failure_of_it() {
         until [ \"$(systemctl is-system-running)\" = stopping ]; do sleep 1; done; exit 1";
     intercept(&guest, "rpm-ostree", "rebase*--lock-finalization", shut_down);
     // The record is looked at before the next attempt replaces it.
-    let keep = format!("[Service]\nExecStartPre=cp {OS_UPDATE} /var/record-%b.json\n");
+    let keep = format!("[Service]\nExecStartPre=cp {PENDING} /var/record-%b.json\n");
     let drop_in = "/etc/systemd/system/machine-config-complete.service.d/lab.conf";
     guest.put(|files| _ = files.write(drop_in, keep));
     guest.sh("sync").ok();

@@ -10,7 +10,7 @@ use super::queue::Wake;
 use super::sync_result::{SyncError, SyncResult};
 use super::{Agent, PROGRAM};
 use crate::base::error::{Error, Result};
-use crate::lifecycle::os;
+use crate::lifecycle::download::download;
 use crate::plan::os::Staging;
 use crate::sys::sync;
 
@@ -40,7 +40,7 @@ impl Agent {
         Ok(sync::spawn("download", move || {
             let cancel = || is_cancelled.load(Ordering::Relaxed);
             // If nobody listens any more, the outcome is of no interest.
-            _ = sender.send(os::download(&host, PROGRAM, &staging, &cancel));
+            _ = sender.send(download(&host, PROGRAM, &staging, &cancel));
             _ = waker.send(Wake::Download);
         })?)
     }

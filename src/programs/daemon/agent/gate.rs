@@ -9,10 +9,10 @@ use crate::api::node::annotation;
 use crate::base::error::Error;
 use crate::base::paths;
 use crate::config::sha256;
-use crate::lifecycle::judge::{Judge, Role, State, Wait};
-use crate::lifecycle::probation::Rejection;
+use crate::lifecycle::executor::Executor;
 use crate::lifecycle::record::Record;
-use crate::lifecycle::{UpdateKind, VerifyOptions};
+use crate::lifecycle::{Rejection, Role, Status, UpdateKind, VerifyOptions, Wait};
+use crate::plan::CurrentState;
 
 /// A wait that is shorter is an ordinary boot, and no concern of the pool's.
 const NOTABLE_WAIT: Duration = Duration::from_secs(60);
@@ -38,15 +38,15 @@ impl Agent {
         if self.progress.is_new_host {
             return UpdateKind::FirstBoot;
         }
-        let mut checks = self.args.cluster_checks(!self.is_once());
+        let mut checks = self.args.cluster_checks(&self.cluster.name, !self.is_once());
         // One that only our pod has is of no use to the rescue.
         checks.kubeconfig.take_if(|path| !matches!(self.host.read_file(&*path), Ok(Some(_))));
-        UpdateKind::Update(VerifyOptions {
+        UpdateKind::Apply(VerifyOptions {
             health_timeout: self.args.health_timeout,
-            trial: None,
             cluster: Some(checks),
-            reboots: reboots || self.progress.owes_reboot,
+            reboots,
             is_control_plane: self.cluster.node.is_control_plane(),
+            ..VerifyOptions::default()
         })
     }
 
@@ -54,17 +54,16 @@ impl Agent {
     pub(super) fn attend_to_gate(&mut self) -> SyncResult<Gate> {
         let role = Role::Daemon { is_connected: self.queue.obstacle(&self.cluster).is_none() };
         let inhibit = &|| self.shutdown_guard.inhibit();
-        Ok(match (Judge { host: &self.host, program: PROGRAM, role, inhibit }).attend() {
-            Ok(State::Over | State::Moved | State::Dormant(_)) => Gate::Clear,
-            Ok(State::Checking(wait)) => Gate::Checking(wait),
-            Ok(State::Undoing(wait)) => {
-                self.set_status(format!("rolling back, and waiting for {}", wait.what_for));
+        let status =
+            Executor { host: &self.host, program: PROGRAM, role, inhibit, cancel: &|| false }.run();
+        Ok(match status {
+            Ok(Status::Checking(wait)) => Gate::Checking(wait),
+            Ok(status @ (Status::RollingBack(_) | Status::Rebooting)) => {
+                self.set_status(status.to_string());
+                let Status::RollingBack(wait) = status else { return Ok(Gate::RollingBack(POLL)) };
                 Gate::RollingBack(Requeue::After(wait.pause()))
             }
-            Ok(State::Rebooting) => {
-                self.set_status("waiting for the host to reboot".into());
-                Gate::RollingBack(POLL)
-            }
+            Ok(_) => Gate::Clear,
             Err(error @ Error::Busy(_)) => return Err(error.into()),
             Err(error) => Gate::Stuck(format!("in the health gate: {error}")),
         })
@@ -78,13 +77,26 @@ impl Agent {
     }
 
     /// Takes in a rollback, or forgets it if there is reason to try again.
-    pub(super) fn note_rejection(&mut self, desired: &Target) -> SyncResult<()> {
-        self.rejected = None;
-        let Some(Rejection { config, identity, cause }) = Rejection::read(&self.host)? else {
+    pub(super) fn note_rejection(
+        &mut self,
+        desired: &Target,
+        current: &CurrentState,
+    ) -> SyncResult<()> {
+        let was_rejected = self.rejected.take().is_some();
+        let Some(Rejection { config, identity, cause }) = Rejection::find(&self.host)? else {
+            // Another try has all its reboots again.
+            if was_rejected {
+                self.progress.reboots = 0;
+            }
             return Ok(());
         };
         let target = Target { config, image: identity.image };
+        // A new host keeps the files of a config whose OS would not boot, and may get that by hand.
+        let is_reached = super::target_on_disk(current).as_ref() == Some(&target)
+            && current.identity().is_some_and(|it| it.digest == identity.digest)
+            && self.host.planner(current).os_drift()?.is_empty();
         if target != *desired
+            || is_reached
             || self.host.has(paths::FORCE_FILE)?
             || self.has_been_edited(desired, &identity.digest)
         {
@@ -106,7 +118,8 @@ impl Agent {
         self.keep_for_preview(&wanted);
         let current = self.host.current_state().ok().and_then(|current_state| current_state.config);
         let json = wanted.parse(current.as_ref()).and_then(|(config, ..)| config.to_json());
-        json.is_ok_and(|json| sha256(&json) != digest)
+        // Release 0.1.0 kept no digest for an OS that would not boot.
+        !digest.is_empty() && json.is_ok_and(|json| sha256(&json) != digest)
     }
 
     /// It is what stops the pool's rollout, so it stays during another try.

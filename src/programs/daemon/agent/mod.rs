@@ -25,7 +25,7 @@ mod validate;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use self::startup::recover_without_cluster;
+pub use self::startup::recover;
 
 use self::certificates::Certificates;
 use self::cluster::Cluster;
@@ -33,7 +33,7 @@ use self::download::Download;
 use self::drain::Draining;
 use self::gate::{Gate, Rejected};
 use self::monitor::Monitor;
-use self::progress::{Abandoned, Observed, Progress, Step, Target};
+use self::progress::{Observed, Progress, Step, Target, owes_reboot};
 use self::queue::EventQueue;
 use self::repair::Repairs;
 use self::sync_result::{Requeue, Streak, SyncError, SyncResult};
@@ -45,9 +45,9 @@ use super::shutdown_guard::ShutdownGuard;
 use crate::api::node::{State, annotation};
 use crate::base::error::{Error, Result};
 use crate::base::paths;
-use crate::host::{Host, processes};
+use crate::host::Host;
 use crate::lifecycle::cluster::{DesiredCache, Hold, NodeCache};
-use crate::lifecycle::record::Record;
+use crate::lifecycle::record::{self, Record};
 use crate::plan::{CurrentState, Edits};
 use crate::sys::backoff::Backoff;
 use crate::sys::{heap, notify, now, sync};
@@ -101,7 +101,12 @@ impl Agent {
         metrics: Arc<Metrics>,
         shutdown_guard: Arc<ShutdownGuard>,
     ) -> Result<Self> {
-        let saved = Progress::read(&host)?.unwrap_or_default();
+        let saved = RETRIES.retry(
+            u32::MAX,
+            &|| false,
+            |error| matches!(error, Error::Busy(_)),
+            || Progress::load(&host),
+        )?;
         let cluster = Cluster::new(credentials, metrics.clone())?;
         let queue = EventQueue::open(&cluster)?;
         Ok(Self {
@@ -178,19 +183,17 @@ impl Agent {
         if let Some(next) = self.await_reboot() {
             return Ok(next);
         }
-        if let Some(pid) = processes::go_daemon(&self.host) {
+        if let Some(pid) = record::go_daemon(&self.host) {
             (self.has_started, self.draining, self.download) = (false, None, None);
             self.set_status(format!(
                 "waiting, as the Go daemon (pid {pid}) is running on this host"
             ));
             return Ok(POLL);
         }
-        let hold = Hold::read(&self.host)?;
+        let hold = Hold::find(&self.host);
+        self.progress.note_boot(&self.host.boot_id()?);
         // The interrupted update may be why the API server is out of reach.
-        if hold.is_none() && startup::recover(&self.host, &self.shutdown_guard, &mut self.progress)?
-        {
-            self.save()?;
-        }
+        recover(&self.host, &self.shutdown_guard)?;
         if hold.is_none() {
             self.arrive()?;
         }
@@ -241,39 +244,37 @@ impl Agent {
             self.set_status("waiting for the controller to set the desired config".into());
             return Ok(Requeue::Never);
         };
-        self.note_rejection(&desired)?;
+        self.note_rejection(&desired, &current_state)?;
         self.publish_rejection(&desired)?;
         if let Some(restored) = target_on_disk(&current_state).filter(|_| self.rejected.is_some()) {
             (desired, self.has_own_config_to_plan) = (restored, false);
-            self.progress.digest.clone_from(&current_state.manifest.config_digest);
         }
         if self.follow_os_update(&current_state, Some(&desired))? {
             return Ok(Requeue::NOW);
         }
+        let is_name_in_doubt = self.has_own_config_to_plan
+            || (current_state.manifest_matches
+                && current_state.manifest.config_digest != self.progress.digest)
+            || self.lacks_deployment(&current_state)?;
         let step = self.progress.advance(&Observed {
             desired,
             on_disk: target_on_disk(&current_state),
-            is_name_in_doubt: self.has_own_config_to_plan
-                || (current_state.manifest_matches
-                    && current_state.manifest.config_digest != self.progress.digest)
-                || self.lacks_deployment(&current_state)?,
+            is_name_in_doubt: is_name_in_doubt && self.rejected.is_none(),
             boot_id: current_state.boot_id.clone(),
-            is_reboot_due: current_state.is_reboot_due(),
+            owes_reboot: owes_reboot(&current_state),
             has_force_file: self.host.has(paths::FORCE_FILE)?,
         });
         if is_first {
-            self.announce_start(&step)?;
+            self.announce_start(&step, &current_state)?;
         }
         if step != Step::Update {
             self.download = None;
         }
-        match (step, &self.progress.abandoned, gate) {
-            (Step::Update, ..) => self.update(&current_state),
-            (Step::Reboot, ..) => self.reboot(),
-            (_, Some(Abandoned { reason, .. }), _) | (.., Gate::Stuck(reason)) => {
-                Err(SyncError::degraded(reason.clone()))
-            }
-            (.., Gate::Checking(wait)) => self.await_health(wait),
+        match (step, gate) {
+            (Step::Update, _) => self.update(&current_state),
+            (Step::Reboot, _) => self.reboot(),
+            (_, Gate::Stuck(reason)) => Err(SyncError::degraded(reason.clone())),
+            (_, Gate::Checking(wait)) => self.await_health(wait),
             (Step::Complete, ..) => self.complete(&current_state),
         }
     }

@@ -11,8 +11,8 @@ use crate::base::error::{Context, Result};
 use crate::base::paths;
 use crate::host::Host;
 use crate::host::journal::Journal;
+use crate::lifecycle::Rejection;
 use crate::lifecycle::cluster::Hold;
-use crate::lifecycle::probation::Rejection;
 use crate::lifecycle::record::Record;
 use crate::plan::{CurrentState, Disk, Drift};
 use crate::programs::daemon::metrics::Metrics;
@@ -29,6 +29,8 @@ pub struct Monitor {
     sessions: BTreeSet<PathBuf>,
     /// The host has been found without drift, and has been watched since.
     pub is_guarding: bool,
+    /// The units that have been reported for disabling themselves.
+    pub self_disabled: BTreeSet<String>,
 }
 
 impl Monitor {
@@ -40,7 +42,13 @@ impl Monitor {
             paths: [host.follow(paths::FORCE_FILE)?, hold, rejection].into(),
             trees: vec![SESSIONS.into()],
         };
-        let mut monitor = Self { watcher, controls, sessions: BTreeSet::new(), is_guarding: false };
+        let mut monitor = Self {
+            watcher,
+            controls,
+            sessions: BTreeSet::new(),
+            is_guarding: false,
+            self_disabled: BTreeSet::new(),
+        };
         monitor.pause(host)?;
         let open = host.list(Path::new(SESSIONS)).unwrap_or_default();
         monitor.sessions.extend(open.iter().map(|name| Path::new(SESSIONS).join(name)));

@@ -2,18 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use super::progress::{Abandoned, Phase, Target};
-use super::sync_result::{Requeue, SyncResult};
+use super::progress::{Phase, Target, owes_reboot};
+use super::sync_result::{Requeue, SyncError, SyncResult};
 use super::{Agent, PROGRAM, target_on_disk};
-use crate::api::node::{State, annotation};
-use crate::base::error::{Error, Result};
+use crate::api::node::annotation;
+use crate::base::error::Result;
 use crate::base::paths;
 use crate::host::os::Os;
-use crate::lifecycle::os::{self, OsUpdateStatus};
-use crate::lifecycle::{HostLock, arrival, volatile};
+use crate::lifecycle::executor::{self, Executor};
+use crate::lifecycle::{Action, HostLock, Role, Status, new_deployment, os, volatile};
 use crate::plan::os::Deployments;
-use crate::plan::{CurrentState, Plan};
-use crate::sys::signals::DeferredStop;
+use crate::plan::{CurrentState, Plan, Rebooter};
 
 /// Less than the watchdog allows a step. What has been fetched by then is kept.
 const RESTAGING_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -21,12 +20,11 @@ const RESTAGING_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 impl Agent {
     /// Puts the config into a new deployment, on a host that has no unit to do that earlier.
     pub(super) fn arrive(&mut self) -> Result<()> {
-        if !self.has_arrived && (arrival::is_due(&self.host)? || volatile::is_due(&self.host)?) {
-            let inhibit = self.shutdown_guard.inhibit();
-            let recovered = HostLock::acquire(&self.host, PROGRAM)?.recovered;
-            drop(inhibit);
-            self.progress.owes_reboot |= recovered.is_some_and(|it| it.reboot_due);
-            self.save()?;
+        if !self.has_arrived
+            && (new_deployment::is_due(&self.host)? || volatile::is_due(&self.host)?)
+        {
+            let _inhibitor = self.shutdown_guard.inhibit();
+            HostLock::acquire(&self.host, PROGRAM)?;
         }
         self.has_arrived = true;
         Ok(())
@@ -66,46 +64,38 @@ impl Agent {
         current_state: &CurrentState,
         desired: Option<&Target>,
     ) -> SyncResult<bool> {
-        let (host, shutdown_guard) = (self.host.clone(), self.shutdown_guard.clone());
-        let Some(on_disk) = target_on_disk(current_state) else { return Ok(false) };
-        // Any other target gets a plan of its own, which starts from what is booted.
-        let is_wanted = || {
-            let is_forced = self.progress.is_forced() || host.has(paths::FORCE_FILE)?;
-            Ok::<_, Error>(desired.is_none_or(|desired| *desired == on_disk && !is_forced))
+        let Some(on_disk) =
+            target_on_disk(current_state).filter(|_| current_state.os_update.is_some())
+        else {
+            return Ok(false);
         };
-        match OsUpdateStatus::of(&host, current_state)? {
-            OsUpdateStatus::Booted => {
-                let _inhibitor = shutdown_guard.inhibit();
-                os::conclude(&host, PROGRAM)?;
+        // Any other target gets a plan of its own, which starts from what is booted.
+        let is_forced = self.progress.is_forced() || self.host.has(paths::FORCE_FILE)?;
+        let is_wanted = desired.is_none_or(|desired| *desired == on_disk && !is_forced);
+        let started = Instant::now();
+        let executor = Executor {
+            host: &self.host,
+            program: PROGRAM,
+            role: Role::OsFollower { is_wanted, rebooter: Rebooter::Daemon },
+            inhibit: &|| self.shutdown_guard.inhibit(),
+            cancel: &|| started.elapsed() > RESTAGING_TIMEOUT,
+        };
+        match executor.step()? {
+            Action::Wait(Status::Unknown(error)) => return Err(SyncError::degraded(error)),
+            // Even if `mcdctl repair` staged it, the node is not at its config without a reboot.
+            Action::Wait(Status::AwaitsReboot) if !owes_reboot(current_state) => {
+                let _inhibitor = self.shutdown_guard.inhibit();
+                executor::owe_reboot(&self.host, PROGRAM, None)?;
             }
-            OsUpdateStatus::Unstaged if is_wanted()? => {
-                self.set_status(format!("staging the OS for {on_disk} again"));
-                let started = Instant::now();
-                os::restage(&host, PROGRAM, &|| started.elapsed() > RESTAGING_TIMEOUT, |update| {
-                    let _inhibitor = shutdown_guard.inhibit();
-                    update.carry_out(&DeferredStop::begin()?)
-                })?;
+            Action::Wait(_) => return Ok(false),
+            Action::AbandonOsUpdate(_) => {
+                self.metrics.values().pivot_errors += 1;
+                self.progress.target =
+                    target_on_disk(&self.host.current_state()?).unwrap_or_default();
+                self.progress.reboots = 0;
+                self.save()?;
             }
-            OsUpdateStatus::Failed(cause) if is_wanted()? => self.give_up(on_disk, &cause)?,
-            OsUpdateStatus::AwaitsReboot => {
-                // Even if `mcdctl repair` staged it, the node is not at its config without one.
-                self.progress.owes_reboot = true;
-                return Ok(false);
-            }
-            OsUpdateStatus::Settled
-                if self
-                    .progress
-                    .abandoned
-                    .as_ref()
-                    .is_some_and(|abandoned| abandoned.target == on_disk) =>
-            {
-                // The host has got there by some other way.
-                if host.planner(current_state).os_drift()?.is_empty() {
-                    self.progress.abandoned = None;
-                }
-                return Ok(false);
-            }
-            _ => return Ok(false),
+            _ => {}
         }
         Ok(true)
     }
@@ -119,34 +109,11 @@ impl Agent {
         if self.follow_os_update(&current_state, None)? {
             return Ok(Some(Requeue::NOW));
         }
-        let is_for_os = current_state.os_update.is_some() || self.progress.abandoned.is_some();
-        if !(is_for_os && current_state.is_reboot_due()) {
+        if !owes_reboot(&current_state) {
             return Ok(None);
         }
-        self.progress.owes_reboot = true;
         self.check_reboot_bound()?;
         self.request_reboot().map(Some)
-    }
-
-    fn give_up(&mut self, target: Target, cause: &str) -> SyncResult<()> {
-        let reason = format!(
-            "updating to {target}: {cause}; the update was undone; remove the cause and create {}, or withdraw the config",
-            paths::FORCE_FILE
-        );
-        self.progress.abandoned = Some(Abandoned { target, reason: reason.clone() });
-        self.save()?;
-        let shutdown_guard = self.shutdown_guard.clone();
-        let inhibit = shutdown_guard.inhibit();
-        os::give_up(&self.host, PROGRAM, cause, &DeferredStop::begin()?)?;
-        drop(inhibit);
-        let restored = self.host.current_state()?;
-        self.failed_to_apply = target_on_disk(&restored);
-        self.progress.target = self.failed_to_apply.clone().unwrap_or_default();
-        (self.progress.digest, self.progress.reboots) = (restored.manifest.config_digest, 0);
-        self.save()?;
-        self.metrics.values().pivot_errors += 1;
-        self.fail(State::Degraded, &reason);
-        Ok(())
     }
 
     /// Whether the host is new, and has the files of its first config but not the OS.

@@ -14,8 +14,13 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::error::Result;
 use crate::base::state_file::Format;
+use crate::host::Host;
 use crate::lifecycle::record::Record;
+use crate::lifecycle::{Rejection, executor};
+use crate::plan::{CurrentState, Identity, Rebooter};
+use crate::programs::daemon::PROGRAM;
 
 /// For one target, whether they failed or the host came back without it.
 pub const MAX_REBOOTS: u32 = 3;
@@ -52,7 +57,8 @@ pub struct Progress {
     pub digest: String,
     /// The boot in which this was saved.
     boot_id: Option<String>,
-    pub owes_reboot: bool,
+    /// Release 0.1.0 kept this here, and needs the field.
+    owes_reboot: bool,
     /// How many have been asked for on the way to the target.
     pub reboots: u32,
     /// In this boot, we have said that there will be no more of them.
@@ -64,15 +70,15 @@ pub struct Progress {
     /// It has yet to be `Done` for the first time, and may lack even its first config's OS.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_new_host: bool,
+    /// Release 0.1.0 kept a rejection here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub abandoned: Option<Abandoned>,
+    abandoned: Option<Abandoned>,
 }
 
-/// A target whose deployment would not boot. It is not tried again unless it is forced.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Abandoned {
-    pub target: Target,
-    pub reason: String,
+struct Abandoned {
+    target: Target,
+    reason: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -100,8 +106,7 @@ pub struct Observed {
     /// What is on the disk, or is booted, may differ from the target of the same name.
     pub is_name_in_doubt: bool,
     pub boot_id: Option<String>,
-    /// The last transaction was in this boot, and called for a reboot.
-    pub is_reboot_due: bool,
+    pub owes_reboot: bool,
     pub has_force_file: bool,
 }
 
@@ -112,39 +117,43 @@ pub enum Step {
     Complete,
 }
 
+/// Whether a reboot is due that is the daemon's to make, and not an administrator's.
+pub fn owes_reboot(current: &CurrentState) -> bool {
+    current.reboot.as_ref().is_some_and(|reboot| reboot.by != Rebooter::Administrator)
+}
+
 impl Progress {
-    /// Takes in a reboot, if there has been one.
-    pub fn arrive(&mut self, boot_id: &Option<String>) {
-        if self.boot_id != *boot_id {
-            self.boot_id.clone_from(boot_id);
-            (self.owes_reboot, self.has_given_up) = (false, false);
-            if self.force == Force::Asked {
-                self.force = Force::Remembered;
-            }
+    /// Reads it, and hands what release 0.1.0 kept here to the lifecycle.
+    pub fn load(host: &Host) -> Result<Self> {
+        let mut progress = Self::read(host)?.unwrap_or_default();
+        let before = progress.clone();
+        let was_applying = progress.phase == (Phase::Applying { reboots: true })
+            && host.current_state().is_ok_and(|it| {
+                it.reboot.is_some() && it.config.is_some_and(|it| it.name == progress.target.config)
+            });
+        if (std::mem::take(&mut progress.owes_reboot) || was_applying)
+            && progress.boot_id == host.boot_id()?
+        {
+            executor::owe_reboot(host, PROGRAM, None)?;
         }
+        if let Some(Abandoned { target: Target { config, image }, reason }) =
+            progress.abandoned.take()
+        {
+            Rejection::new(&config, &Identity { digest: String::new(), image }, reason)
+                .write(host)?;
+        }
+        if progress != before {
+            progress.write(host)?;
+        }
+        Ok(progress)
     }
 
     /// Takes in all that has happened since this was saved, and picks what to do.
     pub fn advance(&mut self, observed: &Observed) -> Step {
-        self.arrive(&observed.boot_id);
-        let is_applied = observed.on_disk.as_ref() == Some(&self.target);
-        if let Phase::Applying { reboots } = self.phase {
-            self.owes_reboot |= reboots && is_applied && observed.is_reboot_due;
-        }
-        let is_retry = self
-            .abandoned
-            .take_if(|abandoned| abandoned.target != observed.desired || observed.has_force_file)
-            .is_some();
-        let desired = match (&self.abandoned, &observed.on_disk) {
-            (Some(_), Some(restored)) => {
-                self.owes_reboot |= observed.is_reboot_due;
-                restored
-            }
-            _ => &observed.desired,
-        };
-        if self.target != *desired || is_retry || (observed.has_force_file && self.has_given_up) {
+        self.note_boot(&observed.boot_id);
+        if self.target != observed.desired || (observed.has_force_file && self.has_given_up) {
             (self.reboots, self.has_given_up) = (0, false);
-            self.target = desired.clone();
+            self.target = observed.desired.clone();
             if self.phase != Phase::Idle {
                 self.phase = Phase::Completing;
             }
@@ -154,12 +163,12 @@ impl Progress {
             Force::Remembered => Force::Remembered,
             _ => Force::None,
         };
-        let is_there = observed.on_disk.as_ref() == Some(&self.target)
-            && (!observed.is_name_in_doubt || self.abandoned.is_some());
+        let is_there =
+            observed.on_disk.as_ref() == Some(&self.target) && !observed.is_name_in_doubt;
         let (step, phase) = match self.phase {
             phase if self.is_forced() || !is_there => (Step::Update, phase),
-            phase @ Phase::Draining { .. } if self.owes_reboot => (Step::Reboot, phase),
-            _ if self.owes_reboot => (Step::Reboot, Phase::Rebooting),
+            phase @ Phase::Draining { .. } if observed.owes_reboot => (Step::Reboot, phase),
+            _ if observed.owes_reboot => (Step::Reboot, Phase::Rebooting),
             Phase::Idle => (Step::Complete, Phase::Idle),
             _ => (Step::Complete, Phase::Completing),
         };
@@ -171,9 +180,18 @@ impl Progress {
         self.force != Force::None
     }
 
-    pub fn applied(&mut self, reboots: bool) {
-        self.owes_reboot |= reboots;
-        self.phase = if self.owes_reboot { Phase::Rebooting } else { Phase::Completing };
+    pub fn note_boot(&mut self, boot_id: &Option<String>) {
+        if self.boot_id != *boot_id {
+            self.boot_id.clone_from(boot_id);
+            self.has_given_up = false;
+            if self.force == Force::Asked {
+                self.force = Force::Remembered;
+            }
+        }
+    }
+
+    pub fn applied(&mut self, owes_reboot: bool) {
+        self.phase = if owes_reboot { Phase::Rebooting } else { Phase::Completing };
         (self.force, self.takeover) = (Force::None, None);
     }
 
@@ -214,7 +232,7 @@ mod tests {
     /// On the way from `a` to `b`, in the boot `first`.
     fn saved(phase: Phase) -> Progress {
         let (target, boot_id) = (target("b"), Some("first".into()));
-        Progress { phase, target, boot_id, owes_reboot: phase == Rebooting, ..Progress::default() }
+        Progress { phase, target, boot_id, ..Progress::default() }
     }
 
     fn observed(on_disk: &str, desired: &str, boot: &str) -> Observed {
@@ -222,7 +240,7 @@ mod tests {
             desired: target(desired),
             on_disk: Some(target(on_disk)),
             boot_id: Some(boot.into()),
-            is_reboot_due: on_disk == "b" && boot == "first",
+            owes_reboot: false,
             is_name_in_doubt: false,
             has_force_file: false,
         }
@@ -256,9 +274,10 @@ mod tests {
             (Completing, ("b", "c", "second"), Step::Update, false),
         ] {
             let mut progress = saved(phase);
-            let next = progress.advance(&observed(on_disk, desired, boot));
+            let next =
+                progress.advance(&Observed { owes_reboot, ..observed(on_disk, desired, boot) });
             let case = format!("{phase:?} {on_disk} {desired} {boot}");
-            assert_eq!((next, progress.owes_reboot), (step, owes_reboot), "{case}");
+            assert_eq!(next, step, "{case}");
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::progress::{MAX_REBOOTS, Phase};
+use super::progress::{MAX_REBOOTS, Phase, owes_reboot};
 use super::sync_result::{Requeue, SyncError, SyncResult};
 use super::{Agent, POLL};
 use crate::api::node::{State, annotation};
@@ -103,7 +103,7 @@ impl Agent {
         self.progress.give_up_rebooting();
         self.save()?;
         let (target, force_file) = (&self.progress.target, paths::FORCE_FILE);
-        Err(SyncError::degraded(match self.progress.owes_reboot {
+        Err(SyncError::degraded(match owes_reboot(&self.host.current_state()?) {
             true => format!(
                 "the host has not rebooted into {target} after {MAX_REBOOTS} attempts; reboot it by hand"
             ),

@@ -8,7 +8,7 @@ use super::sync_result::{SyncError, SyncResult};
 use super::{Agent, PROGRAM};
 use crate::api::policy::MachineConfiguration;
 use crate::base::error::{Error, Result};
-use crate::lifecycle::Update;
+use crate::lifecycle::{Update, UpdateKind};
 use crate::plan::{Drift, Options, OsTarget, Policy};
 use crate::programs::daemon::args::OnDrift;
 use crate::programs::daemon::describe::log_plan;
@@ -80,7 +80,9 @@ impl Agent {
     pub(super) fn repair(&mut self, options: &Options) -> Result<()> {
         let _inhibitor = self.shutdown_guard.inhibit();
         let (update, _) =
-            Update::prepare_unattended(&self.host, PROGRAM, |planner| planner.repair(options))?;
+            Update::prepare_unattended(&self.host, PROGRAM, UpdateKind::Repair, |planner| {
+                planner.repair(options)
+            })?;
         log_plan(&self.host, &update.plan);
         update.carry_out(&DeferredStop::begin()?)?;
         self.progress.digest = update.plan.digest().into();

@@ -4,18 +4,17 @@ use std::collections::BTreeMap;
 
 use super::cluster::with_state;
 use super::cordon::{self, Owner};
-use super::progress::{Phase, Progress, Step, Takeover};
+use super::progress::{Phase, Step, Takeover, owes_reboot};
 use super::sync_result::{SyncError, SyncResult};
 use super::{Agent, PROGRAM, target_on_disk};
 use crate::api::node::{Patch, State, annotation};
 use crate::base::error::{Context, Result};
 use crate::base::paths;
 use crate::config::{Mode, read_record};
+use crate::host::Host;
 use crate::host::journal::{GoPending, Journal};
-use crate::host::{Host, processes};
 use crate::lifecycle::cluster::Hold;
-use crate::lifecycle::record::Record;
-use crate::lifecycle::{HostLock, Unfinished};
+use crate::lifecycle::{HostLock, Unfinished, executor, record};
 use crate::plan::CurrentState;
 use crate::programs::daemon::args::Drainer;
 use crate::programs::daemon::shutdown_guard::ShutdownGuard;
@@ -23,29 +22,15 @@ use crate::programs::daemon::shutdown_guard::ShutdownGuard;
 /// The singular is the Go daemon's.
 const USED_ANNOTATIONS: &str = "/etc/machine-config-daemon/node-annotation.json.bak";
 
-/// Ends an update that was interrupted, or waits for one that `mcdctl` is making. Returns whether
-/// there was one.
-pub(super) fn recover(
-    host: &Host,
-    shutdown_guard: &ShutdownGuard,
-    progress: &mut Progress,
-) -> Result<bool> {
-    progress.arrive(&host.boot_id()?);
-    if Unfinished::find(host)?.is_none() {
-        return Ok(false);
-    }
-    let _inhibitor = shutdown_guard.inhibit();
-    let recovered = HostLock::acquire(host, PROGRAM)?.recovered;
-    progress.owes_reboot |= recovered.is_some_and(|recovered| recovered.reboot_due);
-    Ok(true)
-}
-
-/// For before there are credentials, which the interrupted update may have taken away.
-pub fn recover_without_cluster(host: &Host, shutdown_guard: &ShutdownGuard) -> Result<()> {
-    let mut progress = Progress::read(host)?.unwrap_or_default();
-    let is_free = Hold::read(host)?.is_none() && processes::go_daemon(host).is_none();
-    if is_free && recover(host, shutdown_guard, &mut progress)? {
-        progress.write(host)?;
+/// Ends an update that was interrupted, or waits for one that `mcdctl` is making. It needs no
+/// credentials, which that update may have taken away.
+pub fn recover(host: &Host, shutdown_guard: &ShutdownGuard) -> Result<()> {
+    if Unfinished::find(host)?.is_some()
+        && Hold::find(host).is_none()
+        && record::go_daemon(host).is_none()
+    {
+        let _inhibitor = shutdown_guard.inhibit();
+        HostLock::acquire(host, PROGRAM)?;
     }
     Ok(())
 }
@@ -62,7 +47,9 @@ impl Agent {
             log::info!("taking over the Go daemon's update to {config}");
             let is_written =
                 current_state.config.as_ref().is_none_or(|current| current.name == config);
-            self.progress.owes_reboot |= is_written && current_state.boot_id == Some(boot_id);
+            if is_written && current_state.boot_id == Some(boot_id) {
+                executor::owe_reboot(&self.host, PROGRAM, Some("the Go daemon's update"))?;
+            }
             (self.progress.phase, self.progress.has_pending_record) = (Phase::Completing, true);
             self.save()?;
             self.record_pending(&config, true)?;
@@ -204,8 +191,12 @@ impl Agent {
         self.save()
     }
 
-    pub(super) fn announce_start(&mut self, step: &Step) -> SyncResult<()> {
-        if !self.progress.owes_reboot
+    pub(super) fn announce_start(
+        &mut self,
+        step: &Step,
+        current_state: &CurrentState,
+    ) -> SyncResult<()> {
+        if !owes_reboot(current_state)
             && self.cluster.node.annotation(annotation::POST_CONFIG_ACTION).is_some()
         {
             self.cluster.annotate(annotation::POST_CONFIG_ACTION, Some(""))?;

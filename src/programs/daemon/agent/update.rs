@@ -1,17 +1,18 @@
 //! From a target to its files: fetch, plan, refuse or drain, and carry out.
 
-use super::progress::Phase;
+use super::progress::{Phase, owes_reboot};
 use super::sync_result::{Requeue, SyncError, SyncResult};
 use super::{Agent, PROGRAM};
 use crate::api::node::{State, annotation};
 use crate::base::error::Error;
 use crate::base::text::truncate_list;
 use crate::lifecycle::cluster::DesiredCache;
-use crate::lifecycle::{Unfinished, Update, UpdateReport};
-use crate::plan::{CurrentState, Drift, Level, Plan, ServiceCommand};
+use crate::lifecycle::{Rejection, Unfinished, Update, UpdateReport};
+use crate::plan::{CurrentState, Drift, Level, Plan, Rebooter, ServiceCommand};
 use crate::programs::daemon::describe::{log_plan, log_skipped};
 use crate::sys::signals::DeferredStop;
 use crate::sys::sync;
+use crate::transaction::ServiceFailure;
 
 /// An event is a summary. The log has every change.
 const MAX_LISTED_CHANGES: usize = 10;
@@ -54,8 +55,12 @@ impl Agent {
         let (config, mut options, warnings) =
             wanted.parse(current_state.config.as_ref()).map_err(|error| self.refusal(error))?;
         options.is_forced = self.progress.is_forced();
+        let owed_reboot = owes_reboot(current_state);
+        let kind = self.update_kind(options.is_forced || owed_reboot);
         let prepare = || {
-            Update::prepare_unattended(&host, PROGRAM, |planner| planner.plan(&config, &options))
+            Update::prepare_unattended(&host, PROGRAM, kind.clone(), |planner| {
+                planner.plan(&config, &options)
+            })
         };
         // Any other state stays until the plan shows that its reason is gone.
         let is_done = self.cluster.node.state() == State::Done;
@@ -76,7 +81,7 @@ impl Agent {
         if reboots {
             self.check_reboot_bound()?;
         }
-        let drains = reboots || level == Level::Drain || self.progress.owes_reboot;
+        let drains = reboots || level == Level::Drain || owed_reboot;
         if drains && !options.is_forced {
             self.await_window()?;
         }
@@ -100,7 +105,7 @@ impl Agent {
         self.set_status(format!("updating to {}", self.progress.target));
         log_plan(&host, &update.plan);
         self.emit_os_started(&update.plan);
-        let update = update.on(self.update_kind(reboots));
+        let update = update.rebooted_by(Rebooter::Daemon);
         let before = std::mem::replace(&mut self.progress.phase, Phase::Applying { reboots });
         let shutdown_guard = self.shutdown_guard.clone();
         let inhibit = shutdown_guard.inhibit();
@@ -124,12 +129,12 @@ impl Agent {
             }
         })?;
         (self.failed_to_apply, self.download) = (None, None);
-        self.emit_outcome(&update.plan, &outcome, reboots);
+        self.emit_outcome(&update.plan, &outcome, reboots || owed_reboot);
         self.progress.digest = update.plan.digest().into();
         drop((update, inhibit));
         self.has_own_config_to_plan = false;
-        self.progress.applied(reboots);
-        if self.progress.owes_reboot {
+        self.progress.applied(reboots || owed_reboot);
+        if reboots || owed_reboot {
             self.save()?;
         }
         if options.is_forced {
@@ -171,18 +176,22 @@ impl Agent {
     }
 
     fn apply_failure(&mut self, plan: &Plan, error: &Error) -> SyncError {
+        if let Some(failure) = error.caused_by::<ServiceFailure>() {
+            let is_restart = matches!(failure.command, ServiceCommand::Restart(_));
+            let event = if is_restart { "FailedServiceRestart" } else { "FailedServiceReload" };
+            self.cluster.warn(event, &format!("updating to {}: {error}", plan.to));
+        }
+        // The next step reports it, as it does any other rollback.
+        if Rejection::find(&self.host).is_ok_and(|it| it.is_some_and(|it| it.config == plan.to)) {
+            return SyncError::Transient {
+                why: format!("{} was rolled back", plan.to),
+                retry_after: None,
+            };
+        }
         let reason = format!(
             "updating to {}: {error}; it will be tried again, so remove the cause or withdraw the config",
             plan.to
         );
-        let mut commands = plan.disruption.needs.actions.iter().map(|action| &action.command);
-        match commands.find(|command| reason.contains(&command.failure())) {
-            Some(ServiceCommand::Restart(_)) => {
-                self.cluster.warn_once("FailedServiceRestart", &reason)
-            }
-            Some(_) => self.cluster.warn_once("FailedServiceReload", &reason),
-            None => {}
-        }
         self.metrics.values().pivot_errors += u64::from(plan.os_work.is_some());
         // Or each attempt's own writes would set off the next.
         if let Err(error) = self.monitor.pause(&self.host) {
@@ -200,7 +209,7 @@ impl Agent {
         }
         log_skipped(outcome);
         self.emit_os_staged(plan);
-        if !reboots && !self.progress.owes_reboot {
+        if !reboots {
             self.cluster.emit_event("SkipReboot", &format!("{} needs no reboot", plan.to));
         }
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::Agent;
+use super::progress::owes_reboot;
 use super::sync_result::{SyncError, SyncResult};
 use crate::base::error::{Error, Result};
 use crate::base::paths;
@@ -31,6 +32,14 @@ impl Agent {
             let event = if is_new { "ConfigDriftDetected" } else { "OnDiskStateValidationFailed" };
             return Err(self.drifted(event, current_state, &drift));
         }
+        for unit in &drift.self_disabled {
+            if self.monitor.self_disabled.insert(unit.clone()) {
+                self.cluster.emit_event(
+                    "UnitDisabledItself",
+                    &format!("{unit} has disabled itself, and stays disabled"),
+                );
+            }
+        }
         (self.metrics.values().drift_time, self.repairs.given_up) = (None, None);
         Ok(Some(drift))
     }
@@ -44,7 +53,7 @@ impl Agent {
     ) -> SyncResult<()> {
         // The host has never been seen with that OS, so nobody has taken it away.
         if self.progress.is_new_host
-            || self.progress.owes_reboot
+            || owes_reboot(current_state)
             || current_state.os_update.is_some()
         {
             drift.os.clear();

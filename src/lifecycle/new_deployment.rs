@@ -8,9 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::cluster::Hold;
 use super::history::History;
+use super::host_lock::{HostLock, Recovered};
+use super::pending::PendingUpdate;
 use super::record::Record;
+use super::rollback;
 use super::state_update::UpdateKind;
-use super::{HostLock, LastError, Recovered, Update, rollback};
+use super::status::LastError;
+use super::update::Update;
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::base::state_file::Format;
@@ -43,7 +47,7 @@ impl Seen {
     /// One that an administrator has staged waits for the end of their hold.
     fn if_due(host: &Host) -> Result<Option<Self>> {
         if Os::if_image_based(host).is_none()
-            || (has_state(host, Hold::NAME)? && !has_state(host, paths::OS_UPDATE)?)
+            || (Hold::find(host).is_some() && !has_os_update(host))
         {
             return Ok(None);
         }
@@ -59,13 +63,13 @@ impl Seen {
     }
 }
 
-/// Whether the next writer will look at a deployment for the first time.
+/// Whether the next update will look at a deployment for the first time.
 pub fn is_due(host: &Host) -> Result<bool> {
     Ok(Seen::if_due(host)?.is_some())
 }
 
-fn has_state(host: &Host, name: &str) -> Result<bool> {
-    host.has(&format!("{}/{name}", paths::STATE_DIR))
+fn has_os_update(host: &Host) -> bool {
+    PendingUpdate::load(host).is_ok_and(|pending| pending.os.is_some())
 }
 
 fn is_early(host: &Host) -> Result<bool> {
@@ -73,18 +77,22 @@ fn is_early(host: &Host) -> Result<bool> {
 }
 
 /// Puts the config into the booted deployment. A failure must not keep anybody from mending the
-/// host, and the next writer tries again.
-pub(super) fn arrive(writer: HostLock<'_>) -> HostLock<'_> {
-    let host = writer.host;
-    let (mut writer, outcome) = match plan(&writer) {
-        Ok(None) => (writer, Ok(None)),
-        Err(error) => (writer, Err(error)),
+/// host, and the next update tries again.
+pub(super) fn restore_config(lock: HostLock<'_>) -> HostLock<'_> {
+    let host = lock.host;
+    let (mut lock, outcome) = match plan(&lock) {
+        Ok(None) => (lock, Ok(None)),
+        Err(error) => (lock, Err(error)),
         Ok(Some((plan, reboot_due))) => {
-            let update = Update::new(writer, plan).on(UpdateKind::Arrival);
+            let update = Update::new(lock, plan, UpdateKind::NewDeployment);
             let outcome = DeferredStop::begin().and_then(|stop| update.carry_out(&stop));
-            let (config, ending) = (update.plan.to, TransactionOutcome::Finished);
-            let recovered = Recovered { config, ending, reboot_due, is_arrival: true };
-            (update.writer, outcome.map(|_| Some(recovered)))
+            let recovered = Recovered {
+                config: update.plan.to,
+                outcome: TransactionOutcome::Finished,
+                reboot_due,
+                is_new_deployment: true,
+            };
+            (update.lock, outcome.map(|_| Some(recovered)))
         }
     };
     // With no record there is no reboot, which could otherwise repeat for ever.
@@ -92,27 +100,27 @@ pub(super) fn arrive(writer: HostLock<'_>) -> HostLock<'_> {
     match outcome.and_then(|recovered| record().map(|()| recovered)) {
         Ok(None) => {}
         Ok(Some(mut recovered)) => {
-            recovered.reboot_due |= writer.recovered.is_some_and(|earlier| earlier.reboot_due);
-            writer.recovered = Some(recovered);
+            recovered.reboot_due |= lock.recovered.is_some_and(|earlier| earlier.reboot_due);
+            lock.recovered = Some(recovered);
         }
         Err(error) => {
             log::error!("the config cannot be put into this deployment: {error}");
             LastError::record(host, "the config to a new deployment", error.to_string());
         }
     }
-    writer
+    lock
 }
 
 /// Also returns whether it takes a reboot.
-fn plan(writer: &HostLock<'_>) -> Result<Option<(Plan, bool)>> {
-    let host = writer.host;
+fn plan(lock: &HostLock<'_>) -> Result<Option<(Plan, bool)>> {
+    let host = lock.host;
     let is_new = is_due(host)?;
-    if !is_new && !has_state(host, paths::OS_UPDATE)? {
+    if !is_new && !has_os_update(host) {
         return Ok(None);
     }
-    // Whoever goes on to read the baseline will report that it cannot be read.
+    // Whoever goes on to read the state will report that it cannot be read.
     let Ok(mut current_state) = host.current_state() else { return Ok(None) };
-    let planned = match after_switch(writer, &mut current_state)? {
+    let planned = match after_switch(lock, &mut current_state)? {
         None if is_new => after_merge(host, current_state)?,
         other => other,
     };
@@ -129,10 +137,10 @@ fn plan(writer: &HostLock<'_>) -> Result<Option<(Plan, bool)>> {
 }
 
 /// A deployment that a rollback has switched to has the `/etc` that it was left with.
-fn after_switch(writer: &HostLock<'_>, current_state: &mut CurrentState) -> Result<Option<Plan>> {
-    let host = writer.host;
+fn after_switch(lock: &HostLock<'_>, current_state: &mut CurrentState) -> Result<Option<Plan>> {
+    let host = lock.host;
     let pending = current_state.os_update.as_ref();
-    if !pending.is_some_and(|os| os.is_switch && os.reboot.boot_id != current_state.boot_id) {
+    if !pending.is_some_and(|os| os.is_switch && os.boot_id != current_state.boot_id) {
         return Ok(None);
     }
     let history = History::of(host)?;
@@ -143,18 +151,18 @@ fn after_switch(writer: &HostLock<'_>, current_state: &mut CurrentState) -> Resu
     if found.number == present.number {
         return Ok(None);
     }
-    writer.edit("the originals from the other deployment", |edits| edits.unpack_originals())?;
+    lock.edit("the originals from the other deployment", |edits| edits.unpack_originals())?;
     if let Some(manifest) = found.read_manifest(host)? {
         current_state.manifest.take_etc_from(manifest);
     }
     let options = Options { is_forced: true, os_target: OsTarget::Untouched, ..Options::default() };
-    rollback::plan(host, &host.planner(current_state), Some(present), options).map(Some)
+    rollback::plan(host, &host.planner(current_state), Some(present), None, options).map(Some)
 }
 
 /// Any other has had its image's defaults merged into `/etc`, whoever staged it.
 fn after_merge(host: &Host, mut current_state: CurrentState) -> Result<Option<Plan>> {
     // With no record, only a boot or an update of ours is a sign that an image may have come.
-    if !has_state(host, Seen::NAME)?
+    if !host.has(&format!("{}/{}", paths::STATE_DIR, Seen::NAME))?
         && !(current_state.manifest_matches
             && (current_state.os_update.is_some() || is_early(host)?))
     {

@@ -1,0 +1,342 @@
+//! What the health gate checks. Each check is first run before the update, and one that fails
+//! then is not held against it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::readiness;
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths;
+use crate::host::systemd::Systemd;
+use crate::host::{CheckStatus, Host, kubelet};
+use crate::kube::Client;
+use crate::plan::{Change, Plan, ServiceCommand, Subject, is_key_path, service_name};
+use crate::sys::{fetch, network};
+
+const API_TIMEOUT: Duration = Duration::from_secs(10);
+/// The kubelet asks its runtime every 5 seconds, and reports a change within 10 more.
+const KUBELET_LAG: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Checks {
+    /// Those that the update has changed.
+    units: BTreeSet<String>,
+    cluster: Option<ClusterChecks>,
+    #[serde(rename = "excused")]
+    already_failing: BTreeSet<Check>,
+    /// For these only a failure counts.
+    #[serde(rename = "unawaited")]
+    already_starting: BTreeSet<Check>,
+    /// All else that worked before the update.
+    worked: BTreeSet<Check>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterChecks {
+    /// The URL of the kubelet's health, unless that is not to be checked.
+    pub kubelet: Option<String>,
+    /// A path on the host, in place of the kubelet's.
+    pub kubeconfig: Option<PathBuf>,
+    /// False if the daemon exits after the update.
+    pub awaits_daemon: bool,
+    #[serde(default)]
+    pub node: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "kind", content = "name", rename_all = "lowercase")]
+pub enum Check {
+    Boot,
+    Deployment,
+    Unit(String),
+    Sudo,
+    Route,
+    /// With the gateway that answered a ping, if any did.
+    Gateway(Option<Ipv4Addr>),
+    Kubelet,
+    Api,
+    Node,
+    Pod(String),
+    Program(String),
+    Daemon,
+}
+
+#[derive(Clone)]
+pub struct CheckFailure {
+    pub check: Check,
+    pub status: CheckStatus,
+}
+
+impl Checks {
+    /// For a plan that is about to be carried out.
+    pub fn before(
+        host: &Host,
+        plan: &Plan,
+        cluster: Option<ClusterChecks>,
+        reboots: bool,
+    ) -> Result<Self> {
+        let mut checks = Self { units: changed_units(plan), cluster, ..Self::default() };
+        let standard = checks.standard(host)?;
+        for CheckFailure { check, status } in checks.examine_all(host, standard) {
+            if status.is_failure() {
+                log::info!("{check} is failing already, and will not count: {status}");
+                checks.already_failing.insert(check);
+            } else {
+                checks.already_starting.insert(check);
+            }
+        }
+        // A change of keys stays quick.
+        if reboots || !plan.changes.iter().all(is_credential) {
+            checks.worked = checks.candidates(host, plan)?;
+            for failure in checks.examine_all(host, checks.worked.clone()) {
+                if failure.status.is_failure() {
+                    log::debug!("{failure} will not count");
+                    checks.worked.remove(&failure.check);
+                }
+            }
+        }
+        Ok(checks)
+    }
+
+    /// Whether a plan can break anything that is checked, short of a reboot.
+    pub fn apply_to(host: &Host, plan: &Plan) -> Result<bool> {
+        let is_checked =
+            |it: &Change| it.path.starts_with(paths::HEALTH_CHECKS) || affects_sudo(it);
+        Ok(!changed_units(plan).is_empty()
+            || plan.changes.iter().any(is_checked)
+            || !host.health_programs()?.is_empty())
+    }
+
+    /// Takes on the checks of an update that is still unproven. What has failed since that one
+    /// may be its doing, and so counts.
+    pub fn include(&mut self, earlier: &Self) {
+        let was_checked = |check: &Check| match check {
+            // The boot may be unfinished only because our own unit is still starting.
+            Check::Boot => false,
+            Check::Unit(unit) => earlier.units.contains(unit) || earlier.worked.contains(check),
+            Check::Kubelet | Check::Api => earlier.cluster.is_some(),
+            _ => true,
+        };
+        self.already_failing.retain(|check| !was_checked(check));
+        self.already_starting.retain(|check| !was_checked(check));
+        self.already_failing.extend(earlier.already_failing.iter().cloned());
+        self.already_starting.extend(earlier.already_starting.iter().cloned());
+        self.units.extend(earlier.units.iter().cloned());
+        self.worked.extend(earlier.worked.iter().cloned());
+    }
+
+    pub fn awaits_daemon(&self) -> bool {
+        self.cluster.as_ref().is_some_and(|cluster| cluster.awaits_daemon)
+    }
+
+    /// For how long a pass may still be a report from before the update.
+    pub fn lag(&self) -> Duration {
+        if self.worked.contains(&Check::Node) { KUBELET_LAG } else { Duration::ZERO }
+    }
+
+    pub fn counts(&self, check: &Check) -> bool {
+        !self.already_failing.contains(check)
+    }
+
+    pub fn run(&self, host: &Host) -> Result<Vec<CheckFailure>> {
+        let mut all = self.standard(host)?;
+        all.extend(self.worked.iter().cloned());
+        all.retain(|check| self.counts(check));
+        let mut failures =
+            Vec::from_iter(all.take(&Check::Boot).and_then(|it| self.examine(host, it)));
+        // The rest would fail for that reason alone, or wait for the boot that waits for us.
+        if !failures.iter().any(|boot| boot.status.is_failure()) {
+            failures.extend(self.examine_all(host, all));
+        }
+        failures.retain(|it| it.status.is_failure() || !self.already_starting.contains(&it.check));
+        Ok(failures)
+    }
+
+    fn standard(&self, host: &Host) -> Result<BTreeSet<Check>> {
+        let mut all = BTreeSet::from([Check::Boot]);
+        all.extend(self.units.iter().cloned().map(Check::Unit));
+        if let Some(cluster) = &self.cluster {
+            all.extend(cluster.kubelet.iter().map(|_| Check::Kubelet).chain([Check::Api]));
+        }
+        all.extend(host.health_programs()?.into_iter().map(Check::Program));
+        Ok(all)
+    }
+
+    /// What the host may have, and the plan may break without naming it.
+    fn candidates(&self, host: &Host, plan: &Plan) -> Result<BTreeSet<Check>> {
+        let answering = network::gateway().filter(|gateway| network::answers_ping(*gateway));
+        let mut all = BTreeSet::from([Check::Route, Check::Gateway(answering)]);
+        if let Some(systemd) = Systemd::if_running(host)? {
+            all.extend(systemd.active_units()?.into_iter().map(Check::Unit));
+        }
+        if plan.changes.iter().any(affects_sudo) {
+            all.insert(Check::Sudo);
+        }
+        if let Some(node) = self.node().filter(|_| self.counts(&Check::Api)) {
+            let pods = readiness::host_pods(&self.client(host)?, node).unwrap_or_default();
+            all.extend(pods.into_keys().map(Check::Pod).chain([Check::Node]));
+        }
+        Ok(all)
+    }
+
+    /// One query answers for all units, and one for all pods.
+    fn examine_all(&self, host: &Host, checks: BTreeSet<Check>) -> Vec<CheckFailure> {
+        let (mut units, mut pods) = (Vec::new(), Vec::new());
+        let mut failures: Vec<CheckFailure> = Vec::new();
+        for check in checks {
+            match check {
+                Check::Node | Check::Pod(_) if failures.iter().any(|it| it.check == Check::Api) => {
+                }
+                Check::Unit(unit) => units.push(unit),
+                Check::Pod(pod) => pods.push(pod),
+                check => failures.extend(self.examine(host, check)),
+            }
+        }
+        let batches = [
+            (Check::Boot, self.examine_units(host, &units)),
+            (Check::Node, self.examine_pods(host, &pods)),
+        ];
+        for (check, batch) in batches {
+            failures
+                .extend(batch.unwrap_or_else(|error| vec![CheckFailure::failing(check, error)]));
+        }
+        failures
+    }
+
+    fn examine_units(&self, host: &Host, units: &[String]) -> Result<Vec<CheckFailure>> {
+        let Some(systemd) = Systemd::if_running(host)? else { return Ok(Vec::new()) };
+        let must_start = |unit: &str| self.worked.contains(&Check::Unit(unit.into()));
+        let found = systemd.unit_statuses(units, must_start)?.into_iter();
+        Ok(found.map(|(unit, status)| CheckFailure { check: Check::Unit(unit), status }).collect())
+    }
+
+    /// A pod that is gone has been replaced or removed by its owner, which is no failure.
+    fn examine_pods(&self, host: &Host, names: &[String]) -> Result<Vec<CheckFailure>> {
+        let Some(node) = self.node().filter(|_| !names.is_empty()) else { return Ok(Vec::new()) };
+        let is_ready =
+            readiness::host_pods(&self.client(host)?, node).context(|| "listing its pods")?;
+        let unready = names.iter().filter(|name| is_ready.get(*name) == Some(&false));
+        Ok(unready
+            .map(|name| CheckFailure::failing(Check::Pod(name.clone()), "it is not Ready"))
+            .collect())
+    }
+
+    /// A check that cannot be made is failing.
+    pub fn examine(&self, host: &Host, check: Check) -> Option<CheckFailure> {
+        let passes = |result: Result<()>| result.map(|()| None);
+        let endpoint = self.cluster.as_ref().and_then(|cluster| cluster.kubelet.as_ref());
+        let outcome = match &check {
+            Check::Boot => Systemd::if_running(host).ok()??.boot_status(),
+            Check::Sudo => passes(host.check_sudo()),
+            Check::Route => passes(network::check_default_route()),
+            Check::Gateway(answered) => passes(network::check_gateway(*answered)),
+            Check::Kubelet => {
+                fetch::get(endpoint?, "*/*", fetch::PlainHttp::Anywhere).map(|_| None)
+            }
+            Check::Api => passes(self.ask_api_server(host)),
+            Check::Node => passes(self.ask_for_node(host, self.node()?)),
+            Check::Program(name) => host.run_health_program(name),
+            Check::Unit(_) | Check::Pod(_) | Check::Deployment | Check::Daemon => Ok(None),
+        };
+        let status =
+            outcome.unwrap_or_else(|error| Some(CheckStatus::Failing(error.to_string())))?;
+        Some(CheckFailure { check, status })
+    }
+
+    fn node(&self) -> Option<&str> {
+        self.cluster.as_ref()?.node.as_deref()
+    }
+
+    /// It makes a new connection, as one that is open may outlive what has cut the host off.
+    fn client(&self, host: &Host) -> Result<Client> {
+        let kubeconfig = self.cluster.as_ref().and_then(|cluster| cluster.kubeconfig.clone());
+        Ok(Client::new(kubelet::credentials(host.reopen()?.into(), kubeconfig))
+            .with_timeout(API_TIMEOUT))
+    }
+
+    fn ask_api_server(&self, host: &Host) -> Result<()> {
+        match self.client(host)?.get_raw("/version") {
+            Err(error) if !error.is_forbidden() => Err(error).context(|| "it does not answer"),
+            _ => Ok(()),
+        }
+    }
+
+    fn ask_for_node(&self, host: &Host, node: &str) -> Result<()> {
+        let why = readiness::why_not_ready(&self.client(host)?, node, host.boot_id()?.as_deref());
+        why.context(|| "reading it")?.map_or(Ok(()), |why| Err(Error::new(why)))
+    }
+}
+
+/// Those whose files change, and those that the changes are for.
+fn changed_units(plan: &Plan) -> BTreeSet<String> {
+    let mut units = BTreeSet::new();
+    for change in plan.changes.iter().filter(|change| !change.is_noop()) {
+        units.extend(unit_of(change));
+        units.extend(change.needs.actions.iter().filter_map(|action| match &action.command {
+            ServiceCommand::Reload(unit) | ServiceCommand::Restart(unit) => Some(unit.clone()),
+            ServiceCommand::DaemonReload => None,
+        }));
+    }
+    units
+}
+
+/// A plain file too may be a unit's text or drop-in.
+pub fn unit_of(change: &Change) -> Option<String> {
+    if let Subject::Unit(unit) | Subject::Enablement(unit) = &change.subject {
+        return Some(unit.clone());
+    }
+    let name = change.path.strip_prefix(paths::UNIT_DIR).ok()?.iter().next()?.to_str()?;
+    let name = name.strip_suffix(".d").unwrap_or(name);
+    service_name(name).filter(|unit| unit == name)
+}
+
+fn is_credential(change: &Change) -> bool {
+    matches!(change.subject, Subject::SshKeys(_) | Subject::Password(_) | Subject::Parent)
+        || is_key_path(&change.path)
+        || change.path.ends_with(paths::PULL_SECRET)
+}
+
+fn affects_sudo(change: &Change) -> bool {
+    let path = change.path.to_string_lossy();
+    ["/etc/sudo", "/etc/pam.d/", "/etc/security/", "/etc/nsswitch.conf"]
+        .iter()
+        .any(|it| path.starts_with(it))
+}
+
+impl CheckFailure {
+    pub fn failing(check: Check, why: impl ToString) -> Self {
+        Self { check, status: CheckStatus::Failing(why.to_string()) }
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Boot => f.write_str("the boot"),
+            Self::Deployment => f.write_str("the new deployment"),
+            Self::Unit(unit) => write!(f, "the unit {unit}"),
+            Self::Sudo => f.write_str("sudo"),
+            Self::Route => f.write_str("the default route"),
+            Self::Gateway(_) => f.write_str("the gateway"),
+            Self::Kubelet => f.write_str("the kubelet"),
+            Self::Api => f.write_str("the API server"),
+            Self::Node => f.write_str("the Node"),
+            Self::Pod(name) => write!(f, "the pod {name}"),
+            Self::Program(name) => write!(f, "health.d/{name}"),
+            Self::Daemon => f.write_str("the daemon"),
+        }
+    }
+}
+
+impl fmt::Display for CheckFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.check, self.status)
+    }
+}

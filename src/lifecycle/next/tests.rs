@@ -1,0 +1,243 @@
+//! Each case is a record and an observation, in words, and the action that must follow.
+
+use serde_json::json;
+
+use super::*;
+use crate::base::state_file::{decode, sample};
+use crate::lifecycle::pending::{RollbackTarget, Trial};
+
+pub const TIMEOUT: Duration = Duration::from_secs(900);
+
+pub fn boot(number: u32) -> BootId {
+    Some(number.to_string())
+}
+
+pub fn os_update(boot_id: BootId) -> OsUpdate {
+    let mut os = decode::<PendingUpdate>(&sample("1/update.pending")).unwrap().os.unwrap();
+    (os.boot_id, os.attempts, os.failures) = (boot_id, 1, Vec::new());
+    os
+}
+
+/// An update was made in boot 1, and its checks began at once. It is `@SECONDS` later.
+fn decide(words: &str) -> String {
+    let has = |word| words.split(' ').any(|it| it == word);
+    let number =
+        |prefix| words.split(' ').find_map(|it| it.strip_prefix(prefix)?.parse::<u32>().ok());
+    let now = boot(1 + number("boots=").unwrap_or(0));
+    let checks = json!({
+        "cluster": has("cluster").then(|| json!({"awaitsDaemon": true})),
+        "worked": Vec::from_iter(has("ready").then(|| json!({"kind": "node"}))),
+    });
+    let checks = serde_json::from_value(checks).unwrap();
+    let gate = Gate { timeout: TIMEOUT, boot_id: boot(1), follows_reboot: has("at-boot"), checks };
+    let mut verification = Verification {
+        generation: 2,
+        target: RollbackTarget {
+            boot_id: boot(1),
+            is_read_at_boot: has("at-boot"),
+            deployment: has("image").then(|| "old".into()),
+            image: has("image").then(|| "os:1".into()),
+            is_control_plane: has("control-plane"),
+            jobs: Vec::from_iter(has("restarted").then(|| {
+                serde_json::from_value(json!({"verb": "daemon-reload", "wasActive": true})).unwrap()
+            })),
+            ..RollbackTarget::default()
+        },
+        trial: has("trial").then(|| Trial { length: Duration::from_secs(300), ..Trial::default() }),
+        gate: Some(gate).filter(|_| !has("ungated")),
+        clock: None,
+        stage: Stage::Testing,
+        deferred: None,
+    };
+    let kind = if has("outage") { CauseKind::Unreachable } else { CauseKind::Unhealthy };
+    let cause = Cause { message: "bad".into(), kind };
+    if has("decided") {
+        verification.decide_rollback(cause.clone());
+    }
+    let mut pending =
+        PendingUpdate { verification: Some(verification), ..PendingUpdate::default() };
+    if has("restored") {
+        pending.restore_files(cause, &now, false);
+    }
+    let last_started = number("boots=").unwrap_or(0) + u32::from(!has("unclocked"));
+    for number in 1..=last_started {
+        pending.verification.as_mut().unwrap().start_clock(&boot(number), Duration::ZERO);
+    }
+    pending.os = has("image").then(|| os_update(boot(1)));
+    if let Some(os) = &mut pending.os {
+        os.attempts = number("attempts=").unwrap_or(1);
+        os.repeats = number("repeats=").unwrap_or(0);
+        os.failures = vec!["no route".into(); number("failures=").unwrap_or(0) as usize];
+    }
+    let sshd = || Check::Unit("sshd.service".into());
+    let failures = [
+        ("failed", sshd(), CheckStatus::Failed("x".into())),
+        ("failing", sshd(), CheckStatus::Failing("x".into())),
+        ("starting", sshd(), CheckStatus::Starting("x".into())),
+        ("booting", Check::Boot, CheckStatus::Starting("x".into())),
+        ("api-down", Check::Api, CheckStatus::Failing("x".into())),
+    ];
+    let failures = failures.into_iter().filter(|(word, ..)| has(word));
+    let deployed = [
+        ("staged", Deployed::Staged),
+        ("lost", Deployed::Lost("x".into(), None)),
+        ("diverged", Deployed::Diverged("x".into())),
+    ];
+    let observed = Observed {
+        boot_id: now,
+        uptime: Duration::from_secs(number("@").unwrap_or(0).into()),
+        is_held: has("held"),
+        is_image_based: true,
+        is_updater_alive: has("alive"),
+        is_overtaken: has("overtaken"),
+        inconclusive_rollbacks: number("outages=").unwrap_or(0) as usize,
+        system: Some(System {
+            is_shutting_down: has("stopping"),
+            reached_basic_target: !has("early"),
+        }),
+        os: Some(Ok(deployed
+            .into_iter()
+            .find(|(word, _)| has(word))
+            .map_or(Deployed::Booted, |(_, it)| it))),
+        failures: Some(failures.map(|(_, check, status)| CheckFailure { check, status }).collect()),
+        api_failure: Some(has("api-down").then(|| CheckFailure::failing(Check::Api, "x"))),
+        is_taken_over: Some(has("go")),
+        switch: Some(Ok(has("switched"))),
+        os_failure: has("unstageable").then(|| "x".into()),
+    };
+    let role = match () {
+        () if has("follower") => {
+            Role::OsFollower { is_wanted: !has("unwanted"), rebooter: Rebooter::Daemon }
+        }
+        () if has("daemon") => Role::Daemon { is_connected: true },
+        () => Role::Rescue,
+    };
+    match next(&pending, role, &observed).unwrap() {
+        Action::Wait(status) => format!("{status:?}").split('(').next().unwrap().into(),
+        Action::Save(saved) => match saved.verification.unwrap() {
+            Verification { stage: Stage::RollbackPending { cause }, .. } if !has("decided") => {
+                format!("{:?}", cause.kind)
+            }
+            Verification { gate: None, .. } if !has("ungated") => "pass".into(),
+            _ => "clock".into(),
+        },
+        Action::End(outcome) => format!("{outcome:?}"),
+        Action::RestoreFiles(_, os) => format!("restore {os:?}").split('(').next().unwrap().into(),
+        Action::RevertServices => "revert".into(),
+        Action::Reboot => "reboot".into(),
+        Action::Restage => "restage".into(),
+        Action::ForgetOsUpdate(_) => "forget".into(),
+        Action::AbandonOsUpdate(_) => "abandon".into(),
+    }
+}
+
+#[track_caller]
+fn check(cases: &[(&str, &str)]) {
+    let decided = Vec::from_iter(cases.iter().map(|(words, _)| (*words, decide(words))));
+    let wrong = decided.iter().zip(cases).filter(|((_, action), (_, expected))| action != expected);
+    assert_eq!(Vec::from_iter(wrong), []);
+}
+
+#[test]
+fn the_gate_rolls_back_what_has_failed_and_nothing_else() {
+    check(&[
+        ("unclocked", "Healthy"),
+        ("failed", "Unhealthy"),
+        ("failed booting", "Checking"),
+        ("failed booting @900", "Unhealthy"),
+        ("failing unclocked", "clock"),
+        ("failing @899", "Checking"),
+        ("failing @900", "Unhealthy"),
+        ("starting @899", "Checking"),
+        ("starting booting @900", "Healthy"),
+        ("failed stopping", "Rebooting"),
+        ("stopping", "Rebooting"),
+        ("failed overtaken", "Superseded"),
+        ("failed at-boot", "AwaitsReboot"),
+        ("at-boot boots=1 unclocked", "clock"),
+        ("at-boot boots=3", "Healthy"),
+        ("at-boot boots=4", "Unhealthy"),
+        ("at-boot image boots=1 lost", "Checking"),
+        ("at-boot image boots=1 lost @900", "Unhealthy"),
+        ("at-boot image boots=1 diverged", "Healthy"),
+        ("failed alive @1019", "Delegated"),
+        ("failed alive @1020", "Unhealthy"),
+    ]);
+}
+
+#[test]
+fn a_node_needs_its_daemon_and_its_cluster() {
+    check(&[
+        ("cluster daemon", "Healthy"),
+        ("cluster daemon ready @19", "Checking"),
+        ("cluster daemon ready @20", "Healthy"),
+        ("cluster daemon ready at-boot boots=1", "Healthy"),
+        ("cluster @899", "Checking"),
+        ("cluster @900", "Unhealthy"),
+        ("cluster go", "Healthy"),
+        ("cluster alive @1020", "Unhealthy"),
+        ("cluster daemon api-down @900", "Unreachable"),
+        ("cluster held failed", "clock"),
+        ("cluster held failed unclocked @9999", "Checking"),
+        ("cluster at-boot alive @9999", "Checking"),
+        ("cluster at-boot alive api-down @900", "Unreachable"),
+        ("cluster at-boot @900", "Unhealthy"),
+    ]);
+}
+
+#[test]
+fn a_trial_ends_with_its_time() {
+    check(&[
+        ("trial ungated unclocked", "clock"),
+        ("trial ungated @1", "OnTrial"),
+        ("trial ungated @15", "clock"),
+        ("trial ungated @300", "Unconfirmed"),
+        ("trial at-boot @300", "Unconfirmed"),
+        ("trial", "pass"),
+        ("trial failed", "Unhealthy"),
+        ("trial ungated held @300", "Unconfirmed"),
+    ]);
+}
+
+#[test]
+fn a_rollback_takes_back_files_services_and_the_os() {
+    check(&[
+        ("decided", "restore Untouched"),
+        ("decided stopping", "Rebooting"),
+        ("decided image", "restore Back"),
+        ("decided image control-plane", "restore ArgumentsOnly"),
+        ("decided image unstageable", "restore Forgotten"),
+        ("decided image early", "reboot"),
+        ("decided image early switched", "restore Forgotten"),
+        ("decided image early boots=2", "restore Forgotten"),
+        ("restored", "RolledBack"),
+        ("restored restarted", "revert"),
+        ("restored at-boot", "RolledBack"),
+        ("restored at-boot boots=1", "reboot"),
+        ("restored image staged", "reboot"),
+        ("restored image lost", "restage"),
+        ("restored image lost failures=3", "forget"),
+        ("restored outage", "RolledBack"),
+        ("restored outage api-down @179", "RollingBack"),
+        ("restored outage api-down @180", "Inconclusive"),
+        ("restored outage api-down @180 outages=2", "RolledBack"),
+    ]);
+}
+
+#[test]
+fn a_lost_deployment_is_staged_again_a_few_times() {
+    check(&[
+        ("follower", "Idle"),
+        ("follower image", "forget"),
+        ("follower image staged", "AwaitsReboot"),
+        ("follower image diverged", "Diverged"),
+        ("follower image lost", "restage"),
+        ("follower image lost unwanted", "Idle"),
+        ("follower image lost decided", "Idle"),
+        ("follower image lost repeats=3", "abandon"),
+        ("follower image lost failures=2", "restage"),
+        ("follower image lost failures=3", "abandon"),
+        ("follower image lost boots=1", "restage"),
+        ("follower image lost boots=1 attempts=2", "abandon"),
+    ]);
+}

@@ -1,0 +1,42 @@
+//! The rescue's unit, and the copy of the program that it runs.
+//!
+//! The copy is in `/var`, which every deployment shares, so it needs no package, pod or network.
+
+use std::path::PathBuf;
+
+use super::host_lock::HostLock;
+use crate::base::error::{Error, Result};
+use crate::base::paths;
+use crate::config::Mode;
+use crate::host::systemd::Systemd;
+
+const UNIT: &str = "machine-config-rescue.service";
+/// It meets the unit's conditions before there is a pending update.
+const ARMED: &str = "/run/machine-config-rescue";
+
+/// Has the rescue running, and waiting for the lock. Returns the paths that it has written.
+pub fn arm(lock: &HostLock<'_>) -> Result<Vec<PathBuf>> {
+    let host = lock.host;
+    let systemd = Systemd::if_running(host)?
+        .ok_or_else(|| Error::new("systemd is not running from this root"))?;
+    host.keep_own_program(&lock.state, paths::RESCUE)?;
+    let plan = lock.edit("the rescue's unit", |edits| {
+        // It may be a mask.
+        edits.remove(paths::RESCUE_UNIT)?;
+        edits.write(paths::RESCUE_UNIT, include_str!("rescue.service").into(), Mode::FILE)?;
+        edits.link(paths::RESCUE_LINK, paths::RESCUE_UNIT)
+    })?;
+    host.put_transient(ARMED, b"")?;
+    systemd.restart(UNIT)?;
+    Ok(plan.operations.into_iter().map(|operation| operation.path).collect())
+}
+
+/// Puts this program in the place of an earlier release's rescue, if the host has one.
+pub fn take_over(lock: &HostLock<'_>) -> Result<()> {
+    let has_other = lock.program != paths::RESCUE && lock.host.has(paths::RESCUE_UNIT)?;
+    let Some(systemd) = Systemd::if_running(lock.host)?.filter(|_| has_other) else {
+        return Ok(());
+    };
+    lock.host.keep_own_program(&lock.state, paths::RESCUE)?;
+    systemd.restart_later(UNIT)
+}
