@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use super::agent::{self, Agent, Mode};
+use super::agent::{self, Agent, Context, Mode};
 use super::args::Args;
 use super::metrics::Metrics;
 use super::shutdown_guard::ShutdownGuard;
@@ -52,7 +52,8 @@ fn serve(host: Arc<Host>, args: Args, mode: Mode) -> Result<()> {
             log::warn!("{error}");
         }
         let agent = credentials::wait_for(&host, &args)
-            .and_then(|credentials| Agent::start(host, args, mode, credentials, metrics, shared));
+            .and_then(|credentials| Context::new(host, args, mode, credentials, metrics, shared))
+            .and_then(Agent::start);
         _ = ended.send(agent.and_then(Agent::run));
     })?;
 

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::*;
 
-use super::Agent;
+use super::context::Context;
+use super::server_ca;
 use super::sync_result::{SyncError, SyncResult};
 use crate::api::node::annotation;
 use crate::api::objects::{ControllerConfig, ControllerSpec, RegistryBundle};
-use crate::base::error::{Context, Error, Result};
+use crate::base::error::{Context as _, Error, Result};
 use crate::base::paths::{self, REGISTRY_CAS, REGISTRY_SECRET};
 use crate::config::Mode;
 use crate::kube::Resource;
@@ -64,46 +65,44 @@ impl ControllerSpec {
     }
 }
 
-impl Agent {
-    pub(super) fn write_certificates(&mut self, is_first: bool) -> SyncResult<()> {
+impl Certificates {
+    pub fn write(&mut self, cx: &mut Context, is_first: bool) -> SyncResult<()> {
         // The first validation must know which files are not the config's, and the watch may lag.
-        if is_first && self.certificates.source.is_none() {
-            match self
-                .cluster
-                .client
-                .get(&Resource::CONTROLLER_CONFIGS.named(ControllerConfig::NAME))
+        if is_first && self.source.is_none() {
+            match cx.cluster.client.get(&Resource::CONTROLLER_CONFIGS.named(ControllerConfig::NAME))
             {
                 Err(error) if error.is_forbidden() => {
                     log::warn!("writing no certificates: {error}")
                 }
-                found => self.certificates.source = found?,
+                found => self.source = found?,
             }
         }
-        self.certificates.failure =
-            match self.certificates.source.clone().map(|source| self.supply(&source)) {
-                Some(Err(SyncError::Failure { reason, .. })) => Some(format!(
-                    "following the ControllerConfig {}: {reason}",
-                    ControllerConfig::NAME
-                )),
-                Some(Err(passing)) => return Err(passing),
-                Some(Ok(())) | None => None,
-            };
+        self.failure = match self.source.clone().map(|source| supply(cx, &source)) {
+            Some(Err(SyncError::Failure { reason, .. })) => {
+                Some(format!("following the ControllerConfig {}: {reason}", ControllerConfig::NAME))
+            }
+            Some(Err(passing)) => return Err(passing),
+            Some(Ok(())) | None => None,
+        };
         Ok(())
     }
+}
 
-    fn supply(&mut self, ControllerConfig { metadata, spec }: &ControllerConfig) -> SyncResult<()> {
-        let files = spec.files(self.host.has(REGISTRY_CAS)?)?;
-        self.edit("the cluster's certificates", |edits| edits.supply(&files))?;
-        if let Some(rotation) = metadata.annotation(annotation::SERVICE_CA_ROTATE) {
-            if rotation == "true"
-                && self.cluster.node.annotation(annotation::OBSERVED_SERVER_CA) != Some("true")
-            {
-                self.rotate_server_ca()?;
-            }
-            self.cluster.annotate(annotation::OBSERVED_SERVER_CA, Some(rotation))?;
+fn supply(
+    cx: &mut Context,
+    ControllerConfig { metadata, spec }: &ControllerConfig,
+) -> SyncResult<()> {
+    let files = spec.files(cx.host.has(REGISTRY_CAS)?)?;
+    cx.edit("the cluster's certificates", |edits| edits.supply(&files))?;
+    if let Some(rotation) = metadata.annotation(annotation::SERVICE_CA_ROTATE) {
+        if rotation == "true"
+            && cx.cluster.node.annotation(annotation::OBSERVED_SERVER_CA) != Some("true")
+        {
+            server_ca::rotate(cx)?;
         }
-        Ok(self
-            .cluster
-            .annotate(annotation::SYNCED_CONTROLLER_CONFIG, Some(&metadata.resource_version))?)
+        cx.cluster.annotate(annotation::OBSERVED_SERVER_CA, Some(rotation))?;
     }
+    Ok(cx
+        .cluster
+        .annotate(annotation::SYNCED_CONTROLLER_CONFIG, Some(&metadata.resource_version))?)
 }

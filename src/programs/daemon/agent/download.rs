@@ -3,19 +3,20 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 
+use super::context::Context;
 use super::progress::Target;
 use super::queue::Wake;
 use super::sync_result::{SyncError, SyncResult};
-use super::{Agent, PROGRAM};
 use crate::base::error::{Error, Result};
 use crate::lifecycle::download::download;
 use crate::plan::os::Staging;
+use crate::programs::daemon::PROGRAM;
 use crate::sys::sync;
 
 /// Dropping it cancels it.
-pub struct Download {
+struct Download {
     target: Target,
     is_cancelled: Arc<AtomicBool>,
     /// Until it has succeeded.
@@ -28,14 +29,30 @@ impl Drop for Download {
     }
 }
 
-impl Agent {
-    pub(super) fn begin_download(&mut self, staging: &Staging) -> SyncResult<()> {
-        self.report_working("")?;
-        let (host, staging, waker) =
-            (self.host.clone(), staging.clone(), self.queue.sender.clone());
+pub struct Downloader {
+    current: Option<Download>,
+    waker: SyncSender<Wake>,
+}
+
+impl Downloader {
+    pub fn new(waker: SyncSender<Wake>) -> Self {
+        Self { current: None, waker }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.current.is_some()
+    }
+
+    pub fn cancel(&mut self) {
+        self.current = None;
+    }
+
+    pub fn begin(&mut self, cx: &mut Context, staging: &Staging) -> SyncResult<()> {
+        cx.report_working("")?;
+        let (host, staging, waker) = (cx.host.clone(), staging.clone(), self.waker.clone());
         let (is_cancelled, (sender, outcome)) = (Arc::<AtomicBool>::default(), mpsc::channel());
-        let target = self.progress.target.clone();
-        self.download =
+        let target = cx.progress.target.clone();
+        self.current =
             Some(Download { target, is_cancelled: is_cancelled.clone(), outcome: Some(outcome) });
         Ok(sync::spawn("download", move || {
             let cancel = || is_cancelled.load(Ordering::Relaxed);
@@ -46,12 +63,12 @@ impl Agent {
     }
 
     /// Returns whether the target's download is under way.
-    pub(super) fn follow_download(&mut self) -> SyncResult<bool> {
-        self.download.take_if(|download| download.target != self.progress.target);
-        let Some(download) = &mut self.download else { return Ok(false) };
+    pub fn follow(&mut self, cx: &mut Context) -> SyncResult<bool> {
+        self.current.take_if(|download| download.target != cx.progress.target);
+        let Some(download) = &mut self.current else { return Ok(false) };
         let error = match download.outcome.as_ref().map(Receiver::try_recv) {
             Some(Err(_)) => {
-                self.set_status(format!("downloading the OS update for {}", self.progress.target));
+                cx.set_status(format!("downloading the OS update for {}", cx.progress.target));
                 return Ok(true);
             }
             Some(Ok(Err(error))) => error,
@@ -60,15 +77,15 @@ impl Agent {
                 return Ok(false);
             }
         };
-        self.download = None;
+        self.current = None;
         if let Error::Busy(_) = error {
             return Err(error.into());
         }
-        self.metrics.values().pivot_errors += 1;
-        self.failed_to_apply = Some(self.progress.target.clone());
+        cx.metrics.values().pivot_errors += 1;
+        cx.failed_to_apply = Some(cx.progress.target.clone());
         Err(SyncError::degraded(format!(
             "updating to {}: {error}; nothing was changed; it will be tried again, so remove the cause or withdraw the config",
-            self.progress.target
+            cx.progress.target
         )))
     }
 }

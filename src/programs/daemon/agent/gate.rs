@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use super::context::{Context, Rejected, target_on_disk};
 use super::progress::Target;
-use super::sync_result::{Requeue, SyncError, SyncResult};
-use super::{Agent, POLL, PROGRAM};
+use super::sync_result::{POLL, Requeue, SyncError, SyncResult};
 use crate::api::node::annotation;
 use crate::base::error::Error;
 use crate::base::paths;
@@ -13,6 +13,7 @@ use crate::lifecycle::executor::Executor;
 use crate::lifecycle::record::Record;
 use crate::lifecycle::{Rejection, Role, Status, UpdateKind, VerifyOptions, Wait};
 use crate::plan::CurrentState;
+use crate::programs::daemon::PROGRAM;
 
 /// A wait that is shorter is an ordinary boot, and no concern of the pool's.
 const NOTABLE_WAIT: Duration = Duration::from_secs(60);
@@ -27,105 +28,96 @@ pub enum Gate {
     RollingBack(Requeue),
 }
 
-/// The desired config, while it is not to be tried again.
-pub struct Rejected {
-    pub target: Target,
-    pub reason: String,
+pub fn update_kind(cx: &Context, reboots: bool) -> UpdateKind {
+    if cx.progress.is_new_host {
+        return UpdateKind::FirstBoot;
+    }
+    let mut checks = cx.args.cluster_checks(&cx.cluster.name, !cx.is_once());
+    // One that only our pod has is of no use to the rescue.
+    checks.kubeconfig.take_if(|path| !matches!(cx.host.read_file(&*path), Ok(Some(_))));
+    UpdateKind::Apply(VerifyOptions {
+        health_timeout: cx.args.health_timeout,
+        cluster: Some(checks),
+        reboots,
+        is_control_plane: cx.cluster.node.is_control_plane(),
+        ..VerifyOptions::default()
+    })
 }
 
-impl Agent {
-    pub(super) fn update_kind(&self, reboots: bool) -> UpdateKind {
-        if self.progress.is_new_host {
-            return UpdateKind::FirstBoot;
+/// It needs no cluster.
+pub fn reconcile(cx: &mut Context, is_connected: bool) -> SyncResult<Gate> {
+    let role = Role::Daemon { is_connected };
+    let inhibit = &|| cx.shutdown_guard.inhibit();
+    let status =
+        Executor { host: &cx.host, program: PROGRAM, role, inhibit, cancel: &|| false }.run();
+    Ok(match status {
+        Ok(Status::Checking(wait)) => Gate::Checking(wait),
+        Ok(status @ (Status::RollingBack(_) | Status::Rebooting)) => {
+            cx.set_status(status.to_string());
+            let Status::RollingBack(wait) = status else { return Ok(Gate::RollingBack(POLL)) };
+            Gate::RollingBack(Requeue::After(wait.pause()))
         }
-        let mut checks = self.args.cluster_checks(&self.cluster.name, !self.is_once());
-        // One that only our pod has is of no use to the rescue.
-        checks.kubeconfig.take_if(|path| !matches!(self.host.read_file(&*path), Ok(Some(_))));
-        UpdateKind::Apply(VerifyOptions {
-            health_timeout: self.args.health_timeout,
-            cluster: Some(checks),
-            reboots,
-            is_control_plane: self.cluster.node.is_control_plane(),
-            ..VerifyOptions::default()
-        })
-    }
+        Ok(_) => Gate::Clear,
+        Err(error @ Error::Busy(_)) => return Err(error.into()),
+        Err(error) => Gate::Stuck(format!("in the health gate: {error}")),
+    })
+}
 
-    /// It needs no cluster.
-    pub(super) fn attend_to_gate(&mut self) -> SyncResult<Gate> {
-        let role = Role::Daemon { is_connected: self.queue.obstacle(&self.cluster).is_none() };
-        let inhibit = &|| self.shutdown_guard.inhibit();
-        let status =
-            Executor { host: &self.host, program: PROGRAM, role, inhibit, cancel: &|| false }.run();
-        Ok(match status {
-            Ok(Status::Checking(wait)) => Gate::Checking(wait),
-            Ok(status @ (Status::RollingBack(_) | Status::Rebooting)) => {
-                self.set_status(status.to_string());
-                let Status::RollingBack(wait) = status else { return Ok(Gate::RollingBack(POLL)) };
-                Gate::RollingBack(Requeue::After(wait.pause()))
-            }
-            Ok(_) => Gate::Clear,
-            Err(error @ Error::Busy(_)) => return Err(error.into()),
-            Err(error) => Gate::Stuck(format!("in the health gate: {error}")),
-        })
-    }
+pub fn await_health(cx: &mut Context, wait: &Wait) -> SyncResult {
+    let line = format!("checking the health of the node, and waiting for {}", wait.what_for);
+    cx.report_working(if wait.elapsed > NOTABLE_WAIT { &line } else { "" })?;
+    cx.set_status(line);
+    cx.save().map(|()| Requeue::After(wait.pause())).map_err(SyncError::from)
+}
 
-    pub(super) fn await_health(&mut self, wait: &Wait) -> SyncResult {
-        let line = format!("checking the health of the node, and waiting for {}", wait.what_for);
-        self.report_working(if wait.elapsed > NOTABLE_WAIT { &line } else { "" })?;
-        self.set_status(line);
-        self.save().map(|()| Requeue::After(wait.pause())).map_err(SyncError::from)
-    }
-
-    /// Takes in a rollback, or forgets it if there is reason to try again.
-    pub(super) fn note_rejection(
-        &mut self,
-        desired: &Target,
-        current: &CurrentState,
-    ) -> SyncResult<()> {
-        let was_rejected = self.rejected.take().is_some();
-        let Some(Rejection { config, identity, cause }) = Rejection::find(&self.host)? else {
-            // Another try has all its reboots again.
-            if was_rejected {
-                self.progress.reboots = 0;
-            }
-            return Ok(());
-        };
-        let target = Target { config, image: identity.image };
-        // A new host keeps the files of a config whose OS would not boot, and may get that by hand.
-        let is_reached = super::target_on_disk(current).as_ref() == Some(&target)
-            && current.identity().is_some_and(|it| it.digest == identity.digest)
-            && self.host.planner(current).os_drift()?.is_empty();
-        if target != *desired
-            || is_reached
-            || self.host.has(paths::FORCE_FILE)?
-            || self.has_been_edited(desired, &identity.digest)
-        {
-            return Ok(self.edit("the end of the rejection", |edits| Rejection::put(edits, None))?);
+/// Takes in a rollback, or forgets it if there is reason to try again.
+pub fn note_rejection(
+    cx: &mut Context,
+    desired: &Target,
+    current: &CurrentState,
+) -> SyncResult<()> {
+    let was_rejected = cx.rejected.take().is_some();
+    let Some(Rejection { config, identity, cause }) = Rejection::find(&cx.host)? else {
+        // Another try has all its reboots again.
+        if was_rejected {
+            cx.progress.reboots = 0;
         }
-        let told = format!("{target} was rolled back");
-        let reason =
-            format!("{told}, as {cause}; correct or withdraw the config, or run `mcdctl retry`");
-        if !self.cluster.node.annotation(annotation::REASON).is_some_and(|it| it.starts_with(&told))
-        {
-            self.cluster.warn("RolledBack", &reason);
-        }
-        self.rejected = Some(Rejected { target, reason });
-        Ok(())
+        return Ok(());
+    };
+    let target = Target { config, image: identity.image };
+    // A new host keeps the files of a config whose OS would not boot, and may get that by hand.
+    let is_reached = target_on_disk(current).as_ref() == Some(&target)
+        && current.identity().is_some_and(|it| it.digest == identity.digest)
+        && cx.host.planner(current).os_drift()?.is_empty();
+    if target != *desired
+        || is_reached
+        || cx.host.has(paths::FORCE_FILE)?
+        || has_been_edited(cx, desired, &identity.digest)
+    {
+        return Ok(cx.edit("the end of the rejection", |edits| Rejection::put(edits, None))?);
     }
+    let told = format!("{target} was rolled back");
+    let reason =
+        format!("{told}, as {cause}; correct or withdraw the config, or run `mcdctl retry`");
+    if !cx.cluster.node.annotation(annotation::REASON).is_some_and(|it| it.starts_with(&told)) {
+        cx.cluster.warn("RolledBack", &reason);
+    }
+    cx.rejected = Some(Rejected { target, reason });
+    Ok(())
+}
 
-    fn has_been_edited(&self, target: &Target, digest: &str) -> bool {
-        let Ok(wanted) = self.fetch(target) else { return false };
-        self.keep_for_preview(&wanted);
-        let current = self.host.current_state().ok().and_then(|current_state| current_state.config);
-        let json = wanted.parse(current.as_ref()).and_then(|(config, ..)| config.to_json());
-        // Release 0.1.0 kept no digest for an OS that would not boot.
-        !digest.is_empty() && json.is_ok_and(|json| sha256(&json) != digest)
-    }
+fn has_been_edited(cx: &Context, target: &Target, digest: &str) -> bool {
+    let Ok(wanted) = cx.fetch(target) else { return false };
+    cx.keep_for_preview(&wanted);
+    let current = cx.host.current_state().ok().and_then(|current_state| current_state.config);
+    let json = wanted.parse(current.as_ref()).and_then(|(config, ..)| config.to_json());
+    // Release 0.1.0 kept no digest for an OS that would not boot.
+    !digest.is_empty() && json.is_ok_and(|json| sha256(&json) != digest)
+}
 
-    /// It is what stops the pool's rollout, so it stays during another try.
-    pub(super) fn publish_rejection(&mut self, desired: &Target) -> SyncResult<()> {
-        let stands = self.rejected.is_some()
-            || self.cluster.node.annotation(annotation::ROLLED_BACK) == Some(&desired.config);
-        Ok(self.cluster.annotate(annotation::ROLLED_BACK, stands.then_some(&desired.config))?)
-    }
+/// It is what stops the pool's rollout, so it stays during another try.
+pub fn publish_rejection(cx: &mut Context, desired: &Target) -> SyncResult<()> {
+    let stands = cx.rejected.is_some()
+        || cx.cluster.node.annotation(annotation::ROLLED_BACK) == Some(&desired.config);
+    Ok(cx.cluster.annotate(annotation::ROLLED_BACK, stands.then_some(&desired.config))?)
 }

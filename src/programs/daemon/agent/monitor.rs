@@ -27,10 +27,6 @@ pub struct Monitor {
     /// What is watched even while this is paused.
     controls: Interests,
     sessions: BTreeSet<PathBuf>,
-    /// The host has been found without drift, and has been watched since.
-    pub is_guarding: bool,
-    /// The units that have been reported for disabling themselves.
-    pub self_disabled: BTreeSet<String>,
 }
 
 impl Monitor {
@@ -42,13 +38,7 @@ impl Monitor {
             paths: [host.follow(paths::FORCE_FILE)?, hold, rejection].into(),
             trees: vec![SESSIONS.into()],
         };
-        let mut monitor = Self {
-            watcher,
-            controls,
-            sessions: BTreeSet::new(),
-            is_guarding: false,
-            self_disabled: BTreeSet::new(),
-        };
+        let mut monitor = Self { watcher, controls, sessions: BTreeSet::new() };
         monitor.pause(host)?;
         let open = host.list(Path::new(SESSIONS)).unwrap_or_default();
         monitor.sessions.extend(open.iter().map(|name| Path::new(SESSIONS).join(name)));

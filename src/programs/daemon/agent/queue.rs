@@ -3,13 +3,10 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
-use super::Agent;
 use super::cluster::Cluster;
-use super::sync_result::Requeue;
 use crate::api::node::Node;
 use crate::api::objects::ControllerConfig;
 use crate::base::error::Result;
@@ -17,8 +14,6 @@ use crate::kube::{self, ApiResult, Resource};
 use crate::sys::sync::spawn;
 
 const QUEUE_LENGTH: usize = 16;
-/// A step that fails may itself touch the disk, and must not set off the next at once.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub enum Wake {
     Node(ApiResult<Option<Node>>),
@@ -30,9 +25,9 @@ pub enum Wake {
 
 pub struct EventQueue {
     pub sender: SyncSender<Wake>,
-    receiver: Receiver<Wake>,
+    pub receiver: Receiver<Wake>,
     /// Why the watch of the Node is down.
-    outage: Option<String>,
+    pub outage: Option<String>,
 }
 
 impl EventQueue {
@@ -75,50 +70,5 @@ impl EventQueue {
         outage.or_else(|| {
             (!cluster.has_node()).then(|| format!("waiting for the Node {}", cluster.name))
         })
-    }
-}
-
-impl Agent {
-    /// Returns when the time has come or there is news, having taken in all that has arrived.
-    pub(super) fn wait(&mut self, next: Requeue, is_retry: bool) {
-        let started = Instant::now();
-        let mut patience = if let Requeue::After(delay) = next { delay } else { Duration::MAX };
-        let receive = |queue: &EventQueue, patience: Duration| {
-            queue.receiver.recv_timeout(patience.saturating_sub(started.elapsed()))
-        };
-        while let Ok(wake) = receive(&self.queue, patience) {
-            let pause = match wake {
-                Wake::Disk(_) if is_retry => PAUSE_AFTER_FAILURE,
-                _ => Duration::ZERO,
-            };
-            if self.take_in(wake) {
-                patience = patience.min(pause);
-            }
-        }
-    }
-
-    /// Returns whether it is news.
-    fn take_in(&mut self, wake: Wake) -> bool {
-        match wake {
-            Wake::Node(Ok(node)) => {
-                let was_cut_off = self.queue.outage.take().is_some();
-                // If the server could not be asked, the watch is about to start afresh.
-                self.cluster.observe(node.unwrap_or_default()).unwrap_or(true) || was_cut_off
-            }
-            Wake::Node(Err(error)) => {
-                self.queue.outage = Some(error.to_string());
-                true
-            }
-            Wake::ControllerConfig(Ok(config)) => self.certificates.observe(config),
-            Wake::ControllerConfig(Err(error)) => {
-                log::debug!("watching the ControllerConfig: {error}");
-                false
-            }
-            Wake::Download => true,
-            Wake::Disk(arrivals) => {
-                self.metrics.values().logins += self.monitor.count_logins(&self.host, &arrivals);
-                true
-            }
-        }
     }
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use super::context::Context;
 use super::sync_result::{SyncError, SyncResult};
-use super::{Agent, PROGRAM};
 use crate::api::policy::MachineConfiguration;
 use crate::base::error::{Error, Result};
 use crate::lifecycle::{Update, UpdateKind};
 use crate::plan::{Drift, Options, OsTarget, Policy};
+use crate::programs::daemon::PROGRAM;
 use crate::programs::daemon::args::OnDrift;
 use crate::programs::daemon::describe::log_plan;
 use crate::sys::signals::DeferredStop;
@@ -50,42 +51,40 @@ impl Repairs {
             self.recent.entry(change.path.clone()).or_default().push(Instant::now());
         }
     }
-}
 
-impl Agent {
-    pub(super) fn repairs_drift(&self) -> bool {
-        self.args.on_drift == OnDrift::Repair && self.repairs.given_up.is_none()
+    pub fn is_on(&self, cx: &Context) -> bool {
+        cx.args.on_drift == OnDrift::Repair && self.given_up.is_none()
     }
 
     /// Returns whether it has. The OS is left alone, as that would take a drain and a reboot.
-    pub(super) fn repair_drift(&mut self, drift: &Drift) -> SyncResult<bool> {
-        if !self.repairs_drift() || drift.changes.is_empty() {
+    pub fn attempt(&mut self, cx: &mut Context, drift: &Drift) -> SyncResult<bool> {
+        if !self.is_on(cx) || drift.changes.is_empty() {
             return Ok(false);
         }
         let parse = |text: String| Policy::parse(MachineConfiguration::POLICY, text.into());
-        let policy = self.cluster.policy()?.map(parse).transpose()?.map(|(policy, _)| policy);
-        if !self.repairs.admit(drift) {
+        let policy = cx.cluster.policy()?.map(parse).transpose()?.map(|(policy, _)| policy);
+        if !self.admit(drift) {
             return Ok(false);
         }
-        match self.repair(&Options { policy, os_target: OsTarget::Untouched, ..Options::default() })
+        match repair(cx, &Options { policy, os_target: OsTarget::Untouched, ..Options::default() })
         {
-            Ok(()) => self.cluster.warn("ConfigDriftRepaired", &format!("put right: {drift}")),
+            Ok(()) => cx.cluster.warn("ConfigDriftRepaired", &format!("put right: {drift}")),
             Err(error @ Error::Busy(_)) => return Err(error.into()),
             Err(error) => return Err(SyncError::degraded(format!("repairing {drift}: {error}"))),
         }
-        self.repairs.count(drift);
+        self.count(drift);
         Ok(true)
     }
+}
 
-    pub(super) fn repair(&mut self, options: &Options) -> Result<()> {
-        let _inhibitor = self.shutdown_guard.inhibit();
-        let (update, _) =
-            Update::prepare_unattended(&self.host, PROGRAM, UpdateKind::Repair, |planner| {
-                planner.repair(options)
-            })?;
-        log_plan(&self.host, &update.plan);
-        update.carry_out(&DeferredStop::begin()?)?;
-        self.progress.digest = update.plan.digest().into();
-        Ok(())
-    }
+pub fn repair(cx: &mut Context, options: &Options) -> Result<()> {
+    let _inhibitor = cx.shutdown_guard.inhibit();
+    let (update, _) =
+        Update::prepare_unattended(&cx.host, PROGRAM, UpdateKind::Repair, |planner| {
+            planner.repair(options)
+        })?;
+    log_plan(&cx.host, &update.plan);
+    update.carry_out(&DeferredStop::begin()?)?;
+    cx.progress.digest = update.plan.digest().into();
+    Ok(())
 }

@@ -2,10 +2,10 @@
 
 use base64::prelude::*;
 
-use super::Agent;
+use super::context::Context;
 use super::sync_result::SyncResult;
 use crate::api::objects::ConfigMap;
-use crate::base::error::{Context, Error, Result};
+use crate::base::error::{Context as _, Error, Result};
 use crate::base::paths;
 use crate::config::document::{Text, Value};
 use crate::config::{Mode, document};
@@ -15,30 +15,26 @@ use crate::plan::KUBELET;
 const CONFIG_MAP: &str = ConfigMap::SERVER_CA.0;
 const KEY: &str = ConfigMap::SERVER_CA.1;
 
-impl Agent {
-    /// Both kubeconfigs change in one transaction, which is undone if the kubelet fails to restart.
-    pub(super) fn rotate_server_ca(&self) -> SyncResult<()> {
-        let found = self
-            .cluster
-            .client
-            .get(&Resource::CONFIG_MAPS.within(MCO_NAMESPACE).named(CONFIG_MAP))?;
-        let bundle = bundle_in(found.unwrap_or_default())
-            .context(|| format!("{KEY} in the ConfigMap {CONFIG_MAP}"))?;
-        self.edit("the API server's new certificate authority", |edits| {
-            for path in [paths::BOOTSTRAP_KUBECONFIG, paths::KUBELET_KUBECONFIG] {
-                let Some(old) = edits.read(path)? else { continue };
-                let old = document::decode(&old).context(|| path)?;
-                if let Some(new) = with_bundle(&old, &bundle).context(|| path)? {
-                    edits.write(path, new.into(), Mode::PRIVATE_FILE)?;
-                    if path == paths::KUBELET_KUBECONFIG {
-                        edits.then_restart(KUBELET);
-                    }
+/// Both kubeconfigs change in one transaction, which is undone if the kubelet fails to restart.
+pub fn rotate(cx: &Context) -> SyncResult<()> {
+    let found =
+        cx.cluster.client.get(&Resource::CONFIG_MAPS.within(MCO_NAMESPACE).named(CONFIG_MAP))?;
+    let bundle = bundle_in(found.unwrap_or_default())
+        .context(|| format!("{KEY} in the ConfigMap {CONFIG_MAP}"))?;
+    cx.edit("the API server's new certificate authority", |edits| {
+        for path in [paths::BOOTSTRAP_KUBECONFIG, paths::KUBELET_KUBECONFIG] {
+            let Some(old) = edits.read(path)? else { continue };
+            let old = document::decode(&old).context(|| path)?;
+            if let Some(new) = with_bundle(&old, &bundle).context(|| path)? {
+                edits.write(path, new.into(), Mode::PRIVATE_FILE)?;
+                if path == paths::KUBELET_KUBECONFIG {
+                    edits.then_restart(KUBELET);
                 }
             }
-            Ok(())
-        })?;
+        }
         Ok(())
-    }
+    })?;
+    Ok(())
 }
 
 fn bundle_in(map: ConfigMap) -> Result<Vec<u8>> {

@@ -5,6 +5,12 @@ use std::time::Duration;
 use crate::api::node::State;
 use crate::base::error::Error;
 use crate::kube::ApiError;
+use crate::sys::backoff::Backoff;
+
+pub const MAX_RETRY: Duration = Duration::from_secs(60);
+pub const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), MAX_RETRY);
+/// For what gives no sign when it ends.
+pub const POLL: Requeue = Requeue::After(Duration::from_secs(2));
 
 pub type SyncResult<T = Requeue> = Result<T, SyncError>;
 

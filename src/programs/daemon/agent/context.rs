@@ -1,0 +1,222 @@
+//! What every step of the agent works with: the host, the Node, the saved progress and the status line.
+
+use std::sync::Arc;
+
+use super::cluster::{self, Cluster};
+use super::progress::{Progress, Target};
+use super::sync_result::{RETRIES, SyncResult};
+use crate::api::node::{State, annotation};
+use crate::base::error::{Error, Result};
+use crate::base::paths;
+use crate::host::Host;
+use crate::host::journal::Journal;
+use crate::lifecycle::cluster::{DesiredCache, NodeCache};
+use crate::lifecycle::record::Record;
+use crate::plan::{CurrentState, Edits};
+use crate::programs::daemon::PROGRAM;
+use crate::programs::daemon::args::Args;
+use crate::programs::daemon::credentials::Credentials;
+use crate::programs::daemon::metrics::Metrics;
+use crate::programs::daemon::shutdown_guard::ShutdownGuard;
+use crate::sys::{notify, now, sync};
+
+pub enum Mode {
+    /// Whatever the Node's annotations ask for, for ever.
+    Desired,
+    /// This MachineConfig, once.
+    Once { name: String, json: String },
+}
+
+/// The desired config, while it is not to be tried again.
+pub struct Rejected {
+    pub target: Target,
+    pub reason: String,
+}
+
+pub struct Context {
+    pub host: Arc<Host>,
+    pub args: Args,
+    pub cluster: Cluster,
+    pub metrics: Arc<Metrics>,
+    pub shutdown_guard: Arc<ShutdownGuard>,
+    pub progress: Progress,
+    /// While this is tried again the Node stays `Degraded`, rather than flapping.
+    pub failed_to_apply: Option<Target>,
+    pub rejected: Option<Rejected>,
+    mode: Mode,
+    saved: Progress,
+    activity: String,
+    view: Option<NodeCache>,
+}
+
+impl Context {
+    pub fn new(
+        host: Arc<Host>,
+        args: Args,
+        mode: Mode,
+        credentials: Credentials,
+        metrics: Arc<Metrics>,
+        shutdown_guard: Arc<ShutdownGuard>,
+    ) -> Result<Self> {
+        let is_busy = |error: &Error| matches!(error, Error::Busy(_));
+        let saved = RETRIES.retry(u32::MAX, &|| false, is_busy, || Progress::load(&host))?;
+        Ok(Self {
+            cluster: Cluster::new(credentials, metrics.clone())?,
+            progress: saved.clone(),
+            failed_to_apply: None,
+            rejected: None,
+            activity: String::new(),
+            // A damaged one is simply replaced.
+            view: NodeCache::read(&host).ok().flatten(),
+            host,
+            args,
+            metrics,
+            shutdown_guard,
+            mode,
+            saved,
+        })
+    }
+
+    /// The status line.
+    pub fn activity(&self) -> &str {
+        &self.activity
+    }
+
+    pub fn is_once(&self) -> bool {
+        matches!(self.mode, Mode::Once { .. })
+    }
+
+    pub fn desired(&self) -> Option<Target> {
+        match &self.mode {
+            Mode::Desired => cluster::desired_by(&self.cluster.node),
+            Mode::Once { name, .. } => Some(Target { config: name.clone(), image: None }),
+        }
+    }
+
+    pub fn fetch(&self, target: &Target) -> SyncResult<DesiredCache> {
+        let Target { config: name, image } = target.clone();
+        let (cluster, mode) = (&self.cluster, &self.mode);
+        let (policy, config) = sync::both(
+            || cluster.policy(),
+            || match mode {
+                Mode::Desired => cluster.required_config(&name),
+                Mode::Once { json, .. } => Ok(json.clone()),
+            },
+        );
+        Ok(DesiredCache { name, image, config: config?, policy: policy? })
+    }
+
+    pub fn keep_for_preview(&self, wanted: &DesiredCache) {
+        if !DesiredCache::read(&self.host).is_ok_and(|kept| kept.as_ref() == Some(wanted))
+            && let Err(error) = wanted.write(&self.host)
+        {
+            log::warn!("{error}");
+        }
+    }
+
+    pub fn save(&mut self) -> Result<()> {
+        if self.progress != self.saved {
+            self.progress.write(&self.host)?;
+            log::debug!("saved the phase {:?}", self.progress.phase);
+            self.saved = self.progress.clone();
+        }
+        Ok(())
+    }
+
+    pub fn edit(&self, what: &str, make: impl Fn(&mut Edits<'_>) -> Result<()>) -> Result<()> {
+        let _inhibitor = self.shutdown_guard.inhibit();
+        crate::lifecycle::edit(&self.host, PROGRAM, what, make)
+    }
+
+    pub fn fail(&mut self, state: State, reason: &str) {
+        let line = format!("{}: {reason}", state.name());
+        if self.activity != line {
+            log::error!("{line}");
+            notify::status(&line);
+            self.metrics.values().update = Some((Err(reason.into()), now()));
+            self.activity = line;
+        }
+        if self.cluster.has_node()
+            && let Err(error) = self.cluster.report(state, reason)
+        {
+            log::warn!("reporting that: {error}");
+        }
+    }
+
+    pub fn set_status(&mut self, activity: String) {
+        if self.activity != activity {
+            log::info!("{activity}");
+            notify::status(&activity);
+            self.activity = activity;
+        }
+    }
+
+    pub fn publish_view(&mut self) {
+        let node = &self.cluster.node;
+        let copy = |key| node.annotation(key).map(String::from);
+        let activity = self.activity.clone();
+        let view = match &self.view {
+            _ if self.cluster.has_node() => NodeCache {
+                node: self.cluster.name.clone(),
+                current_config: copy(annotation::CURRENT_CONFIG),
+                desired_config: copy(annotation::DESIRED_CONFIG),
+                desired_image: copy(annotation::DESIRED_IMAGE),
+                state: node.state(),
+                reason: copy(annotation::REASON),
+                is_control_plane: node.is_control_plane(),
+                activity,
+            },
+            Some(last) => NodeCache { activity, ..last.clone() },
+            None => return,
+        };
+        if self.view.as_ref() != Some(&view) {
+            match view.write(&self.host) {
+                Ok(()) => self.view = Some(view),
+                Err(error) => log::warn!("{error}"),
+            }
+        }
+    }
+
+    /// Says that work is under way, unless it is work that has failed before.
+    pub fn report_working(&mut self, reason: &str) -> SyncResult<()> {
+        if self.failed_to_apply.as_ref() != Some(&self.progress.target) {
+            self.cluster.report(State::Working, reason)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the host is new, and has the files of its first config but not the OS.
+    pub fn lacks_deployment(&self, current_state: &CurrentState) -> Result<bool> {
+        Ok(self.progress.is_new_host && !self.host.planner(current_state).os_drift()?.is_empty())
+    }
+
+    /// A new host was cordoned as it joined, so it has no pods to speak of.
+    pub fn is_bootstrap_pivot(&self) -> bool {
+        let node = &self.cluster.node;
+        self.progress.is_new_host
+            && !self.progress.is_forced()
+            && node.spec.unschedulable
+            && node.annotation(annotation::CURRENT_CONFIG) == Some(&self.progress.target.config)
+    }
+
+    pub fn remove_force_file(&self) -> Result<()> {
+        self.edit("the end of the force file", |edits| edits.remove(paths::FORCE_FILE).map(drop))
+    }
+
+    /// Our own file is the truth, and this is only for a Go daemon that may follow us.
+    pub fn record_pending(&self, config: &str, is_pending: bool) -> Result<()> {
+        if let Some(journal) = Journal::if_running(&self.host)?
+            && let Err(error) = journal.record_pending(config, is_pending)
+        {
+            log::warn!("writing the pending record: {error}");
+        }
+        Ok(())
+    }
+}
+
+pub fn target_on_disk(current_state: &CurrentState) -> Option<Target> {
+    Some(Target {
+        config: current_state.config.as_ref()?.name.clone(),
+        image: current_state.image.clone(),
+    })
+}
