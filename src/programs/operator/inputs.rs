@@ -7,6 +7,7 @@ use base64::prelude::*;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use super::documents::{Document, Kind, Operand};
 use crate::api::objects::{ControllerConfig, Proxy};
 use crate::kube::MCO_API;
 
@@ -83,14 +84,17 @@ pub struct SecretName {
 
 impl Spec {
     /// `definition` is the CRD in the cluster. Applying fails on a field that it does not have.
-    pub fn object(&self, annotations: Value, definition: &Value) -> Value {
-        let mut versions = definition["spec"]["versions"].as_array().into_iter().flatten();
+    pub fn object(&self, annotations: BTreeMap<String, String>, definition: &Document) -> Operand {
+        let mut versions = definition.spec["versions"].as_array().into_iter().flatten();
         let schema =
             versions.find(|it| it["name"] == "v1").map(|it| &it["schema"]["openAPIV3Schema"]);
         let mut spec = json!(self);
         schema.into_iter().for_each(|schema| fit(&mut spec, &schema["properties"]["spec"]));
-        let metadata = json!({"name": ControllerConfig::NAME, "annotations": annotations});
-        json!({"apiVersion": MCO_API, "kind": "ControllerConfig", "metadata": metadata, "spec": spec})
+        let mut object =
+            Operand::new(MCO_API, Kind::ControllerConfig, None, ControllerConfig::NAME);
+        object.document.metadata.annotations = annotations;
+        object.document.spec = spec;
+        object
     }
 }
 

@@ -5,12 +5,13 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::manifests::{self, Manifest, is_workload, title};
-use super::objects::Document;
+use super::documents::{Document, Kind, Operand, PodSpec, WorkloadSpec};
+use super::manifests::Manifest;
 use super::steps::Steps;
 use super::waits::{self, USUAL_LIMIT, Wait};
+use crate::api::objects::typed;
 use crate::api::pool::annotation::RELEASE_VERSION;
 use crate::base::error::Result;
 use crate::cli::program;
@@ -29,51 +30,50 @@ impl Steps<'_> {
     pub fn install_all(
         &mut self,
         manifests: &[Manifest],
-        adapt: impl Fn(&mut Value),
+        adapt: impl Fn(&mut PodSpec),
     ) -> Result<()> {
         let mut objects = Vec::new();
         for manifest in manifests {
             objects.extend(manifest.objects()?);
         }
-        if let Some(workload) = objects.iter_mut().find(|object| is_workload(object)) {
+        if let Some(workload) = objects.iter_mut().find(|object| object.kind.is_workload()) {
             if self.held(workload)?.is_some() {
                 return Ok(());
             }
-            workload["metadata"]["annotations"][RELEASE] = self.release();
-            let template = &mut workload["spec"]["template"];
-            template["metadata"]["annotations"][BUILD] = json!(program::build());
-            template["spec"]["containers"][0]["image"] = json!(self.options.image);
-            adapt(&mut template["spec"]);
+            workload.annotate(RELEASE, self.release());
+            let mut spec: WorkloadSpec = typed(&workload.document.spec)?;
+            spec.template.metadata.annotations.insert(BUILD.into(), program::build());
+            spec.template.spec.containers.0.image.clone_from(&self.options.image);
+            adapt(&mut spec.template.spec);
+            workload.document.spec = json!(spec);
         }
         objects.iter().try_for_each(|object| self.install(object))
     }
 
-    pub fn install_settings(&mut self, mut wanted: Value) -> Result<()> {
+    pub fn install_controller_config(&mut self, mut wanted: Operand) -> Result<()> {
         let stamps = [
             (RELEASE, self.release()),
-            (GENERATED_BY, json!(program::build())),
-            (RELEASE_VERSION, json!(self.options.version())),
+            (GENERATED_BY, program::build()),
+            (RELEASE_VERSION, self.options.version().into()),
         ];
         let held = self.held(&wanted)?;
         for (key, ours) in stamps {
             let stamp =
-                held.as_ref().map_or(ours, |live| live.0["metadata"]["annotations"][key].clone());
-            if !stamp.is_null() {
-                wanted["metadata"]["annotations"][key] = stamp;
-            }
+                held.as_ref().map_or(Some(&ours), |live| live.metadata.annotations.get(key));
+            stamp.into_iter().for_each(|stamp| wanted.annotate(key, stamp));
         }
-        if let (Some(live), Some(spec)) = (held, wanted["spec"].as_object_mut()) {
+        if let (Some(live), Some(spec)) = (held, wanted.document.spec.as_object_mut()) {
             spec.retain(|key, _| !RELEASED.contains(&key.as_str()));
             spec.extend(
                 RELEASED
                     .iter()
-                    .filter_map(|key| Some((key.to_string(), live.0["spec"].get(key)?.clone()))),
+                    .filter_map(|key| Some((key.to_string(), live.spec.get(key)?.clone()))),
             );
         }
         self.install(&wanted)
     }
 
-    pub fn install(&mut self, wanted: &Value) -> Result<()> {
+    pub fn install(&mut self, wanted: &Operand) -> Result<()> {
         let live = self.objects.apply(wanted)?;
         self.await_ready(wanted, &live);
         Ok(())
@@ -81,29 +81,30 @@ impl Steps<'_> {
 
     /// Its workload, and all that grants anybody anything.
     pub fn withdraw(&mut self, manifest: Manifest) -> Result<()> {
-        let is_grant = |it: &Value| {
-            ["ClusterRoleBinding", "RoleBinding", "Secret"].iter().any(|kind| it["kind"] == *kind)
-        };
-        // Nodes that have joined go on renewing their certificates.
-        let is_needed = |it: &Value| it["metadata"]["name"] == "system-bootstrap-node-renewal";
-        let objects = manifest.objects()?;
-        let mut unwanted =
-            objects.iter().rev().filter(|it| is_workload(it) || is_grant(it) && !is_needed(it));
-        unwanted.try_for_each(|object| self.objects.withdraw(object))
+        for object in manifest.objects()?.iter().rev() {
+            let is_grant =
+                matches!(object.kind, Kind::ClusterRoleBinding | Kind::RoleBinding | Kind::Secret);
+            // Nodes that have joined go on renewing their certificates.
+            let is_needed = object.document.metadata.name == "system-bootstrap-node-renewal";
+            if object.kind.is_workload() || (is_grant && !is_needed) {
+                self.objects.withdraw(object)?;
+            }
+        }
+        Ok(())
     }
 
-    pub fn live(&mut self, wanted: &Value) -> Result<Option<Arc<Document>>> {
-        let (resource, name) = manifests::address(wanted)?;
+    pub fn live(&mut self, wanted: &Operand) -> Result<Option<Arc<Document>>> {
+        let (resource, name) = wanted.address();
         self.objects.get(resource, name)
     }
 
-    pub fn await_ready(&mut self, wanted: &Value, live: &Document) {
-        let kind = wanted["kind"].as_str().unwrap_or_default();
-        let limit = if kind == "ControllerConfig" { USUAL_LIMIT / 2 } else { USUAL_LIMIT };
-        if let Some((obstacle, progress)) = waits::obstacle(kind, &live.0) {
+    pub fn await_ready(&mut self, wanted: &Operand, live: &Document) {
+        let limit =
+            if wanted.kind == Kind::ControllerConfig { USUAL_LIMIT / 2 } else { USUAL_LIMIT };
+        if let Some((obstacle, progress)) = waits::obstacle(wanted.kind, live) {
             self.waits.push(Wait {
                 step: self.step,
-                name: title(wanted),
+                name: wanted.to_string(),
                 obstacle,
                 progress,
                 limit,
@@ -111,16 +112,16 @@ impl Steps<'_> {
         }
     }
 
-    fn release(&self) -> Value {
-        json!(format!("{} {} {}", self.options.version(), self.options.image, program::build()))
+    fn release(&self) -> String {
+        format!("{} {} {}", self.options.version(), self.options.image, program::build())
     }
 
     /// The object of an earlier release, if it is to stay at that for now.
-    fn held(&mut self, wanted: &Value) -> Result<Option<Arc<Document>>> {
+    fn held(&mut self, wanted: &Operand) -> Result<Option<Arc<Document>>> {
         let is_waiting = self.waits.iter().any(|wait| !self.deadlines.is_overdue(wait));
         let release = self.release();
         Ok(self
             .live(wanted)?
-            .filter(|live| is_waiting && live.0["metadata"]["annotations"][RELEASE] != release))
+            .filter(|live| is_waiting && live.metadata.annotations.get(RELEASE) != Some(&release)))
     }
 }

@@ -1,6 +1,7 @@
 //! `machine-config-operator`, which installs the other programs in a cluster and watches over them.
 
 mod args;
+mod documents;
 mod inputs;
 mod install;
 mod manifests;

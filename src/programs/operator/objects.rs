@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{PROGRAM, manifests};
+use super::PROGRAM;
+use super::documents::{Document, Kind, Operand};
 use crate::api::objects::{Bare, typed};
 use crate::api::pool::Pool;
 use crate::base::error::{Context, Error, Result};
 use crate::config::sha256;
 use crate::kube::leader::Alarm;
-use crate::kube::{ApiError, Client, InformerSet, LastKnown, Meta, Object, Resource, Store};
+use crate::kube::{ApiError, Client, InformerSet, LastKnown, Meta, Resource, Store};
 
 /// The digest of what we last applied, which shows a field that we no longer want.
 const APPLIED: &str = "machine-config/applied";
@@ -28,15 +28,6 @@ const COPIED: [&str; 5] = ["infra", "dns", "network", "proxy", "images"];
 /// How long the reply to a write stands in for a watch that has yet to bring it.
 const ECHO_TIME: Duration = Duration::from_secs(5);
 
-#[derive(PartialEq, Deserialize)]
-pub struct Document(pub Value);
-
-impl Object for Document {
-    fn name(&self) -> &str {
-        self.0["metadata"]["name"].as_str().unwrap_or_default()
-    }
-}
-
 #[derive(Default)]
 pub struct Stores {
     /// By selection.
@@ -47,7 +38,7 @@ pub struct Stores {
 
 struct Reply {
     digest: String,
-    /// What the mirror had then.
+    /// What the cache had then.
     before: Option<Arc<Document>>,
     after: Arc<Document>,
     time: Instant,
@@ -110,7 +101,7 @@ impl Objects {
         resource: Resource<'_>,
         name: &str,
     ) -> Result<Option<T>> {
-        let found = self.get(resource, name)?.map(|it| typed(&it.0));
+        let found = self.get(resource, name)?.map(|it| typed(&json!(*it)));
         found.transpose().context(|| resource.named(name))
     }
 
@@ -148,12 +139,16 @@ impl Objects {
     }
 
     /// Sends nothing if the object has all that `wanted` does. Returns the object as it then is.
-    pub fn apply(&mut self, wanted: &Value) -> Result<Arc<Document>> {
-        let (resource, name) = manifests::address(wanted)?;
-        let (path, before) = (resource.named(name), self.get(resource, name)?);
-        let (digest, mut stamped) = (sha256(wanted.to_string().as_bytes()), wanted.clone());
-        stamped["metadata"]["annotations"][APPLIED] = digest[..32].into();
-        if let Some(live) = before.clone().filter(|live| is_applied(&live.0, &stamped)) {
+    pub fn apply(&mut self, wanted: &Operand) -> Result<Arc<Document>> {
+        let (resource, name) = wanted.address();
+        let path = resource.named(name);
+        let before = self.get(resource, name)?;
+        let digest = sha256(json!(wanted).to_string().as_bytes());
+        let mut stamped = wanted.clone();
+        stamped.annotate(APPLIED, &digest[..32]);
+        if let Some(live) =
+            before.clone().filter(|live| holds(&json!(**live), &json!(stamped.document)))
+        {
             return Ok(live);
         }
         if let Some(reply) = self.replies.get(&path).filter(|it| it.digest == digest) {
@@ -166,27 +161,24 @@ impl Objects {
                 return Ok(reply.after.clone());
             }
         }
-        if let Some(patch) = before
-            .as_ref()
-            .filter(|_| manifests::is_workload(wanted))
-            .and_then(|live| inheritance(&live.0))
+        if let Some(patch) =
+            before.as_deref().filter(|_| wanted.kind.is_workload()).and_then(take_over_fields)
         {
             let patched = self.client.patch::<IgnoredAny>(&path, &patch);
-            self.check(patched, || format!("taking over {}", manifests::title(wanted)))?;
+            self.check(patched, || format!("taking over {wanted}"))?;
         }
-        let applied = match before.as_ref().and_then(|live| replacement(&live.0, &stamped)) {
+        let applied = match before.as_ref().and_then(|live| replacement(live, &stamped)) {
             Some(whole) => self.client.replace(&path, &whole),
             None => self.client.apply(
                 &path,
                 MANAGER,
-                wanted["kind"] != "CustomResourceDefinition",
+                wanted.kind != Kind::CustomResourceDefinition,
                 &stamped,
             ),
         };
-        let after =
-            Arc::new(self.check(applied, || format!("applying {}", manifests::title(wanted)))?);
+        let after = Arc::new(self.check(applied, || format!("applying {wanted}"))?);
         if before.as_ref() != Some(&after) {
-            log::info!("applied {}", manifests::title(wanted));
+            log::info!("applied {wanted}");
         }
         self.replies
             .insert(path, Reply { digest, before, after: after.clone(), time: Instant::now() });
@@ -194,19 +186,15 @@ impl Objects {
     }
 
     /// Only if we applied it.
-    pub fn withdraw(&mut self, unwanted: &Value) -> Result<()> {
-        let (resource, name) = manifests::address(unwanted)?;
+    pub fn withdraw(&mut self, unwanted: &Operand) -> Result<()> {
+        let (resource, name) = unwanted.address();
         let Some(live) = self.get(resource, name)? else { return Ok(()) };
-        let metadata = &live.0["metadata"];
-        if metadata["annotations"][APPLIED].is_string() && metadata["deletionTimestamp"].is_null() {
-            log::info!(
-                "deleting {}, which {PROGRAM} no longer installs",
-                manifests::title(unwanted)
-            );
-            let deleted = self
-                .client
-                .delete(&resource.named(name), metadata["uid"].as_str().unwrap_or_default());
-            self.check(deleted, || format!("deleting {}", manifests::title(unwanted)))?;
+        if live.metadata.annotations.contains_key(APPLIED)
+            && live.metadata.deletion_timestamp.is_none()
+        {
+            log::info!("deleting {unwanted}, which {PROGRAM} no longer installs");
+            let deleted = self.client.delete(&resource.named(name), &live.metadata.uid);
+            self.check(deleted, || format!("deleting {unwanted}"))?;
         }
         Ok(())
     }
@@ -226,49 +214,42 @@ pub fn was_applied(object: &Meta) -> bool {
 }
 
 /// Whether we installed it, and nobody else has had a say in its spec since.
-pub fn is_ours_alone(live: &Value) -> bool {
-    let managers = live["metadata"]["managedFields"].as_array().into_iter().flatten();
-    let mut of_spec = managers.filter(|entry| entry["fieldsV1"]["f:spec"].is_object());
-    live["metadata"]["annotations"][APPLIED].is_string()
-        && of_spec.all(|entry| entry["manager"] == MANAGER)
+pub fn is_ours_alone(Document { metadata, .. }: &Document) -> bool {
+    let mut of_spec =
+        metadata.managed_fields.iter().filter(|entry| entry.fields_v1.contains_key("f:spec"));
+    metadata.annotations.contains_key(APPLIED) && of_spec.all(|entry| entry.manager == MANAGER)
 }
 
-/// Makes the Go operator's fields ours, so that applying removes those that we do not want.
-fn inheritance(live: &Value) -> Option<Value> {
-    let mut managers = live["metadata"]["managedFields"].as_array()?.clone();
-    if managers.iter().any(|entry| entry["manager"] == MANAGER) {
+/// A patch that makes the Go operator's fields ours, so that applying removes those that we do not want.
+fn take_over_fields(Document { metadata, .. }: &Document) -> Option<Value> {
+    let mut managers = metadata.managed_fields.clone();
+    if managers.iter().any(|entry| entry.manager == MANAGER) {
         return None;
     }
-    let theirs =
-        managers.iter_mut().find(|it| it["manager"] == PROGRAM && it["subresource"].is_null())?;
-    (theirs["manager"], theirs["operation"]) = (json!(MANAGER), json!("Apply"));
-    let version = &live["metadata"]["resourceVersion"];
-    Some(json!({"metadata": {"resourceVersion": version, "managedFields": managers}}))
+    let theirs = managers
+        .iter_mut()
+        .find(|entry| entry.manager == PROGRAM && entry.subresource.is_none())?;
+    theirs.manager = MANAGER.into();
+    theirs.operation = "Apply".into();
+    Some(
+        json!({"metadata": {"resourceVersion": metadata.resource_version, "managedFields": managers}}),
+    )
 }
 
 /// Applying would leave what others had put into these parts of a ControllerConfig, and turns a
 /// mapping that it has emptied into a null, which the schema refuses.
-fn replacement(live: &Value, wanted: &Value) -> Option<Value> {
-    let differs = |key: &&str| !holds(&wanted["spec"][key], &live["spec"][key]);
-    if wanted["kind"] != "ControllerConfig" || !COPIED.iter().any(differs) {
+fn replacement(
+    live: &Document,
+    Operand { kind, document: wanted, .. }: &Operand,
+) -> Option<Document> {
+    let differs = |key: &&str| !holds(&wanted.spec[key], &live.spec[key]);
+    if *kind != Kind::ControllerConfig || !COPIED.iter().any(differs) {
         return None;
     }
     let mut whole = live.clone();
-    for part in ["/spec", "/metadata/annotations"] {
-        let theirs = whole.pointer_mut(part)?.as_object_mut()?;
-        theirs.extend(wanted.pointer(part)?.as_object()?.clone());
-    }
+    whole.spec.as_object_mut()?.extend(wanted.spec.as_object()?.clone());
+    whole.metadata.annotations.extend(wanted.metadata.annotations.clone());
     Some(whole)
-}
-
-/// An object that came in a list may lack its kind.
-fn is_applied(live: &Value, wanted: &Value) -> bool {
-    let mut parts = wanted
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(key, _)| *key != "kind" && *key != "apiVersion");
-    parts.all(|(key, part)| holds_at(live, key, part))
 }
 
 fn holds_at(live: &Value, key: &str, wanted: &Value) -> bool {

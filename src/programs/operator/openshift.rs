@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::args::Options;
+use super::documents::{DNSES, IMAGES, INFRASTRUCTURES, NETWORKS, PROXIES};
 use super::inputs::{Bytes, Inputs, RegistryBundle, SecretName, Spec, dns_address, ip_families};
-use super::manifests::{DNSES, IMAGES, INFRASTRUCTURES, NETWORKS, PROXIES};
 use super::objects::Objects;
 use crate::api::objects::{ConfigMap, Proxy};
 use crate::base::error::{Context, Error, Result};
@@ -154,7 +154,7 @@ impl Reader<'_> {
     fn embedded(&mut self, resource: Resource<'_>, kind: &str) -> Result<Value> {
         let Some(found) = self.0.get(resource, THE_ONE)? else { return Ok(Value::Null) };
         let [spec, status] =
-            ["spec", "status"].map(|key| found.0[key].as_object().cloned().unwrap_or_default());
+            [&found.spec, &found.status].map(|part| part.as_object().cloned().unwrap_or_default());
         Ok(json!({
             "apiVersion": "config.openshift.io/v1",
             "kind": kind,

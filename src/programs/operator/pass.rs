@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::args::Options;
 use super::objects::Objects;
-use super::report::{Failure, Reporter, Verdict};
+use super::report::{Reporter, Verdict};
 use super::steps::Steps;
-use super::waits::{ProgressDeadlines, Wait};
+use super::waits::{Failure, ProgressDeadlines, Wait};
 use crate::base::error::Result;
 use crate::kube::Client;
 use crate::kube::leader::Reconciler;
@@ -55,7 +55,7 @@ impl Reconciler for Operator {
                 },
             );
         }
-        let overdue = deadlines.judge(&waits, Instant::now(), &mut objects.alarm);
+        let overdue = deadlines.first_overdue(&waits, Instant::now(), &mut objects.alarm);
         let waiting =
             waits.first().map(|Wait { name, obstacle, .. }| format!("{name}: {obstacle}"));
         let reported = reporter.report(&Verdict { failure: failure.or(overdue), waiting }, objects);

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 
+use super::documents::SERVICES;
 use super::inputs::{Inputs, Spec, ip_families};
-use super::manifests::SERVICES;
 use super::objects::Objects;
 use crate::api::objects::{ConfigMap, ControllerConfig};
 use crate::base::error::{Error, Result};
@@ -29,7 +29,7 @@ struct ServiceSpec {
 pub fn read(objects: &mut Objects) -> Result<Inputs> {
     // To mistake OpenShift for this would take the pull secret and the CAs off every node.
     let earlier = objects.get(Resource::CONTROLLER_CONFIGS, ControllerConfig::NAME)?;
-    if earlier.is_some_and(|it| it.0["spec"]["infra"].is_object()) {
+    if earlier.is_some_and(|it| it.spec["infra"].is_object()) {
         return Err(Error::new(
             "the ControllerConfig is OpenShift's, but config.openshift.io is not served",
         ));

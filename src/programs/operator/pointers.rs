@@ -4,6 +4,7 @@ use base64::prelude::*;
 use serde_json::json;
 use ureq::http::Uri;
 
+use super::documents::{Kind, Operand};
 use super::objects::Objects;
 use crate::api::pool::{MASTER, WORKER};
 use crate::base::error::{Context, Result};
@@ -36,12 +37,14 @@ impl Pointer<'_> {
                     json!({"tls": {"certificateAuthorities": [{"source": source}]}});
             }
             let user_data = json!({"ignition": ignition}).to_string();
-            objects.apply(&json!({
-                "apiVersion": "v1",
-                "kind": "Secret",
-                "metadata": {"name": format!("{pool}-user-data-managed"), "namespace": self.namespace},
-                "data": {"userData": BASE64_STANDARD.encode(user_data), "disableTemplating": BASE64_STANDARD.encode("true")},
-            }))?;
+            let data = json!({"userData": BASE64_STANDARD.encode(user_data), "disableTemplating": BASE64_STANDARD.encode("true")});
+            let secret = Operand::new(
+                "v1",
+                Kind::Secret,
+                Some(self.namespace),
+                &format!("{pool}-user-data-managed"),
+            );
+            objects.apply(&secret.with("data", data))?;
         }
         Ok(())
     }

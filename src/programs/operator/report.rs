@@ -6,9 +6,10 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::manifests::{CLUSTER_OPERATORS, DEPLOYMENTS};
+use super::PROGRAM;
+use super::documents::{CLUSTER_OPERATORS, DEPLOYMENTS};
 use super::objects::{Objects, Stores};
-use super::{PROGRAM, waits};
+use super::waits::{self, Failure};
 use crate::api::objects::{Bare, ControllerConfig};
 use crate::api::pool::{MASTER, WORKER, condition};
 use crate::base::error::Result;
@@ -20,12 +21,6 @@ const NAME: &str = "machine-config";
 const API: &str = "config.openshift.io/v1";
 const KIND: &str = "ClusterOperator";
 const PROGRESSING: &str = "Progressing";
-
-#[derive(Clone, PartialEq)]
-pub struct Failure {
-    pub step: &'static str,
-    pub why: String,
-}
 
 #[derive(Clone, PartialEq)]
 pub struct Verdict {

@@ -1,11 +1,13 @@
 //! Passing a new certificate authority of the API server on to the daemons.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::*;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::documents::{Kind, Operand};
 use super::objects::{Objects, was_applied};
 use crate::api::node::annotation::SERVICE_CA_ROTATE;
 use crate::api::objects::{Bare, ConfigMap, ControllerConfig};
@@ -20,8 +22,9 @@ const TOLD: &str = "machine-config/server-ca";
 const TELLING_TIME: SignedDuration = SignedDuration::from_mins(1);
 
 /// Returns the annotations for the ControllerConfig.
-pub fn publish(objects: &mut Objects, bundle: Option<&[u8]>) -> Result<Value> {
-    let Some(bundle) = bundle else { return Ok(json!({SERVICE_CA_ROTATE: "false"})) };
+pub fn publish(objects: &mut Objects, bundle: Option<&[u8]>) -> Result<BTreeMap<String, String>> {
+    let rotate = |is_on: bool| (SERVICE_CA_ROTATE.into(), is_on.to_string());
+    let Some(bundle) = bundle else { return Ok([rotate(false)].into()) };
     let ((name, key), digest, now) = (ConfigMap::SERVER_CA, sha256(bundle), Timestamp::now());
     let copy: ConfigMap =
         objects.read(Resource::CONFIG_MAPS.within(MCO_NAMESPACE), name)?.unwrap_or_default();
@@ -35,14 +38,9 @@ pub fn publish(objects: &mut Objects, bundle: Option<&[u8]>) -> Result<Value> {
         }
         _ => now,
     };
-    let (metadata, data) = (
-        json!({"name": name, "namespace": MCO_NAMESPACE}),
-        json!({key: BASE64_STANDARD.encode(bundle)}),
-    );
-    objects.apply(
-        &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data}),
-    )?;
+    let map = Operand::new("v1", Kind::ConfigMap, Some(MCO_NAMESPACE), name);
+    objects.apply(&map.with("binaryData", json!({key: BASE64_STANDARD.encode(bundle)})))?;
     let left = Duration::try_from(TELLING_TIME - now.duration_since(since)).ok();
     left.into_iter().for_each(|left| objects.alarm.set(left));
-    Ok(json!({SERVICE_CA_ROTATE: left.is_some().to_string(), TOLD: format!("{digest} {since:.0}")}))
+    Ok([rotate(left.is_some()), (TOLD.into(), format!("{digest} {since:.0}"))].into())
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::args::{Daemon, Options};
+use super::documents::{Document, INFRASTRUCTURES};
 use super::inputs::Inputs;
-use super::manifests::{self, INFRASTRUCTURES};
-use super::objects::{Document, Objects, is_ours_alone};
+use super::manifests;
+use super::objects::{Objects, is_ours_alone};
 use super::pointers::Pointer;
 use super::waits::{self, ProgressDeadlines, USUAL_LIMIT, WINDOW_LIMIT, Wait};
 use super::{openshift, plain, server_ca, server_tls, server_token};
@@ -55,26 +56,26 @@ impl Steps<'_> {
 
     /// Returns the ControllerConfig's.
     fn definitions(&mut self) -> Result<Arc<Document>> {
-        let mut of_settings = Arc::new(Document(Value::Null));
+        let mut definition = Arc::default();
         for wanted in manifests::DEFINITIONS.objects()? {
             let live = match self.live(&wanted)? {
-                Some(theirs) if !is_ours_alone(&theirs.0) => theirs,
+                Some(theirs) if !is_ours_alone(&theirs) => theirs,
                 _ => self.objects.apply(&wanted)?,
             };
             self.await_ready(&wanted, &live);
-            if wanted["spec"]["names"]["kind"] == "ControllerConfig" {
-                of_settings = live;
+            if wanted.document.spec["names"]["kind"] == "ControllerConfig" {
+                definition = live;
             }
         }
-        Ok(of_settings)
+        Ok(definition)
     }
 
     fn pools(&mut self, inputs: &Inputs) -> Result<()> {
         for mut pool in manifests::POOLS.objects()? {
             if !inputs.is_openshift {
                 let operator =
-                    if pool["metadata"]["name"] == MASTER { "Exists" } else { "DoesNotExist" };
-                pool["spec"]["nodeSelector"] =
+                    if pool.document.metadata.name == MASTER { "Exists" } else { "DoesNotExist" };
+                pool.document.spec["nodeSelector"] =
                     json!({"matchExpressions": [{"key": CONTROL_PLANE, "operator": operator}]});
             }
             self.install(&pool)?;
@@ -88,13 +89,12 @@ impl Steps<'_> {
             Daemon::Host => (manifests::DAEMON_HOST, manifests::DAEMON_POD),
         };
         self.withdraw(unwanted)?;
-        let options = self.options.daemon_options.iter().map(|option| json!(literal(option)));
+        let options = self.options;
         self.install_all(&[wanted], |pod| {
-            extend(&mut pod["containers"][0]["args"], options.clone());
-            let variables = inputs.spec.proxy.iter().flat_map(|proxy| proxy.variables());
-            let variables =
-                variables.map(|(name, value)| json!({"name": name, "value": literal(value)}));
-            extend(&mut pod["containers"][0]["env"], variables);
+            options.daemon_options.iter().for_each(|option| pod.add_argument(option));
+            for (name, value) in inputs.spec.proxy.iter().flat_map(|proxy| proxy.variables()) {
+                pod.add_variable(name, value);
+            }
         })
     }
 
@@ -103,11 +103,11 @@ impl Steps<'_> {
             self.install_all(&[manifests::PULL_SECRET_ACCESS], |_| {})?;
         }
         self.install_all(&[manifests::CONTROLLER], |pod| match inputs.is_openshift {
-            true => pod["nodeSelector"][MASTER_ROLE] = json!(""),
-            false => run_as_nobody(pod),
+            true => pod.run_on(MASTER_ROLE),
+            false => pod.run_as_nobody(),
         })?;
         let annotations = server_ca::publish(self.objects, inputs.api_server_ca.as_deref())?;
-        self.install_settings(inputs.spec.object(annotations, &definition.0))
+        self.install_controller_config(inputs.spec.object(annotations, definition))
     }
 
     fn server(&mut self, inputs: &Inputs) -> Result<()> {
@@ -131,19 +131,18 @@ impl Steps<'_> {
         let token = server_token::ensure(self.objects, self.options.token_overlap)?;
         let allows_anonymous = self.options.allows_anonymous;
         self.install_all(&[manifests::SERVER_ACCESS, manifests::SERVER], |pod| {
-            let mut arguments = vec![format!("--apiserver-url={}", literal(&url))];
+            pod.add_argument(&format!("--apiserver-url={url}"));
             if inputs.is_openshift {
-                pod["nodeSelector"][MASTER_ROLE] = json!("");
+                pod.run_on(MASTER_ROLE);
             } else {
-                pod["nodeSelector"][CONTROL_PLANE] = json!("");
-                run_as_nobody(pod);
-                arguments.push("--insecure-port=0".into());
+                pod.run_on(CONTROL_PLANE);
+                pod.run_as_nobody();
+                pod.add_argument("--insecure-port=0");
             }
-            arguments.push(match allows_anonymous {
+            pod.add_argument(&match allows_anonymous {
                 true => "--allow-anonymous".into(),
                 false => format!("--auth-token-file=/etc/mcs/auth/{}", server_token::ACCEPTED),
             });
-            extend(&mut pod["containers"][0]["args"], arguments.into_iter().map(Value::from));
         })?;
         Pointer { namespace, api_server_url: &url, authority: &authority, token: &token }
             .publish(self.objects)
@@ -187,21 +186,5 @@ impl Steps<'_> {
             }
         }
         Ok(())
-    }
-}
-
-/// OpenShift picks a user itself, and refuses any other.
-fn run_as_nobody(pod: &mut Value) {
-    pod["securityContext"] = json!({"runAsNonRoot": true, "runAsUser": 65534, "runAsGroup": 65534});
-}
-
-/// The kubelet would expand `$(NAME)` in an argument or a variable.
-fn literal(text: &str) -> String {
-    text.replace('$', "$$")
-}
-
-fn extend(list: &mut Value, more: impl IntoIterator<Item = Value>) {
-    if let Value::Array(items) = list {
-        items.extend(more);
     }
 }

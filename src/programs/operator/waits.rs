@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
-use serde_json::Value;
 
+use super::documents::{Document, Kind};
 use super::objects::Stores;
-use super::report::Failure;
 use crate::api::objects::template_condition;
 use crate::api::pool::{Pool, annotation, condition};
 use crate::cli::program;
-use crate::kube::Meta;
 use crate::kube::conditions::Conditions;
 use crate::kube::leader::Alarm;
 
@@ -19,6 +17,12 @@ const REQUIRED: &str = "operator.machineconfiguration.openshift.io/required-for-
 pub const USUAL_LIMIT: Duration = Duration::from_secs(10 * 60);
 /// Longer than any window stays closed.
 pub const WINDOW_LIMIT: Duration = Duration::from_secs(16 * 24 * 60 * 60);
+
+#[derive(Clone, PartialEq)]
+pub struct Failure {
+    pub step: &'static str,
+    pub why: String,
+}
 
 pub struct Wait {
     pub step: &'static str,
@@ -43,7 +47,12 @@ impl ProgressDeadlines {
     }
 
     /// Returns the first wait that has taken too long.
-    pub fn judge(&mut self, waits: &[Wait], now: Instant, alarm: &mut Alarm) -> Option<Failure> {
+    pub fn first_overdue(
+        &mut self,
+        waits: &[Wait],
+        now: Instant,
+        alarm: &mut Alarm,
+    ) -> Option<Failure> {
         self.0.retain(|name, (most, _)| {
             waits.iter().any(|it| it.name == *name && it.progress <= *most)
         });
@@ -61,13 +70,6 @@ impl ProgressDeadlines {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Operand {
-    metadata: Meta,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     observed_generation: i64,
@@ -82,8 +84,8 @@ struct Status {
 
 /// For a CRD, a workload or the ControllerConfig. All else is ready once it exists.
 /// Also returns how many pods are updated.
-pub fn obstacle(kind: &str, live: &Value) -> Option<(String, i64)> {
-    let Operand { metadata, status, .. } = Operand::deserialize(live).unwrap_or_default();
+pub fn obstacle(kind: Kind, Document { metadata, status, .. }: &Document) -> Option<(String, i64)> {
+    let status = Status::deserialize(status).unwrap_or_default();
     let Status {
         conditions,
         replicas,
@@ -91,19 +93,19 @@ pub fn obstacle(kind: &str, live: &Value) -> Option<(String, i64)> {
         unavailable_replicas: unavailable,
         ..
     } = &status;
-    let is_seen = status.observed_generation >= metadata.generation;
+    let is_seen = status.observed_generation >= metadata.generation.unwrap_or_default();
     let obstacle = match kind {
         _ if metadata.deletion_timestamp.is_some() => Some("it is being deleted".into()),
-        "CustomResourceDefinition" => {
+        Kind::CustomResourceDefinition => {
             (!conditions.is_true("Established")).then(|| "it is not established".into())
         }
-        "DaemonSet" | "Deployment" | "ControllerConfig" if !is_seen => {
+        Kind::DaemonSet | Kind::Deployment | Kind::ControllerConfig if !is_seen => {
             Some("its controller has yet to see the last change".into())
         }
-        "DaemonSet" | "Deployment" if updated != replicas || *unavailable != 0 => {
+        Kind::DaemonSet | Kind::Deployment if updated != replicas || *unavailable != 0 => {
             Some(format!("{updated} of {replicas} pods are updated, and {unavailable} unavailable"))
         }
-        "ControllerConfig" => match conditions.if_true(template_condition::FAILING) {
+        Kind::ControllerConfig => match conditions.if_true(template_condition::FAILING) {
             Some(failing) => Some(failing.message.clone()),
             None => (!conditions.is_true(template_condition::COMPLETED)
                 || conditions.is_true(template_condition::RUNNING))
@@ -199,7 +201,7 @@ mod tests {
                 limit: minute * 10,
             };
             let (waits, mut alarm) = (Vec::from_iter(progress.map(wait)), Alarm::default());
-            let failure = deadlines.judge(&waits, start + minute * minutes, &mut alarm);
+            let failure = deadlines.first_overdue(&waits, start + minute * minutes, &mut alarm);
             assert_eq!(alarm.0.is_some(), progress.is_some() && failure.is_none());
             failure.map(|it| it.why)
         };

@@ -1,0 +1,226 @@
+//! The objects that the operator applies and watches. Each keeps the fields that we do not read.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::kube::{Object, Resource};
+
+/// An object as we want it.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Operand {
+    pub api_version: String,
+    pub kind: Kind,
+    #[serde(flatten)]
+    pub document: Document,
+}
+
+/// An object of any kind, as the server has it.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Document {
+    pub metadata: Metadata,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub spec: Value,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub status: Value,
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Kind {
+    ClusterRole,
+    ClusterRoleBinding,
+    ConfigMap,
+    ControllerConfig,
+    CustomResourceDefinition,
+    DaemonSet,
+    Deployment,
+    MachineConfigPool,
+    Namespace,
+    Role,
+    RoleBinding,
+    Secret,
+    ServiceAccount,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource_version: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_timestamp: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub managed_fields: Vec<ManagedFields>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ManagedFields {
+    pub manager: String,
+    pub operation: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subresource: Option<String>,
+    pub fields_v1: Map<String, Value>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+/// The spec of a DaemonSet or a Deployment.
+#[derive(Serialize, Deserialize)]
+pub struct WorkloadSpec {
+    pub template: PodTemplate,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PodTemplate {
+    pub metadata: Metadata,
+    pub spec: PodSpec,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSpec {
+    /// Each of our pods has one.
+    pub containers: (Container,),
+    pub node_selector: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub security_context: Option<Value>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Container {
+    pub image: String,
+    args: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    env: Vec<Value>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+const CORE: &str = "/api/v1";
+const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+const CONFIG: &str = "/apis/config.openshift.io/v1";
+
+pub const DEPLOYMENTS: Resource<'_> = Resource::new("/apis/apps/v1", "deployments");
+pub const SERVICES: Resource<'_> = Resource::new(CORE, "services");
+pub const CLUSTER_OPERATORS: Resource<'_> = Resource::new(CONFIG, "clusteroperators");
+pub const INFRASTRUCTURES: Resource<'_> = Resource::new(CONFIG, "infrastructures");
+pub const NETWORKS: Resource<'_> = Resource::new(CONFIG, "networks");
+pub const PROXIES: Resource<'_> = Resource::new(CONFIG, "proxies");
+pub const DNSES: Resource<'_> = Resource::new(CONFIG, "dnses");
+pub const IMAGES: Resource<'_> = Resource::new(CONFIG, "images");
+
+impl Object for Document {
+    fn name(&self) -> &str {
+        &self.metadata.name
+    }
+}
+
+impl Kind {
+    pub fn is_workload(self) -> bool {
+        matches!(self, Self::DaemonSet | Self::Deployment)
+    }
+}
+
+impl Operand {
+    pub fn new(api_version: &str, kind: Kind, namespace: Option<&str>, name: &str) -> Self {
+        let metadata = Metadata {
+            name: name.into(),
+            namespace: namespace.map(String::from),
+            ..Metadata::default()
+        };
+        Self {
+            api_version: api_version.into(),
+            kind,
+            document: Document { metadata, ..Document::default() },
+        }
+    }
+
+    /// Sets a field beside `spec`.
+    pub fn with(mut self, field: &str, value: Value) -> Self {
+        self.document.rest.insert(field.into(), value);
+        self
+    }
+
+    pub fn annotate(&mut self, key: &str, value: impl Into<String>) {
+        self.document.metadata.annotations.insert(key.into(), value.into());
+    }
+
+    /// Where it goes, and under which name.
+    pub fn address(&self) -> (Resource<'_>, &str) {
+        let resource = match self.kind {
+            Kind::ClusterRole => Resource::new(RBAC, "clusterroles"),
+            Kind::ClusterRoleBinding => Resource::new(RBAC, "clusterrolebindings"),
+            Kind::ConfigMap => Resource::CONFIG_MAPS,
+            Kind::ControllerConfig => Resource::CONTROLLER_CONFIGS,
+            Kind::CustomResourceDefinition => {
+                Resource::new("/apis/apiextensions.k8s.io/v1", "customresourcedefinitions")
+            }
+            Kind::DaemonSet => Resource::DAEMON_SETS,
+            Kind::Deployment => DEPLOYMENTS,
+            Kind::MachineConfigPool => Resource::POOLS,
+            Kind::Namespace => Resource::new(CORE, "namespaces"),
+            Kind::Role => Resource::new(RBAC, "roles"),
+            Kind::RoleBinding => Resource::new(RBAC, "rolebindings"),
+            Kind::Secret => Resource::SECRETS,
+            Kind::ServiceAccount => Resource::new(CORE, "serviceaccounts"),
+        };
+        let Metadata { name, namespace, .. } = &self.document.metadata;
+        (namespace.as_ref().map_or(resource, |namespace| resource.within(namespace)), name)
+    }
+}
+
+/// As in `DaemonSet machine-config-daemon`.
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}", self.kind, self.document.metadata.name)
+    }
+}
+
+impl PodSpec {
+    pub fn add_argument(&mut self, argument: &str) {
+        self.containers.0.args.push(literal(argument));
+    }
+
+    pub fn add_variable(&mut self, name: &str, value: &str) {
+        self.containers.0.env.push(json!({"name": name, "value": literal(value)}));
+    }
+
+    pub fn run_on(&mut self, role: &str) {
+        self.node_selector.insert(role.into(), String::new());
+    }
+
+    /// OpenShift picks a user itself, and refuses any other.
+    pub fn run_as_nobody(&mut self) {
+        self.security_context =
+            Some(json!({"runAsNonRoot": true, "runAsUser": 65534, "runAsGroup": 65534}));
+    }
+}
+
+/// The kubelet would expand `$(NAME)` in an argument or a variable.
+fn literal(text: &str) -> String {
+    text.replace('$', "$$")
+}
