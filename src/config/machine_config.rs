@@ -1,16 +1,23 @@
 //! The MachineConfig object.
 
-use serde::de::IgnoredAny;
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::contents::SizeBudget;
-use super::document::{self, Key, Report, Value};
+use super::document::{self, Report, Schema, Value, keys_of};
+use super::envelope::{self, Object, Spec};
 use super::ignition::{self, ValidationMode};
-use super::schema;
 use crate::base::error::{Context, Result};
 
 pub const API_VERSION: &str = "machineconfiguration.openshift.io/v1";
 pub const KIND: &str = "MachineConfig";
+
+static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
+    let embedded = keys_of::<ignition::Config>().into_iter().map(|key| key.below("spec.config"));
+    let keys = envelope::keys().into_iter().chain(embedded).collect();
+    Schema { keys, enclosing: Vec::new(), other_versions: Vec::new() }
+});
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MachineConfig {
@@ -75,60 +82,6 @@ pub fn split_command_line(line: &str) -> impl Iterator<Item = &str> {
     line.split(is_gap).filter(|argument| !argument.is_empty())
 }
 
-/// The object as it is written. The fields that are ignored here are read on their own.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Object {
-    api_version: String,
-    spec: Spec,
-    #[serde(rename = "kind")]
-    _kind: IgnoredAny,
-    #[serde(rename = "metadata")]
-    _metadata: Metadata,
-    #[serde(rename = "status")]
-    _status: IgnoredAny,
-}
-
-/// Only its keys are checked here.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: IgnoredAny,
-    labels: IgnoredAny,
-    annotations: IgnoredAny,
-    namespace: IgnoredAny,
-    generate_name: IgnoredAny,
-    uid: IgnoredAny,
-    self_link: IgnoredAny,
-    resource_version: IgnoredAny,
-    generation: IgnoredAny,
-    creation_timestamp: IgnoredAny,
-    deletion_timestamp: IgnoredAny,
-    deletion_grace_period_seconds: IgnoredAny,
-    owner_references: IgnoredAny,
-    finalizers: IgnoredAny,
-    managed_fields: IgnoredAny,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    #[serde(rename = "config")]
-    _config: IgnoredAny,
-    #[serde(rename = "osImageURL")]
-    image: String,
-    #[serde(rename = "baseOSExtensionsContainerImage")]
-    extensions_image: String,
-    kernel_arguments: Vec<String>,
-    kernel_type: String,
-    extensions: Vec<String>,
-    fips: bool,
-}
-
-pub(super) fn keys() -> Vec<Key> {
-    document::keys_of::<Object>()
-}
-
 impl MachineConfig {
     pub(super) fn read(
         name: String,
@@ -137,8 +90,7 @@ impl MachineConfig {
         size_budget: &mut SizeBudget,
         report: &mut Report<'_>,
     ) -> Self {
-        let Object { api_version, spec, .. } =
-            document::read_strictly(value, report, &schema::MACHINE_CONFIG);
+        let Object { api_version, spec, .. } = document::read_strictly(value, report, &SCHEMA);
         if !api_version.is_empty() && api_version != API_VERSION {
             report.error("apiVersion", format_args!("expected {API_VERSION}"));
         }
@@ -220,6 +172,14 @@ impl Serialize for MachineConfig {
 #[cfg(test)]
 mod tests {
     use super::Os;
+
+    #[test]
+    fn the_schema_reaches_the_last_and_deepest_keys() {
+        let has = |parent: &str, name: &str| {
+            super::SCHEMA.keys.iter().any(|key| key.parent == parent && key.name == name)
+        };
+        assert!(has("spec.config.systemd.units.dropins", "contents") && has("spec", "fips"));
+    }
 
     #[test]
     fn splits_kernel_arguments_as_the_kernel_does() {

@@ -15,7 +15,7 @@ use super::connection::Connection;
 use super::error::{ApiError, ApiResult, Status};
 use super::lease_guard::LeaseGuard;
 use super::meta::{escape, null_as_default};
-use super::settings::Origin;
+use super::origin::Origin;
 use crate::base::error::Result;
 use crate::sys::fetch;
 

@@ -11,8 +11,9 @@ use ureq::unversioned::transport::{
     ConnectProxyConnector, ConnectionDetails, Connector, RustlsConnector, TcpConnector, Transport,
 };
 
+use super::origin::Origin;
 use super::pem;
-use super::settings::{Loaded, Origin, Settings};
+use super::settings::{Loaded, Settings};
 use crate::base::error::{Context, Error, Result};
 use crate::sys::sync::Shared;
 use crate::sys::{fetch, proxy};

@@ -12,6 +12,7 @@ pub mod leader;
 mod lease;
 mod lease_guard;
 mod meta;
+mod origin;
 pub mod pem;
 pub mod pod;
 pub mod quantity;
@@ -27,7 +28,8 @@ pub use lease_guard::LeaseGuard;
 pub use meta::{
     MCO_API, MCO_NAMESPACE, Meta, OwnerReference, Resource, is_object_name, null_as_default,
 };
-pub use settings::{Loaded, Origin, ReadFile, Settings};
+pub use origin::Origin;
+pub use settings::{Loaded, ReadFile, Settings};
 #[cfg(test)]
 pub use watch::{Change, Event};
 pub use watch::{InformerSet, LastKnown, Object, Store, follow, follow_all};

@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use super::accounts::Accounts;
-use super::desired::{Entry, EntryKind, Provenance, Subject};
-use super::displaced::is_too_large_to_copy;
-use super::fs_entry::{Attributes, FsEntry, Kind, Owner};
-use super::keys::is_key_file;
+use super::desired::{Entry, EntryKind, Provenance, Subject, is_key_file};
+use super::disk::directories::{ensure_directory, ensure_private, missing_directories};
+use super::disk::entry::{Attributes, FsEntry, Kind, Owner};
+use super::disk::tree::Tree;
+use super::disk::users::Accounts;
 use super::manifest::ManagedPath;
-use super::originals::{Originals, is_keepable};
-use super::tree::Tree;
+use super::originals::{Originals, is_keepable, is_too_large_to_copy};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::paths;
 use crate::config::Mode;
@@ -402,39 +401,4 @@ impl<'d> Builder<'d> {
         });
         residents.next().map_or(Owner::ROOT, |user| user.owner)
     }
-}
-
-/// `directory` and those above it that do not exist, outermost first.
-pub fn missing_directories<'p>(tree: &Tree<'_>, directory: &'p Path) -> Result<Vec<&'p Path>> {
-    let mut missing = Vec::new();
-    for ancestor in directory.ancestors() {
-        match tree.get(ancestor)? {
-            None => missing.insert(0, ancestor),
-            Some(node) if node.is_directory() => break,
-            Some(node) => {
-                return Err(Error::new(format!(
-                    "{} is a {}, not a directory",
-                    ancestor.display(),
-                    node.type_name()
-                )));
-            }
-        }
-    }
-    Ok(missing)
-}
-
-/// Makes a directory for our own records.
-pub fn ensure_directory(tree: &mut Tree<'_>, directory: &Path, mode: Mode) -> Result<()> {
-    for path in missing_directories(tree, directory)? {
-        let existing = tree.on_disk(path)?.filter(FsEntry::is_directory);
-        tree.set(path, existing.or_else(|| Some(FsEntry::new(Kind::Directory, mode, Owner::ROOT))));
-    }
-    Ok(())
-}
-
-/// As `ensure_directory`, and closes it to everyone but its owner.
-pub fn ensure_private(tree: &mut Tree<'_>, directory: &Path) -> Result<()> {
-    ensure_directory(tree, directory, Mode::DIRECTORY)?;
-    tree.set(directory, Some(FsEntry::new(Kind::Directory, Mode::PRIVATE_DIRECTORY, Owner::ROOT)));
-    Ok(())
 }

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::desired::{Provenance, Subject};
-use super::disruption::Needs;
-use super::fs_entry::{Disk, FsEntry, Kind};
+use super::disk::entry::{Disk, FsEntry, Kind};
+use super::needs::Needs;
 use crate::base::error::{Result, Source};
 use crate::config::{Mode, Os};
 

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use super::change::{Change, Difference, Operation, OsChange};
 use super::desired::{Desired, Entry, EntryKind, Principal, Provenance, Subject};
+use super::disk::entry::{Disk, FsEntry, Kind, Owner};
 use super::disruption::PolicyEvaluator;
-use super::fs_entry::{Disk, FsEntry, Kind, Owner};
-use super::policy::REGISTRIES;
-use super::registries::Registries;
+use super::disruption::policy::REGISTRIES;
+use super::disruption::registries::Registries;
 use super::{Options, Plan, Policy, reconcile};
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::paths;

@@ -3,11 +3,9 @@
 //! For each new deployment OSTree carries over what differs from the old defaults, and takes all
 //! else from the new ones. So it keeps no part of a config that happens to match the old image.
 
-use std::iter::zip;
-use std::mem::take;
 use std::path::Path;
 
-use super::{Difference, FsEntry, Operation, Options, OsTarget, Plan, Planner, Subject, Tree};
+use super::{Difference, FsEntry, Tree};
 use crate::base::error::Result;
 
 const DEFAULTS: &str = "/usr/etc";
@@ -32,43 +30,4 @@ pub fn is_default(tree: &Tree<'_>, path: &Path, node: Option<&FsEntry>) -> Resul
         }
         (default, node) => default.is_none() && node.is_none(),
     })
-}
-
-impl Planner<'_> {
-    /// The part of a repair that undoes what a new image has done to the config's paths.
-    pub fn repair_after_new_image(&self) -> Result<Plan> {
-        let Some(config) = &self.current_state.config else { return Ok(Plan::default()) };
-        let mut comparison = self.check(config)?;
-        // An entry that cannot be placed must not keep the others out.
-        let errors = Vec::from_iter(comparison.problems.extract_if(.., |it| it.is_error()));
-        errors.iter().for_each(|error| log::warn!("{}: {}", error.place, error.message));
-        let (builder, mut is_whole) =
-            (&comparison.builder, errors.is_empty() && self.current_state.manifest_matches);
-
-        for (change, operation) in
-            zip(take(&mut comparison.changes), take(&mut comparison.operations))
-        {
-            let Operation { path, before, .. } = &operation;
-            let is_let_go =
-                builder.released.contains_key(path) && !builder.claims.contains_key(path);
-            let is_explained = match change.subject {
-                // The image has its own `[Install]` sections, and its own SELinux policy.
-                Subject::Enablement(_) if is_let_go => errors.is_empty(),
-                _ if is_let_go => false,
-                _ => change.is_relabelling() || is_default(&builder.tree, path, before.as_ref())?,
-            };
-            if is_explained {
-                comparison.changes.push(change);
-                comparison.operations.push(operation);
-            } else {
-                is_whole = false;
-            }
-        }
-        let operations = comparison.operations.clone();
-        let options = Options { os_target: OsTarget::Untouched, ..Options::default() };
-        let plan =
-            self.complete(comparison, config, self.current_state.image.as_deref(), &options)?;
-        // The records would tell of a whole repair.
-        Ok(if is_whole { plan } else { Plan { operations, records: None, ..plan } })
-    }
 }

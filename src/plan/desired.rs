@@ -253,3 +253,15 @@ impl fmt::Display for Principal {
         }
     }
 }
+
+pub const CLASSIC: &str = ".ssh/authorized_keys";
+pub const FRAGMENTS: &str = ".ssh/authorized_keys.d";
+
+/// Whether a file that is managed at a resolved path holds keys, under `passwd` or `storage`.
+pub fn is_key_file(path: &Path, tag: &Provenance) -> bool {
+    matches!(tag.subject, Subject::SshKeys(_)) || is_key_path(path)
+}
+
+pub fn is_key_path(path: &Path) -> bool {
+    path.ends_with(CLASSIC) || path.parent().is_some_and(|directory| directory.ends_with(FRAGMENTS))
+}

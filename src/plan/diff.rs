@@ -6,8 +6,8 @@ use std::path::Path;
 use super::builder::Builder;
 use super::change::{Action, Change, Difference, Operation};
 use super::desired::{Provenance, Subject};
-use super::fs_entry::{FsEntry, Kind, Mislabelled};
-use super::tree::Tree;
+use super::disk::entry::{FsEntry, Kind, Mislabelled};
+use super::disk::tree::Tree;
 use super::units;
 use crate::base::error::{Error, Problem, Result, Source};
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Plan;
 use super::change::{Action, Change, Difference, OsChange};
 use super::desired::Subject;
-use super::fs_entry::{Disk, FsEntry};
+use super::disk::entry::{Disk, FsEntry};
 use crate::base::error::Problem;
 use crate::base::text::truncate_list;
 use crate::config::Mode;

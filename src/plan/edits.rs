@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use super::builder::{Builder, ensure_directory, ensure_private};
+use super::builder::Builder;
 use super::diff::Differ;
-use super::disruption::{ServiceAction, ServiceCommand};
-use super::fs_entry::{Attributes, Disk, FsEntry, Kind, Owner};
+use super::disk::directories::{ensure_directory, ensure_private};
+use super::disk::entry::{Attributes, Disk, FsEntry, Kind, Owner};
+use super::disk::tree::Tree;
+use super::needs::{ServiceAction, ServiceCommand};
 use super::originals::take_node;
-use super::tree::Tree;
 use super::{Change, Plan};
 use crate::base::error::{Error, Result, refuse_on_error};
 use crate::config::{Contents, Mode};

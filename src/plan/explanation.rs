@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Planner;
 use super::desired::{Provenance, Subject};
-use super::tree::Tree;
+use super::disk::tree::Tree;
 use crate::base::error::Result;
 use crate::base::paths;
 

@@ -7,34 +7,25 @@
 mod accounts;
 mod adoption;
 mod builder;
-mod carried;
 mod change;
-mod cluster_files;
 mod compare;
+mod current_state;
 mod defaults;
 mod desired;
 mod diff;
-mod displaced;
+mod disk;
 mod disruption;
 mod drift;
 mod edits;
 mod explanation;
-mod fs_entry;
-mod keys;
+mod files;
 mod manifest;
+mod needs;
 mod options;
 mod originals;
 pub mod os;
-mod os_release;
-mod passwords;
-mod policy;
 mod reconcile;
-mod registries;
-mod release;
-mod sshd;
-mod tree;
 mod units;
-mod volatile;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -43,27 +34,30 @@ use serde::Serialize;
 
 pub use self::adoption::{Adoption, Unmanaged};
 pub use self::change::{Action, Change, Difference, Operation, OsChange};
-pub use self::cluster_files::ClusterFile;
 pub use self::compare::{NoDisk, check_known_files, compare, means_the_same};
+pub use self::current_state::{CurrentState, FollowUp, Identity};
+pub use self::desired::is_key_path;
 pub use self::desired::{Provenance, Subject};
-pub use self::displaced::{count_displaced, displaced_batches};
-pub use self::disruption::{Level, Needs, ServiceAction, ServiceCommand};
+pub use self::disk::entry::{Attributes, Disk, Found, FsEntry, Kind, Mislabelled, Owner};
+pub use self::disk::os_release::OsRelease;
+pub use self::disk::tree::Tree;
+pub use self::disruption::policy::{KUBELET, Policy, UPDATE_CA_TRUST, service_name};
 pub use self::drift::Drift;
 pub use self::edits::Edits;
-pub use self::fs_entry::{Attributes, Disk, Found, FsEntry, Kind, Mislabelled, Owner};
-pub use self::keys::is_key_path;
-pub use self::manifest::{CurrentState, FollowUp, Identity, Manifest, Reboot, Rebooter, boot_id};
+pub use self::files::cluster_files::ClusterFile;
+pub use self::files::displaced::{count_displaced, displaced_batches};
+pub use self::files::volatile::Volatile;
+pub use self::manifest::{Manifest, Reboot, Rebooter, boot_id};
+pub use self::needs::{Level, Needs, ServiceAction, ServiceCommand};
 pub use self::options::{Options, OsTarget};
-pub use self::os_release::OsRelease;
-pub use self::policy::{KUBELET, Policy, UPDATE_CA_TRUST, service_name};
-pub use self::tree::Tree;
-pub use self::volatile::Volatile;
 
+use self::accounts::{keys, passwords};
 use self::builder::Builder;
 use self::desired::{Desired, Login};
 use self::diff::Differ;
-use self::displaced::Displaced;
 use self::disruption::{Disruption, PolicyEvaluator};
+use self::files::displaced::Displaced;
+use self::files::{displaced, migrated_originals, unmanage, volatile};
 use self::manifest::ManagedPath;
 use self::os::{Deployments, NoOs, OsWork, Staging};
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
@@ -225,10 +219,10 @@ impl Planner<'_> {
             new.recall_sources(manifest.entries.values().map(|held| &held.tag));
         }
 
-        release::release(&mut builder, self.current_state, [&old, &new], options)?;
+        unmanage::release(&mut builder, self.current_state, [&old, &new], options)?;
         if options.is_rollback {
             // The config that is left may have replaced the files that they are read from.
-            builder.accounts = accounts::Accounts::read(&builder.tree)?;
+            builder.accounts = disk::users::Accounts::read(&builder.tree)?;
         }
         units::release_unlisted(&mut builder, &old, *manifest_matches)?;
         let unknown_units = units::unknown_to_host(&builder, &new);
@@ -282,7 +276,7 @@ impl Planner<'_> {
         let records = self.write_state(&mut builder, config, image, &mut manifest)?;
         volatile::record(&mut builder, &self.current_state.boot_id)?;
         if os.is_switch() {
-            carried::pack(&mut builder)?;
+            migrated_originals::pack(&mut builder)?;
         }
         if options.ends_first_boot {
             let marker = builder.tree.resolve(paths::ENCAPSULATED_CONFIG)?;

@@ -1,8 +1,8 @@
 //! How a config is to be planned.
 
+use super::disruption::policy::Policy;
 use super::manifest::Manifest;
 use super::os::Aim;
-use super::policy::Policy;
 use crate::config::Os;
 
 #[derive(Default)]

@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::builder::{ensure_directory, ensure_private};
 use super::defaults;
-use super::fs_entry::{FsEntry, Kind, Owner};
-use super::tree::Tree;
+use super::disk::directories::{ensure_directory, ensure_private};
+use super::disk::entry::{FsEntry, Kind, Owner};
+use super::disk::tree::Tree;
 use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::config::{Mode, sha256};
@@ -199,4 +199,11 @@ fn with_suffix(path: &Path, suffix: &str) -> Option<PathBuf> {
     let mut name = path.file_name()?.to_owned();
     name.push(suffix);
     (name.len() <= NAME_MAX).then(|| path.with_file_name(name))
+}
+
+/// Of a file that an unprivileged user controls. She must not be able to fill our filesystems.
+const MAX_COPIED_BYTES: u64 = 1 << 20;
+
+pub fn is_too_large_to_copy(tree: &Tree<'_>, path: &Path, node: &FsEntry) -> Result<bool> {
+    Ok(node.is_file() && node.size_on_disk() > MAX_COPIED_BYTES && tree.is_user_controlled(path)?)
 }

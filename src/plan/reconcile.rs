@@ -1,6 +1,6 @@
 //! Changes that only provisioning can make.
 
-use super::accounts::{Account, Accounts};
+use super::disk::users::{Account, Accounts};
 use crate::base::error::{Problem, Source};
 use crate::config::ignition::{Config, File, Group, Keyed, Origin, User, is_absent};
 

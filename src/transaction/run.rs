@@ -266,7 +266,9 @@ impl<'a> Transaction<'a> {
         if let (Some(systemd), false) = (Systemd::if_running(self.host)?, self.has_rebooted()?) {
             for (position, job) in self.journal.jobs.iter().enumerate() {
                 log::info!(action:% = job.command; "going to {}", job.command);
-                if let Err(error) = systemd.run(job).context(|| job.command.failure()) {
+                if let Err(error) =
+                    systemd.run(job).context(|| format!("failed to {}", job.command))
+                {
                     return Ok(Some((position, error)));
                 }
             }

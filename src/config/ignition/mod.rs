@@ -38,6 +38,7 @@ mod lower;
 mod merge;
 mod mode;
 mod provisioning;
+mod rules;
 mod v2;
 mod v2_writer;
 mod validate;
@@ -45,17 +46,17 @@ mod validate_provisioning;
 mod version;
 
 use std::sync::Arc;
+use std::sync::LazyLock;
 
 pub use merge::{Joined, Keyed, Merge};
 pub use mode::Mode;
 pub use provisioning::{Disk, Filesystem, Group, KernelArguments, Luks, Meta, Raid};
-pub(super) use v2::keys as v2_keys;
 pub use validate::{ValidationMode, check_merged};
 pub use version::Version;
 
 use super::contents::{Contents, SizeBudget};
 use super::document::{self, Report, Value};
-use super::schema;
+use super::envelope;
 use crate::base::error::Source;
 
 pub fn is_absent<T: Default + PartialEq>(value: &T) -> bool {
@@ -269,6 +270,9 @@ impl Dropin {
     }
 }
 
+static SCHEMA: LazyLock<document::Schema> =
+    LazyLock::new(|| envelope::ignition_schema(document::keys_of::<Config>(), v2::keys()));
+
 impl Config {
     /// Reads and checks a config of any spec version.
     pub fn read(
@@ -293,7 +297,7 @@ impl Config {
         };
         let mut config = match version.is_v2() {
             true => v2::read(value, report),
-            false => document::read_strictly(value, report, &schema::IGNITION_3),
+            false => document::read_strictly(value, report, &SCHEMA),
         };
         if validation == ValidationMode::Full {
             version.check_renamed_keys(value, &config, report);

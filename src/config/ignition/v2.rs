@@ -4,13 +4,15 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use std::sync::LazyLock;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::provisioning::{Partition, References, Security, Timeouts};
 use super::{Dropin, Group, Joined, Keyed, Mode, Owner, Raid, Resource, Verification};
 use crate::config::document::{self, Key, Report, Value};
-use crate::config::{data_url, ignition as v3, schema};
+use crate::config::{data_url, envelope, ignition as v3};
 
 macro_rules! v2_section {
     ($($name:ident { $($field:ident: $type:ty,)* })*) => {$(
@@ -49,6 +51,9 @@ v2_section! {
     Unit { name: String, enable: bool, enabled: Option<bool>, mask: bool, contents: String, dropins: Vec<Dropin>, }
 }
 
+static SCHEMA: LazyLock<document::Schema> =
+    LazyLock::new(|| envelope::ignition_schema(keys(), document::keys_of::<v3::Config>()));
+
 pub fn keys() -> Vec<Key> {
     document::keys_of::<Config>()
 }
@@ -56,7 +61,7 @@ pub fn keys() -> Vec<Key> {
 /// Translates entry for entry, so that places in the result are places in the input too.
 pub fn read(value: &Value<'_>, report: &mut Report<'_>) -> v3::Config {
     let Config { ignition, networkd, passwd, storage, systemd } =
-        document::read_strictly(value, report, &schema::IGNITION_2);
+        document::read_strictly(value, report, &SCHEMA);
     if !networkd.units.is_empty() {
         report.error(
             "networkd.units",
@@ -275,4 +280,15 @@ fn keep_last<T: Keyed>(items: &mut Vec<T>, inherit: fn(&mut T, T)) {
 fn keep_first<T: Keyed>(items: &mut Vec<T>) {
     let mut seen = HashSet::new();
     items.retain(|item| seen.insert(item.key()));
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_schema_reaches_the_last_and_deepest_keys() {
+        let has = |parent: &str, name: &str| {
+            super::SCHEMA.keys.iter().any(|key| key.parent == parent && key.name == name)
+        };
+        assert!(has("systemd.units.dropins", "contents"));
+    }
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::{Arguments, Display};
 use std::path::Path;
 
+use super::rules::{FETCHED, is_canonical, unique};
 use super::{
     Config, File, Keyed, Mode, Owner, Resource, Unit, User, Version, is_absent,
     validate_provisioning,
@@ -14,7 +15,6 @@ use crate::config::contents::{Fault, Hash, SizeBudget};
 use crate::config::document::{Report, Text, Value};
 use crate::config::{ssh_key, unit_file};
 
-pub(super) const FETCHED: [&str; 6] = ["http", "https", "tftp", "s3", "gs", "arn"];
 const NAME_MAX: usize = 255;
 /// `PATH_MAX`, less room for the directory that keeps originals.
 const PATH_MAX: usize = 4000;
@@ -324,25 +324,6 @@ impl Checker<'_, '_> {
             unique(items, list, self.report);
         }
     }
-}
-
-pub(super) fn unique<T: Keyed>(items: &[T], list: impl Display, report: &mut Report<'_>) {
-    let mut first = HashMap::new();
-    for (i, key) in items.iter().map(Keyed::key).enumerate().filter(|(_, key)| !key.is_empty()) {
-        if let Some(earlier) = first.get(&key) {
-            report.error(
-                format_args!("{list}[{i}]"),
-                format_args!("{key:.120}: a duplicate of entry [{earlier}]"),
-            );
-        } else {
-            first.insert(key, i);
-        }
-    }
-}
-
-pub(super) fn is_canonical(path: &str) -> bool {
-    path.strip_prefix('/')
-        .is_some_and(|it| it.split('/').all(|name| !matches!(name, "" | "." | "..")))
 }
 
 fn not_inline(source: &str) -> String {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::fmt::{Arguments, Display};
 
 use super::provisioning::{Meta, Partition};
-use super::validate::{FETCHED, is_canonical, unique};
+use super::rules::{FETCHED, is_canonical, unique};
 use super::{Config, Disk, Filesystem, KernelArguments, Luks, Raid, Resource, is_absent};
 use crate::config::contents::Hash;
 use crate::config::data_url;

@@ -20,7 +20,7 @@ pub use self::staging::{OsWork, Staging};
 use self::arguments::Tuning;
 use self::goal::{ExpectedDeployment, Settings};
 use self::request::Request;
-use super::{CurrentState, Edits, Level, OsChange, OsRelease, Plan, Planner, Tree};
+use super::{Edits, Level, OsChange, OsRelease, Plan, Planner, Tree};
 use crate::base::error::{Problem, Result, Source, refuse_on_error};
 use crate::base::paths;
 use crate::config::{KernelType, MachineConfig, Os};
@@ -122,11 +122,16 @@ impl Planner<'_> {
 
     /// The plan that stages the current config's OS again.
     pub fn restage(&self) -> Result<Plan> {
-        let CurrentState { config, image, os_update, .. } = self.current_state;
-        let Some(config) = config else {
+        let image = &self.current_state.image;
+        let Some(config) = &self.current_state.config else {
             return self.plan_os("no config", Aim::AsBooted, |_| Ok(()));
         };
-        let aim = match os_update.as_ref().and_then(|update| update.retreat.as_ref()) {
+        let aim = match self
+            .current_state
+            .os_update
+            .as_ref()
+            .and_then(|update| update.retreat.as_ref())
+        {
             Some(Retreat::Back { image: booted }) => {
                 Aim::Back(&config.os, image.as_deref(), booted.as_deref())
             }

@@ -11,8 +11,8 @@ use crate::base::error::{Error, Result};
 use crate::base::paths::{IGNITION_PRESET, UNIT_DIR};
 use crate::config::unit_file;
 use crate::plan::desired::MASK_TARGET;
-use crate::plan::fs_entry::Kind;
-use crate::plan::tree::Tree;
+use crate::plan::disk::entry::Kind;
+use crate::plan::disk::tree::Tree;
 
 /// Where lasting unit files are. A link to one under `/run` would dangle after a reboot.
 const SEARCH_PATH: [&str; 4] =

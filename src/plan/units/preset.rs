@@ -3,7 +3,7 @@
 use super::install::layered_files;
 use super::name::Name;
 use crate::base::error::Result;
-use crate::plan::tree::Tree;
+use crate::plan::disk::tree::Tree;
 
 const DIRECTORIES: [&str; 5] = [
     "/etc/systemd/system-preset",

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::paths;
 use crate::config::document;
-use crate::plan::tree::Tree;
+use crate::plan::disk::tree::Tree;
 
 const MAX_SCRIPT: u64 = 256 << 10;
 

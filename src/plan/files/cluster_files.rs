@@ -1,47 +1,20 @@
 //! Files that a cluster supplies apart from any config. While it does, no config touches them.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
-use super::builder::missing_directories;
-use super::desired::Provenance;
 use super::displaced::put_aside;
-use super::edits::Edits;
-use super::manifest::read_state;
 use crate::base::error::Result;
-use crate::base::paths;
-use crate::base::state_file::{self, Format};
+use crate::base::{paths, state_file};
 use crate::config::{Mode, sha256};
+use crate::plan::disk::directories::missing_directories;
+use crate::plan::edits::Edits;
+use crate::plan::manifest::{ClusterFiles, read_state};
 
 pub struct ClusterFile {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
     /// For a new file. A private one holds a secret, of which no copy is kept.
     pub mode: Mode,
-}
-
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-pub struct ClusterFiles {
-    /// The SHA-256 of what we last wrote at each path.
-    files: BTreeMap<PathBuf, String>,
-    /// The resolved directories that we made for them.
-    directories: BTreeSet<PathBuf>,
-}
-
-impl Format for ClusterFiles {
-    const VERSION: u32 = 1;
-}
-
-impl ClusterFiles {
-    pub(super) fn has(&self, tag: &Provenance) -> bool {
-        self.files.contains_key(&tag.declared)
-    }
-
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.files.keys().map(PathBuf::as_path)
-    }
 }
 
 impl Edits<'_> {

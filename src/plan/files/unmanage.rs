@@ -5,14 +5,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
 
-use super::builder::Builder;
-use super::desired::{Desired, Entry, EntryKind, Provenance, Subject};
-use super::fs_entry::{Attributes, FsEntry, Kind, Owner};
-use super::manifest::{CurrentState, ManagedPath};
-use super::originals::is_keepable;
-use super::{Options, defaults, keys};
 use crate::base::error::{Problem, Result};
 use crate::config::{limits, sha256};
+use crate::plan::accounts::keys;
+use crate::plan::builder::Builder;
+use crate::plan::current_state::CurrentState;
+use crate::plan::desired::{Desired, Entry, EntryKind, Provenance, Subject, is_key_file};
+use crate::plan::disk::entry::{Attributes, FsEntry, Kind, Owner};
+use crate::plan::manifest::ManagedPath;
+use crate::plan::originals::is_keepable;
+use crate::plan::{Options, defaults};
 
 /// If it is forced, a directory that has taken the place of a managed file is emptied too.
 pub fn release(
@@ -46,7 +48,7 @@ pub fn release(
             continue;
         }
         // A rollback takes back the contents that the update gave, and a key is always revoked.
-        if (entry.is_some() || !options.is_rollback) && !keys::is_key_file(&path, &held.tag) {
+        if (entry.is_some() || !options.is_rollback) && !is_key_file(&path, &held.tag) {
             builder.written.insert(path.clone());
         }
         let original = if !held.is_directory {
@@ -76,7 +78,7 @@ pub fn release(
             remove_all(builder, &path, &held.tag)?;
         }
         match original {
-            Some(node) if !held.is_directory && keys::is_key_file(&path, &held.tag) => {
+            Some(node) if !held.is_directory && is_key_file(&path, &held.tag) => {
                 builder.stranded.insert(path.clone(), node);
             }
             Some(node) if path != builder.pull_secret => _ = originals.insert(path.clone(), node),
@@ -111,7 +113,7 @@ fn reach(
         // These are seen to with the keys.
         Subject::SshKeys(_) => false,
         _ if held.is_directory => options.is_repair() && obstacle == path && is_unchanged(),
-        _ => keys::is_key_file(path, &held.tag) && !is_unchanged(),
+        _ => is_key_file(path, &held.tag) && !is_unchanged(),
     };
     if must_clear {
         builder.vacate(&obstacle, &held.tag)?;

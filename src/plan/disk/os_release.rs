@@ -16,7 +16,7 @@ impl OsRelease {
         Ok(Self::parse(&text))
     }
 
-    pub(super) fn parse(text: &str) -> Self {
+    pub(in crate::plan) fn parse(text: &str) -> Self {
         let pairs = text.lines().filter_map(|line| line.trim().split_once('='));
         Self(
             pairs

@@ -1,45 +1,20 @@
-//! What a set of changes costs: nothing, a reload, a drain or a reboot.
+//! Applies the disruption policy to a set of changes.
 
-use std::fmt;
+pub mod policy;
+pub mod registries;
+
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use self::policy::{CRIO, Policy, Rule, Step};
+use self::registries::Registries;
 use super::change::{Change, OsChange};
 use super::desired::Subject;
-use super::fs_entry::{Disk, FsEntry};
-use super::policy::{CRIO, Policy, Rule, Step};
-use super::registries::Registries;
+use super::disk::entry::{Disk, FsEntry};
+use super::needs::{Level, Needs, ServiceAction, ServiceCommand};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::paths;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    #[default]
-    None,
-    /// Reloads or restarts.
-    Reload,
-    Drain,
-    Reboot,
-}
-
-impl Level {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Reload => "reload",
-            Self::Drain => "drain",
-            Self::Reboot => "reboot",
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Needs {
-    pub level: Level,
-    pub actions: Vec<ServiceAction>,
-}
 
 #[derive(Default, Serialize)]
 pub struct Disruption {
@@ -47,40 +22,6 @@ pub struct Disruption {
     pub needs: Needs,
     /// The paths and OS fields that call for this level.
     pub because: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ServiceAction {
-    #[serde(flatten)]
-    pub command: ServiceCommand,
-    /// Skipped where the unit is absent or inactive.
-    pub only_if_active: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "verb", content = "unit", rename_all = "kebab-case")]
-pub enum ServiceCommand {
-    DaemonReload,
-    Reload(String),
-    Restart(String),
-}
-
-impl ServiceCommand {
-    /// How the message of its failure begins.
-    pub fn failure(&self) -> String {
-        format!("failed to {self}")
-    }
-}
-
-impl fmt::Display for ServiceCommand {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::DaemonReload => f.write_str("reload systemd"),
-            Self::Reload(unit) => write!(f, "reload {unit}"),
-            Self::Restart(unit) => write!(f, "restart {unit}"),
-        }
-    }
 }
 
 pub struct PolicyEvaluator<'a> {

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::builder::Builder;
-use super::{FsEntry, Plan, Planner, Tree};
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::base::state_file::{self, Format};
 use crate::config::Contents;
+use crate::plan::builder::Builder;
+use crate::plan::{FsEntry, Plan, Planner, Tree};
 
 /// It exists while the config has such entries.
 #[derive(Serialize, Deserialize)]
@@ -34,7 +34,7 @@ fn is_volatile(tree: &Tree<'_>, path: &Path) -> Result<bool> {
     Ok(false)
 }
 
-pub(super) fn record(builder: &mut Builder<'_>, boot_id: &Option<String>) -> Result<()> {
+pub(in crate::plan) fn record(builder: &mut Builder<'_>, boot_id: &Option<String>) -> Result<()> {
     let mut record = None;
     for path in builder.claims.keys() {
         if is_volatile(&builder.tree, path)? {

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::units::is_unit_name;
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::paths;
 use crate::config::document::{self, Report, Text, Value};
+use crate::plan::units::is_unit_name;
 
 pub const CRIO: &str = "crio.service";
 pub const KUBELET: &str = "kubelet.service";

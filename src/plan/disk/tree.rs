@@ -7,7 +7,7 @@ use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::fs_entry::{Disk, FsEntry, Kind};
+use super::entry::{Disk, FsEntry, Kind};
 use crate::base::error::{Error, Result};
 
 /// The kernel's bound on links in one path.

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::desired::MASK_TARGET;
 use crate::base::error::Result;
 use crate::config::{Contents, Mode};
+use crate::plan::desired::MASK_TARGET;
 
 #[derive(Clone, Debug)]
 pub struct FsEntry {

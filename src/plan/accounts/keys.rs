@@ -2,29 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
-use super::accounts::Account;
-use super::builder::Builder;
-use super::desired::{Desired, Entry, EntryKind, Login, Principal, Provenance, Subject};
-use super::options::Options;
-use super::originals::is_keepable;
-use super::os_release::OsRelease;
 use super::sshd;
-use super::tree::Tree;
 use crate::base::error::Result;
 use crate::config::{Mode, ssh_key};
+use crate::plan::builder::Builder;
+use crate::plan::desired::{
+    CLASSIC, Desired, Entry, EntryKind, FRAGMENTS, Login, Principal, Provenance, Subject,
+};
+use crate::plan::disk::os_release::OsRelease;
+use crate::plan::disk::tree::Tree;
+use crate::plan::disk::users::Account;
+use crate::plan::options::Options;
+use crate::plan::originals::is_keepable;
 
-const CLASSIC: &str = ".ssh/authorized_keys";
-const FRAGMENTS: &str = ".ssh/authorized_keys.d";
 const FRAGMENT: &str = ".ssh/authorized_keys.d/ignition";
-
-/// Whether a file that is managed at a resolved path holds keys, under `passwd` or `storage`.
-pub fn is_key_file(path: &Path, tag: &Provenance) -> bool {
-    matches!(tag.subject, Subject::SshKeys(_)) || is_key_path(path)
-}
-
-pub fn is_key_path(path: &Path) -> bool {
-    path.ends_with(CLASSIC) || path.parent().is_some_and(|directory| directory.ends_with(FRAGMENTS))
-}
 
 /// Before version 9, sshd on RHCOS reads no fragments.
 fn key_file_name(os: &OsRelease) -> &'static str {

@@ -7,20 +7,18 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::builder::{Builder, ensure_directory};
-use super::change::{Difference, Operation};
-use super::desired::{Desired, EntryKind, Subject};
-use super::edits::Edits;
-use super::fs_entry::{FsEntry, Kind, Owner};
-use super::originals::is_keepable;
-use super::passwords;
-use super::tree::Tree;
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::config::{Contents, Mode};
-
-/// Of a file that an unprivileged user controls. She must not be able to fill our filesystems.
-const MAX_COPIED_BYTES: u64 = 1 << 20;
+use crate::plan::accounts::passwords;
+use crate::plan::builder::Builder;
+use crate::plan::change::{Difference, Operation};
+use crate::plan::desired::{Desired, EntryKind, Subject};
+use crate::plan::disk::directories::ensure_directory;
+use crate::plan::disk::entry::{FsEntry, Kind, Owner};
+use crate::plan::disk::tree::Tree;
+use crate::plan::edits::Edits;
+use crate::plan::originals::{is_keepable, is_too_large_to_copy};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,10 +35,6 @@ impl fmt::Display for Displaced {
         let (path, kept_at) = (self.path.display(), self.kept_at.display());
         write!(f, "the host's own version of {path} is kept at {kept_at}")
     }
-}
-
-pub fn is_too_large_to_copy(tree: &Tree<'_>, path: &Path, node: &FsEntry) -> Result<bool> {
-    Ok(node.is_file() && node.size_on_disk() > MAX_COPIED_BYTES && tree.is_user_controlled(path)?)
 }
 
 /// Puts aside whatever the operations would destroy that is not ours.

@@ -5,14 +5,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::builder::{Builder, ensure_directory};
-use super::edits::Edits;
-use super::originals::is_keepable;
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::config::Mode;
+use crate::plan::builder::Builder;
+use crate::plan::disk::directories::ensure_directory;
+use crate::plan::edits::Edits;
+use crate::plan::originals::is_keepable;
 
-pub(super) fn pack(builder: &mut Builder<'_>) -> Result<()> {
+pub(in crate::plan) fn pack(builder: &mut Builder<'_>) -> Result<()> {
     discard(builder)?;
     let top = builder.state_dir.join(paths::CARRIED);
     for (path, claim) in builder.claims.iter().filter(|(path, _)| !path.starts_with("/etc")) {
@@ -29,7 +30,7 @@ pub(super) fn pack(builder: &mut Builder<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn discard(builder: &mut Builder<'_>) -> Result<()> {
+pub(in crate::plan) fn discard(builder: &mut Builder<'_>) -> Result<()> {
     for path in contents(builder)? {
         builder.tree.set(&path, None);
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::tree::Tree;
+use crate::plan::disk::tree::Tree;
 
 const DIRECTORY: &str = "/etc/ssh";
 /// sshd's own bound.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::builder::Builder;
-use super::desired::{Desired, Login, Provenance, Subject};
-use super::fs_entry::{FsEntry, Kind};
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::config::Contents;
+use crate::plan::builder::Builder;
+use crate::plan::desired::{Desired, Login, Provenance, Subject};
+use crate::plan::disk::entry::{FsEntry, Kind};
 
 /// An empty field would let anyone in, so this stands in for it.
 const LOCKED: &str = "*";

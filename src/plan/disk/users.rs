@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::desired::Principal;
-use super::fs_entry::Owner;
+use super::entry::Owner;
 use super::tree::Tree;
 use crate::base::error::{Error, Result};
+use crate::plan::desired::Principal;
 
 /// Where accounts for people start, and `nobody`, where they end.
 const PEOPLE: std::ops::Range<u32> = 1000..65534;

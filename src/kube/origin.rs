@@ -1,0 +1,70 @@
+//! Where the settings come from. They are read afresh whenever they are needed.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::kubeconfig;
+use super::settings::{Loaded, ReadFile, Settings, Transport, token_from};
+use crate::base::error::{Context, Error, Result};
+
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+#[derive(Clone)]
+pub enum Origin {
+    /// These files, merged as kubectl merges those in `$KUBECONFIG`.
+    Kubeconfig(Vec<PathBuf>, ReadFile),
+    /// The pod's service account, at this server.
+    InCluster(String),
+}
+
+impl Origin {
+    /// For a program that has only its own filesystem: that file, `$KUBECONFIG`, or the pod's account.
+    pub fn own(kubeconfig: Option<PathBuf>) -> Result<Self> {
+        let paths = kubeconfig.map(|path| vec![path]).or_else(Self::paths_from_environment);
+        let named = paths.map(|paths| Self::Kubeconfig(paths, Arc::new(Self::read_own)));
+        let found = named.or_else(|| Self::server_from_environment().map(Self::InCluster));
+        found.ok_or_else(|| Error::new("there is no service account here; pass --kubeconfig"))
+    }
+
+    /// `$KUBECONFIG`, if it names anything.
+    pub fn paths_from_environment() -> Option<Vec<PathBuf>> {
+        let list = env::var_os("KUBECONFIG")?;
+        let paths = env::split_paths(&list).filter(|path| !path.as_os_str().is_empty());
+        Some(Vec::from_iter(paths)).filter(|paths| !paths.is_empty())
+    }
+
+    /// The server's address, if we run in a pod.
+    pub fn server_from_environment() -> Option<String> {
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let (host, port) =
+            (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
+        let host = if host.contains(':') { format!("[{host}]") } else { host };
+        Some(format!("https://{host}:{port}"))
+            .filter(|_| Path::new(SERVICE_ACCOUNT).join("token").exists())
+    }
+
+    /// Reads from our own filesystem.
+    pub fn read_own(path: &Path) -> Result<Option<Vec<u8>>> {
+        crate::sys::optional(std::fs::read(path)).context(|| format!("reading {}", path.display()))
+    }
+
+    pub fn load(&self) -> Result<Loaded> {
+        match self {
+            Self::Kubeconfig(paths, read) => kubeconfig::load(paths, read),
+            Self::InCluster(server) => {
+                let [token, bundle] =
+                    ["token", "ca.crt"].map(|name| Path::new(SERVICE_ACCOUNT).join(name));
+                let Some(bytes) = Self::read_own(&token)? else {
+                    return Ok(Loaded::Missing(token));
+                };
+                let authorities = Self::read_own(&bundle)?;
+                Ok(Loaded::Ready(Settings {
+                    server: server.clone(),
+                    transport: Transport { authorities, ..Transport::default() },
+                    token: Some(token_from(&bytes)),
+                }))
+            }
+        }
+    }
+}

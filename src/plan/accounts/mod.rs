@@ -1,0 +1,5 @@
+//! What lets an account log in.
+
+pub mod keys;
+pub mod passwords;
+mod sshd;

@@ -1,0 +1,60 @@
+//! What a change needs before it takes effect: nothing, a reload, a drain or a reboot.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    #[default]
+    None,
+    /// Reloads or restarts.
+    Reload,
+    Drain,
+    Reboot,
+}
+
+impl Level {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Reload => "reload",
+            Self::Drain => "drain",
+            Self::Reboot => "reboot",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Needs {
+    pub level: Level,
+    pub actions: Vec<ServiceAction>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceAction {
+    #[serde(flatten)]
+    pub command: ServiceCommand,
+    /// Skipped where the unit is absent or inactive.
+    pub only_if_active: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "verb", content = "unit", rename_all = "kebab-case")]
+pub enum ServiceCommand {
+    DaemonReload,
+    Reload(String),
+    Restart(String),
+}
+
+impl fmt::Display for ServiceCommand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DaemonReload => f.write_str("reload systemd"),
+            Self::Reload(unit) => write!(f, "reload {unit}"),
+            Self::Restart(unit) => write!(f, "restart {unit}"),
+        }
+    }
+}
