@@ -29,13 +29,13 @@ impl Status {
 
 /// What has been read from a connection, which may be more than one request.
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct ReadBuffer {
     bytes: Vec<u8>,
     /// How much of that was the last request.
     used: usize,
 }
 
-impl Inbox {
+impl ReadBuffer {
     /// Returns nothing if the peer has finished, and a status if what it sent is no request.
     pub fn next_head(
         &mut self,
@@ -184,8 +184,8 @@ mod tests {
 
     /// What a connection would act on.
     fn requests(mut stream: Trickle<'_>) -> Vec<Result<(String, String), Status>> {
-        let (mut inbox, mut all) = (Inbox::default(), Vec::new());
-        while let Some(head) = inbox.next_head(&mut stream).unwrap() {
+        let (mut buffer, mut all) = (ReadBuffer::default(), Vec::new());
+        while let Some(head) = buffer.next_head(&mut stream).unwrap() {
             let request =
                 head.map(|head| Request::parse(head, ([127, 0, 0, 1], 1).into()).unwrap());
             let goes_on = request.as_ref().is_ok_and(Request::allows_another);

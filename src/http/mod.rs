@@ -20,7 +20,7 @@ pub use self::message::{Request, Response, Status};
 pub use self::socket::{Timed, listen};
 
 use self::connections::{Permit, Stage};
-use self::message::Inbox;
+use self::message::ReadBuffer;
 use self::socket::Deadline;
 use crate::sys::sync::spawn;
 
@@ -93,8 +93,8 @@ fn converse(
         Some(layer) => layer(timed.clone())?,
         None => Box::new(timed.clone()),
     };
-    let mut inbox = Inbox::default();
-    while let Some(head) = inbox.next_head(&mut *stream)? {
+    let mut buffer = ReadBuffer::default();
+    while let Some(head) = buffer.next_head(&mut *stream)? {
         permit.reach(Stage::Answering);
         let request = head.and_then(|head| Request::parse(head, peer));
         let response = match &request {

@@ -52,7 +52,7 @@ impl Drain {
         let mut pods: Vec<Pod> = client.list(&Resource::PODS.where_field("spec.nodeName", node))?;
         for pod in &pods {
             if !self.pods.contains_key(&pod.metadata.uid) {
-                let action = self.fate_of(client, pod)?;
+                let action = self.action_for(client, pod)?;
                 self.pods.insert(pod.metadata.uid.clone(), action);
             }
         }
@@ -87,7 +87,7 @@ impl Drain {
         Ok(pending_pods)
     }
 
-    fn fate_of(&self, client: &Client, pod: &Pod) -> ApiResult<PodAction> {
+    fn action_for(&self, client: &Client, pod: &Pod) -> ApiResult<PodAction> {
         let (is_finished, pod) = (pod.has_ended(), &pod.metadata);
         let stays = match pod.controller() {
             _ if pod.annotations.contains_key(MIRROR) => true,

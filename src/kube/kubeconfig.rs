@@ -23,14 +23,14 @@ struct Kubeconfig {
 #[serde(default)]
 struct Entry {
     name: String,
-    context: Pairing,
+    context: ContextRef,
     cluster: Cluster,
     user: User,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Pairing {
+struct ContextRef {
     cluster: String,
     user: String,
 }

@@ -90,7 +90,7 @@ impl<G> Executor<'_, G> {
                 (Err(_), Action::Save(_) | Action::End(_)) if reserve::release(self.host)? => {}
                 (
                     Err(error),
-                    Action::RestoreFiles(_, OsTarget::Back(_) | OsTarget::ArgumentsOnly),
+                    Action::RestoreFiles(_, OsTarget::Back { .. } | OsTarget::ArgumentsOnly),
                 ) => observed.os_failure = Some(error.to_string()),
                 (Err(error), _) => return Err(error),
             }

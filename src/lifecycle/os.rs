@@ -14,7 +14,7 @@ use crate::config::{read_record, sha256};
 use crate::host::Host;
 use crate::host::journal::Journal;
 use crate::host::systemd::Systemd;
-use crate::plan::os::{Aim, Previous};
+use crate::plan::os::{Declared, Previous};
 use crate::plan::{Options, OsChange, OsTarget, Rebooter};
 use crate::sys::command::Cancel;
 use crate::sys::signals::DeferredStop;
@@ -98,7 +98,12 @@ pub fn abandon(lock: HostLock<'_>, cause: &str, rebooter: Rebooter) -> Result<()
     let go_back = || {
         let planner = host.planner(&failed);
         let plan = match failed.os_update.as_ref().and_then(|update| update.previous.clone()) {
-            None => planner.plan_os("the booted deployment", Aim::AsBooted, |_| Ok(()))?,
+            None => planner.plan_os(
+                "the booted deployment",
+                &OsTarget::AsBooted,
+                &Declared::default(),
+                |_| Ok(()),
+            )?,
             Some(Previous { config, image }) => {
                 let os_target = OsTarget::AsBooted;
                 let options = Options {

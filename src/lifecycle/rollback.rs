@@ -43,7 +43,7 @@ pub fn plan_by_hand(
             }
         }
     }
-    options.os_target = OsTarget::Back(image);
+    options.os_target = OsTarget::Back { image };
     Ok((plan(host, planner, generation, None, options)?, number))
 }
 

@@ -23,9 +23,9 @@ pub struct Builder<'d> {
     pub originals: Originals,
     pub problems: Vec<Problem>,
     /// The paths that the new config manages.
-    pub claims: HashMap<PathBuf, Claim>,
+    pub claims: HashMap<PathBuf, ManagedEntry>,
     /// The paths that the old config managed.
-    pub released: HashMap<PathBuf, Provenance>,
+    pub unmanaged: HashMap<PathBuf, Provenance>,
     /// Those of them that keep what it wrote, if the new config gives them no contents.
     pub written: HashSet<PathBuf>,
     /// Those that a user has put out of reach. They stay on record, to be released later.
@@ -47,7 +47,7 @@ pub struct Builder<'d> {
     reserved: Vec<PathBuf>,
 }
 
-pub struct Claim {
+pub struct ManagedEntry {
     pub tag: Provenance,
     /// What comes back when the config lets go.
     pub original: Option<FsEntry>,
@@ -65,7 +65,7 @@ impl<'d> Builder<'d> {
             originals: Originals::locate(&tree)?,
             problems: Vec::new(),
             claims: HashMap::new(),
-            released: HashMap::new(),
+            unmanaged: HashMap::new(),
             written: HashSet::new(),
             unreachable: BTreeMap::new(),
             vacated: BTreeMap::new(),
@@ -89,7 +89,7 @@ impl<'d> Builder<'d> {
 
     pub fn tag(&self, path: &Path) -> Option<&Provenance> {
         let claimed = self.claims.get(path).map(|claim| &claim.tag);
-        claimed.or_else(|| self.released.get(path)).or_else(|| self.incidental.get(path))
+        claimed.or_else(|| self.unmanaged.get(path)).or_else(|| self.incidental.get(path))
     }
 
     pub fn refuse(&mut self, tag: &Provenance, message: impl Display) {
@@ -236,7 +236,8 @@ impl<'d> Builder<'d> {
             return self.claim(path, entry.tag.clone(), Some(file));
         }
         self.make_room(path, &entry.tag, Some(&file))?;
-        let claim = Claim { tag: entry.tag.clone(), original: current, keeps_contents: true };
+        let claim =
+            ManagedEntry { tag: entry.tag.clone(), original: current, keeps_contents: true };
         self.claims.insert(path.into(), claim);
         self.tree.set(path, Some(file));
         Ok(())
@@ -276,7 +277,7 @@ impl<'d> Builder<'d> {
             Some(earlier) => earlier.original,
             None => self.original_of(path, &tag, current, wants_directory)?,
         };
-        self.claims.insert(path.into(), Claim { tag, original, keeps_contents: false });
+        self.claims.insert(path.into(), ManagedEntry { tag, original, keeps_contents: false });
         self.tree.set(path, node);
         Ok(())
     }
@@ -295,7 +296,7 @@ impl<'d> Builder<'d> {
             Some(Kind::Special) => {
                 return Err(Error::new("the host has a device, socket or pipe here"));
             }
-            Some(Kind::Directory) if !wants_directory && self.released.contains_key(path) => {
+            Some(Kind::Directory) if !wants_directory && self.unmanaged.contains_key(path) => {
                 return Err(Error::new(
                     "a directory that holds other things is in the way; move it, or run `mcdctl repair`",
                 ));
@@ -331,7 +332,7 @@ impl<'d> Builder<'d> {
             other => other,
         };
         let kept = match self.stranded.remove(path) {
-            None if !is_directory && !self.released.contains_key(path) => {
+            None if !is_directory && !self.unmanaged.contains_key(path) => {
                 let backup = self.originals.take_unheld(&mut self.tree, path, &tag.declared)?;
                 if backup.is_some() && path != self.pull_secret {
                     self.outranked.extend(
@@ -356,7 +357,7 @@ impl<'d> Builder<'d> {
             let existing = self
                 .tree
                 .on_disk(parent)?
-                .filter(|node| node.is_directory() && !self.released.contains_key(parent));
+                .filter(|node| node.is_directory() && !self.unmanaged.contains_key(parent));
             let node = match existing {
                 Some(node) => node,
                 None => {

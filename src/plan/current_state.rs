@@ -35,7 +35,7 @@ pub struct CurrentState {
     /// An image that a cluster has put in the place of the config's.
     pub image: Option<String>,
     pub manifest: Manifest,
-    pub supplied: ClusterFiles,
+    pub cluster_files: ClusterFiles,
     pub os_update: Option<OsUpdate>,
     /// One that is due in this boot.
     pub reboot: Option<Reboot>,
@@ -51,7 +51,7 @@ impl CurrentState {
         let mut current_state = Self {
             image: image.filter(|image| !image.is_empty()),
             manifest,
-            supplied: read_state(tree, paths::CLUSTER_FILES_RECORD)?,
+            cluster_files: read_state(tree, paths::CLUSTER_FILES_RECORD)?,
             boot_id: boot_id(tree)?,
             ..Self::default()
         };

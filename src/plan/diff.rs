@@ -91,7 +91,7 @@ impl Differ<'_, '_> {
         operation: Operation,
         differences: Vec<Difference>,
     ) -> Change {
-        let is_let_go = self.builder.released.contains_key(&operation.path)
+        let is_unmanaged = self.builder.unmanaged.contains_key(&operation.path)
             && !self.builder.claims.contains_key(&operation.path);
         let tree = &self.builder.tree;
         let is_reachable_by_all = tree.is_reachable_by_all(&operation.path);
@@ -102,7 +102,7 @@ impl Differ<'_, '_> {
             is_idle_dropin,
             ..Change::new(tag, operation, differences)
         };
-        if is_let_go && change.after.is_some() {
+        if is_unmanaged && change.after.is_some() {
             change.action = Action::Restore;
         }
         change

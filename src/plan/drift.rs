@@ -61,11 +61,12 @@ impl Drift {
     /// Whether it is only that a new version of the OS wants SSH keys in another file.
     pub fn is_a_move_of_keys(&self) -> bool {
         let is_keys = |change: &Change| matches!(change.subject, Subject::SshKeys(_));
-        let is_let_go = |change: &Change| matches!(change.action, Action::Remove | Action::Restore);
+        let is_unmanaged =
+            |change: &Change| matches!(change.action, Action::Remove | Action::Restore);
         self.problems.is_empty()
             && self.os.is_empty()
             && self.changes.iter().all(is_keys)
-            && self.changes.iter().any(is_let_go)
+            && self.changes.iter().any(is_unmanaged)
     }
 }
 

@@ -23,9 +23,9 @@ impl Planner<'_> {
     pub fn explain(&self, path: &Path) -> Result<Explanation> {
         let tree = Tree::new(self.disk);
         let path = tree.resolve(path)?;
-        let mut supplied = self.current_state.supplied.paths();
+        let mut cluster_files = self.current_state.cluster_files.paths();
         let mut explanation = Explanation {
-            is_supplied: supplied.any(|it| tree.resolve(it).is_ok_and(|it| it == path)),
+            is_supplied: cluster_files.any(|it| tree.resolve(it).is_ok_and(|it| it == path)),
             modified: tree.get(&path)?.and_then(|node| Some(node.found?.modified.0)),
             ..Explanation::default()
         };

@@ -49,7 +49,8 @@ pub use self::files::displaced::{count_displaced, displaced_batches};
 pub use self::files::volatile::Volatile;
 pub use self::manifest::{Manifest, Reboot, Rebooter, boot_id};
 pub use self::needs::{Level, Needs, ServiceAction, ServiceCommand};
-pub use self::options::{Options, OsTarget};
+pub use self::options::Options;
+pub use self::os::OsTarget;
 
 use self::accounts::{keys, passwords};
 use self::builder::Builder;
@@ -59,7 +60,7 @@ use self::disruption::{Disruption, PolicyEvaluator};
 use self::files::displaced::Displaced;
 use self::files::{displaced, migrated_originals, unmanage, volatile};
 use self::manifest::ManagedPath;
-use self::os::{Deployments, NoOs, OsWork, Staging};
+use self::os::{Declared, Deployments, NoOs, OsWork, Staging};
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::{paths, state_file};
 use crate::config::{Contents, MachineConfig, sha256};
@@ -195,13 +196,13 @@ impl Planner<'_> {
     }
 
     fn comparison(&self, config: &MachineConfig, options: &Options) -> Result<Comparison<'_>> {
-        let CurrentState { config: current, manifest, supplied, manifest_matches, .. } =
+        let CurrentState { config: current, manifest, cluster_files, manifest_matches, .. } =
             self.current_state;
         let no_config = Default::default();
         let current = current.as_ref().map_or(&no_config, |current| &current.ignition);
         let [mut old, mut new] = [current, &config.ignition].map(|config| {
             let mut desired = Desired::new(config);
-            desired.entries.retain(|entry| !supplied.has(&entry.tag));
+            desired.entries.retain(|entry| !cluster_files.has(&entry.tag));
             desired
         });
         if self.current_state.config.is_none() {
@@ -219,12 +220,12 @@ impl Planner<'_> {
             new.recall_sources(manifest.entries.values().map(|held| &held.tag));
         }
 
-        unmanage::release(&mut builder, self.current_state, [&old, &new], options)?;
+        unmanage::unmanage(&mut builder, self.current_state, [&old, &new], options)?;
         if options.is_rollback {
             // The config that is left may have replaced the files that they are read from.
             builder.accounts = disk::users::Accounts::read(&builder.tree)?;
         }
-        units::release_unlisted(&mut builder, &old, *manifest_matches)?;
+        units::unmanage_unlisted(&mut builder, &old, *manifest_matches)?;
         let unknown_units = units::unknown_to_host(&builder, &new);
         for entry in &new.entries {
             let may_leave = || options.is_rollback || (!options.is_forced && old.has(entry));
@@ -255,7 +256,8 @@ impl Planner<'_> {
             mut operations,
             mut problems,
         } = comparison;
-        let mut os = self.os_plan(&builder.tree, options.os_target.aim(&config.os, image))?;
+        let mut os =
+            self.os_plan(&builder.tree, &options.os_target, &Declared::new(&config.os, image))?;
         problems.append(&mut os.problems);
 
         let policy = match &options.policy {

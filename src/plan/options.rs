@@ -2,8 +2,7 @@
 
 use super::disruption::policy::Policy;
 use super::manifest::Manifest;
-use super::os::Aim;
-use crate::config::Os;
+use super::os::OsTarget;
 
 #[derive(Default)]
 pub struct Options {
@@ -32,33 +31,5 @@ impl Options {
     /// Whether it is to put right all drift, whoever has caused it.
     pub(super) fn is_repair(&self) -> bool {
         self.is_forced && !self.is_rollback
-    }
-}
-
-/// What is made of the config's OS settings.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum OsTarget {
-    #[default]
-    Forward,
-    /// With the image that was booted then, for a config that names none.
-    Back(Option<String>),
-    ArgumentsOnly,
-    AsBooted,
-    /// No tool is run, as none may work yet. Any update of the OS is left as it is.
-    Untouched,
-    /// As `Untouched`, but such an update is forgotten.
-    Forgotten,
-}
-
-impl OsTarget {
-    pub(super) fn aim<'a>(&'a self, os: &'a Os, image_override: Option<&'a str>) -> Aim<'a> {
-        match self {
-            Self::Forward => Aim::Config(os, image_override),
-            Self::Back(booted) => Aim::Back(os, image_override, booted.as_deref()),
-            Self::ArgumentsOnly => Aim::Arguments(os),
-            Self::AsBooted => Aim::AsBooted,
-            Self::Untouched => Aim::Unasked { keeps_record: true },
-            Self::Forgotten => Aim::Unasked { keeps_record: false },
-        }
     }
 }

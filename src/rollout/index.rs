@@ -88,7 +88,11 @@ impl NodeIndex {
         let member = Member::new(node, "", Timestamp::UNIX_EPOCH);
         let [current, desired] =
             [member.current(), member.desired()].map(|it| it.map(String::from));
-        let service = if member.is_out() { Service::Out } else { Service::In { current, desired } };
+        let service = if member.is_out_of_service() {
+            Service::Out
+        } else {
+            Service::In { current, desired }
+        };
         let (group, place) =
             (Group { matching_pools: self.matching_pools(node), service }, SortKey::of(node));
         self.groups.entry(group.clone()).or_default().insert(place.clone());

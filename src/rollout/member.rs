@@ -106,7 +106,7 @@ impl<'a> Member<'a> {
 
     /// Whether it counts against `maxUnavailable`. A node that has yet to be adopted does not, or
     /// none could be. One that is failing does, so that it can be given another config at any time.
-    pub(super) fn is_out(&self) -> bool {
+    pub(super) fn is_out_of_service(&self) -> bool {
         !self.is_healthy() || self.is_busy()
     }
 

@@ -61,8 +61,8 @@ impl<'a> Fleet<'a> {
         let any = |pool, test: fn(&Member<'_>) -> bool| {
             rollouts.get(pool).is_some_and(|rollout| rollout.members.samples().any(|it| test(&it)))
         };
-        let arbiter_waits = any(MASTER, |master| master.is_out() || master.is_waiting());
-        let masters_wait = any(ARBITER, |arbiter| arbiter.is_out());
+        let arbiter_waits = any(MASTER, |master| master.is_out_of_service() || master.is_waiting());
+        let masters_wait = any(ARBITER, |arbiter| arbiter.is_out_of_service());
         for (pool, waits, other) in
             [(ARBITER, arbiter_waits, MASTER), (MASTER, masters_wait, ARBITER)]
         {

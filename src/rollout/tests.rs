@@ -300,7 +300,7 @@ fn a_census_that_has_followed_each_change_agrees_with_the_nodes() {
 
         for rollout in Fleet::of(&pools, &nodes, &index, NOW.parse().unwrap()).rollouts.values() {
             let members = &rollout.members;
-            for test in [Member::is_waiting, Member::is_unavailable, Member::is_out] {
+            for test in [Member::is_waiting, Member::is_unavailable, Member::is_out_of_service] {
                 assert_eq!(members.count(test), members.by_name().into_iter().filter(test).count());
             }
         }

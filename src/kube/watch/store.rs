@@ -100,14 +100,14 @@ impl<T: Object> Store<T> {
                     earlier => earlier,
                 };
                 let is_other = |old: &ApiError| old.is_transient() != error.is_transient();
-                let is_news = self.failure.as_ref().is_none_or(is_other);
-                if is_news {
+                let has_changed = self.failure.as_ref().is_none_or(is_other);
+                if has_changed {
                     let level =
                         if error.is_not_found() { log::Level::Debug } else { log::Level::Warn };
                     log::log!(level, "watching {}: {error}", selection.trim_end_matches('?'));
                 }
                 self.failure = Some(error);
-                is_news || known != self.last_known
+                has_changed || known != self.last_known
             }
         }
     }

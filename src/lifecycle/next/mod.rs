@@ -388,7 +388,7 @@ impl Case<'_> {
         }
         match (self.system()?.reached_basic_target, target.keeps_image()) {
             (true, true) => return restore(OsTarget::ArgumentsOnly, ""),
-            (true, false) => return restore(OsTarget::Back(target.image.clone()), ""),
+            (true, false) => return restore(OsTarget::Back { image: target.image.clone() }, ""),
             (false, true) => return restore(OsTarget::Forgotten, ""),
             (false, false) if self.elapsed().is_none() => return Ok(self.start_clock()),
             (false, false) => {}
@@ -403,7 +403,7 @@ impl Case<'_> {
             Err(error) => {
                 match self.wait(format!("the boot to go further, after: {error}"), BOOT_TIMEOUT) {
                     Some(action) => Ok(action),
-                    None => restore(OsTarget::Back(target.image.clone()), ""),
+                    None => restore(OsTarget::Back { image: target.image.clone() }, ""),
                 }
             }
         }

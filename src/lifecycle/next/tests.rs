@@ -122,7 +122,7 @@ fn decide(words: &str) -> String {
             _ => "clock".into(),
         },
         Action::End(outcome) => format!("{outcome:?}"),
-        Action::RestoreFiles(_, os) => format!("restore {os:?}").split('(').next().unwrap().into(),
+        Action::RestoreFiles(_, os) => format!("restore {os:?}").split(" {").next().unwrap().into(),
         Action::RevertServices => "revert".into(),
         Action::Reboot => "reboot".into(),
         Action::Restage => "restage".into(),

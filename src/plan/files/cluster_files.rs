@@ -19,25 +19,25 @@ pub struct ClusterFile {
 
 impl Edits<'_> {
     /// Makes these the supplied files. An earlier one goes only if it is still as we wrote it.
-    pub fn supply(&mut self, files: &[ClusterFile]) -> Result<()> {
+    pub fn write_cluster_files(&mut self, files: &[ClusterFile]) -> Result<()> {
         let old: ClusterFiles = read_state(&self.builder.tree, paths::CLUSTER_FILES_RECORD)?;
         let mut new =
             ClusterFiles { directories: old.directories.clone(), ..ClusterFiles::default() };
-        let mut doomed = Vec::new();
+        let mut to_remove = Vec::new();
         for ClusterFile { path, bytes, mode } in files {
             let (tree, digest) = (&self.builder.tree, sha256(bytes));
             let (resolved, found) = (tree.follow(path)?, self.digest_at(path)?);
             let is_foreign =
                 found.is_some_and(|found| found != digest && old.files.get(path) != Some(&found));
             if is_foreign && *mode != Mode::PRIVATE_FILE {
-                doomed.extend(tree.on_disk(&resolved)?.map(|node| (resolved.clone(), node)));
+                to_remove.extend(tree.on_disk(&resolved)?.map(|node| (resolved.clone(), node)));
             }
             let parents = missing_directories(tree, resolved.parent().unwrap_or(&resolved))?;
             new.directories.extend(parents.into_iter().map(PathBuf::from));
             self.write(path, bytes.clone(), *mode)?;
             new.files.insert(path.clone(), digest);
         }
-        put_aside(&mut self.builder, doomed)?;
+        put_aside(&mut self.builder, to_remove)?;
 
         for (path, digest) in old.files.iter().filter(|(path, _)| !new.files.contains_key(*path)) {
             // The kubelet does not start without its CA file.

@@ -105,15 +105,15 @@ fn rename_aside(builder: &mut Builder<'_>, path: PathBuf, node: FsEntry) -> Resu
 /// Adds copies of what is at these resolved paths to the draft, in a new numbered directory.
 pub fn put_aside(
     builder: &mut Builder<'_>,
-    doomed: Vec<(PathBuf, FsEntry)>,
+    to_remove: Vec<(PathBuf, FsEntry)>,
 ) -> Result<Vec<Displaced>> {
-    if doomed.is_empty() {
+    if to_remove.is_empty() {
         return Ok(Vec::new());
     }
     let batch = displaced_batches(&builder.tree)?.last().map_or(1, |last| last.saturating_add(1));
     let directory = batch_directory(&builder.tree, batch)?;
     let mut displaced = Vec::new();
-    for (path, node) in doomed {
+    for (path, node) in to_remove {
         let kept_at = directory.join(path.strip_prefix("/").unwrap_or(&path));
         ensure_directory(
             &mut builder.tree,
@@ -183,7 +183,7 @@ fn is_expendable(
     if *path == builder.pull_secret || original.and_then(FsEntry::found_at) == Some(path) {
         return Ok(true);
     }
-    let old_declared = builder.released.get(path).map(|tag| tag.declared.as_path());
+    let old_declared = builder.unmanaged.get(path).map(|tag| tag.declared.as_path());
     let is_as_written =
         match (old_declared.and_then(|declared| written.get(declared)), &tag.subject) {
             (Some(EntryKind::File(contents, _)), _) => {

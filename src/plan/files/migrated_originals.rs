@@ -15,7 +15,7 @@ use crate::plan::originals::is_keepable;
 
 pub(in crate::plan) fn pack(builder: &mut Builder<'_>) -> Result<()> {
     discard(builder)?;
-    let top = builder.state_dir.join(paths::CARRIED);
+    let top = builder.state_dir.join(paths::MIGRATED_ORIGINALS);
     for (path, claim) in builder.claims.iter().filter(|(path, _)| !path.starts_with("/etc")) {
         let original = claim.original.clone().filter(|it| is_keepable(it) && !claim.keeps_contents);
         let Some(original) = original else { continue };
@@ -39,14 +39,14 @@ pub(in crate::plan) fn discard(builder: &mut Builder<'_>) -> Result<()> {
 
 /// With the directories, the top one too.
 fn contents(builder: &Builder<'_>) -> Result<Vec<PathBuf>> {
-    builder.tree.subtree(&builder.state_dir.join(paths::CARRIED))
+    builder.tree.subtree(&builder.state_dir.join(paths::MIGRATED_ORIGINALS))
 }
 
 impl Edits<'_> {
     /// Puts them among the originals of the deployment that is booted.
     pub fn unpack_originals(&mut self) -> Result<()> {
         let builder = &mut self.builder;
-        let top = builder.state_dir.join(paths::CARRIED);
+        let top = builder.state_dir.join(paths::MIGRATED_ORIGINALS);
         for copy in contents(builder)? {
             let original = builder.tree.get(&copy)?.filter(is_keepable);
             if let (Some(original), Ok(below)) = (original, copy.strip_prefix(&top)) {

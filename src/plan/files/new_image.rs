@@ -22,12 +22,12 @@ impl Planner<'_> {
             zip(take(&mut comparison.changes), take(&mut comparison.operations))
         {
             let Operation { path, before, .. } = &operation;
-            let is_let_go =
-                builder.released.contains_key(path) && !builder.claims.contains_key(path);
+            let is_unmanaged =
+                builder.unmanaged.contains_key(path) && !builder.claims.contains_key(path);
             let is_explained = match change.subject {
                 // The image has its own `[Install]` sections, and its own SELinux policy.
-                Subject::Enablement(_) if is_let_go => errors.is_empty(),
-                _ if is_let_go => false,
+                Subject::Enablement(_) if is_unmanaged => errors.is_empty(),
+                _ if is_unmanaged => false,
                 _ => change.is_relabelling() || is_default(&builder.tree, path, before.as_ref())?,
             };
             if is_explained {

@@ -17,7 +17,7 @@ use crate::plan::originals::is_keepable;
 use crate::plan::{Options, defaults};
 
 /// If it is forced, a directory that has taken the place of a managed file is emptied too.
-pub fn release(
+pub fn unmanage(
     builder: &mut Builder<'_>,
     current_state: &CurrentState,
     [old, new]: [&Desired; 2],
@@ -36,7 +36,8 @@ pub fn release(
     let partial = old.entries.iter().filter(|entry| entry.want.keeps_unset_attributes());
     let partial: HashMap<_, _> = partial.map(|entry| (&entry.tag.declared, entry)).collect();
     let mut originals = BTreeMap::new();
-    for (path, held) in held.into_iter().filter(|(_, held)| !current_state.supplied.has(&held.tag))
+    for (path, held) in
+        held.into_iter().filter(|(_, held)| !current_state.cluster_files.has(&held.tag))
     {
         let entry = partial.get(&held.tag.declared).copied();
         if !reach(builder, &path, &held, [old, new], options)? {
@@ -84,7 +85,7 @@ pub fn release(
             Some(node) if path != builder.pull_secret => _ = originals.insert(path.clone(), node),
             _ => {}
         }
-        builder.released.insert(path, held.tag);
+        builder.unmanaged.insert(path, held.tag);
     }
     remove_empty_directories(builder)?;
     for (path, original) in originals {
@@ -137,7 +138,7 @@ fn release_attributes(
         (Some(file), None) if file.is_empty_file() => builder.tree.set(&path, None),
         _ => {}
     }
-    builder.released.insert(path, held.tag);
+    builder.unmanaged.insert(path, held.tag);
     Ok(())
 }
 
@@ -278,7 +279,7 @@ fn remove_empty_directories(builder: &mut Builder<'_>) -> Result<()> {
 
 fn put_back(builder: &mut Builder<'_>, path: PathBuf, original: FsEntry) -> Result<()> {
     let is_blocked = !original.is_directory() && builder.tree.is_directory(&path)?;
-    let tag = builder.released.get(&path).cloned();
+    let tag = builder.unmanaged.get(&path).cloned();
     let owner = original.attributes.owner;
     if !is_blocked && tag.is_some_and(|tag| builder.make_parents(&path, &tag, owner).is_ok()) {
         builder.tree.set(&path, Some(original));

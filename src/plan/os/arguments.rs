@@ -68,13 +68,13 @@ pub fn fault(argument: &str) -> Option<&'static str> {
 
 /// The lines of the tuning file that this OS allows.
 #[derive(Default)]
-pub struct Tuning {
+pub struct TuningFile {
     add: Vec<String>,
     delete: Vec<String>,
     pub ignored: Vec<String>,
 }
 
-impl Tuning {
+impl TuningFile {
     pub fn parse(text: &str, release: &OsRelease) -> Self {
         let mut tuning = Self::default();
         for line in text.lines() {
@@ -158,7 +158,7 @@ mod tests {
             ("ID=fedora", "rw kept"),
         ] {
             let (tuning, mut line) =
-                (Tuning::parse(text, &OsRelease::parse(release)), words("rw kept"));
+                (TuningFile::parse(text, &OsRelease::parse(release)), words("rw kept"));
             for _ in 0..2 {
                 tuning.apply(&mut line, &words("kept"));
                 assert_eq!(line, words(expected), "{release}");
@@ -170,7 +170,7 @@ mod tests {
     fn fuzz_arguments_survive_the_command_line() {
         let samples = ["rw a=1 b=\"x y\" a=1\na=1\nc d=\"\"", "ostree=/a q\nq q\nADD q\nDELETE rw"];
         crate::base::fuzz::text(&samples, "rw|a=1|\"x y\"|ADD |DELETE |\u{b}|\u{85}", |text| {
-            let tuning = Tuning::parse(text, &OsRelease::parse("ID=fedora\nVARIANT_ID=coreos"));
+            let tuning = TuningFile::parse(text, &OsRelease::parse("ID=fedora\nVARIANT_ID=coreos"));
             assert_eq!(tuning.arguments().find_map(|argument| fault(argument)), None);
             let mut lines = text.lines().map(|line| words(&format!("{line:.200}")));
             let [line, old, new] = [(); 3].map(|()| lines.next().unwrap_or_default());

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::arguments::{self, Tuning};
+use super::arguments::{self, TuningFile};
 use super::{Deployment, packages};
 use crate::config::{KernelType, Os};
 use crate::plan::{OsChange, OsRelease};
 
 /// A config's OS settings, in the tools' terms. What it leaves at the default is not managed.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Settings {
+pub struct OsSettings {
     pub image: Option<String>,
     pub arguments: Vec<String>,
     pub kernel: KernelType,
@@ -19,7 +19,7 @@ pub struct Settings {
     pub fips: bool,
 }
 
-impl Settings {
+impl OsSettings {
     /// An image that a cluster has `image_override` holds the config's kernel and extensions already.
     pub fn of(os: &Os, image_override: Option<&str>, release: &OsRelease) -> Self {
         let mut settings = Self {
@@ -57,9 +57,9 @@ impl ExpectedDeployment {
     /// For a host that has `booted` with the `old` settings. Also returns its whole command line.
     pub fn new(
         booted: &Deployment,
-        old: &Settings,
-        new: &Settings,
-        tuning: &Tuning,
+        old: &OsSettings,
+        new: &OsSettings,
+        tuning: &TuningFile,
     ) -> (Self, Vec<String>) {
         let mut line = arguments::replace(&booted.arguments, &old.arguments, &new.arguments);
         tuning.apply(&mut line, &new.arguments);
@@ -82,8 +82,8 @@ impl ExpectedDeployment {
 
     /// What a deployment that somebody else has made meanwhile may have of ours: the `new`
     /// settings, and those of the `old` that were to go.
-    pub(super) fn with_leftovers(&self, new: &Settings, old: &Settings) -> Settings {
-        Settings {
+    pub(super) fn with_leftovers(&self, new: &OsSettings, old: &OsSettings) -> OsSettings {
+        OsSettings {
             image: new.image.clone(),
             arguments: new.arguments.iter().chain(&self.absent_arguments).cloned().collect(),
             kernel: if new.kernel == KernelType::Default { old.kernel } else { new.kernel },

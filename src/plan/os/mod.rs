@@ -2,48 +2,30 @@
 //! that is booted, and the one that is staged.
 
 mod arguments;
+mod conflicting_updaters;
 mod deployment;
 mod goal;
 mod packages;
 mod pending;
-mod request;
-mod rivals;
 mod staging;
+mod target;
+mod transition;
 
 pub use self::arguments::ArgumentEdit;
+pub use self::conflicting_updaters::conflicting_updaters;
 pub use self::deployment::{Deployment, Deployments, Tool};
 pub use self::packages::KernelSwap;
-pub use self::pending::{OsUpdate, Previous, Retreat};
-pub use self::rivals::rivals;
+pub use self::pending::{OsUpdate, Previous};
 pub use self::staging::{OsWork, Staging};
+pub use self::target::{Declared, OsTarget};
 
-use self::arguments::Tuning;
-use self::goal::{ExpectedDeployment, Settings};
-use self::request::Request;
+use self::arguments::TuningFile;
+use self::goal::{ExpectedDeployment, OsSettings};
+use self::transition::Transition;
 use super::{Edits, Level, OsChange, OsRelease, Plan, Planner, Tree};
 use crate::base::error::{Problem, Result, Source, refuse_on_error};
 use crate::base::paths;
 use crate::config::{KernelType, MachineConfig, Os};
-
-/// What is to become of the OS.
-#[derive(Clone, Copy)]
-pub enum Aim<'a> {
-    /// A config's settings, and an image that a cluster has built in the place of its own.
-    Config(&'a Os, Option<&'a str>),
-    /// Those of a new host, which may have been given some of them already.
-    Provisioned(&'a Os, Option<&'a str>),
-    /// Those that the host has had before, and the image that it booted if they name none. The
-    /// rollback deployment serves if it has them.
-    Back(&'a Os, Option<&'a str>, Option<&'a str>),
-    /// A config's kernel arguments, and all else as the booted deployment has it.
-    Arguments(&'a Os),
-    /// Another image, apart from any config.
-    Image(&'a str),
-    /// What is booted, whatever the config says.
-    AsBooted,
-    /// Whatever it is, with no tool asked.
-    Unasked { keeps_record: bool },
-}
 
 /// Why a host's OS cannot be changed.
 #[derive(Clone, Copy, PartialEq)]
@@ -95,10 +77,11 @@ impl Planner<'_> {
     pub fn plan_os(
         &self,
         name: &str,
-        aim: Aim<'_>,
+        target: &OsTarget,
+        declared: &Declared,
         also: impl Fn(&mut Edits<'_>) -> Result<()>,
     ) -> Result<Plan> {
-        let mut os = self.os_plan(&Tree::new(self.disk), aim)?;
+        let mut os = self.os_plan(&Tree::new(self.disk), target, declared)?;
         let warnings = refuse_on_error(std::mem::take(&mut os.problems))?;
         let mut plan = Edits::plan(self.disk, self.is_privileged, name, also)?;
         if os.needs_reboot {
@@ -122,23 +105,26 @@ impl Planner<'_> {
 
     /// The plan that stages the current config's OS again.
     pub fn restage(&self) -> Result<Plan> {
-        let image = &self.current_state.image;
-        let Some(config) = &self.current_state.config else {
-            return self.plan_os("no config", Aim::AsBooted, |_| Ok(()));
+        let current = self.current_state;
+        let Some(config) = &current.config else {
+            return self.plan_os(
+                "no config",
+                &OsTarget::AsBooted,
+                &Declared::default(),
+                |_| Ok(()),
+            );
         };
-        let aim = match self
-            .current_state
+        let target = current
             .os_update
             .as_ref()
-            .and_then(|update| update.retreat.as_ref())
-        {
-            Some(Retreat::Back { image: booted }) => {
-                Aim::Back(&config.os, image.as_deref(), booted.as_deref())
-            }
-            Some(Retreat::Arguments) => Aim::Arguments(&config.os),
-            None => Aim::Config(&config.os, image.as_deref()),
-        };
-        self.plan_os(&config.name, aim, |_| Ok(()))
+            .and_then(|update| update.rollback.clone())
+            .unwrap_or_default();
+        self.plan_os(
+            &config.name,
+            &target,
+            &Declared::new(&config.os, current.image.as_deref()),
+            |_| Ok(()),
+        )
     }
 
     /// How the OS differs from the current config's. What is staged for it counts as there.
@@ -149,29 +135,37 @@ impl Planner<'_> {
             return Ok(goal.changes_to(queued.as_ref().unwrap_or(host.booted()?)));
         }
         let (old, new) = self.settings(host, &OsRelease::read(&Tree::new(self.disk))?)?;
-        let request = Request { old, new, ..Request::default() };
-        if request.is_empty() {
+        let transition = Transition { old, new, ..Transition::default() };
+        if transition.is_empty() {
             return Ok(Vec::new());
         }
         let booted = host.booted()?;
-        Ok(ExpectedDeployment::new(booted, &request.old, &request.new, &request.tuning)
+        Ok(ExpectedDeployment::new(booted, &transition.old, &transition.new, &transition.tuning)
             .0
             .changes_to(booted))
     }
 
     /// `tree` is the host as the update leaves it.
-    pub(super) fn os_plan(&self, tree: &Tree<'_>, aim: Aim<'_>) -> Result<OsPlan> {
-        let Some(host) = self.deployments().filter(|_| !matches!(aim, Aim::Unasked { .. })) else {
-            return Ok(self.without_tools(aim));
+    pub(super) fn os_plan(
+        &self,
+        tree: &Tree<'_>,
+        target: &OsTarget,
+        declared: &Declared,
+    ) -> Result<OsPlan> {
+        let Some(host) = self
+            .deployments()
+            .filter(|_| !matches!(target, OsTarget::Untouched | OsTarget::Forgotten))
+        else {
+            return Ok(self.without_tools(target, declared));
         };
         let (mut plan, outstanding) = (OsPlan::default(), self.outstanding(host)?);
-        let request = self.request(host, tree, aim, &mut plan)?;
+        let transition = self.transition(host, tree, target, declared, &mut plan)?;
         if plan.problems.iter().any(Problem::is_error)
-            || (request.is_empty() && outstanding.is_none())
+            || (transition.is_empty() && outstanding.is_none())
         {
             return Ok(plan);
         }
-        let (booted, Request { old, new, tuning, .. }) = (host.booted()?, &request);
+        let (booted, Transition { old, new, tuning, .. }) = (host.booted()?, &transition);
         let (goal, line) = ExpectedDeployment::new(booted, old, new, tuning);
         let has_toggled =
             outstanding.is_some_and(|earlier| earlier.goal.fips == Some(!booted.is_fips));
@@ -183,7 +177,7 @@ impl Planner<'_> {
                     earlier.goal.changes_to(booted).into_iter().map(OsChange::reversed).collect()
                 }
                 // The Go daemon or `pivot` may have staged what is no longer wanted.
-                None if request.is_changed => {
+                None if transition.is_changed => {
                     host.pending()?.iter().flat_map(|pending| goal.changes_to(pending)).collect()
                 }
                 None => Vec::new(),
@@ -194,7 +188,7 @@ impl Planner<'_> {
 
         // The tuning file's arguments wait for whichever reboot comes next.
         let is_tuning =
-            ExpectedDeployment::new(booted, old, new, &Tuning::default()).0.is_met_by(booted);
+            ExpectedDeployment::new(booted, old, new, &TuningFile::default()).0.is_met_by(booted);
         let awaited = outstanding.filter(|earlier| earlier.boot_id == self.current_state.boot_id);
         let pending = host.pending()?;
         let is_next = |it: &Deployment| it.is_queued || awaited.is_some_and(|it| it.is_switch);
@@ -213,12 +207,12 @@ impl Planner<'_> {
                 && it.is_fips == booted.is_fips
                 && (goal.image.is_some() || it.image == booted.image)
         };
-        work.is_switch = matches!(aim, Aim::Back(..))
+        work.is_switch = matches!(target, OsTarget::Back { .. })
             && plan.needs_reboot
             && host.rollback()?.is_some_and(serves);
         (work.leaves, work.changes_image) = (Some(booted.clone()), goal.changes_image_of(booted));
-        if plan.needs_reboot && !matches!(aim, Aim::Image(_)) {
-            let record = self.record(host, aim, &goal, old)?;
+        if plan.needs_reboot && !matches!(target, OsTarget::Image { .. }) {
+            let record = self.record(host, target, &goal, old)?;
             plan.pending = Some(OsUpdate { is_switch: work.is_switch, ..record });
         }
         if work.is_switch {
@@ -226,7 +220,7 @@ impl Planner<'_> {
         }
 
         let release = OsRelease::read(tree)?;
-        let mut staging = Staging::new(booted, goal, &line, &request, &release);
+        let mut staging = Staging::new(booted, goal, &line, &transition, &release);
         for (field, why) in staging.obstacles(host, &release)? {
             plan.refuse(field, why);
         }
@@ -241,9 +235,9 @@ impl Planner<'_> {
     fn record(
         &self,
         host: &dyn Deployments,
-        aim: Aim<'_>,
+        target: &OsTarget,
         goal: &ExpectedDeployment,
-        settled: &Settings,
+        booted_settings: &OsSettings,
     ) -> Result<OsUpdate> {
         let (booted, outstanding, boot_id) =
             (host.booted()?, self.outstanding(host)?, &self.current_state.boot_id);
@@ -251,44 +245,46 @@ impl Planner<'_> {
         Ok(OsUpdate {
             goal: goal.clone(),
             old_deployment: booted.id.clone(),
-            settled: settled.clone(),
+            booted_settings: booted_settings.clone(),
             boot_id: boot_id.clone(),
             attempts: again
                 .map_or(1, |again| again.attempts + u32::from(again.boot_id != *boot_id)),
             repeats: (again.filter(|again| again.boot_id == *boot_id))
                 .map_or(0, |again| again.repeats),
             failures: Vec::new(),
-            previous: match (outstanding, aim) {
-                (_, Aim::Back(..) | Aim::Arguments(_)) => None,
+            previous: match (outstanding, target) {
+                (_, OsTarget::Back { .. } | OsTarget::ArgumentsOnly) => None,
                 (Some(earlier), _) => earlier.previous.clone(),
-                (None, Aim::Config(..)) => Some(self.previous()?),
+                (None, OsTarget::Forward) => Some(self.previous()?),
                 _ => None,
             },
-            retreat: match aim {
-                Aim::Back(.., image) => Some(Retreat::Back { image: image.map(String::from) }),
-                Aim::Arguments(_) => Some(Retreat::Arguments),
+            rollback: match target {
+                OsTarget::Back { .. } | OsTarget::ArgumentsOnly => Some(target.clone()),
                 _ => (outstanding.and_then(OsUpdate::image_gone_back_to))
-                    .map(|image| Retreat::Back { image: Some(image.clone()) }),
+                    .map(|image| OsTarget::Back { image: Some(image.clone()) }),
             },
             is_switch: false,
         })
     }
 
     /// With nothing to ask, only the configs can be compared.
-    fn without_tools(&self, aim: Aim<'_>) -> OsPlan {
+    fn without_tools(&self, target: &OsTarget, declared: &Declared) -> OsPlan {
         let current = self.current_state.config.as_ref();
         let current =
             current.map(|config| config.os.with_image(self.current_state.image.as_deref()));
         let current = current.unwrap_or_default();
-        let (old, new) = match aim {
-            Aim::Config(os, image_override) | Aim::Back(os, image_override, _) => {
+        let os = &declared.os;
+        let image_override = declared.image_override.as_deref();
+        let (old, new) = match target {
+            OsTarget::Forward | OsTarget::Back { .. } => {
                 (current.clone(), os.with_image(image_override))
             }
-            Aim::Provisioned(os, image_override) => (Os::default(), os.with_image(image_override)),
-            Aim::Image(image) => (Os::default(), Os::default().with_image(Some(image))),
-            Aim::AsBooted | Aim::Arguments(_) => return OsPlan::default(),
-            Aim::Unasked { keeps_record } => {
-                let pending = self.current_state.os_update.clone().filter(|_| keeps_record);
+            OsTarget::Provisioned => (Os::default(), os.with_image(image_override)),
+            OsTarget::Image { image } => (Os::default(), Os::default().with_image(Some(image))),
+            OsTarget::AsBooted | OsTarget::ArgumentsOnly => return OsPlan::default(),
+            OsTarget::Untouched | OsTarget::Forgotten => {
+                let pending =
+                    self.current_state.os_update.clone().filter(|_| *target == OsTarget::Untouched);
                 return OsPlan { pending, ..OsPlan::default() };
             }
         };
@@ -299,7 +295,7 @@ impl Planner<'_> {
             let has_settings =
                 !changes.is_empty() || !OsChange::between(&Os::default(), &new).is_empty();
             plan.not_applied = has_settings.then_some(why.reason());
-            if why == NoOs::NotImageBased && !matches!(aim, Aim::Back(..)) {
+            if why == NoOs::NotImageBased && !matches!(target, OsTarget::Back { .. }) {
                 for field in additions(&current, &new) {
                     plan.refuse(
                         field,

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::Deployment;
-use super::goal::{ExpectedDeployment, Settings};
+use super::goal::{ExpectedDeployment, OsSettings};
+use super::target::OsTarget;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -11,7 +12,8 @@ pub struct OsUpdate {
     pub goal: ExpectedDeployment,
     pub(super) old_deployment: String,
     /// What the old deployment was made with, which a further update must start from.
-    pub(super) settled: Settings,
+    #[serde(rename = "settled")]
+    pub(super) booted_settings: OsSettings,
     /// The boot in which it was last staged.
     pub boot_id: Option<String>,
     /// In how many boots it has been staged.
@@ -23,22 +25,12 @@ pub struct OsUpdate {
     pub failures: Vec<String>,
     /// What to go back to if it never boots. A new host has nothing, and nor has a rollback.
     pub previous: Option<Previous>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub retreat: Option<Retreat>,
+    /// What a rollback goes back to, which its config alone does not tell.
+    #[serde(default, rename = "retreat", skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<OsTarget>,
     /// Nothing is staged: the rollback deployment has been put first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_switch: bool,
-}
-
-/// What a rollback aims at, which its config alone does not tell.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "name", rename_all = "lowercase")]
-pub enum Retreat {
-    /// With the image for a config that names none.
-    Back {
-        image: Option<String>,
-    },
-    Arguments,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -50,8 +42,8 @@ pub struct Previous {
 
 impl OsUpdate {
     pub(super) fn image_gone_back_to(&self) -> Option<&String> {
-        match &self.retreat {
-            Some(Retreat::Back { image }) => image.as_ref(),
+        match &self.rollback {
+            Some(OsTarget::Back { image }) => image.as_ref(),
             _ => None,
         }
     }

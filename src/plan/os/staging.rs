@@ -3,7 +3,7 @@
 use super::arguments::{self, ArgumentEdit};
 use super::goal::ExpectedDeployment;
 use super::packages::{KernelSwap, OPTIONAL};
-use super::request::Request;
+use super::transition::Transition;
 use super::{Deployment, Deployments, Tool};
 use crate::base::error::Result;
 use crate::config::KernelType;
@@ -54,7 +54,7 @@ impl Staging {
         booted: &Deployment,
         goal: ExpectedDeployment,
         line: &[String],
-        Request { new, extensions_image, .. }: &Request<'_>,
+        Transition { new, extensions_image, .. }: &Transition<'_>,
         release: &OsRelease,
     ) -> Self {
         let kernel = goal.kernel.unwrap_or(booted.kernel());

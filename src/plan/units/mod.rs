@@ -86,7 +86,7 @@ fn links_of(tree: &Tree<'_>, name: &str, skip: impl Fn(&str) -> bool) -> Result<
 }
 
 /// Takes off the tree the links of old units that no ledger lists, which `release` left.
-pub fn release_unlisted(
+pub fn unmanage_unlisted(
     builder: &mut Builder<'_>,
     old: &Desired,
     manifest_matches: bool,
@@ -142,7 +142,7 @@ pub fn release_unlisted(
 }
 
 fn units_with_held_links(builder: &Builder<'_>) -> HashSet<String> {
-    let names = builder.released.values().filter_map(|tag| match &tag.subject {
+    let names = builder.unmanaged.values().filter_map(|tag| match &tag.subject {
         Subject::Enablement(name) => Some(name.clone()),
         _ => None,
     });
@@ -176,7 +176,7 @@ fn set_unheld(
 ) -> Result<()> {
     let path = builder.tree.resolve(link)?;
     let tag = tag(unit, link);
-    if builder.released.contains_key(&path) || builder.claims.contains_key(&path) {
+    if builder.unmanaged.contains_key(&path) || builder.claims.contains_key(&path) {
         return Ok(());
     }
     if node.is_some() {
@@ -285,7 +285,7 @@ fn keep_earlier_links(builder: &mut Builder<'_>, old: &Desired, arriving: &[&Uni
             old.units.iter().any(|other| other.name == unit.name) && !is_missing(&disk, unit);
         for link in existing.of(&unit.name) {
             let path = builder.tree.resolve(link)?;
-            let is_earlier = !was_supplied || builder.released.contains_key(&path);
+            let is_earlier = !was_supplied || builder.unmanaged.contains_key(&path);
             if is_earlier && !builder.claims.contains_key(&path) && !is_missing(&builder.tree, unit)
             {
                 builder.claim(&path, tag(unit, link), builder.tree.get(&path)?)?;

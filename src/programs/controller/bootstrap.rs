@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::args::Bootstrap;
 use super::generated::tunings::COMPONENT_KINDS;
 use super::generated::{Generated, cluster_inputs};
-use super::objects::{ComponentConfig, Settings, Source};
+use super::objects::{ComponentConfig, FullControllerConfig, Source};
 use super::render;
 use crate::api::objects::{ControllerConfig, Secret, typed};
 use crate::api::pool::{ARBITER, Pool};
@@ -25,9 +25,13 @@ struct Manifests(Vec<(String, Value)>);
 /// Nothing is written unless every pool renders.
 pub fn run(request: &Bootstrap) -> Result<()> {
     let manifests = Manifests::read(&request.manifests)?;
-    let (pools, mut settings) =
-        (manifests.all::<Pool>(Pool::KIND)?, manifests.all::<Settings>(Settings::KIND)?);
-    let (Some((settings, settings_manifest)), false) = (settings.pop(), pools.is_empty()) else {
+    let (pools, mut controller_config) = (
+        manifests.all::<Pool>(Pool::KIND)?,
+        manifests.all::<FullControllerConfig>(FullControllerConfig::KIND)?,
+    );
+    let (Some((controller_config, settings_manifest)), false) =
+        (controller_config.pop(), pools.is_empty())
+    else {
         let directory = request.manifests.display();
         return Err(Error::new(format!(
             "{directory} must hold a ControllerConfig and a MachineConfigPool"
@@ -36,7 +40,7 @@ pub fn run(request: &Bootstrap) -> Result<()> {
     let sources = with_generated(
         request,
         &manifests,
-        &settings,
+        &controller_config,
         &Vec::from_iter(pools.iter().map(|it| &it.0)),
     )?;
 
@@ -51,10 +55,11 @@ pub fn run(request: &Bootstrap) -> Result<()> {
     let mut rendered_pools = Vec::new();
     for (pool, manifest) in &pools {
         let (name, sources) = (&pool.metadata.name, render::sources_of(pool, &sources));
-        let rendered = render::merge(pool, &sources, &settings, |_| false).map_err(render::explain);
+        let rendered =
+            render::merge(pool, &sources, &controller_config, |_| false).map_err(render::explain);
         let rendered = rendered.context(|| format!("rendering for pool {name}"))?;
         crate::cli::program::log_problems(&rendered.warnings);
-        let annotations = render::annotations(&rendered, &settings, None);
+        let annotations = render::annotations(&rendered, &controller_config, None);
         let config = rendered.config;
         let object = render::object(&config, pool, &annotations)?;
         let mut manifest = (*manifest).clone();
@@ -84,7 +89,7 @@ pub fn run(request: &Bootstrap) -> Result<()> {
 fn with_generated(
     request: &Bootstrap,
     manifests: &Manifests,
-    settings: &Settings,
+    controller_config: &FullControllerConfig,
     pools: &[&Pool],
 ) -> Result<Vec<Source>> {
     let mut sources =
@@ -98,7 +103,7 @@ fn with_generated(
     };
     let pull_secret = match &request.pull_secret {
         Some(path) => Some(pull_secret(path).context(|| path.display())?),
-        None if settings.spec.pull_secret.name.is_empty() => None,
+        None if controller_config.spec.pull_secret.name.is_empty() => None,
         None => {
             return Err(Error::Usage(
                 "the ControllerConfig names a pull secret, so pass --pull-secret".into(),
@@ -107,7 +112,7 @@ fn with_generated(
     };
     let has_arbiter = pools.iter().any(|pool| pool.metadata.name == ARBITER);
     let inputs = cluster_inputs::generate(
-        settings,
+        controller_config,
         pull_secret.as_ref(),
         has_arbiter,
         &Vec::from_iter(&sources),

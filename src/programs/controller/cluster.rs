@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::objects::{ComponentConfig, Placed, Settings, Source};
+use super::objects::{ComponentConfig, FullControllerConfig, Placed, Source};
 use crate::api::node::Node;
 use crate::api::objects::Secret;
 use crate::api::policy::MachineConfiguration;
@@ -15,7 +15,7 @@ pub struct Cluster {
     pub nodes: Store<Node>,
     pub pools: Store<Pool>,
     pub configs: Store<Source>,
-    pub settings: Store<Settings>,
+    pub controller_config: Store<FullControllerConfig>,
     /// One for each of `COMPONENT_KINDS`.
     pub tunings: [Store<ComponentConfig>; 2],
     pub policy: Store<MachineConfiguration>,
@@ -25,12 +25,12 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn settings(&self) -> Option<&Settings> {
-        self.settings.objects.values().next().map(|settings| &**settings)
+    pub fn controller_config(&self) -> Option<&FullControllerConfig> {
+        self.controller_config.objects.values().next().map(|controller_config| &**controller_config)
     }
 
     pub fn topology(&self) -> Option<&str> {
-        self.settings()?.topology()
+        self.controller_config()?.topology()
     }
 
     pub fn disruption_policy(&self) -> Option<Policy> {
@@ -41,7 +41,8 @@ impl Cluster {
 
     /// Empty if there is no pull secret.
     pub fn pull_secret_selection(&self) -> String {
-        match self.settings().map(|settings| &settings.spec.pull_secret) {
+        match self.controller_config().map(|controller_config| &controller_config.spec.pull_secret)
+        {
             Some(it) if !it.name.is_empty() => {
                 Resource::SECRETS.within(&it.namespace).only(&it.name)
             }
@@ -58,7 +59,7 @@ impl Cluster {
             self.nodes.last_known,
             self.pools.last_known,
             self.configs.last_known,
-            self.settings.last_known,
+            self.controller_config.last_known,
         ] == [LastKnown::Listed; 4]
             && self.tunings.iter().all(is_answered)
             && self.policy.last_known != LastKnown::None

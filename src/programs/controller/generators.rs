@@ -12,7 +12,7 @@ use super::generated::tunings::{
     COMPONENT_KINDS, ComponentKind, FAILURE, Outcome, SUCCESS, SUFFIX,
 };
 use super::generated::{Generated, cluster_inputs};
-use super::objects::{Settings, Source};
+use super::objects::{FullControllerConfig, Source};
 use super::writer::Writer;
 use crate::api::objects::template_condition as condition;
 use crate::api::pool::ARBITER;
@@ -39,8 +39,8 @@ impl Generators {
         }
         let (sources, pools) = (cluster.configs.all(), cluster.pools.all());
         let mut syncer = Syncer { configs: &cluster.configs, writer, has_work: false };
-        let is_complete = match cluster.settings() {
-            Some(settings) => syncer.follow_settings(settings, cluster, &sources),
+        let is_complete = match cluster.controller_config() {
+            Some(controller_config) => syncer.follow_settings(controller_config, cluster, &sources),
             None => {
                 log::info!("rendering nothing until there is a ControllerConfig");
                 false
@@ -54,8 +54,8 @@ impl Generators {
         self.settled = (!syncer.has_work).then_some((digest, is_complete));
         let since = self.unsettled_since.take().unwrap_or_else(Instant::now);
         self.unsettled_since = syncer.has_work.then_some(since);
-        let patience = MAX_DELAY.checked_sub(since.elapsed()).filter(|_| syncer.has_work);
-        is_complete && patience.inspect(|left| writer.alarm.set(*left)).is_none()
+        let time_left = MAX_DELAY.checked_sub(since.elapsed()).filter(|_| syncer.has_work);
+        is_complete && time_left.inspect(|left| writer.alarm.set(*left)).is_none()
     }
 }
 
@@ -64,7 +64,8 @@ fn digest(cluster: &Cluster) -> u64 {
     let mut hasher = DefaultHasher::new();
     let configs = cluster.configs.objects.values().map(|it| &it.metadata);
     let tunings = cluster.tunings.iter().flat_map(|it| it.objects.values()).map(|it| &it.metadata);
-    for metadata in configs.chain(tunings).chain(cluster.settings().map(|it| &it.metadata)) {
+    for metadata in configs.chain(tunings).chain(cluster.controller_config().map(|it| &it.metadata))
+    {
         metadata.resource_version.hash(&mut hasher);
     }
     for pool in cluster.pools.objects.values().map(|it| &it.metadata) {
@@ -77,7 +78,7 @@ fn digest(cluster: &Cluster) -> u64 {
 /// None until the API server has answered.
 fn pull_secret(cluster: &Cluster) -> Option<Result<Option<Value>>> {
     let (selection, named) =
-        (cluster.pull_secret_selection(), &cluster.settings()?.spec.pull_secret);
+        (cluster.pull_secret_selection(), &cluster.controller_config()?.spec.pull_secret);
     if selection.is_empty() {
         return Some(Ok(None));
     }
@@ -101,7 +102,7 @@ impl Syncer<'_> {
     /// Returns whether its configs are complete.
     fn follow_settings(
         &mut self,
-        settings: &Settings,
+        controller_config: &FullControllerConfig,
         cluster: &Cluster,
         sources: &[&Source],
     ) -> bool {
@@ -109,27 +110,27 @@ impl Syncer<'_> {
         let has_arbiter = cluster.pools.objects.contains_key(ARBITER);
         let stored = pull_secret
             .and_then(|secret| {
-                cluster_inputs::generate(settings, secret.as_ref(), has_arbiter, sources)
+                cluster_inputs::generate(controller_config, secret.as_ref(), has_arbiter, sources)
             })
             .and_then(|configs| self.store(&configs));
         if let Ok(false) = stored {
             return false;
         }
         let (mut status, failure) =
-            (settings.status.clone(), stored.err().map(|it| it.to_string()));
-        status.observed_generation = settings.metadata.generation;
-        status.controller_certificates = cluster_inputs::certificates(&settings.spec);
+            (controller_config.status.clone(), stored.err().map(|it| it.to_string()));
+        status.observed_generation = controller_config.metadata.generation;
+        status.controller_certificates = cluster_inputs::certificates(&controller_config.spec);
         status.conditions.flag(condition::RUNNING, None);
         status.conditions.set(condition::COMPLETED, failure.is_none(), "", "");
         status.conditions.flag(condition::FAILING, failure.as_deref());
-        if status != settings.status {
+        if status != controller_config.status {
             failure.iter().for_each(|why| log::warn!("rendering nothing: {why}"));
             self.has_work = true;
         }
         self.writer.set_status(
             Resource::CONTROLLER_CONFIGS,
-            &settings.metadata,
-            &settings.status,
+            &controller_config.metadata,
+            &controller_config.status,
             &status,
         );
         failure.is_none()

@@ -16,7 +16,7 @@ use crate::kube::{Meta, null_as_default};
 /// On each config that we have generated.
 pub const GENERATED: &str = "machine-config/generated";
 
-stored_by_name!(Placed, Settings, Source, ComponentConfig);
+stored_by_name!(Placed, FullControllerConfig, Source, ComponentConfig);
 
 /// An object's spec, as JSON. It is read only when it is needed, so that one which cannot be read
 /// is that object's failure, and not the watch's.
@@ -82,7 +82,7 @@ impl Source {
 
     /// Whether the Go controller made it from OpenShift's node templates.
     pub fn is_from_templates(&self) -> bool {
-        let is_generated = self.is_owned_by(Settings::KIND)
+        let is_generated = self.is_owned_by(FullControllerConfig::KIND)
             || self.metadata.annotation(annotation::CONTROLLER_VERSION).is_some();
         self.spec.is_some() && is_generated && !self.is_ours()
     }
@@ -102,17 +102,17 @@ impl Source {
 /// The ControllerConfig.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct Settings {
+pub struct FullControllerConfig {
     pub metadata: Meta,
-    pub spec: SettingsSpec,
+    pub spec: FullControllerSpec,
     #[serde(deserialize_with = "null_as_default")]
-    pub status: SettingsStatus,
+    pub status: ControllerStatus,
 }
 
 /// All data is in base64.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct SettingsSpec {
+pub struct FullControllerSpec {
     #[serde(flatten)]
     pub supplied: ControllerSpec,
     #[serde(rename = "rootCAData")]
@@ -134,7 +134,7 @@ pub struct SettingsSpec {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct SettingsStatus {
+pub struct ControllerStatus {
     pub observed_generation: i64,
     pub conditions: Conditions,
     #[serde(deserialize_with = "null_as_default")]
@@ -151,7 +151,7 @@ pub struct Certificate {
     pub bundle_file: String,
 }
 
-impl Settings {
+impl FullControllerConfig {
     pub const KIND: &str = "ControllerConfig";
 
     pub fn image(&self) -> &str {

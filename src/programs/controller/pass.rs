@@ -40,7 +40,7 @@ impl Controller {
         informers.follow(Resource::POOLS.everything(), |it| &mut it.pools)?;
         informers.follow(Resource::MACHINE_CONFIGS.everything(), |it| &mut it.configs)?;
         informers.follow(Resource::CONTROLLER_CONFIGS.only(ControllerConfig::NAME), |it| {
-            &mut it.settings
+            &mut it.controller_config
         })?;
         for (i, component) in COMPONENT_KINDS.iter().enumerate() {
             informers.follow(component.resource.everything(), move |it| &mut it.tunings[i])?;
@@ -147,7 +147,7 @@ fn report(
         }
     }
     let certificates =
-        cluster.settings().into_iter().flat_map(|it| &it.status.controller_certificates);
+        cluster.controller_config().into_iter().flat_map(|it| &it.status.controller_certificates);
     let expiries = certificates.filter(|it| it.bundle_file == KUBELET_CA_BUNDLE).map(|it| Expiry {
         bundle: it.bundle_file.clone(),
         subject: it.subject.clone(),

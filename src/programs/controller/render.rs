@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::objects::{Settings, Source};
+use super::objects::{FullControllerConfig, Source};
 use super::slips;
 use crate::api::pool::{Configuration, Pool, Reference, annotation};
 use crate::base::error::{Context, Error, Problem, Result, refuse_on_error};
@@ -43,7 +43,7 @@ pub fn sources_of<'a>(pool: &Pool, all: impl IntoIterator<Item = &'a Source>) ->
 pub fn merge(
     pool: &Pool,
     sources: &[&Source],
-    settings: &Settings,
+    controller_config: &FullControllerConfig,
     tolerates: impl Fn(&Problem) -> bool,
 ) -> Result<Rendered> {
     if let Some(fault) = pool.spec.machine_config_selector.as_ref().and_then(|it| it.fault()) {
@@ -64,7 +64,7 @@ pub fn merge(
         .filter(|it| !it.is_from_templates())
         .filter_map(|it| it.spec.as_ref()?.read::<Images>().ok());
     let (mut image, mut extensions) =
-        (settings.image().to_owned(), settings.spec.extensions_image.clone());
+        (controller_config.image().to_owned(), controller_config.spec.extensions_image.clone());
     for Images { os, of_extensions } in chosen {
         image.merge(os.unwrap_or_default());
         extensions.merge(of_extensions.unwrap_or_default());
@@ -148,11 +148,11 @@ impl Disruption {
 /// One that is none is to be removed. With no `cost`, what is said of that stays.
 pub fn annotations(
     Rendered { config, warnings, .. }: &Rendered,
-    settings: &Settings,
+    controller_config: &FullControllerConfig,
     cost: Option<&Disruption>,
 ) -> BTreeMap<&'static str, Option<String>> {
-    let release = settings.metadata.annotation(annotation::RELEASE_VERSION);
-    let is_overridden = config.os.image != settings.image();
+    let release = controller_config.metadata.annotation(annotation::RELEASE_VERSION);
+    let is_overridden = config.os.image != controller_config.image();
     let mut annotations = BTreeMap::from([
         (annotation::CONTROLLER_VERSION, Some(program::build())),
         (annotation::RELEASE_VERSION, release.map(String::from)),

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::cluster::Cluster;
-use super::objects::{Settings, Source};
+use super::objects::{FullControllerConfig, Source};
 use super::prune::prune;
 use super::render::{self, Disruption};
 use super::slips::Tolerated;
@@ -66,7 +66,8 @@ impl Targets {
 
     pub fn follow(&mut self, fleet: &Fleet<'_>, cluster: &Cluster, writer: &mut Writer) {
         // While their watch is down, the sources may be older than a pool's target.
-        let Some(settings) = cluster.settings().filter(|_| cluster.configs.failure.is_none())
+        let Some(controller_config) =
+            cluster.controller_config().filter(|_| cluster.configs.failure.is_none())
         else {
             return;
         };
@@ -76,7 +77,8 @@ impl Targets {
             let (pool, origins) = (rollout.pool, origins(rollout));
             let sources = render::sources_of(pool, cluster.configs.all());
             let target = self.0.entry(pool.metadata.uid.clone()).or_default();
-            target.follow(&Job { pool, sources, origins, settings, fleet, cluster }, writer);
+            target
+                .follow(&Job { pool, sources, origins, controller_config, fleet, cluster }, writer);
         }
     }
 }
@@ -151,7 +153,7 @@ struct Job<'a> {
     pool: &'a Pool,
     sources: Vec<&'a Source>,
     origins: BTreeSet<&'a str>,
-    settings: &'a Settings,
+    controller_config: &'a FullControllerConfig,
     fleet: &'a Fleet<'a>,
     cluster: &'a Cluster,
 }
@@ -165,11 +167,11 @@ pub struct Stored {
 
 impl Job<'_> {
     fn context(&self) -> Vec<String> {
-        let Self { pool, settings, cluster, .. } = self;
+        let Self { pool, controller_config, cluster, .. } = self;
         let configs =
             pool.configs().map(|name| cluster.configs.objects.get(name).map(|it| &it.metadata));
         let policy = cluster.policy.objects.values().next().map(|it| &it.metadata);
-        let objects = configs.into_iter().chain([policy, Some(&settings.metadata)]);
+        let objects = configs.into_iter().chain([policy, Some(&controller_config.metadata)]);
         let versions =
             objects.map(|it| it.map(|it| it.resource_version.clone()).unwrap_or_default());
         let origins = self.origins.iter().map(|name| name.to_string());
@@ -178,16 +180,17 @@ impl Job<'_> {
 
     /// Returns the warnings about the sources.
     fn run(&self, writer: &Writer) -> Result<String, SyncError> {
-        let Self { pool, sources, settings, cluster, .. } = self;
+        let Self { pool, sources, controller_config, cluster, .. } = self;
         let tolerated = Tolerated::in_cluster(cluster);
-        let mut rendered = render::merge(pool, sources, settings, |slip| tolerated.has(slip))?;
+        let mut rendered =
+            render::merge(pool, sources, controller_config, |slip| tolerated.has(slip))?;
         self.publish(&mut rendered, writer)?;
         Ok(render::describe(rendered.warnings.into_iter()))
     }
 
     /// Stores the config, and makes it the pool's target.
     fn publish(&self, rendered: &mut Rendered, writer: &Writer) -> Result<(), SyncError> {
-        let Self { pool, sources, settings, .. } = self;
+        let Self { pool, sources, controller_config, .. } = self;
         // These are mostly one and the same.
         let mut stored = BTreeMap::new();
         for name in &self.origins | &pool.configs().into() {
@@ -220,7 +223,7 @@ impl Job<'_> {
             .or_else(|| from(target))
             .or_else(|| from(nothing.as_ref()));
 
-        let annotations = render::annotations(rendered, settings, cost.as_ref());
+        let annotations = render::annotations(rendered, controller_config, cost.as_ref());
         let present =
             stored.remove(&*config.name).map_or_else(|| fetch(&config.name, writer), Ok)?;
         self.store(config, present, &annotations, writer)?;
@@ -236,7 +239,7 @@ impl Job<'_> {
             let message =
                 cost.map_or(message.clone(), |cost| format!("{message}; {}", cost.reason()));
             writer.emit_event(pool, Severity::Normal, "RolloutPlanned", &message);
-            if config.os.image != settings.image() {
+            if config.os.image != controller_config.image() {
                 let message = format!("{} has the image {}", config.name, config.os.image);
                 writer.emit_event(pool, Severity::Normal, "OSImageURLOverridden", &message);
             }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::args::{Args, Command};
 use super::page::{Page, Style, ask, count, print_json};
-use super::probation::Unproven;
+use super::verification::VerificationStatus;
 use super::{PROGRAM, cluster, configs, describe};
 use crate::base::error::{Context, Error, Result};
 use crate::cli::program::{Exit, log_problems};
@@ -33,7 +33,7 @@ pub fn apply(args: &Args) -> Result<Exit> {
     let verify_options = VerifyOptions {
         health_timeout: args.health_timeout.unwrap_or(DEFAULT_HEALTH_TIMEOUT),
         trial: args.trial,
-        is_control_plane: NodeCache::read(&host)?.is_some_and(|view| view.is_control_plane),
+        is_control_plane: NodeCache::read(&host)?.is_some_and(|node| node.is_control_plane),
         overrides_hold: args.force,
         ..VerifyOptions::default()
     };
@@ -134,7 +134,7 @@ fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>) -> Result<Exit> {
         rebooting: bool,
         ownership_skipped: bool,
         recovered: Option<&'a Recovered>,
-        probation: Option<&'a Unproven>,
+        probation: Option<&'a VerificationStatus>,
     }
     let Prepared { update, was_shown } = prepared;
     let update = update.by(&format!("{} ({PROGRAM})", cluster::administrator()));
@@ -148,7 +148,7 @@ fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>) -> Result<Exit> {
     // The wait may be long, and the rescue goes on with it if we are stopped.
     let stop = gated.is_none().then_some(stop);
     gated.map_or(Ok(()), |generation| health_waiter.await_gate(generation))?;
-    let probation = Unproven::read(host)?;
+    let probation = VerificationStatus::read(host)?;
     let rebooter = systemd.filter(|_| args.reboot && outcome.reboot_due);
     let (plan, recovered, rebooting) = (&plan, recovered.as_ref(), rebooter.is_some());
     let printed = if args.json {

@@ -7,14 +7,14 @@ use super::cluster::Membership;
 use super::describe;
 use super::diffs::{self, Diff};
 use super::page::{Page, Style, count, print_json, some_of, span};
-use super::probation::Unproven;
+use super::verification::VerificationStatus;
 use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::cli::program::Exit;
 use crate::host::Host;
 use crate::lifecycle::cluster::Hold;
 use crate::lifecycle::{LastError, Rejection, Unfinished};
-use crate::plan::os::{Deployment, Tool, rivals};
+use crate::plan::os::{Deployment, Tool, conflicting_updaters};
 use crate::plan::{CurrentState, Drift, Tree, count_displaced};
 use crate::sys::now;
 
@@ -82,7 +82,7 @@ struct Status<'a> {
     drift: Option<Drift>,
     unfinished_update: Option<Unfinished>,
     last_error: Option<LastError>,
-    probation: Option<Unproven>,
+    probation: Option<VerificationStatus>,
     rejected: Option<Rejection>,
     hold: Option<Hold>,
     /// How many copies are kept.
@@ -98,7 +98,8 @@ struct OsStatus {
     booted: Option<Deployment>,
     #[serde(rename = "staged")]
     pending: Option<Deployment>,
-    rivals: Vec<&'static str>,
+    #[serde(rename = "rivals")]
+    conflicting_updaters: Vec<&'static str>,
 }
 
 impl OsStatus {
@@ -107,8 +108,8 @@ impl OsStatus {
         let Some(os) = planner.deployments() else { return Ok(None) };
         let seen = os.booted().and_then(|booted| Ok((Some(booted.clone()), os.pending()?)));
         let (booted, pending) = seen.inspect_err(|error| log::warn!("{error}")).unwrap_or_default();
-        let rivals = if current_state.image_url().is_some() {
-            rivals(&Tree::new(host))?
+        let conflicting_updaters = if current_state.image_url().is_some() {
+            conflicting_updaters(&Tree::new(host))?
         } else {
             Vec::new()
         };
@@ -117,7 +118,7 @@ impl OsStatus {
             tool: os.tool(),
             booted,
             pending,
-            rivals,
+            conflicting_updaters,
         }))
     }
 }
@@ -135,7 +136,7 @@ pub fn status(args: &Args) -> Result<Exit> {
         drift: if is_midway { None } else { Some(host.planner(&current_state).drift()?) },
         unfinished_update,
         last_error: LastError::find(&host),
-        probation: Unproven::read(&host)?,
+        probation: VerificationStatus::read(&host)?,
         rejected: Rejection::find(&host)
             .inspect_err(|error| log::warn!("{error}"))
             .unwrap_or_default(),
@@ -158,12 +159,12 @@ impl Status<'_> {
             }
         };
         row("Config:", self.config.unwrap_or("none"), None);
-        if let Some(OsStatus { name, booted, pending, rivals, .. }) = &self.os {
+        if let Some(OsStatus { name, booted, pending, conflicting_updaters, .. }) = &self.os {
             let booted = booted.as_ref().map_or("unknown".into(), Deployment::to_string);
             row("OS:", &format!("{name}, {booted}"), None);
             row("Staged:", "nothing", pending.as_ref().map(Deployment::to_string));
-            for unit in rivals {
-                row("Rival:", "", Some(format!("{unit} would compete for the image; mask it")));
+            for unit in conflicting_updaters {
+                row("Conflict:", "", Some(format!("{unit} would compete for the image; mask it")));
             }
         }
         row(
@@ -214,22 +215,22 @@ impl Status<'_> {
             let since = span(now().saturating_sub(hold.time));
             row("Hold:", "", Some(format!("for {since}: {}; see `mcdctl release`", hold.note)));
         }
-        if let Some(Membership { view, daemon }) = &self.cluster {
-            row("Node:", &view.node, None);
-            let desired = view.desired_config.as_deref().unwrap_or("none");
+        if let Some(Membership { node, daemon }) = &self.cluster {
+            row("Node:", &node.node, None);
+            let desired = node.desired_config.as_deref().unwrap_or("none");
             let is_pending =
-                view.desired_config.as_deref().is_some_and(|name| Some(name) != self.config);
+                node.desired_config.as_deref().is_some_and(|name| Some(name) != self.config);
             row(
                 "Desired:",
                 desired,
                 is_pending.then(|| format!("{desired}; see `mcdctl plan --desired`")),
             );
-            let state = view.state.name();
-            row("State:", state, view.reason.as_ref().map(|reason| format!("{state}: {reason}")));
+            let state = node.state.name();
+            row("State:", state, node.reason.as_ref().map(|reason| format!("{state}: {reason}")));
             let absent = || {
-                format!("not running, so the above may be stale; it last said: {}", view.activity)
+                format!("not running, so the above may be stale; it last said: {}", node.activity)
             };
-            row("Daemon:", &view.activity, daemon.is_none().then(absent));
+            row("Daemon:", &node.activity, daemon.is_none().then(absent));
         }
         page
     }

@@ -19,7 +19,7 @@ const MAX_NOTE: usize = 500;
 #[derive(Serialize)]
 pub struct Membership {
     #[serde(flatten)]
-    pub view: NodeCache,
+    pub node: NodeCache,
     /// The process, if it is running.
     pub daemon: Option<String>,
 }
@@ -27,7 +27,7 @@ pub struct Membership {
 impl Membership {
     pub fn read(host: &Host) -> Result<Option<Self>> {
         let daemon = record::holder_of(host, paths::DAEMON_LOCK)?.map(|holder| holder.to_string());
-        Ok(NodeCache::read(host)?.map(|view| Self { view, daemon }))
+        Ok(NodeCache::read(host)?.map(|node| Self { node, daemon }))
     }
 }
 
@@ -49,10 +49,10 @@ pub fn check_may_apply(host: &Host, args: &Args) -> Result<()> {
 
 /// The config that the cluster wants. `options` become those that the daemon would use.
 pub fn desired(host: &Host, options: &mut Options) -> Result<MachineConfig> {
-    let view = NodeCache::read(host)?
+    let node = NodeCache::read(host)?
         .ok_or_else(|| Error::new("the daemon has not synced this host with a cluster"))?;
-    let name = view.desired_config.ok_or_else(|| Error::new("the Node has no desired config"))?;
-    options.image = view.desired_image;
+    let name = node.desired_config.ok_or_else(|| Error::new("the Node has no desired config"))?;
+    options.image = node.desired_image;
     if let Some(wanted) = DesiredCache::read(host)?.filter(|wanted| wanted.name == name) {
         let (config, theirs, warnings) = wanted.parse(host.current_state()?.config.as_ref())?;
         log_problems(&warnings);
@@ -60,7 +60,7 @@ pub fn desired(host: &Host, options: &mut Options) -> Result<MachineConfig> {
         return Ok(config);
     }
     host.current_state()?.config.filter(|current| current.name == name).ok_or_else(|| {
-        Error::new(format!("the daemon has not fetched {name}; it last said: {}", view.activity))
+        Error::new(format!("the daemon has not fetched {name}; it last said: {}", node.activity))
     })
 }
 

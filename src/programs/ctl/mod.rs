@@ -12,8 +12,8 @@ mod diffs;
 mod generations;
 mod page;
 mod pools;
-mod probation;
 mod prune;
+mod verification;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -76,8 +76,8 @@ fn run(args: &Args) -> Result<Exit> {
         Command::Why => generations::why(args),
         Command::Rollback => changes::rollback(args),
         Command::Prune => prune::prune(args),
-        Command::Confirm => probation::confirm(args),
-        Command::Retry => probation::retry(args),
+        Command::Confirm => verification::confirm(args),
+        Command::Retry => verification::retry(args),
         Command::Rescue => rescue::run(&Host::open(&args.root)?).map(|()| Exit::Success),
     }
 }

@@ -77,7 +77,7 @@ pub fn pools(args: &Args) -> Result<Exit> {
         }
         (None, None) => {}
     }
-    let (mut shown, mut costs) = (None, Costs { client, known: Default::default() });
+    let (mut shown, mut costs) = (None, DisruptionCounts { client, known: Default::default() });
     let mut index = NodeIndex::default();
     loop {
         index.update(&cluster.pools, &mut cluster.nodes);
@@ -96,13 +96,13 @@ pub fn pools(args: &Args) -> Result<Exit> {
     }
 }
 
-struct Costs {
+struct DisruptionCounts {
     client: Client,
     /// By the pool's UID and generation.
     known: std::collections::BTreeMap<(String, i64), Option<String>>,
 }
 
-impl Costs {
+impl DisruptionCounts {
     fn of(&mut self, pool: &Pool) -> Option<String> {
         let fetch = || {
             let path = Resource::MACHINE_CONFIGS
@@ -117,7 +117,7 @@ impl Costs {
     }
 }
 
-fn describe(rollout: &Rollout<'_>, costs: &mut Costs) -> PoolReport {
+fn describe(rollout: &Rollout<'_>, costs: &mut DisruptionCounts) -> PoolReport {
     let (pool, finished) = (rollout.pool, rollout.is_finished());
     let members = rollout.members.by_name();
     let has_work = members.iter().any(|member| member.standing() != NodeStatus::Updated);

@@ -18,7 +18,7 @@ use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::lifecycle::executor::Executor;
 use crate::lifecycle::{self, Action, HostLock, Role, Status, Update, UpdateKind, os, provisioned};
-use crate::plan::os::Aim;
+use crate::plan::os::{Declared, OsTarget};
 use crate::plan::{Edits, Planner, Rebooter};
 use crate::sys::backoff::Backoff;
 use crate::sys::notify;
@@ -105,7 +105,8 @@ fn provision(host: &Host, config: &MachineConfig) -> Result<bool> {
         };
         planner.plan_os(
             &config.name,
-            Aim::Provisioned(&config.os, built_image(host, config)?),
+            &OsTarget::Provisioned,
+            &Declared::new(&config.os, built_image(host, config)?),
             record,
         )
     };

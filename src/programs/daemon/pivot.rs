@@ -6,7 +6,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::config::document;
 use crate::host::Host;
 use crate::lifecycle::{Update, UpdateKind};
-use crate::plan::os::Aim;
+use crate::plan::os::{Declared, OsTarget};
 use crate::plan::{Edits, Planner};
 use crate::sys::signals::DeferredStop;
 
@@ -36,7 +36,14 @@ pub fn run(host: &Host, image: Option<&str>) -> Result<()> {
 
     let consume =
         |edits: &mut Edits<'_>| image.map_or_else(|| edits.remove(PULLSPEC).map(drop), |_| Ok(()));
-    let make_plan = |planner: &Planner<'_>| planner.plan_os(target, Aim::Image(target), consume);
+    let make_plan = |planner: &Planner<'_>| {
+        planner.plan_os(
+            target,
+            &OsTarget::Image { image: target.into() },
+            &Declared::default(),
+            consume,
+        )
+    };
     let (update, _) = Update::prepare_unattended(host, PROGRAM, UpdateKind::Os, make_plan)?;
     log_plan(host, &update.plan);
     update.download_and_carry_out(&DeferredStop::begin()?)?;

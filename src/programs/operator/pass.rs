@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::args::Options;
 use super::objects::Objects;
-use super::report::{Reporter, Verdict};
+use super::report::{PassResult, Reporter};
 use super::steps::Steps;
 use super::waits::{Failure, ProgressDeadlines, Wait};
 use crate::base::error::Result;
@@ -58,7 +58,8 @@ impl Reconciler for Operator {
         let overdue = deadlines.first_overdue(&waits, Instant::now(), &mut objects.alarm);
         let waiting =
             waits.first().map(|Wait { name, obstacle, .. }| format!("{name}: {obstacle}"));
-        let reported = reporter.report(&Verdict { failure: failure.or(overdue), waiting }, objects);
+        let reported =
+            reporter.report(&PassResult { failure: failure.or(overdue), waiting }, objects);
         if let Err(error) = &reported {
             log::log!(
                 if objects.has_transient_error { log::Level::Debug } else { log::Level::Warn },

@@ -23,7 +23,7 @@ const KIND: &str = "ClusterOperator";
 const PROGRESSING: &str = "Progressing";
 
 #[derive(Clone, PartialEq)]
-pub struct Verdict {
+pub struct PassResult {
     pub failure: Option<Failure>,
     /// The first thing that is not ready, and why.
     pub waiting: Option<String>,
@@ -61,7 +61,7 @@ impl Status {
 pub struct Reporter {
     events: Recorder,
     version: String,
-    last: Option<Verdict>,
+    last: Option<PassResult>,
 }
 
 impl Reporter {
@@ -78,14 +78,14 @@ impl Reporter {
         found.is_some_and(|it| it.status.version().is_some_and(|version| version != self.version))
     }
 
-    pub fn report(&mut self, verdict: &Verdict, objects: &mut Objects) -> Result<()> {
+    pub fn report(&mut self, result: &PassResult, objects: &mut Objects) -> Result<()> {
         let is_served = objects.is_served(CLUSTER_OPERATORS, NAME);
         let deployment = matches!(is_served, Ok(false)).then(|| {
             let found =
                 objects.read::<Bare>(DEPLOYMENTS.within(MCO_NAMESPACE), PROGRAM).ok().flatten();
             found.map_or_else(|| Meta { name: PROGRAM.into(), ..Meta::default() }, |it| it.metadata)
         });
-        self.tell(verdict, deployment);
+        self.announce(result, deployment);
         if !is_served? {
             return Ok(());
         }
@@ -97,7 +97,7 @@ impl Reporter {
             let created = objects.client.create(&CLUSTER_OPERATORS.all(), &object);
             return objects.check(created, || format!("creating the {KIND}"));
         };
-        let status = self.status(old.clone(), verdict, &objects.stores);
+        let status = self.status(old.clone(), result, &objects.stores);
         if status == old {
             return Ok(());
         }
@@ -130,13 +130,13 @@ impl Reporter {
     }
 
     /// There is an event only when the kind of verdict changes, or the failure does.
-    fn tell(&mut self, verdict: &Verdict, deployment: Option<Meta>) {
+    fn announce(&mut self, result: &PassResult, deployment: Option<Meta>) {
         let Some(last) =
-            Some(self.last.replace(verdict.clone())).filter(|it| it.as_ref() != Some(verdict))
+            Some(self.last.replace(result.clone())).filter(|it| it.as_ref() != Some(result))
         else {
             return;
         };
-        let (severity, reason, message) = match (&verdict.failure, &verdict.waiting) {
+        let (severity, reason, message) = match (&result.failure, &result.waiting) {
             (Some(Failure { step, why }), _) => {
                 (Severity::Warning, "Degraded", format!("{step} failed: {why}"))
             }
@@ -150,12 +150,12 @@ impl Reporter {
             ),
         };
         log::log!(
-            if verdict.failure.is_some() { log::Level::Warn } else { log::Level::Info },
+            if result.failure.is_some() { log::Level::Warn } else { log::Level::Info },
             "{message}"
         );
-        let gist = |it: &Verdict| (it.failure.clone(), it.waiting.is_some());
+        let gist = |it: &PassResult| (it.failure.clone(), it.waiting.is_some());
         if let Some(deployment) = deployment
-            && last.as_ref().map(gist) != Some(gist(verdict))
+            && last.as_ref().map(gist) != Some(gist(result))
         {
             self.events.record_about(
                 Subject::new("apps/v1", "Deployment", &deployment),
@@ -169,7 +169,7 @@ impl Reporter {
     fn status(
         &self,
         mut status: Status,
-        Verdict { failure, waiting }: &Verdict,
+        PassResult { failure, waiting }: &PassResult,
         stores: &Stores,
     ) -> Status {
         let (version, is_clean) = (self.version.as_str(), failure.is_none() && waiting.is_none());

@@ -168,10 +168,10 @@ impl Steps<'_> {
             };
             let (name, conditions) =
                 (format!("pool {}", pool.metadata.name), &pool.status.conditions);
-            let is_at_ease =
+            let is_updating =
                 !conditions.is_true(condition::UPDATED) && !conditions.is_true(condition::DEGRADED);
             let is_closed = pool.awaits_window();
-            match (is_at_ease && (pool.spec.paused || is_closed), self.is_upgrade) {
+            match (is_updating && (pool.spec.paused || is_closed), self.is_upgrade) {
                 // An administrator may pause a pool to look at a change, but not sit out an upgrade.
                 (true, true) if pool.spec.paused => {
                     return Err(Error::new(format!("{name} is paused, and {obstacle}")));

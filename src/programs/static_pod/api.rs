@@ -26,7 +26,7 @@ impl Api {
     }
 
     /// It blocks, and so belongs in `Deadline::await_work`.
-    pub fn persist<T>(&self, request: impl Fn(&Client) -> ApiResult<T>) -> ApiResult<T> {
+    pub fn retry<T>(&self, request: impl Fn(&Client) -> ApiResult<T>) -> ApiResult<T> {
         let (mut retries, mut forbidden_retry, mut complaint) =
             (RETRIES, ForbiddenRetry::default(), String::new());
         loop {

@@ -34,7 +34,7 @@ pub struct Install {
     pub own_pod: Option<String>,
     pub namespace: String,
     pub layout: Layout,
-    pub objects: Vec<Wanted>,
+    pub objects: Vec<ObjectRequest>,
     pub cert_dir: Option<PathBuf>,
     pub lock_file: Option<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
@@ -46,7 +46,7 @@ pub struct Install {
 
 /// An object to copy into `base/KIND/directory`.
 #[derive(Clone)]
-pub struct Wanted {
+pub struct ObjectRequest {
     pub kind: Kind,
     pub name: String,
     pub is_optional: bool,
@@ -192,7 +192,7 @@ impl Flags {
             };
             let name = checked(name, &format!("the list of {}", kind.plural()))?;
             let key = (is_cert, kind, name.clone());
-            let wanted = Wanted { kind, name, is_optional, base, directory };
+            let wanted = ObjectRequest { kind, name, is_optional, base, directory };
             objects.entry(key).or_insert(wanted).is_optional |= is_optional;
         }
         Ok(Install {

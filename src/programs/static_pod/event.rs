@@ -19,16 +19,16 @@ const TIME_TO_REPORT: Duration = Duration::from_secs(5);
 const TIME_AFTER_A_SIGNAL: Duration = Duration::from_secs(1);
 
 /// It is found first, as installing a revision may take the API server away.
-pub fn subject(request: &Install, api: &Api, patience: &Deadline) -> Subject {
+pub fn subject(request: &Install, api: &Api, deadline: &Deadline) -> Subject {
     let (api, namespace, own_pod) =
         (api.sparing(), request.namespace.clone(), request.own_pod.clone());
     let find = move || {
-        api.persist(|client| Finder { client, namespace: &namespace }.subject(own_pod.as_deref()))
+        api.retry(|client| Finder { client, namespace: &namespace }.subject(own_pod.as_deref()))
     };
     let finding = "finding the event's subject";
     let found = match request.is_standalone {
         true => Ok(None),
-        false => patience.await_work(finding, find).and_then(|found| found.context(|| finding)),
+        false => deadline.await_work(finding, find).and_then(|found| found.context(|| finding)),
     };
     found.inspect_err(|error| log::warn!("{error}")).ok().flatten().unwrap_or_else(|| Subject {
         api_version: "v1".into(),
@@ -45,7 +45,7 @@ pub fn report(
     subject: Subject,
     outcome: &Result<()>,
     client: &Client,
-    patience: &mut Deadline,
+    deadline: &mut Deadline,
 ) {
     let revision = request.revision;
     let (severity, reason, message) = match outcome {
@@ -60,8 +60,8 @@ pub fn report(
             format!("Installing revision {revision}: {error}"),
         ),
     };
-    patience.renew(|is_stopping| if is_stopping { TIME_AFTER_A_SIGNAL } else { TIME_TO_REPORT });
-    let api = Api { client: client.clone(), deadline: patience.deadline };
+    deadline.renew(|is_stopping| if is_stopping { TIME_AFTER_A_SIGNAL } else { TIME_TO_REPORT });
+    let api = Api { client: client.clone(), deadline: deadline.deadline };
     let (namespace, time) = (request.namespace.clone(), Timestamp::now());
     let send = move || {
         let digest = sha256(format!("{severity:?}{reason}{message}").as_bytes());
@@ -76,10 +76,10 @@ pub fn report(
             time,
             suffix: &suffix,
         };
-        api.persist(|client| event.post(client, &namespace))
+        api.retry(|client| event.post(client, &namespace))
     };
     let sending = "sending the event";
-    if let Err(error) = patience.await_work(sending, send).and_then(|sent| sent.context(|| sending))
+    if let Err(error) = deadline.await_work(sending, send).and_then(|sent| sent.context(|| sending))
     {
         log::warn!("{error}");
     }

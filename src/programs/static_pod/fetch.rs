@@ -6,7 +6,7 @@ use base64::prelude::*;
 use serde::Deserialize;
 
 use super::api::Api;
-use super::args::{Install, Wanted};
+use super::args::{Install, ObjectRequest};
 use super::deadline::Deadline;
 use super::layout::Kind;
 use super::manifest::{self, Mutation};
@@ -27,19 +27,19 @@ struct Object {
     binary_data: BTreeMap<String, Option<String>>,
 }
 
-type Answers = BTreeMap<(Kind, String), ApiResult<Option<Object>>>;
+type Responses = BTreeMap<(Kind, String), ApiResult<Option<Object>>>;
 
 /// Fails with every problem that there is.
-pub fn delivery(
+pub fn files(
     request: &Install,
     mutations: &[Box<Mutation>],
     api: &Api,
-    patience: &Deadline,
+    deadline: &Deadline,
 ) -> Result<RevisionFiles> {
     let Install { layout, revision, objects, .. } = request;
     let holder = layout.name_of(*revision);
-    let kubelet = kubelet_version(request, api, patience)?;
-    let answers = fetch_all(request, &holder, api, patience)?;
+    let kubelet = kubelet_version(request, api, deadline)?;
+    let answers = fetch_all(request, &holder, api, deadline)?;
     let files_of = |kind, name: &str| -> Result<Option<_>> {
         let about = || format!("{}/{name}", kind_name(kind));
         let object = answers[&(kind, name.to_owned())]
@@ -51,7 +51,7 @@ pub fn delivery(
     let absent = |kind, name: &str| Error::new(format!("there is no {}/{name}", kind_name(kind)));
 
     let (mut directories, mut problems) = (Vec::new(), Vec::new());
-    for Wanted { kind, name, is_optional, base, directory } in objects.iter().cloned() {
+    for ObjectRequest { kind, name, is_optional, base, directory } in objects.iter().cloned() {
         match files_of(kind, &name) {
             Ok(Some(files)) => directories.push(Directory { base, kind, name: directory, files }),
             Ok(None) if is_optional => log::info!("{}, which is optional", absent(kind, &name)),
@@ -88,19 +88,19 @@ fn kind_name(kind: Kind) -> &'static str {
     kind.plural().trim_end_matches('s')
 }
 
-fn fetch_all(request: &Install, holder: &str, api: &Api, patience: &Deadline) -> Result<Answers> {
+fn fetch_all(request: &Install, holder: &str, api: &Api, deadline: &Deadline) -> Result<Responses> {
     let listed = request.objects.iter().map(|wanted| (wanted.kind, wanted.name.clone()));
     let names =
         std::collections::BTreeSet::from_iter(listed.chain([(Kind::ConfigMap, holder.into())]));
     let (api, namespace) = (api.clone(), request.namespace.clone());
-    patience.await_work("fetching the revision", move || {
+    deadline.await_work("fetching the revision", move || {
         let names = Vec::from_iter(names);
         let answers = sync::map(&names, MAX_AT_ONCE, |(kind, name)| {
             let resource = match kind {
                 Kind::Secret => Resource::SECRETS,
                 Kind::ConfigMap => Resource::CONFIG_MAPS,
             };
-            api.persist(|client| client.get(&resource.within(&namespace).named(name)))
+            api.retry(|client| client.get(&resource.within(&namespace).named(name)))
         });
         names.into_iter().zip(answers).collect()
     })
@@ -144,7 +144,7 @@ fn substitute(bytes: &[u8], Install { revision, node, .. }: &Install) -> Vec<u8>
 fn kubelet_version(
     request: &Install,
     api: &Api,
-    patience: &Deadline,
+    deadline: &Deadline,
 ) -> Result<Option<semver::Version>> {
     #[derive(Deserialize)]
     struct Node {
@@ -162,8 +162,8 @@ fn kubelet_version(
     }
     let api = api.sparing();
     let path = Resource::NODES.named(&request.node);
-    let version = patience.await_work("reading the Node", move || {
-        let node: Option<Node> = api.persist(|client| client.get(&path)).context(|| &path)?;
+    let version = deadline.await_work("reading the Node", move || {
+        let node: Option<Node> = api.retry(|client| client.get(&path)).context(|| &path)?;
         let version = node.ok_or("not found").context(|| &path)?.status.node_info.kubelet_version;
         version.strip_prefix('v').unwrap_or(&version).parse().context(|| format!("{version:?}"))
     })?;

@@ -20,17 +20,17 @@ use crate::sys::backoff::jitter;
 const LOCK_RETRY: Duration = Duration::from_millis(200);
 
 pub fn run(request: &Install, mutations: &[Box<Mutation>]) -> Result<()> {
-    let mut patience = Deadline::lasting(request.timeout)?;
+    let mut deadline = Deadline::lasting(request.timeout)?;
     let client = Client::new(Origin::own(request.kubeconfig.clone())?).with_timeout(REQUEST_TIME);
     client.check_credentials()?;
-    let api = Api { client, deadline: patience.deadline };
-    let run = Run { request, mutations, api: &api, patience: &patience };
+    let api = Api { client, deadline: deadline.deadline };
+    let run = Run { request, mutations, api: &api, deadline: &deadline };
     if request.is_dry_run {
         return run.preview();
     }
-    let subject = event::subject(request, &api, &patience);
+    let subject = event::subject(request, &api, &deadline);
     let outcome = run.install();
-    event::report(request, subject, &outcome, &api.client, &mut patience);
+    event::report(request, subject, &outcome, &api.client, &mut deadline);
     outcome
 }
 
@@ -46,39 +46,39 @@ struct Run<'a> {
     request: &'a Install,
     mutations: &'a [Box<Mutation>],
     api: &'a Api,
-    patience: &'a Deadline,
+    deadline: &'a Deadline,
 }
 
 impl Run<'_> {
     fn preview(&self) -> Result<()> {
-        let Self { request, mutations, api, patience } = *self;
+        let Self { request, mutations, api, deadline } = *self;
         self.check_live_manifest_at_first()?;
-        Peers { request, api, patience }.check()?;
-        program::print(&fetch::delivery(request, mutations, api, patience)?.preview()?)
+        Peers { request, api, deadline }.check()?;
+        program::print(&fetch::files(request, mutations, api, deadline)?.preview()?)
     }
 
     fn install(&self) -> Result<()> {
-        let Self { request, mutations, api, patience } = *self;
-        let peers = Peers { request, api, patience };
+        let Self { request, mutations, api, deadline } = *self;
+        let peers = Peers { request, api, deadline };
         let outdated = self.check_live_manifest_at_first()?;
         peers.settle()?;
         // A certificate may be rotated during any wait, so none comes between fetching and writing.
-        let (delivery, _locks) = loop {
-            let delivery = fetch::delivery(request, mutations, api, patience)?;
-            let locks = unmasked(|| Locks::take(request, patience))?;
+        let (files, _locks) = loop {
+            let files = fetch::files(request, mutations, api, deadline)?;
+            let locks = unmasked(|| Locks::take(request, deadline))?;
             if !locks.has_waited && peers.check_at_once()? {
-                break (delivery, locks);
+                break (files, locks);
             }
             // The startup monitor may need the lock to bring the API server back.
             drop(locks);
-            patience.sleep(jitter(LOCK_RETRY), "waiting to try again")?;
+            deadline.sleep(jitter(LOCK_RETRY), "waiting to try again")?;
             peers.check()?;
         };
         match self.newer_live_manifest()? {
             Some((newer, manifest)) if Some(&manifest) != outdated.as_ref() => {
                 return Err(self.superseded(newer));
             }
-            _ => unmasked(|| delivery.write())?,
+            _ => unmasked(|| files.write())?,
         }
         log::info!("installed revision {} of {}", request.revision, request.layout.pod);
         Ok(())
@@ -94,8 +94,8 @@ impl Run<'_> {
         let (api, name) = (self.api.clone(), self.request.layout.name_of(newer));
         let path = Resource::CONFIG_MAPS.within(&self.request.namespace).named(&name);
         let looking = format!("looking for configmap/{name}");
-        let look = move || api.persist(|client| client.get::<IgnoredAny>(&path));
-        if self.patience.await_work(&looking, look)?.context(|| &looking)?.is_some() {
+        let look = move || api.retry(|client| client.get::<IgnoredAny>(&path));
+        if self.deadline.await_work(&looking, look)?.context(|| &looking)?.is_some() {
             return Err(self.superseded(newer));
         }
         log::warn!(

@@ -22,17 +22,17 @@ pub struct Locks {
 
 impl Locks {
     /// Most operators name no lock file, so installers also lock the resource directory.
-    pub fn take(request: &Install, patience: &Deadline) -> Result<Self> {
+    pub fn take(request: &Install, deadline: &Deadline) -> Result<Self> {
         let mut locks = Self { files: Vec::new(), has_waited: false };
         if let Some(path) = &request.lock_file {
-            locks.add(path, OFlags::CREATE, patience)?;
+            locks.add(path, OFlags::CREATE, deadline)?;
         }
         make_directory(&request.layout.resource_dir)?;
-        locks.add(&request.layout.resource_dir, OFlags::DIRECTORY, patience)?;
+        locks.add(&request.layout.resource_dir, OFlags::DIRECTORY, deadline)?;
         Ok(locks)
     }
 
-    fn add(&mut self, path: &Path, flags: OFlags, patience: &Deadline) -> Result<()> {
+    fn add(&mut self, path: &Path, flags: OFlags, deadline: &Deadline) -> Result<()> {
         let locking = || format!("locking {}", path.display());
         let opened =
             rustix::fs::open(path, flags | OFlags::RDONLY | OFlags::CLOEXEC, Mode::from(0o644));
@@ -49,7 +49,7 @@ impl Locks {
                 log::info!("{waiting}");
                 waiting
             });
-            patience.sleep(POLL, &waiting)?;
+            deadline.sleep(POLL, &waiting)?;
         }
         self.has_waited |= waiting.is_some();
         self.files.push(file);

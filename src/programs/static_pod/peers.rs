@@ -19,7 +19,7 @@ const LISTING: &str = "listing the installer pods";
 pub struct Peers<'a> {
     pub request: &'a Install,
     pub api: &'a Api,
-    pub patience: &'a Deadline,
+    pub deadline: &'a Deadline,
 }
 
 impl Peers<'_> {
@@ -41,7 +41,7 @@ impl Peers<'_> {
                 log::info!("{waiting}");
                 told = waiting;
             }
-            self.patience.sleep(POLL, &told)?;
+            self.deadline.sleep(POLL, &told)?;
         };
         let usual = if pods.is_empty() { Duration::ZERO } else { DEFAULT_PAUSE };
         let pause = self.request.pause.unwrap_or(usual);
@@ -49,7 +49,7 @@ impl Peers<'_> {
             return Ok(());
         }
         log::info!("pausing for {pause:?}");
-        self.patience.sleep(pause, "pausing")?;
+        self.deadline.sleep(pause, "pausing")?;
         self.check()
     }
 
@@ -61,7 +61,7 @@ impl Peers<'_> {
     /// As `check` with one request. Returns false if that gets no answer.
     pub fn check_at_once(&self) -> Result<bool> {
         let (list, client) = (self.lister(), self.api.client.clone());
-        match self.patience.await_work(LISTING, move || list(&client))? {
+        match self.deadline.await_work(LISTING, move || list(&client))? {
             Ok(pods) => self.first_awaited(&pods).map(|_| true),
             Err(_) => Ok(false),
         }
@@ -69,7 +69,7 @@ impl Peers<'_> {
 
     fn list(&self) -> Result<ApiResult<Vec<Pod>>> {
         let (list, api) = (self.lister(), self.api.clone());
-        self.patience.await_work(LISTING, move || api.persist(list))
+        self.deadline.await_work(LISTING, move || api.retry(list))
     }
 
     fn lister(&self) -> impl Fn(&Client) -> ApiResult<Vec<Pod>> + Send + use<> {

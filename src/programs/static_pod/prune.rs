@@ -17,12 +17,12 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(30 * 60);
 
 /// What cannot be removed does not spare the rest.
 pub fn run(request: &Prune) -> Result<()> {
-    let mut doomed = old_revisions(request)?;
+    let mut to_remove = old_revisions(request)?;
     if let Some(cert_dir) = &request.cert_dir {
-        find_abandoned(cert_dir, &mut doomed)?;
+        find_abandoned(cert_dir, &mut to_remove)?;
     }
     let mut failures = Vec::new();
-    for path in doomed {
+    for path in to_remove {
         let shown = path.display().to_string();
         if request.is_dry_run {
             program::print(&format!("remove  {}\n", printable(&shown)))?;

@@ -11,7 +11,9 @@ use crate::base::paths;
 use crate::config::Mode;
 use crate::config::ignition::{Config, Dropin, Unit};
 use crate::kube::pem;
-use crate::programs::controller::objects::{Certificate, Settings, SettingsSpec, Source};
+use crate::programs::controller::objects::{
+    Certificate, FullControllerConfig, FullControllerSpec, Source,
+};
 
 pub const KUBELET_CA_BUNDLE: &str = "KubeAPIServerServingCAData";
 const ROOT_CA: &str = "/etc/kubernetes/ca.crt";
@@ -21,12 +23,12 @@ const PROXY_USERS: [&str; 3] = ["crio.service", "kubelet.service", "rpm-ostreed.
 
 /// One for each role, even if it is empty, so that each pool has a source.
 pub fn generate(
-    settings: &Settings,
+    controller_config: &FullControllerConfig,
     pull_secret: Option<&Value>,
     has_arbiter: bool,
     sources: &[&Source],
 ) -> Result<Vec<Generated>> {
-    let files = files(&settings.spec, pull_secret)?;
+    let files = files(&controller_config.spec, pull_secret)?;
     let roles = [MASTER, WORKER].into_iter().chain(has_arbiter.then_some(ARBITER));
     let generated = roles.map(|role| {
         let templates = sources.iter().filter(|it| it.role() == role && it.is_from_templates());
@@ -45,14 +47,14 @@ pub fn generate(
                     .extend(PROXY_USERS.iter().filter(|_| *path == PROXY).map(proxied));
             }
         }
-        let owner = settings.metadata.as_owner(Settings::KIND);
+        let owner = controller_config.metadata.as_owner(FullControllerConfig::KIND);
         Generated::new(format!("02-{role}-cluster-inputs"), role, owner, config)
     });
     Ok(generated.collect())
 }
 
 /// Each with its name in the status, and where it goes.
-fn bundles(spec: &SettingsSpec) -> [(&'static str, &'static str, &Option<String>); 4] {
+fn bundles(spec: &FullControllerSpec) -> [(&'static str, &'static str, &Option<String>); 4] {
     [
         (KUBELET_CA_BUNDLE, paths::KUBELET_CA, &spec.supplied.kubelet_ca),
         ("CloudProviderCAData", paths::CLOUD_CA, &spec.supplied.cloud_ca),
@@ -66,7 +68,7 @@ fn decode(data: &Option<String>) -> Result<Vec<u8>, base64::DecodeError> {
 }
 
 fn files(
-    spec: &SettingsSpec,
+    spec: &FullControllerSpec,
     pull_secret: Option<&Value>,
 ) -> Result<Vec<(&'static str, Mode, Vec<u8>)>> {
     let pull_secret = pull_secret.map(|secret| format!("{secret}\n")).unwrap_or_default();
@@ -117,7 +119,7 @@ fn means_the_same(path: &str, theirs: &[u8], ours: &[u8]) -> bool {
 }
 
 /// For the status. What cannot be read is left out.
-pub fn certificates(spec: &SettingsSpec) -> Vec<Certificate> {
+pub fn certificates(spec: &FullControllerSpec) -> Vec<Certificate> {
     let registries = spec.supplied.image_registry_bundle_data.iter();
     let registries = registries.chain(&spec.supplied.image_registry_bundle_user_data);
     let all = (bundles(spec).into_iter().map(|(name, _, data)| (name, data)))

@@ -45,11 +45,11 @@ pub struct Outcome<'a> {
     /// The configs that it has now.
     pub owned: Vec<&'a Source>,
     /// On a failure, those stay as they are.
-    pub wanted: Result<Wanted>,
+    pub wanted: Result<DesiredConfigs>,
 }
 
 #[derive(Default)]
-pub struct Wanted {
+pub struct DesiredConfigs {
     /// Of all that it is to have, those of the Go controller's that stay included.
     pub names: Vec<String>,
     pub configs: Vec<Generated>,
@@ -89,8 +89,8 @@ impl ComponentKind {
         pools: &[&Pool],
         sources: &[&Source],
         taken: &BTreeSet<String>,
-    ) -> Result<Wanted> {
-        let mut wanted = Wanted::default();
+    ) -> Result<DesiredConfigs> {
+        let mut wanted = DesiredConfigs::default();
         if tuning.metadata.deletion_timestamp.is_some() {
             return Ok(wanted);
         }

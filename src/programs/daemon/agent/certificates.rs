@@ -77,23 +77,23 @@ impl Certificates {
                 found => self.source = found?,
             }
         }
-        self.failure = match self.source.clone().map(|source| supply(cx, &source)) {
+        self.failure = match self.source.clone().map(|source| write_files(cx, &source)) {
             Some(Err(SyncError::Failure { reason, .. })) => {
                 Some(format!("following the ControllerConfig {}: {reason}", ControllerConfig::NAME))
             }
-            Some(Err(passing)) => return Err(passing),
+            Some(Err(transient)) => return Err(transient),
             Some(Ok(())) | None => None,
         };
         Ok(())
     }
 }
 
-fn supply(
+fn write_files(
     cx: &mut Context,
     ControllerConfig { metadata, spec }: &ControllerConfig,
 ) -> SyncResult<()> {
     let files = spec.files(cx.host.has(REGISTRY_CAS)?)?;
-    cx.edit("the cluster's certificates", |edits| edits.supply(&files))?;
+    cx.edit("the cluster's certificates", |edits| edits.write_cluster_files(&files))?;
     if let Some(rotation) = metadata.annotation(annotation::SERVICE_CA_ROTATE) {
         if rotation == "true"
             && cx.cluster.node.annotation(annotation::OBSERVED_SERVER_CA) != Some("true")

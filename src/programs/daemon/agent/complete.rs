@@ -38,9 +38,9 @@ impl Completion {
         }
 
         let (target, before) = (cx.progress.target.clone(), cx.cluster.node.clone());
-        let is_arriving = cx.progress.phase != Phase::Idle
+        let was_updated = cx.progress.phase != Phase::Idle
             || before.annotation(annotation::CURRENT_CONFIG) != Some(&target.config);
-        if is_arriving {
+        if was_updated {
             remove_taint(cx)?;
         }
         let rejected = cx.rejected.as_ref();
@@ -87,7 +87,7 @@ impl Completion {
         if let Some(reason) = failure {
             return Err(SyncError::degraded(reason));
         }
-        if is_arriving || before.state() != State::Done {
+        if was_updated || before.state() != State::Done {
             cx.cluster.emit_event("NodeDone", &format!("the node is at {target}"));
         }
         cx.metrics.values().reached(&target.config);

@@ -46,7 +46,7 @@ pub struct Context {
     mode: Mode,
     saved: Progress,
     activity: String,
-    view: Option<NodeCache>,
+    node_cache: Option<NodeCache>,
 }
 
 impl Context {
@@ -67,7 +67,7 @@ impl Context {
             rejected: None,
             activity: String::new(),
             // A damaged one is simply replaced.
-            view: NodeCache::read(&host).ok().flatten(),
+            node_cache: NodeCache::read(&host).ok().flatten(),
             host,
             args,
             metrics,
@@ -151,11 +151,11 @@ impl Context {
         }
     }
 
-    pub fn publish_view(&mut self) {
+    pub fn publish_node_cache(&mut self) {
         let node = &self.cluster.node;
         let copy = |key| node.annotation(key).map(String::from);
         let activity = self.activity.clone();
-        let view = match &self.view {
+        let node_cache = match &self.node_cache {
             _ if self.cluster.has_node() => NodeCache {
                 node: self.cluster.name.clone(),
                 current_config: copy(annotation::CURRENT_CONFIG),
@@ -169,9 +169,9 @@ impl Context {
             Some(last) => NodeCache { activity, ..last.clone() },
             None => return,
         };
-        if self.view.as_ref() != Some(&view) {
-            match view.write(&self.host) {
-                Ok(()) => self.view = Some(view),
+        if self.node_cache.as_ref() != Some(&node_cache) {
+            match node_cache.write(&self.host) {
+                Ok(()) => self.node_cache = Some(node_cache),
                 Err(error) => log::warn!("{error}"),
             }
         }

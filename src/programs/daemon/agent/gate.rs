@@ -96,10 +96,10 @@ pub fn note_rejection(
     {
         return Ok(cx.edit("the end of the rejection", |edits| Rejection::put(edits, None))?);
     }
-    let told = format!("{target} was rolled back");
+    let prefix = format!("{target} was rolled back");
     let reason =
-        format!("{told}, as {cause}; correct or withdraw the config, or run `mcdctl retry`");
-    if !cx.cluster.node.annotation(annotation::REASON).is_some_and(|it| it.starts_with(&told)) {
+        format!("{prefix}, as {cause}; correct or withdraw the config, or run `mcdctl retry`");
+    if !cx.cluster.node.annotation(annotation::REASON).is_some_and(|it| it.starts_with(&prefix)) {
         cx.cluster.warn("RolledBack", &reason);
     }
     cx.rejected = Some(Rejected { target, reason });

@@ -38,7 +38,7 @@ use self::monitor::Monitor;
 use self::progress::{Observed, Step, owes_reboot};
 use self::queue::{EventQueue, Wake};
 use self::reboot::RebootRequest;
-use self::sync_result::{MAX_RETRY, POLL, RETRIES, Requeue, Streak, SyncError, SyncResult};
+use self::sync_result::{LoopGuard, MAX_RETRY, POLL, RETRIES, Requeue, SyncError, SyncResult};
 use self::update::Updater;
 use self::validate::DriftGuard;
 use super::PROGRAM;
@@ -89,10 +89,10 @@ impl Agent {
     /// Returns only if it is to update once.
     pub fn run(mut self) -> Result<()> {
         let is_once = self.cx.is_once();
-        let (mut retries, mut streak) = (RETRIES, Streak::default());
+        let (mut retries, mut loop_guard) = (RETRIES, LoopGuard::default());
         loop {
             self.cx.shutdown_guard.set_busy(true);
-            let outcome = self.step().and_then(|next| streak.check(next, self.cx.activity()));
+            let outcome = self.step().and_then(|next| loop_guard.check(next, self.cx.activity()));
             let is_retry = outcome.is_err();
             let next = match outcome {
                 Ok(next) => {
@@ -116,7 +116,7 @@ impl Agent {
                 }
             };
             if next != Requeue::NOW {
-                self.cx.publish_view();
+                self.cx.publish_node_cache();
                 heap::release();
             }
             if is_once && next == Requeue::Finished {
@@ -252,7 +252,7 @@ impl Agent {
                 Err(SyncError::Failure { .. }) => {
                     return Ok(Requeue::After(Duration::from_secs(60)));
                 }
-                Err(passing) => return Err(passing),
+                Err(transient) => return Err(transient),
             },
             None => _ = DesiredCache::remove(&self.cx.host)?,
         }
@@ -262,23 +262,23 @@ impl Agent {
     /// Returns when the time has come or there is news, having taken in all that has arrived.
     fn wait(&mut self, next: Requeue, is_retry: bool) {
         let started = Instant::now();
-        let mut patience = if let Requeue::After(delay) = next { delay } else { Duration::MAX };
-        let receive = |queue: &EventQueue, patience: Duration| {
-            queue.receiver.recv_timeout(patience.saturating_sub(started.elapsed()))
+        let mut timeout = if let Requeue::After(delay) = next { delay } else { Duration::MAX };
+        let receive = |queue: &EventQueue, timeout: Duration| {
+            queue.receiver.recv_timeout(timeout.saturating_sub(started.elapsed()))
         };
-        while let Ok(wake) = receive(&self.queue, patience) {
+        while let Ok(wake) = receive(&self.queue, timeout) {
             let pause = match wake {
                 Wake::Disk(_) if is_retry => PAUSE_AFTER_FAILURE,
                 _ => Duration::ZERO,
             };
-            if self.take_in(wake) {
-                patience = patience.min(pause);
+            if self.handle(wake) {
+                timeout = timeout.min(pause);
             }
         }
     }
 
     /// Returns whether it is news.
-    fn take_in(&mut self, wake: Wake) -> bool {
+    fn handle(&mut self, wake: Wake) -> bool {
         match wake {
             Wake::Node(Ok(node)) => {
                 let was_cut_off = self.queue.outage.take().is_some();

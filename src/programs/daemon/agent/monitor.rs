@@ -66,7 +66,7 @@ impl Monitor {
     pub fn follow(&self, host: &Host, current_state: &CurrentState, drift: &Drift) -> Result<bool> {
         let mut interests = self.controls.clone();
         interests.paths.extend(drift.paths.iter().cloned());
-        for path in current_state.supplied.paths().chain([Path::new(paths::CURRENT_CONFIG)]) {
+        for path in current_state.cluster_files.paths().chain([Path::new(paths::CURRENT_CONFIG)]) {
             interests.paths.insert(host.follow(path)?);
         }
         // A unit that should be disabled can be enabled by a link in any directory there.

@@ -78,7 +78,7 @@ impl RebootRequest {
             }
             cx.cluster.events.flush();
             cx.set_status(format!("rebooting into {config}"));
-            cx.publish_view();
+            cx.publish_node_cache();
             if let Err(error) =
                 systemd.reboot_node(&rationale, !kubelet::shuts_down_gracefully(&host)?)
             {

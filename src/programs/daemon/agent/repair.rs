@@ -34,9 +34,9 @@ impl Repairs {
             !times.is_empty()
         });
         let mut paths = drift.changes.iter().map(|change| &change.path);
-        let is_worn =
+        let is_over_limit =
             |path: &&PathBuf| self.recent.get(*path).is_some_and(|it| it.len() >= MAX_REPAIRS);
-        if let Some(path) = paths.find(is_worn) {
+        if let Some(path) = paths.find(is_over_limit) {
             self.given_up = Some(format!(
                 "something keeps changing {}, so repairs are given up after {MAX_REPAIRS} in an hour",
                 path.display()

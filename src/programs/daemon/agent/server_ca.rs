@@ -60,7 +60,8 @@ fn with_bundle(kubeconfig: &str, bundle: &[u8]) -> Result<Option<String>> {
         Error::new("its first cluster has no certificate-authority-data on one line")
     })?;
     let trusted = pem::certificates(&BASE64_STANDARD.decode(encoded).context(|| "not base64")?)?;
-    let has_news =
+    let has_new_certificate =
         pem::certificates(bundle)?.iter().any(|certificate| !trusted.contains(certificate));
-    Ok(has_news.then(|| kubeconfig.replacen(encoded, &BASE64_STANDARD.encode(bundle), 1)))
+    Ok(has_new_certificate
+        .then(|| kubeconfig.replacen(encoded, &BASE64_STANDARD.encode(bundle), 1)))
 }

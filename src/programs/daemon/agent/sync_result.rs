@@ -37,20 +37,20 @@ impl Requeue {
 
 /// Counts the steps in a row that each asked for another at once.
 #[derive(Default)]
-pub struct Streak(u32);
+pub struct LoopGuard(u32);
 
-impl Streak {
+impl LoopGuard {
     /// An update takes a handful.
-    const LONGEST: u32 = 50;
+    const MAX: u32 = 50;
 
     /// Makes a failure of a step that keeps succeeding and leads nowhere, so that it is reported
     /// and is repeated only after a pause.
     pub fn check(&mut self, next: Requeue, activity: &str) -> SyncResult {
         self.0 = if next == Requeue::NOW { self.0.saturating_add(1) } else { 0 };
-        if self.0 <= Self::LONGEST {
+        if self.0 <= Self::MAX {
             return Ok(next);
         }
-        Err(SyncError::degraded(format!("no progress in {} steps: {activity}", Self::LONGEST)))
+        Err(SyncError::degraded(format!("no progress in {} steps: {activity}", Self::MAX)))
     }
 }
 
@@ -101,8 +101,9 @@ mod tests {
 
     #[test]
     fn steps_that_never_lead_to_a_wait_are_a_failure_until_one_does() {
-        let mut streak = Streak::default();
-        let mut passed = |next| (0..100).filter(|_| streak.check(next, "staging").is_ok()).count();
+        let mut loop_guard = LoopGuard::default();
+        let mut passed =
+            |next| (0..100).filter(|_| loop_guard.check(next, "staging").is_ok()).count();
         assert_eq!(
             [Requeue::NOW, Requeue::NOW, Requeue::Never, Requeue::NOW].map(&mut passed),
             [50, 0, 100, 50]

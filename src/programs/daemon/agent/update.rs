@@ -238,7 +238,7 @@ fn summary(plan: &Plan, is_forced: bool) -> String {
     let os = plan.os.iter().map(|change| format!("change {}", change.field));
     let words = |change: String| Vec::from_iter(change.split_whitespace()).join(" ");
     let changes = os.chain(plan.changes.iter().map(|change| words(change.to_string())));
-    let mut told = truncate_list(changes, MAX_LISTED_CHANGES);
-    told.insert(0, format!("from {from} to {}, disruption: {needs}", plan.to));
-    told.join("; ")
+    let mut prefix = truncate_list(changes, MAX_LISTED_CHANGES);
+    prefix.insert(0, format!("from {from} to {}, disruption: {needs}", plan.to));
+    prefix.join("; ")
 }

@@ -45,7 +45,7 @@ impl DriftGuard {
             repair(cx, &Options::default())?;
             return Ok(None);
         }
-        excuse(cx, &mut drift);
+        drop_tolerated(cx, &mut drift);
         if drift.count() > 0 {
             if let Some(unfinished) = Unfinished::find(&cx.host)? {
                 return Err(Error::Busy(unfinished.to_string()).into());
@@ -87,7 +87,7 @@ impl DriftGuard {
         if drift.is_a_move_of_keys() {
             return Ok(());
         }
-        excuse(cx, &mut drift);
+        drop_tolerated(cx, &mut drift);
         drift.drop_superseded(plan, &*cx.host);
         // The update puts those right too.
         if self.repairs.is_on(cx) {
@@ -151,7 +151,7 @@ impl DriftGuard {
 }
 
 /// Drops what is not held against the node.
-fn excuse(cx: &mut Context, drift: &mut Drift) {
+fn drop_tolerated(cx: &mut Context, drift: &mut Drift) {
     drift
         .changes
         .retain(|change| !paths::CLUSTER_FILES.iter().any(|path| change.path == Path::new(path)));

@@ -17,7 +17,7 @@ use crate::sys::uptime;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Unproven {
+pub struct VerificationStatus {
     generation: u32,
     /// The generation that it would be rolled back to.
     fallback: Option<u32>,
@@ -36,7 +36,7 @@ enum GateState {
     Checking,
 }
 
-impl Unproven {
+impl VerificationStatus {
     pub fn read(host: &Host) -> Result<Option<Self>> {
         let Some(verification) = PendingUpdate::load(host)?.verification else { return Ok(None) };
         let boot_id = host.boot_id()?;
@@ -69,7 +69,7 @@ impl Unproven {
     }
 }
 
-impl std::fmt::Display for Unproven {
+impl std::fmt::Display for VerificationStatus {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         if let Some(cause) = &self.rolling_back {
             return write!(f, "is being rolled back, as {cause}");
@@ -100,12 +100,15 @@ pub fn confirm(args: &Args) -> Result<Exit> {
     #[derive(Serialize)]
     struct Report {
         confirmed: u32,
-        probation: Option<Unproven>,
+        probation: Option<VerificationStatus>,
     }
     let host = Host::open(&args.root)?;
     let lock = HostLock::acquire_if_managed(&host, PROGRAM)?
         .ok_or_else(|| Error::new("no config has been applied here"))?;
-    let report = Report { confirmed: executor::confirm(&lock)?, probation: Unproven::read(&host)? };
+    let report = Report {
+        confirmed: executor::confirm(&lock)?,
+        probation: VerificationStatus::read(&host)?,
+    };
     if args.json {
         return print_json(&report).map(|()| Exit::Success);
     }

@@ -14,7 +14,7 @@ const BOOTC_TIMER: &str = "bootc-fetch-apply-updates.timer";
 const LAYERS: [&str; 3] = ["/usr/lib", "/etc", "/run"];
 
 /// The units that would compete for the image on a host with these files.
-pub fn rivals(tree: &Tree<'_>) -> Result<Vec<&'static str>> {
+pub fn conflicting_updaters(tree: &Tree<'_>) -> Result<Vec<&'static str>> {
     let zincati = is_started(tree, ZINCATI)? && zincati_updates(tree)?;
     let found = [(ZINCATI, zincati), (BOOTC_TIMER, is_started(tree, BOOTC_TIMER)?)];
     Ok(found.into_iter().filter(|(_, competes)| *competes).map(|(unit, _)| unit).collect())
