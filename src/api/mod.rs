@@ -1,4 +1,4 @@
-//! The objects and annotations of the MachineConfig API, and those of others that go with it.
+//! The objects and annotations of the MachineConfig API, and related objects of other APIs.
 
 pub mod node;
 pub mod objects;

@@ -37,11 +37,11 @@ pub mod annotation {
     /// During a drain: who placed the cordon.
     pub const CORDON: &str = "machine-config/cordon";
     pub const HOLD: &str = "machine-config/hold";
-    /// What keeps the controller from finishing a drain that it was asked for.
+    /// Why the controller cannot finish a drain that the daemon requested.
     pub const DRAIN_OBSTACLE: &str = "machine-config/drain-obstacle";
-    /// The config that has failed the health gate here.
+    /// The config that failed the health gate on this node.
     pub const ROLLED_BACK: &str = "machine-config/rolled-back";
-    /// The config that the node was given while its pool's window was closed, for as long as it is.
+    /// The config assigned to the node while its pool's window was closed. Removed once it opens.
     pub const OUTSIDE_WINDOW: &str = "machine-config/outside-window";
     /// When the controller last chose the node for an update.
     pub const TURN: &str = "machine-config/turn";
@@ -91,7 +91,7 @@ impl Object for Node {
         &self.metadata.name
     }
 
-    /// Most of a kubelet's reports change nothing that we read.
+    /// Ignores most kubelet status updates, which change nothing that we read.
     fn differs_from(&self, new: &Self) -> bool {
         !self.means_the_same(new)
             || (&self.metadata.labels, &self.spec, &self.status)
@@ -109,7 +109,7 @@ pub struct Spec {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Taint {
     pub key: String,
-    /// A patch replaces the whole list, so the rest must go back as it came.
+    /// The other fields. A patch replaces the whole taint list, so they must be preserved.
     #[serde(flatten)]
     rest: serde_json::Map<String, serde_json::Value>,
 }
@@ -137,7 +137,7 @@ impl Node {
         known.into_iter().find(|state| state.name() == name).unwrap_or(State::Working)
     }
 
-    /// Whether the two differ only in what is no concern of ours, such as the kubelet's reports.
+    /// Compares identity, deletion, cordon and our annotations, but not the kubelet's status.
     pub fn means_the_same(&self, other: &Self) -> bool {
         fn essence(node: &Node) -> impl PartialEq {
             let annotations = node.metadata.annotations.iter().filter(|(key, _)| {
@@ -149,8 +149,8 @@ impl Node {
         essence(self) == essence(other)
     }
 
-    /// Makes the change that `edit` decides on, unless it is no change, and keeps `self` current.
-    /// A conditional patch that meets a concurrent change is decided on again.
+    /// Sends the patch that `edit` returns, unless it is a no-op, and updates `self`. If a
+    /// conditional patch conflicts, re-reads the Node and calls `edit` again.
     pub fn amend(&mut self, client: &Client, edit: impl Fn(&Self) -> Patch) -> ApiResult<()> {
         let path = Resource::NODES.named(&self.metadata.name);
         let mut conflicts = 0;
@@ -167,7 +167,7 @@ impl Node {
     }
 }
 
-/// A JSON merge patch. One that touches the spec is conditional.
+/// A JSON merge patch for a Node. If it touches the spec, it is conditional on resourceVersion.
 #[derive(Clone, Default, Serialize)]
 pub struct Patch {
     metadata: MetaPatch,
@@ -207,7 +207,7 @@ impl Patch {
         self.conditional()
     }
 
-    /// One that only asks the scheduler to prefer other nodes.
+    /// Adds a `PreferNoSchedule` taint.
     pub fn with_soft_taint(mut self, node: &Node, key: &str) -> Self {
         let rest = [("effect".into(), "PreferNoSchedule".into())].into_iter().collect();
         let added = (!node.has_taint(key)).then(|| Taint { key: key.into(), rest });
@@ -221,12 +221,12 @@ impl Patch {
         self.conditional()
     }
 
-    /// Holds only if the Node is still as it was seen.
+    /// Makes the patch apply only if the Node's resourceVersion is unchanged.
     pub fn conditional(self) -> Self {
         Self { is_conditional: true, ..self }
     }
 
-    /// The patch to send, unless `node` is so already.
+    /// The patch to send, or None if `node` already matches it.
     pub fn against(mut self, node: &Node) -> Option<Self> {
         let SpecPatch { unschedulable, taints } = &self.spec;
         let mut annotations = self.metadata.annotations.iter();

@@ -17,7 +17,7 @@ pub fn typed<T: DeserializeOwned>(object: &Value) -> Result<T> {
     T::deserialize(object).map_err(|_| Error::new("a field has the wrong type"))
 }
 
-/// Gives each type, which has `metadata`, a place in a `Store`.
+/// Implements `kube::Object` for types that have `metadata`, so that a `Store` can cache them.
 macro_rules! stored_by_name {
     ($($type:ty),*) => {$(
         impl crate::kube::Object for $type {
@@ -42,7 +42,7 @@ impl ControllerConfig {
     pub const NAME: &str = "machine-config-controller";
 }
 
-/// Those of the ControllerConfig.
+/// The ControllerConfig's condition types.
 pub mod template_condition {
     pub const RUNNING: &str = "TemplateControllerRunning";
     pub const COMPLETED: &str = "TemplateControllerCompleted";
@@ -80,7 +80,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Those that are set.
+    /// The proxy environment variables that are not empty.
     pub fn variables(&self) -> impl Iterator<Item = (&'static str, &String)> {
         let all = [
             ("HTTP_PROXY", &self.http_proxy),
@@ -122,7 +122,7 @@ pub struct ConfigMap {
 }
 
 impl ConfigMap {
-    /// The one that holds the API server's certificate authority, and its key there.
+    /// The name and key of the ConfigMap that holds the API server's CA bundle.
     pub const SERVER_CA: (&str, &str) = ("kubeconfig-data", "ca-bundle.crt");
 
     pub fn binary(&self, key: &str) -> Result<Option<Vec<u8>>> {

@@ -15,13 +15,13 @@ pub struct MachineConfiguration {
 
 impl MachineConfiguration {
     pub const NAME: &str = "cluster";
-    /// What messages call its policy.
+    /// The policy's name in messages.
     pub const POLICY: &str = "the cluster's NodeDisruptionPolicy";
 
-    /// As JSON.
+    /// The NodeDisruptionPolicy, as JSON.
     pub fn policy(&self) -> String {
         let Self { metadata, spec, status } = self;
-        // The status is the spec laid over the defaults, which we can do without the operator.
+        // The status is the spec merged over the defaults. If it is stale, we merge them ourselves.
         let merged = &status["nodeDisruptionPolicyStatus"]["clusterPolicies"];
         let is_current = status["observedGeneration"] == metadata.generation && merged.is_object();
         match if is_current { merged } else { &spec["nodeDisruptionPolicy"] } {

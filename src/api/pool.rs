@@ -26,7 +26,7 @@ pub mod condition {
     pub const WINDOW_OPEN: &str = "WindowOpen";
 }
 
-/// Those of a rendered config.
+/// The annotations of a rendered config.
 pub mod annotation {
     pub const CONTROLLER_VERSION: &str =
         "machineconfiguration.openshift.io/generated-by-controller-version";
@@ -53,7 +53,7 @@ pub struct Spec {
     pub node_selector: Option<Selector>,
     pub paused: bool,
     pub max_unavailable: Option<Share>,
-    /// The target.
+    /// The pool's target: the rendered config to roll out.
     pub configuration: Configuration,
 }
 

@@ -11,11 +11,11 @@ use fastrand::Rng;
 const QUICK_ROUNDS: usize = 2000;
 const MAX_CORPUS: usize = 5000;
 const MAX_INPUT: usize = 16 << 10;
-/// They trouble any parser.
+/// Tokens that are edge cases for any parser, separated by `|`.
 const AWKWARD: &str = "0|-1|255|256|4294967296|9223372036854775807|18446744073709551616|1e999|é|İ|\u{a0}|\u{2028}|\u{feff}|𝄞|\0|\t|\n|\r\n| |\\|\"|'|%|/|..|,|;|=";
 
-/// `words` are those of the parser's language, between bars. `target` panics at a fault, and
-/// otherwise says what came of the input. One that does something new is mutated further.
+/// `words` are the parser's keywords, separated by `|`. `target` panics on a bug, and otherwise
+/// describes its result. An input with a new kind of result joins the corpus.
 pub fn bytes(samples: &[&str], words: &str, target: impl Fn(&[u8]) -> String) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse().expect(name));
     let duration = number("MC_FUZZ_SECONDS").map(Duration::from_secs);
@@ -24,7 +24,7 @@ pub fn bytes(samples: &[&str], words: &str, target: impl Fn(&[u8]) -> String) {
     let (mut rng, began) = (Rng::with_seed(number("MC_SEED").unwrap_or(1)), Instant::now());
     let (mut outcomes, mut rounds) = (HashSet::new(), 0);
     while duration.map_or(rounds < QUICK_ROUNDS, |duration| began.elapsed() < duration) {
-        // Most of the corpus is broken already, and would hide what lies behind the first check.
+        // Favour the samples: most of the corpus is invalid, and fails the parser's first check.
         let among = if rng.bool() { samples.len() } else { corpus.len() };
         let mut input = corpus[rng.usize(..among)].clone();
         for _ in 0..1 << rng.u8(..3) {
@@ -46,7 +46,7 @@ pub fn text(samples: &[&str], words: &str, target: impl Fn(&str) -> String) {
     bytes(samples, words, |input| target(&String::from_utf8_lossy(input)));
 }
 
-/// Without what it quotes of the input, and without positions.
+/// An outcome without quoted input and positions, so that similar outcomes compare equal.
 fn gist(outcome: &str) -> String {
     let unquoted = outcome.split(['"', '\'']).step_by(2).flat_map(str::chars);
     unquoted.filter(|c| !c.is_ascii_digit()).take(200).collect()

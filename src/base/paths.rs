@@ -6,7 +6,7 @@ use std::path::Path;
 pub const SHARED_DIR: &str = "/etc/machine-config-daemon";
 pub const CURRENT_CONFIG: &str = "/etc/machine-config-daemon/currentconfig";
 pub const CURRENT_IMAGE: &str = "/etc/machine-config-daemon/currentimage";
-/// What the config server gave a new node to start from. It exists until the node has joined.
+/// The Node annotations that the config server gave a new node. Exists until the node has joined.
 pub const INITIAL_ANNOTATIONS: &str = "/etc/machine-config-daemon/node-annotations.json";
 /// An old Go daemon's record of a reboot that it has begun.
 pub const GO_STATE: &str = "/etc/machine-config-daemon/state.json";
@@ -15,7 +15,7 @@ pub const NO_ORIGINALS: &str = "/etc/machine-config-daemon/noorig";
 pub const POLICY: &str = "/etc/machine-config-daemon/policy.yaml";
 pub const HEALTH_CHECKS: &str = "/etc/machine-config-daemon/health.d";
 
-/// Our own state. The names that follow are of things inside it.
+/// Our own state directory. The relative names below are inside it.
 pub const STATE_DIR: &str = "/var/lib/machine-config-daemon";
 pub const MANIFEST: &str = "ledger.json";
 pub const CLUSTER_FILES_RECORD: &str = "supplied.json";
@@ -39,10 +39,10 @@ pub const SERVED_CONFIG: &str = "/etc/mcs-machine-config-content.json";
 pub const IGNITION_PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
 /// Exists until first boot is complete, or reboots.
 pub const ENCAPSULATED_CONFIG: &str = "/etc/ignition-machine-config-encapsulated.json";
-/// Takes its place from first boot's reboot until the check after that.
+/// Replaces `ENCAPSULATED_CONFIG` from first boot's reboot until the check that follows it.
 pub const FIRST_BOOT_CONFIG: &str = "/var/lib/machine-config-daemon/first-boot-config";
 pub const FORCE_FILE: &str = "/run/machine-config-daemon-force";
-/// What the kubelet bootstraps with, and what it then goes on with.
+/// The kubelet's bootstrap kubeconfig, and below it the one that it uses afterwards.
 pub const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/kubeconfig";
 pub const KUBELET_KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 /// On OpenShift the kubelet's settings, and under kubeadm its kubeconfig.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Context, Error, Result};
 
-/// A file that no release could read.
+/// The error for a state file that is corrupt, and not merely from another release.
 #[derive(Debug)]
 pub struct Damaged(serde_json::Error);
 

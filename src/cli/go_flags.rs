@@ -7,7 +7,7 @@ use log::LevelFilter;
 
 use crate::base::error::Result;
 
-/// Those of klog and of every program in the release, which mean nothing to us and take a value.
+/// Flags with a value that we ignore: klog's, and those of every program in an OpenShift release.
 const IGNORED_SETTINGS: [&str; 8] = [
     "payload-version",
     "log-backtrace-at",
@@ -18,7 +18,7 @@ const IGNORED_SETTINGS: [&str; 8] = [
     "stderrthreshold",
     "vmodule",
 ];
-/// Likewise, for those that are true or false.
+/// Boolean flags that we ignore.
 const IGNORED_SWITCHES: [&str; 6] = [
     "logtostderr",
     "alsologtostderr",

@@ -12,7 +12,7 @@ use crate::config::limits::{self, Exceeded};
 use crate::config::{self, Hash, Input, Inputs};
 use crate::sys::fetch::{self, PlainHttp};
 
-/// Butane files are read so that they are explained instead of passed over.
+/// Includes Butane's extensions, so that such a file gets an error instead of being skipped.
 const EXTENSIONS: [&str; 6] = ["yaml", "yml", "json", "ign", "bu", "fcc"];
 /// What editors and package managers add to the name of a file's earlier version.
 const BACKUP_ENDINGS: [&str; 6] = ["~", ".bak", ".old", ".orig", ".rpmsave", ".rpmorig"];
@@ -77,7 +77,7 @@ pub fn read_directory(mut inputs: Inputs, directory: &Path, locate: Locate<'_>) 
             continue;
         }
         let bytes = locate(path).and_then(|located| read_regular_file(&located));
-        // A failed command leaves its output empty, or `null`. Comments are there on purpose.
+        // An empty or `null` file may be a failed command's output. One with comments is intended.
         let has_comment = bytes.as_ref().is_ok_and(|bytes| bytes.contains(&b'#'));
         if add(&mut inputs, &label, bytes) {
             holds_any = true;
@@ -93,7 +93,7 @@ pub fn read_directory(mut inputs: Inputs, directory: &Path, locate: Locate<'_>) 
     inputs
 }
 
-/// To pass over a config would remove its entries from the host.
+/// Reports a skipped path that may hold a config, whose entries would be removed from the host.
 fn check_unread(path: &Path, siblings: &[PathBuf], locate: Locate<'_>) -> Option<Problem> {
     let (label, located) = (path.display().to_string(), locate(path).ok()?);
     if located.is_dir() {
@@ -108,12 +108,12 @@ fn check_unread(path: &Path, siblings: &[PathBuf], locate: Locate<'_>) -> Option
     is_config.then(|| error(label, advice))
 }
 
-/// It need not say what kind it is.
+/// Goes by the file name, as a kustomization need not have a `kind`.
 fn is_kustomization(path: &Path) -> bool {
     path.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("kustomization"))
 }
 
-/// Returns whether there was anything in it, or anything wrong with it.
+/// Adds one input. Returns whether it held a document or caused an error.
 fn add(inputs: &mut Inputs, label: &str, bytes: Result<Vec<u8>>) -> bool {
     let path = Path::new(label.trim_matches(['<', '>']));
     let name = if has_known_extension(path) { path.file_stem() } else { path.file_name() };
@@ -146,7 +146,7 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>> {
     read_bounded(file, size)
 }
 
-/// As `read_file`, but it does not wait for a pipe that nobody has named.
+/// As `read_file`, for a file found in a directory: refuses a pipe instead of blocking on it.
 fn read_regular_file(path: &Path) -> Result<Vec<u8>> {
     let flags = rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOCTTY;
     let file = File::options().read(true).custom_flags(flags.bits().cast_signed()).open(path);

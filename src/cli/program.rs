@@ -1,4 +1,4 @@
-//! What all of our programs have in common: their exit codes, and how they report the end.
+//! Exit codes, version output and final error reporting, shared by all our programs.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -37,7 +37,7 @@ pub fn exit_code(program: &str, result: Result<Exit>) -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// As the Go programs word it.
+/// Prints the version in the Go programs' format.
 pub fn print_version(name: &str) -> Result<()> {
     print(&format!("{name} {}\n", build()))
 }
@@ -46,7 +46,7 @@ pub fn build() -> String {
     format!("v{VERSION}-{}", option_env!("MACHINE_CONFIG_COMMIT").unwrap_or("unknown"))
 }
 
-/// Tells Kubernetes why a container has ended.
+/// Writes the error to the container's termination log, if there is one.
 pub fn note_termination(error: &Error) {
     if std::path::Path::new(TERMINATION_LOG).is_file() {
         // The error is about to be logged in any case.
@@ -63,7 +63,7 @@ pub fn log_problems(problems: &[Problem]) {
     }
 }
 
-/// Writes a result to standard output. A reader that has seen enough, as `head` does, is no error.
+/// Writes to standard output. A broken pipe, as from `head`, is not an error.
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256, Sha512};
 use super::data_url;
 use super::limits::{self, Exceeded};
 
-/// Two are equal only if they are spelt alike.
+/// A file's contents. Equality compares the encoded form, not the decoded bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Contents {
     Bytes(Arc<Vec<u8>>),
@@ -68,7 +68,7 @@ impl Contents {
             if gzip { &mut MultiGzDecoder::new(&*encoded) } else { &mut &*encoded };
         let mut bounded = reader.take(size_budget.0 + 1);
         let copied = io::copy(&mut bounded, out);
-        // What a broken stream expanded to counts too, or many of them could take for ever.
+        // Charge the budget even for a corrupt stream, or many of them could take for ever.
         let left = bounded.limit();
         size_budget.0 = left.saturating_sub(1);
         match copied {

@@ -12,7 +12,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 const MEDIA_TYPES: [&str; 9] =
     ["text", "image", "audio", "video", "application", "message", "multipart", "x-", "X-"];
 
-/// The bytes that may stand for themselves. A table costs no mispredicted branches.
+/// The bytes that need no percent-encoding. A table avoids mispredicted branches.
 static IS_PLAIN: [bool; 256] = {
     let (mut table, mut byte) = ([false; 256], b'!');
     while byte <= b'~' {

@@ -19,7 +19,7 @@ pub struct Object {
     _status: IgnoredAny,
 }
 
-/// Only its keys are checked here.
+/// The object's metadata. Only its keys are checked here.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
@@ -59,9 +59,9 @@ pub fn keys() -> Vec<Key> {
     document::keys_of::<Object>()
 }
 
-/// For one version of Ignition, given its keys and those of the others.
+/// The schema of one Ignition version, from its own keys and those of the other versions.
 pub fn ignition_schema(own: Vec<Key>, mut other_versions: Vec<Key>) -> Schema {
-    // It gives a bare Ignition config a name and a role.
+    // Allow `metadata`, which gives a bare Ignition config a name and a role.
     other_versions.push(Key::new("", "metadata"));
     Schema { keys: own, enclosing: keys(), other_versions }
 }

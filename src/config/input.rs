@@ -12,7 +12,7 @@ use crate::base::error::{Error, Problem, Result, Severity, Source, refuse_on_err
 
 /// The bytes of a file, a URL or standard input.
 pub struct Input {
-    /// What messages call it.
+    /// The input's name in messages.
     pub label: String,
     /// The name of a config in it that has none.
     pub default_name: String,
@@ -24,9 +24,9 @@ pub struct Input {
 pub struct Inputs {
     configs: Vec<Found>,
     pub problems: Vec<Problem>,
-    /// If there are any, the configs of other roles are left out.
+    /// If not empty, configs of other roles are left out.
     chosen_roles: Vec<String>,
-    /// Those of the configs that were left out too.
+    /// The roles of all configs read, including those left out.
     seen_roles: BTreeSet<String>,
     size_budget: SizeBudget,
     validation: ValidationMode,
@@ -41,7 +41,7 @@ struct Found {
     is_bare_ignition: bool,
 }
 
-/// A custom pool takes the workers' configs too, and its own go over those.
+/// The sort key for merging. Worker configs come first, so a custom pool's own override them.
 pub fn merge_rank<'a>(role: &str, name: &'a str) -> (bool, &'a str) {
     (role != "worker", name)
 }
@@ -50,7 +50,7 @@ pub fn merge_rank<'a>(role: &str, name: &'a str) -> (bool, &'a str) {
 pub struct Rendered {
     pub config: MachineConfig,
     pub warnings: Vec<Problem>,
-    /// Whether any of it was Ignition with no MachineConfig around it.
+    /// Whether any input was a bare Ignition config, not wrapped in a MachineConfig.
     pub bare_ignition: bool,
 }
 
@@ -73,7 +73,7 @@ impl Inputs {
         }
     }
 
-    /// Lets pass the slips that a host's current config has too.
+    /// Turns slips into warnings if the host's current config has them too.
     pub fn tolerate_slips_of(&mut self, current: Option<&MachineConfig>) {
         if let Some(current) = current.filter(|_| self.has_slips()) {
             let known = current.slips();
@@ -92,7 +92,7 @@ impl Inputs {
         self.render_as_added()
     }
 
-    /// Merges the configs of each role apart. The problems of reading come with the first.
+    /// Merges each role's configs separately. Problems found in reading go with the first result.
     pub fn render_each_role(mut self) -> Vec<Result<Rendered>> {
         let has_errors = self.problems.iter().any(Problem::is_error);
         if has_errors || !self.chosen_roles.is_empty() || self.seen_roles.len() < 2 {
@@ -123,7 +123,7 @@ impl Inputs {
         self.problems.push(Problem::error(&Source::default(), "", message));
     }
 
-    /// By name, but the configs without one keep the order in which they were given.
+    /// Sorts by name. Unnamed configs keep the order in which they were given.
     fn sort(&mut self) {
         let has_several_roles = self.chosen_roles.len() > 1;
         let mut order = Vec::from_iter(0..self.configs.len());
@@ -321,7 +321,7 @@ mod tests {
             };
             let mut served = String::from("served");
             for version in [V::V2_2, V::V3_0, V::V3_1, V::V3_2, V::V3_3, V::V3_4, V::V3_5] {
-                // Spec 2's filesystems are served, and never read.
+                // We can write spec 2 filesystems, but not read them back.
                 let is_read = !version.is_v2() || config.ignition.storage.filesystems.is_empty();
                 if let (Ok(json), true) = (config.ignition.clone().into_version(version), is_read) {
                     assert_eq!(paths(&render(&json).unwrap()), paths(&config), "{version}");

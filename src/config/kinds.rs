@@ -1,4 +1,4 @@
-//! Tells what a document is.
+//! Detects what kind of document an input holds.
 
 use super::document::{self, Report, Text, Value};
 use super::machine_config::KIND;
@@ -63,7 +63,7 @@ pub fn role_of<'v>(value: &'v Value<'_>) -> Option<&'v str> {
     value.get("metadata")?.get("labels")?.get(ROLE_LABEL)?.as_str()
 }
 
-/// A config whose role label is misspelt or misplaced would be merged into every role.
+/// Reports a misspelt or misplaced role label, which would merge the config into every role.
 pub fn check_role_label(value: &Value<'_>, report: &mut Report<'_>) {
     let metadata = value.get("metadata");
     for (place, mapping) in
@@ -78,7 +78,7 @@ pub fn check_role_label(value: &Value<'_>, report: &mut Report<'_>) {
     }
 }
 
-/// Whether a file that would not be read is a config all the same.
+/// Whether the bytes look like a config. Used for files that are skipped because of their name.
 pub fn holds_config(bytes: &[u8]) -> bool {
     fn is_config(value: &Value<'_>) -> bool {
         match (items_of(value), Kind::of(value)) {

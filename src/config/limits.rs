@@ -1,4 +1,4 @@
-//! What one run will take in. Everything beyond these is refused before it is held in memory.
+//! Input size limits for one run. Anything larger is refused before it is held in memory.
 
 pub const INPUT_BYTES: usize = 64 << 20;
 /// After gzip or alias expansion.

@@ -26,7 +26,7 @@ pub struct MachineConfig {
     pub os: Os,
 }
 
-/// What a config says about the operating system. Empty text means "as it is".
+/// A config's OS settings. An empty string means "leave unchanged".
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Os {
@@ -121,7 +121,7 @@ impl MachineConfig {
         Self { name, ignition, os }
     }
 
-    /// What a host that has no config is at, under the Go daemon's name for it.
+    /// The config of a host that has none, under the Go daemon's name for it.
     pub fn empty() -> Self {
         let mut config = Self { name: "mco-empty-mc".into(), ..Self::default() };
         config.ignition.ignition.version = ignition::Version::V3_2.to_string();
@@ -133,7 +133,7 @@ impl MachineConfig {
     }
 
     pub fn to_json(&self) -> Result<Vec<u8>> {
-        // Growing a buffer of this size step by step would leave as much again in the heap.
+        // Preallocate: growing so large a buffer step by step would double the heap use.
         let sources =
             self.ignition.storage.files.iter().filter_map(|file| file.contents.source.as_deref());
         let estimate = sources.map(str::len).sum::<usize>() + 512 * self.ignition.entry_count();

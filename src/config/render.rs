@@ -1,4 +1,4 @@
-//! Several configs become one.
+//! Merges several configs into one.
 
 use std::collections::HashSet;
 
@@ -60,7 +60,7 @@ impl Merge for Os {
 }
 
 impl MachineConfig {
-    /// Configs that are each within the limits may exceed them together.
+    /// Checks the merged config, as inputs that are each within the limits may exceed them in sum.
     pub fn check_limits(&self) -> Option<Problem> {
         let ignition::Config { passwd, kernel_arguments, .. } = &self.ignition;
         let of_users =
@@ -111,7 +111,7 @@ impl MachineConfig {
         old.merge_child(ignition);
         old.ignition.version = Version::lowest_for(old).to_string();
 
-        // Arguments depend on their neighbours, so they count as there only as a whole run.
+        // Arguments depend on their neighbours, so skip them only if the whole sequence is there.
         let wanted = os.kernel_arguments.as_slice();
         if !wanted.is_empty()
             && sum.os.kernel_arguments.windows(wanted.len()).any(|run| run == wanted)
@@ -124,7 +124,7 @@ impl MachineConfig {
     }
 }
 
-/// Drops each old item that has a successor.
+/// Drops each old item whose key is also in `new`.
 fn forget<T: Keyed>(old: &mut Vec<T>, new: &[T]) {
     let named: HashSet<_> = new.iter().map(Keyed::key).collect();
     old.retain(|item| !named.contains(&item.key()));

@@ -1,4 +1,4 @@
-//! Values that are well-formed to Ignition and the Go programs, and that no author means.
+//! Finds slips: values that Ignition and the Go programs accept, but that are surely mistakes.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use super::{MachineConfig, Os};
 use crate::base::error::Slip;
 
 impl MachineConfig {
-    /// The slips that a host at this config has already.
+    /// The slips in this config, which a host that runs it already has.
     pub(super) fn slips(&self) -> HashSet<Slip> {
         let (storage, references) = (&self.ignition.storage, &self.ignition.ignition.config);
         let files = storage.files.iter().map(|file| (&file.path, file.mode));
@@ -67,7 +67,7 @@ fn argument_fault(entry: &str) -> Option<&'static str> {
     }
 }
 
-/// Whether a tool would take it for one operand, and not for an option.
+/// Whether a command-line tool would parse `text` as one operand, and not as an option.
 fn is_name(text: &str) -> bool {
     !text.is_empty()
         && !text.starts_with('-')

@@ -14,7 +14,7 @@ const TYPES: [(&str, usize); 8] = [
     ("sk-ecdsa-sha2-nistp256@openssh.com", 3),
 ];
 
-/// Whether it has a whole public key, after any options.
+/// Whether the line holds a complete public key, after any options.
 pub fn is_valid(line: &str) -> bool {
     let words = Vec::from_iter(line.split_whitespace());
     words.array_windows().any(|[name, blob]| {
@@ -29,7 +29,7 @@ pub fn is_damaged(line: &str) -> bool {
     TYPES.iter().any(|(name, _)| line.starts_with(name)) && !is_valid(line)
 }
 
-/// Each is a length and that many bytes.
+/// Splits a key blob into its length-prefixed fields.
 fn fields(mut blob: &[u8]) -> Option<Vec<&[u8]>> {
     let mut fields = Vec::new();
     while !blob.is_empty() {

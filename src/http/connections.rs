@@ -1,5 +1,5 @@
-//! The open connections. When there are too many, an old one makes way for the new one, so that
-//! those who hold theirs cannot keep others out.
+//! The table of open connections. When it is full, an old connection is evicted for the new one, so
+//! that clients who hold connections open cannot lock others out.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -17,7 +17,7 @@ pub struct Connections {
 #[derive(Default)]
 struct Table {
     open: HashMap<u64, Entry>,
-    /// With those that were evicted, and whose threads have yet to end.
+    /// Includes the threads of evicted connections that have not exited yet.
     threads: usize,
     admitted: u64,
     evicted: u64,
@@ -28,7 +28,7 @@ struct Entry {
     socket: Arc<TcpStream>,
     client: IpAddr,
     stage: Stage,
-    /// When it last got anywhere.
+    /// When the connection last made progress.
     since: Instant,
 }
 
@@ -40,10 +40,10 @@ pub(super) enum Stage {
     Idle,
 }
 
-/// Long enough for a client that means to ask something to have done so.
+/// How long a new connection counts as busy while we wait for its first request.
 const FIRST_REQUEST: Duration = Duration::from_secs(1);
 
-/// Whoever has one IPv6 address has the whole of its /64.
+/// Identifies a client. IPv6 addresses are grouped by /64, as one client controls all of it.
 fn client_at(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V4(_) => address,
@@ -51,7 +51,7 @@ fn client_at(address: IpAddr) -> IpAddr {
     }
 }
 
-/// A connection's place, which it gives up when this is dropped.
+/// A connection's slot in the table, freed on drop.
 pub(super) struct Permit {
     connections: Arc<Connections>,
     number: u64,
@@ -77,7 +77,7 @@ impl Connections {
         self.table.lock().is_closed
     }
 
-    /// Whether to stop now would cost a client its reply.
+    /// Whether stopping now would cut off a client's reply.
     pub fn are_busy(&self) -> bool {
         self.table.lock().open.values().any(|entry| match entry.stage {
             Stage::New => entry.since.elapsed() < FIRST_REQUEST,
@@ -109,7 +109,7 @@ impl Connections {
 }
 
 impl Table {
-    /// Of the client that has the most, the one that has been longest without getting anywhere.
+    /// Evicts the longest-stalled connection of the client that has the most connections.
     fn evict(&mut self) {
         let mut held = HashMap::<_, usize>::new();
         self.open.values().for_each(|entry| *held.entry(entry.client).or_default() += 1);
@@ -126,7 +126,7 @@ impl Table {
 }
 
 impl Permit {
-    /// Notes that it has got somewhere.
+    /// Records that the connection has progressed to `stage`.
     pub fn reach(&self, stage: Stage) {
         if let Some(entry) = self.connections.table.lock().open.get_mut(&self.number) {
             (entry.stage, entry.since) = (stage, Instant::now());
@@ -179,7 +179,7 @@ mod tests {
         tickets.push(admit(3));
         assert_eq!((open(), connections.counts()), ([1, 2, 4, 5].into(), (4, 1)));
 
-        // While the evicted have not let go, there is a limit to their number too.
+        // Evicted connections whose threads have not exited are limited in number too.
         tickets.extend([3, 3, 3].map(admit));
         assert!(admit(4).is_none());
         tickets.clear();

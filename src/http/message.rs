@@ -31,12 +31,12 @@ impl Status {
 #[derive(Default)]
 pub(super) struct ReadBuffer {
     bytes: Vec<u8>,
-    /// How much of that was the last request.
+    /// How many of those bytes belong to the previous request.
     used: usize,
 }
 
 impl ReadBuffer {
-    /// Returns nothing if the peer has finished, and a status if what it sent is no request.
+    /// Returns None once the peer has closed, and an error status for a malformed request.
     pub fn next_head(
         &mut self,
         stream: &mut dyn Read,
@@ -98,7 +98,7 @@ impl<'a> Request<'a> {
         })
     }
 
-    /// The first of that name.
+    /// The first header with this name.
     pub fn header(&self, name: &str) -> Option<&'a str> {
         self.values(name).next()
     }
@@ -114,7 +114,7 @@ impl<'a> Request<'a> {
         named.map(|header| str::from_utf8(header.value).unwrap_or("?"))
     }
 
-    /// No body is ever read, so one must not be taken for the next request.
+    /// Whether keep-alive is possible. Bodies are never read, so a request with one rules it out.
     pub(super) fn allows_another(&self) -> bool {
         !self.is_http_1_0
             && self.header("Transfer-Encoding").is_none()
@@ -173,7 +173,7 @@ impl Response {
 mod tests {
     use super::*;
 
-    /// Gives so many bytes at a time.
+    /// A reader that returns at most the given number of bytes per call.
     struct Trickle<'a>(&'a [u8], u64);
 
     impl Read for Trickle<'_> {
@@ -182,7 +182,7 @@ mod tests {
         }
     }
 
-    /// What a connection would act on.
+    /// The requests that a connection would parse from `stream`.
     fn requests(mut stream: Trickle<'_>) -> Vec<Result<(String, String), Status>> {
         let (mut buffer, mut all) = (ReadBuffer::default(), Vec::new());
         while let Some(head) = buffer.next_head(&mut stream).unwrap() {

@@ -24,7 +24,7 @@ use self::message::ReadBuffer;
 use self::socket::Deadline;
 use crate::sys::sync::spawn;
 
-/// For the whole of a request's head, with any handshake or idle time before it.
+/// The timeout for a request's whole head, including any handshake or idle time before it.
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 const REPLY_TIME: Duration = Duration::from_secs(60);
 const FAREWELL_TIME: Duration = Duration::from_secs(1);
@@ -39,7 +39,7 @@ pub type Layer = Arc<dyn Fn(Timed) -> io::Result<Box<dyn Stream>> + Send + Sync>
 
 pub trait Handler: Send + Sync + 'static {
     fn answer(&self, request: &Request<'_>) -> Response;
-    /// Is told of every answer, those to malformed requests too.
+    /// Called for every response, including those to malformed requests.
     fn note(&self, _status: Status) {}
 }
 
@@ -51,7 +51,7 @@ pub fn serve(
     handler: Arc<dyn Handler>,
 ) {
     loop {
-        // A socket that systemd holds keeps what we do not accept, for our successor.
+        // Poll first, so that at a stop systemd's socket queues new clients for the next process.
         _ = poll(&mut [PollFd::new(listener, PollFlags::IN)], None);
         if connections.are_closed() {
             return;
@@ -60,7 +60,7 @@ pub fn serve(
             Ok((socket, peer)) => (Arc::new(socket), peer),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
             Err(error) => {
-                // Most likely there are no descriptors left, which idle clients must not cause.
+                // Probably out of descriptors. Evict, so that idle clients cannot lock others out.
                 log::warn!("accepting a connection: {error}");
                 connections.make_room();
                 thread::sleep(Duration::from_millis(100));
@@ -113,7 +113,7 @@ fn converse(
         }
         deadline.reset(REQUEST_TIME);
     }
-    // To close with anything unread would reset the connection, and could cost the peer its reply.
+    // Drain the input: closing with unread data resets the connection, which may lose the reply.
     deadline.reset(FAREWELL_TIME);
     stream.finish()?;
     io::copy(&mut timed.take(1 << 20), &mut io::sink()).map(drop)

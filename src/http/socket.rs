@@ -1,4 +1,4 @@
-//! Listening, and sockets that cannot be kept waiting.
+//! Listening sockets, and connections with a deadline.
 
 use std::cell::Cell;
 use std::io::{self, IoSlice, Read, Write};
@@ -59,7 +59,7 @@ impl Deadline {
     }
 }
 
-/// The deadline is for all reads and writes together, so a trickle does not put it off.
+/// A socket with one deadline for all reads and writes, so a slow trickle cannot extend it.
 #[derive(Clone)]
 pub struct Timed {
     pub(super) socket: Arc<TcpStream>,

@@ -1,4 +1,4 @@
-//! Requests. None is retried here: callers know what else they are waiting for.
+//! API requests. Nothing is retried here, as only the caller knows how long it can wait.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// Several times what etcd will store as one object, or a page of ordinary ones.
 pub(super) const MAX_REPLY: u64 = 64 << 20;
 const PAGE_SIZE: usize = 100;
-/// So many fit into a reply even if each is as large as etcd allows.
+/// A page of this size fits in `MAX_REPLY` even if each object is as large as etcd allows.
 const SAFE_PAGE_SIZE: usize = 20;
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub struct Client {
     lease_guard: Option<Arc<LeaseGuard>>,
 }
 
-/// Another identity, for what the first is forbidden.
+/// A second identity, used for requests that the first is forbidden to make.
 struct FallbackCredentials {
     connection: Arc<Connection>,
     goes_first: AtomicBool,
@@ -44,7 +44,7 @@ struct Call<'a> {
     method: Method,
     path: &'a str,
     body: Option<(&'static str, &'a [u8])>,
-    /// For a reply that has no end: how long it may be silent.
+    /// For a streaming reply: how long it may be silent.
     idle_timeout: Option<Duration>,
 }
 
@@ -64,12 +64,11 @@ impl Client {
         }
     }
 
-    /// For each request.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
-    /// One that refuses to write unless we lead.
+    /// A client that refuses to write unless we are the leader.
     pub fn writing_during(self, lease_guard: Arc<LeaseGuard>) -> Self {
         Self { lease_guard: Some(lease_guard), ..self }
     }
@@ -78,14 +77,14 @@ impl Client {
         Ok(self.connection.session()?.settings.server.clone())
     }
 
-    /// A client that asks as `other` for whatever this one is forbidden.
+    /// A client that retries a forbidden request with the credentials of `other`.
     pub fn or_else_as(&self, other: &Self) -> Self {
         let fallback =
             FallbackCredentials { connection: other.connection.clone(), goes_first: false.into() };
         Self { fallback: Some(fallback.into()), ..self.clone() }
     }
 
-    /// Fails if no connection could be made with the credentials, whatever the server says.
+    /// Checks that the credentials can be loaded, without contacting the server.
     pub fn check_credentials(&self) -> Result<()> {
         self.connection.session().map(drop)
     }
@@ -107,7 +106,7 @@ impl Client {
         Ok(self.list_with_version(selection)?.0)
     }
 
-    /// Also returns where a watch may go on from.
+    /// Also returns the resourceVersion from which a watch can start.
     pub(super) fn list_with_version<T: DeserializeOwned>(
         &self,
         selection: &str,
@@ -147,7 +146,7 @@ impl Client {
         self.write(Method::POST, path, "application/json", object).map(drop)
     }
 
-    /// Returns the object as it then is.
+    /// Sends a JSON merge patch, and returns the updated object.
     pub fn patch<T: DeserializeOwned>(&self, path: &str, patch: &impl Serialize) -> ApiResult<T> {
         decode(&self.write(Method::PATCH, path, "application/merge-patch+json", patch)?)
     }
@@ -172,7 +171,7 @@ impl Client {
         decode(&self.write(Method::PATCH, &path, "application/apply-patch+yaml", object)?)
     }
 
-    /// Unless it has been replaced by one with another UID. One that is gone is no failure.
+    /// Deletes the object only if it has this UID. Succeeds if it is already gone.
     pub fn delete(&self, path: &str, uid: &str) -> ApiResult<()> {
         let options = serde_json::json!({"preconditions": {"uid": uid}});
         match self.write(Method::DELETE, path, "application/json", &options) {
@@ -248,7 +247,7 @@ fn exchange(connection: &Connection, call: &Call<'_>, timeout: Duration) -> ApiR
 
 fn refusal(response: Response<Body>) -> ApiError {
     let (head, body) = response.into_parts();
-    // A load balancer's refusal is no Status.
+    // An error from a load balancer has no Status body.
     let mut status: Status = read_whole(body).and_then(|bytes| decode(&bytes)).unwrap_or_default();
     status.code = head.status.as_u16();
     if status.message.is_empty() {

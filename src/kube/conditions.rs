@@ -46,7 +46,7 @@ impl Conditions {
         self.if_true(kind).is_some()
     }
 
-    /// The time moves only with the status, and one that changes at all goes to the end.
+    /// `lastTransitionTime` changes only with the status. A changed condition moves to the end.
     pub fn set(&mut self, kind: &str, is_true: bool, reason: &str, message: &str) {
         let status = if is_true { "True" } else { "False" };
         let since = self.get(kind).filter(|old| old.status == status);
@@ -64,7 +64,7 @@ impl Conditions {
         }
     }
 
-    /// True if there is a message.
+    /// Sets the condition to True with `message`, or to False if there is none.
     pub fn flag(&mut self, kind: &str, message: Option<&str>) {
         self.set(kind, message.is_some(), "", message.unwrap_or_default());
     }

@@ -36,8 +36,8 @@ impl Connection {
         Self { origin, latest: Shared::default() }
     }
 
-    /// While the files are unusable, as they may be in the middle of a rotation, the last good
-    /// ones serve.
+    /// Reloads the credentials. If the files are unusable, as they may be during a rotation, the
+    /// last good session is kept.
     pub fn session(&self) -> Result<Arc<Session>> {
         let mut latest = self.latest.lock();
         let fresh = self.origin.load().and_then(|loaded| match (loaded, &*latest) {
@@ -113,7 +113,7 @@ impl<In: Transport> Connector<In> for NamedTls {
         details: &ConnectionDetails<'_>,
         chained: Option<In>,
     ) -> Result<Option<Self::Out>, ureq::Error> {
-        // The connection to a proxy comes this way too.
+        // This also handles the connection to a proxy, which must keep its own name.
         let is_server = details.needs_tls() && details.uri.authority() == self.server.authority();
         let renamed = ConnectionDetails {
             uri: self.known_as.as_ref().filter(|_| is_server).unwrap_or(details.uri),

@@ -16,10 +16,10 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 const CONCURRENT_EVICTIONS: usize = 16;
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
 
-/// A pod that has yet to go.
+/// A pod that is still on the node.
 pub struct PendingPod {
     pub pod: String,
-    /// Why it is not evicted, unless it has been.
+    /// Why its eviction was refused. None once it has been accepted.
     pub obstacle: Option<String>,
 }
 
@@ -36,7 +36,7 @@ impl fmt::Display for PendingPod {
 pub struct Drain {
     /// By UID, every pod that has been on the node during the drain.
     pods: HashMap<String, PodAction>,
-    /// The controllers of those.
+    /// The UIDs of the controllers of the pods to be evicted.
     controllers: HashSet<String>,
 }
 
@@ -91,7 +91,7 @@ impl Drain {
         let (is_finished, pod) = (pod.has_ended(), &pod.metadata);
         let stays = match pod.controller() {
             _ if pod.annotations.contains_key(MIRROR) => true,
-            // A replacement that came straight back ignores the cordon, and so would the next.
+            // Its controller ignores the cordon and replaced an evicted pod, and would do so again.
             Some(owner) if self.controllers.contains(&owner.uid) => true,
             Some(owner) if owner.kind == "DaemonSet" && !is_finished => {
                 let path = Resource::DAEMON_SETS.within(&pod.namespace).named(&owner.name);
@@ -114,7 +114,7 @@ impl Drain {
             Instant::now() + retries.delay(outcome.as_ref().err().and_then(ApiError::retry_after));
         *obstacle = match outcome {
             Ok(()) => None,
-            // It is gone, or another has its name, or it is about to go with its namespace.
+            // The pod is gone, was replaced under the same name, or its namespace is terminating.
             Err(error) if error.is_not_found() || error.is_conflict() => None,
             Err(error) if error.cause("NamespaceTerminating").is_some() => None,
             Err(error @ ApiError::Unreachable(_)) => return Err(error),
@@ -128,7 +128,7 @@ impl Drain {
     }
 }
 
-/// Such a refusal is about the one pod, and anybody else would get it too.
+/// Whether admission control denied the eviction. That concerns this pod, not our permissions.
 fn is_from_webhook(error: &ApiError) -> bool {
     let message = error.to_string();
     message.contains("admission webhook") || message.contains("AdmissionPolicy")

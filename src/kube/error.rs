@@ -1,4 +1,4 @@
-//! Why a request came to nothing.
+//! Why an API request failed.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,14 +9,14 @@ pub type ApiResult<T> = Result<T, ApiError>;
 
 #[derive(Clone, Debug)]
 pub enum ApiError {
-    /// There was no whole answer, or there is no way to ask yet.
+    /// No complete reply arrived, or the request could not be sent yet.
     Unreachable(String),
     Refused(Box<Status>),
     /// The answer is not the object that was asked for.
     Malformed(String),
 }
 
-/// The server's account of a refusal.
+/// The Status object that the server returns with an error.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Status {
@@ -56,7 +56,6 @@ impl ApiError {
         self.code() == Some(403)
     }
 
-    /// Whether it does not know who we are, or does not let us.
     pub fn is_denial(&self) -> bool {
         matches!(self.code(), Some(401 | 403))
     }
@@ -65,7 +64,7 @@ impl ApiError {
         self.code() == Some(404)
     }
 
-    /// Whether the object itself is at fault.
+    /// Whether the server rejected the object as invalid or too large.
     pub fn is_invalid(&self) -> bool {
         matches!(self.code(), Some(400 | 413 | 422))
     }
@@ -74,7 +73,7 @@ impl ApiError {
         self.code() == Some(409)
     }
 
-    /// Whether the version that a watch was to begin at is forgotten.
+    /// Whether the resourceVersion that a watch asked for is too old.
     pub fn is_expired(&self) -> bool {
         self.code() == Some(410)
     }
@@ -89,7 +88,7 @@ impl ApiError {
         self.status()?.retry_after
     }
 
-    /// What the server says of one kind of cause, if it gave it.
+    /// The message of the Status cause with this reason, if there is one.
     pub fn cause(&self, reason: &str) -> Option<&str> {
         let causes = &self.status()?.details.causes;
         causes.iter().find(|cause| cause.reason == reason).map(|cause| cause.message.as_str())

@@ -15,11 +15,11 @@ use crate::sys::sync::spawn;
 
 const QUEUE_LENGTH: usize = 128;
 const MAX_MESSAGE: usize = 1000;
-/// A quick update is over by then, so its events do not compete with it for the API server.
+/// How long events are delayed, so that they do not compete with a quick update for the API server.
 const HEAD_START: Duration = Duration::from_millis(100);
 const ATTEMPTS: usize = 10;
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
-/// Plain Kubernetes has only the second.
+/// The namespaces to try. Plain Kubernetes has only `default`.
 const NAMESPACES: [&str; 2] = [MCO_NAMESPACE, "default"];
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -39,7 +39,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// An object that is in no namespace.
+    /// A reference to a cluster-scoped object.
     pub fn new(api_version: &str, kind: &str, object: &Meta) -> Self {
         let (name, uid) = (object.name.clone(), object.uid.clone());
         Self {
@@ -60,12 +60,12 @@ pub struct Event<'a> {
     pub reason: &'a str,
     pub message: &'a str,
     pub time: Timestamp,
-    /// Ends its name, after the subject's and the time.
+    /// The last part of the event's name, after the subject's name and the time.
     pub suffix: &'a str,
 }
 
 impl Event<'_> {
-    /// May be repeated, as its name stays the same.
+    /// Creates the Event. Safe to retry, as its name stays the same.
     pub fn post(&self, client: &Client, namespace: &str) -> ApiResult<()> {
         let Self { subject, component, host, severity, reason, message, time, suffix } = self;
         let (stem, stamp) = (format!("{:.220}", subject.name), format!("{time:.0}"));

@@ -18,7 +18,7 @@ struct Kubeconfig {
     users: Vec<Entry>,
 }
 
-/// An item of any of the three lists, which has the one member that goes with its list.
+/// An item of `contexts`, `clusters` or `users`. Only the matching field is set.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Entry {
@@ -82,7 +82,7 @@ pub fn load(paths: &[PathBuf], read: &ReadFile) -> Result<Loaded> {
     Ok(sources.missing.map_or(Loaded::Ready(settings), Loaded::Missing))
 }
 
-/// An empty file is one that its writer has only just created.
+/// Returns None for an empty file, which its writer may have only just created.
 fn parse(path: &Path, bytes: Vec<u8>) -> Result<Option<Kubeconfig>> {
     let text = document::decode(&bytes).context(|| path.display())?;
     let text = Text::new(&text);

@@ -1,4 +1,4 @@
-//! What the controller and the operator have in common: one of each acts at a time, in passes.
+//! The leader election and reconcile loop that the controller and the operator share.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -16,10 +16,10 @@ const DEFAULT_LEASE: Duration = Duration::from_secs(60);
 const MIN_LEASE: Duration = Duration::from_secs(2);
 
 pub trait Reconciler: Send + 'static {
-    /// Does what there is to do. Returns when to look again, even if nothing changes.
+    /// Reconciles once. Returns when to run again, even if nothing changes.
     fn pass(&mut self) -> Option<Instant>;
 
-    /// Until something changes, or it is `until`.
+    /// Blocks until a watched object changes, or until `until`.
     fn wait(&mut self, until: Option<Instant>);
 }
 
@@ -43,8 +43,8 @@ impl LeaderElector {
         Ok(())
     }
 
-    /// Returns when asked to stop. `begin` is called once we first lead, with a client that
-    /// writes only while we do.
+    /// Runs until a stop signal. Calls `begin` when we first become the leader, with a client that
+    /// writes only while we hold the Lease.
     pub fn hold<D: Reconciler>(&self, begin: impl FnOnce(Client) -> Result<D>) -> Result<()> {
         let stops = StopRequests::take_over()?;
         heap::share();
@@ -65,7 +65,7 @@ impl LeaderElector {
                     loop {
                         lease_guard.wait();
                         let next = reconciler.pass();
-                        // That walks the whole heap, and a rollout makes many passes in a second.
+                        // Rate-limited, as it walks the whole heap and rollouts make many passes.
                         if next.is_none() || released.elapsed() > Duration::from_secs(1) {
                             heap::release();
                             released = Instant::now();
@@ -84,7 +84,7 @@ impl LeaderElector {
     }
 }
 
-/// The earliest of the times at which a pass wants another.
+/// The earliest requeue time requested during a pass.
 #[derive(Default)]
 pub struct Alarm(pub Option<Instant>);
 

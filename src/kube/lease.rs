@@ -62,7 +62,7 @@ impl Candidate {
         let (began, interval) = (Instant::now(), self.duration / 6);
         let (standing, pause) = match self.claim() {
             Ok(None) => {
-                // The last third is for a write that is still on its way, and for clocks that drift.
+                // Keep the last third as a margin for writes in flight and for clock drift.
                 self.lease_guard.extend(began + self.duration * 2 / 3);
                 (format!("leading, as {}", self.identity), interval)
             }
@@ -83,7 +83,7 @@ impl Candidate {
         began + pause
     }
 
-    /// So that another need not wait for the Lease to run out.
+    /// Releases the Lease, so that another candidate need not wait for it to expire.
     pub fn resign(&self) -> ApiResult<()> {
         let was_held = self.lease_guard.is_held();
         self.lease_guard.end();
@@ -97,7 +97,7 @@ impl Candidate {
         }
     }
 
-    /// Returns who holds it, if we do not.
+    /// Tries to take or renew the Lease. Returns the holder if that is someone else.
     fn claim(&mut self) -> ApiResult<Option<String>> {
         let found: Option<Lease> = self.client.get(&self.path())?;
         let (exists, Lease { metadata, spec: old }) = (found.is_some(), found.unwrap_or_default());

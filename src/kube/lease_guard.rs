@@ -10,7 +10,7 @@ use crate::sys::sync::Shared;
 pub struct LeaseGuard {
     end: Shared<Option<Instant>>,
     has_begun: Condvar,
-    /// Shared by the writes that are under way.
+    /// Each write in flight holds a read lock, so that `end` can wait for them.
     writing: RwLock<()>,
 }
 
@@ -33,13 +33,13 @@ impl LeaseGuard {
         self.has_begun.notify_all();
     }
 
-    /// Returns once no write is under way.
+    /// Forbids further writes, and waits for those in flight.
     pub(super) fn end(&self) {
         *self.end.lock() = None;
         drop(self.writing.write());
     }
 
-    /// Tells `write` how long it may take.
+    /// Runs `write` if we are the leader, and passes it the time that is left.
     pub(super) fn allow<T>(&self, write: impl FnOnce(Duration) -> ApiResult<T>) -> ApiResult<T> {
         let _writing = self.writing.read();
         let left = time_until(*self.end.lock());

@@ -71,7 +71,7 @@ impl<'a> Resource<'a> {
         format!("{}?labelSelector={}", self.all(), escape(selector))
     }
 
-    /// As `everything` and `only`, it ends in a query, to which more may be added.
+    /// Like `everything` and `only`, returns a path with a query string that may be extended.
     pub fn where_field(self, field: &str, value: &str) -> String {
         let value = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         format!("{}?fieldSelector={}", self.all(), escape(&format!("{field}={value}")))
@@ -82,7 +82,7 @@ pub(super) fn escape(text: &str) -> String {
     utf8_percent_encode(text, ESCAPED).to_string()
 }
 
-/// Whether an object could have this name. Others, such as `..` or none, would address another.
+/// Whether this is a valid object name. Others, such as `..` or "", would change the API path.
 pub fn is_object_name(name: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     name.len() <= 253
@@ -123,7 +123,7 @@ impl Meta {
         self.annotations.get(key).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// How an object that this one controls refers to it. It is of our own API.
+    /// A controller owner reference to this object, which must be of the MachineConfig API.
     pub fn as_owner(&self, kind: &str) -> OwnerReference {
         let (name, uid) = (self.name.clone(), self.uid.clone());
         OwnerReference {

@@ -1,4 +1,4 @@
-//! Where the settings come from. They are read afresh whenever they are needed.
+//! Where the client's settings come from. They are re-read on every use.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ pub enum Origin {
 }
 
 impl Origin {
-    /// For a program that has only its own filesystem: that file, `$KUBECONFIG`, or the pod's account.
+    /// Uses `kubeconfig`, else `$KUBECONFIG`, else the service account, all on our own filesystem.
     pub fn own(kubeconfig: Option<PathBuf>) -> Result<Self> {
         let paths = kubeconfig.map(|path| vec![path]).or_else(Self::paths_from_environment);
         let named = paths.map(|paths| Self::Kubeconfig(paths, Arc::new(Self::read_own)));
@@ -27,7 +27,6 @@ impl Origin {
         found.ok_or_else(|| Error::new("there is no service account here; pass --kubeconfig"))
     }
 
-    /// `$KUBECONFIG`, if it names anything.
     pub fn paths_from_environment() -> Option<Vec<PathBuf>> {
         let list = env::var_os("KUBECONFIG")?;
         let paths = env::split_paths(&list).filter(|path| !path.as_os_str().is_empty());
@@ -44,7 +43,6 @@ impl Origin {
             .filter(|_| Path::new(SERVICE_ACCOUNT).join("token").exists())
     }
 
-    /// Reads from our own filesystem.
     pub fn read_own(path: &Path) -> Result<Option<Vec<u8>>> {
         crate::sys::optional(std::fs::read(path)).context(|| format!("reading {}", path.display()))
     }

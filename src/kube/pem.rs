@@ -25,7 +25,7 @@ pub(super) fn for_ureq(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'
     certificates.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
 }
 
-/// ureq would panic on a pair that does not match, as one does in the middle of a rotation.
+/// Checks the pair first: ureq panics if certificate and key do not match, as during a rotation.
 pub(super) fn client_identity(
     certificate: &[u8],
     key: &[u8],

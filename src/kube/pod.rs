@@ -36,7 +36,7 @@ impl Pod {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 
-    /// The phase may lag behind this.
+    /// May be true before the pod's phase shows that it has ended.
     pub fn has_only_terminated_containers(&self) -> bool {
         let containers = &self.status.container_statuses;
         !containers.is_empty() && containers.iter().all(|it| it.state.terminated.is_some())

@@ -29,7 +29,7 @@ impl Selector {
         *self == Self::default()
     }
 
-    /// Unlike in the rest of Kubernetes, an empty one matches nothing. Nor does a faulty one.
+    /// Unlike elsewhere in Kubernetes, an empty selector matches nothing. Nor does an invalid one.
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         !self.is_empty()
             && self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))

@@ -1,4 +1,4 @@
-//! Where the API server is and who we are to it.
+//! The API server's address, and our credentials for it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,12 +22,12 @@ pub struct Settings {
     pub(super) token: Option<String>,
 }
 
-/// What a connection is made with.
+/// The TLS and proxy settings of a connection.
 #[derive(Default, PartialEq)]
 pub(super) struct Transport {
     pub server_name: Option<String>,
     pub proxy: Option<String>,
-    /// Without any, the system's are trusted.
+    /// The CA bundle. If None, the system's CAs are trusted.
     pub authorities: Option<Vec<u8>>,
     pub skips_verification: bool,
     pub certificate_and_key: Option<(Vec<u8>, Vec<u8>)>,
@@ -38,7 +38,7 @@ pub(super) fn token_from(bytes: &[u8]) -> String {
 }
 
 impl Settings {
-    /// The node that the client certificate is a kubelet's for.
+    /// The node name, if the client certificate is a kubelet's.
     pub fn node_name(&self) -> Option<String> {
         let (certificate, _) = self.transport.certificate_and_key.as_ref()?;
         Some(pem::common_name(certificate)?.strip_prefix("system:node:")?.into())

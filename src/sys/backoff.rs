@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::command::{CANCEL_POLL, Cancel};
 use crate::base::error::{Error, Result};
 
-/// A server that asks for more patience than this is asked again all the same.
+/// The longest Retry-After that is honoured.
 const MAX_REQUESTED: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone)]
@@ -28,7 +28,7 @@ impl Backoff {
         requested.unwrap_or_default().min(MAX_REQUESTED) + jitter(delay)
     }
 
-    /// Makes up to `attempts`, for as long as a failure `may_pass` and nobody cancels.
+    /// Tries up to `attempts` times, stopping early if cancelled or if `may_pass` returns false.
     pub fn retry<T>(
         mut self,
         attempts: u32,

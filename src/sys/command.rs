@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal};
 
 use crate::base::error::{Context, Error, Result};
 
-/// Far beyond systemd's own time-outs, so it ends only what is truly stuck.
+/// Far longer than systemd's own timeouts, so that only a truly stuck program is killed.
 const DEADLINE: Duration = Duration::from_secs(15 * 60);
 /// An image is gigabytes, and a link may be slow.
 const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(4 * 60 * 60);
@@ -23,9 +23,9 @@ const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(4 * 60 * 60);
 const GRACE: Duration = Duration::from_secs(20);
 pub const CANCEL_POLL: Duration = Duration::from_millis(200);
 const STDERR_LINES_KEPT: usize = 3;
-/// systemd's own for a service. Ours may be a container's, or cron's, which lacks `/usr/sbin`.
+/// systemd's `PATH` for services. Our own may be a container's, or cron's, which lacks `/usr/sbin`.
 pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// All else in our environment is meant for us alone, or describes a container and not the host.
+/// The variables that children inherit. The rest is meant for us, or describes our container.
 const INHERITED: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
 /// Says whether work that is under way is no longer wanted.
@@ -42,7 +42,7 @@ impl Runner {
         Ok(Self { chroot: Some(CString::new(root.as_os_str().as_bytes())?) })
     }
 
-    /// Returns what the program printed, or an error with the end of what it complained of.
+    /// Returns the program's standard output, or an error with the end of its standard error.
     pub fn run(&self, program: &str, arguments: &[&str], input: &[u8]) -> Result<String> {
         self.run_within(program, arguments, input, DEADLINE, &|| false)
     }
@@ -112,7 +112,7 @@ impl Runner {
                     return output;
                 }
             }
-            // If rpm-ostree is simply killed, its daemon goes on with the work.
+            // Send SIGINT first: if rpm-ostree is simply killed, its daemon goes on with the work.
             rustix::process::kill_process_group(group, Signal::INT)?;
             if receiver.recv_timeout(GRACE).is_err() {
                 rustix::process::kill_process_group(group, Signal::KILL)?;
@@ -129,7 +129,7 @@ impl Runner {
         let mut command = Command::new(program);
         let inherited = std::env::vars_os()
             .filter(|(name, _)| INHERITED.iter().any(|known| name.eq_ignore_ascii_case(known)));
-        // In a group of its own, it does not get the Ctrl-C that we are holding off.
+        // In its own process group, the child does not get the Ctrl-C that we are deferring.
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

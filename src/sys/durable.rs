@@ -25,7 +25,7 @@ pub fn replace(directory: &File, name: &str, bytes: &[u8]) -> io::Result<()> {
     reveal(directory, name)
 }
 
-/// The first half of `replace`, which needs the space and changes nothing in sight.
+/// The first half of `replace`: writes and syncs a hidden temporary file.
 pub fn prepare(directory: &File, name: &str, mut bytes: &[u8]) -> io::Result<()> {
     prepare_from(directory, name, Mode::RUSR | Mode::WUSR, &mut bytes)
 }
@@ -43,7 +43,7 @@ pub fn prepare_from(
     file.sync_all()
 }
 
-/// The second half.
+/// The second half of `replace`: renames the temporary file into place.
 pub fn reveal(directory: &File, name: &str) -> io::Result<()> {
     fs::renameat(directory, temporary_for(name), directory, name)?;
     directory.sync_all()
@@ -69,7 +69,7 @@ pub fn private_directory(root: &Root, path: &Path) -> io::Result<File> {
     for directory in missing.into_iter().rev() {
         let mode = Mode::from(if directory == path { 0o700 } else { 0o755 });
         let (parent, name) = root.parent(directory)?;
-        // The mask would change the mode between two calls, where a kill could leave it so.
+        // Clear the umask: a separate chmod could be lost to a kill, leaving the wrong mode.
         let mask = rustix::process::umask(Mode::empty());
         let made = fs::mkdirat(parent, name, mode);
         rustix::process::umask(mask);

@@ -1,6 +1,6 @@
 //! Keeps a service that is mostly idle from holding on to the memory of its busiest moment.
 
-/// Has all threads share one heap, so that `release` reaches all of it.
+/// Makes all threads share one malloc arena, so that `release` can trim all of it.
 #[allow(unsafe_code, reason = "glibc's allocator has no safe binding")]
 pub fn share() {
     #[cfg(target_env = "gnu")]

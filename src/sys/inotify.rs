@@ -20,7 +20,7 @@ use super::{Root, optional};
 const QUIET: Duration = Duration::from_millis(100);
 const MAX_BURST: Duration = Duration::from_secs(1);
 
-/// Resolved paths, as seen from a root.
+/// The paths to watch, resolved and relative to a root.
 #[derive(Clone, Default, PartialEq)]
 pub struct Interests {
     pub paths: BTreeSet<PathBuf>,
@@ -30,7 +30,7 @@ pub struct Interests {
 
 impl Interests {
     fn cover(&self, path: &Path) -> bool {
-        // A directory that is replaced takes all that is below it along.
+        // An event on a parent counts too, as replacing a directory replaces all that is below it.
         self.paths.range(path.to_owned()..).next().is_some_and(|next| next.starts_with(path))
             || self.trees.iter().any(|tree| path.starts_with(tree) || tree.starts_with(path))
     }
@@ -53,7 +53,7 @@ impl Watcher {
         Ok(Self { fd, armed: Shared::default() })
     }
 
-    /// Returns whether the interests are new, in which case an earlier change may have been missed.
+    /// Sets the paths to watch. Returns true if they changed: an event may then have been missed.
     pub fn follow(&self, root: &Root, interests: Interests) -> io::Result<bool> {
         let mut armed = self.armed.lock();
         if armed.interests == interests {

@@ -1,4 +1,4 @@
-//! A `flock` whose file says who holds it.
+//! A `flock` whose file records who holds it.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
@@ -69,8 +69,8 @@ pub fn holder(file: &File) -> Option<Holder> {
             }
             _ => None,
         })?;
-    // The signature is stale if some other program took the lock, and its process ID differs
-    // from ours for it if the holder is in a container.
+    // The PID in the file is stale if another program took the lock, and is from another PID
+    // namespace if the holder is in a container. In both cases, use the name from `/proc`.
     let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).ok().filter(|_| pid != signer);
     Some(Holder {
         program: name.as_deref().map_or(program, str::trim_end).into(),
@@ -78,7 +78,8 @@ pub fn holder(file: &File) -> Option<Holder> {
     })
 }
 
-/// `/proc/locks` numbers devices in its own way, so an inode there may be another filesystem's.
+/// Whether `pid` has `file` open. `/proc/locks` numbers devices in its own way, so an inode listed
+/// there may be another filesystem's.
 fn has_open(pid: &str, file: &File) -> io::Result<bool> {
     let ours = file.metadata()?;
     let mut open = std::fs::read_dir(format!("/proc/{pid}/fd"))?

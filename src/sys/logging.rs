@@ -11,7 +11,7 @@ use super::sync::Shared;
 struct Logger {
     program: String,
     journal: Option<JournalLog>,
-    /// For standard error.
+    /// The log level for standard error.
     level: LevelFilter,
 }
 
@@ -23,19 +23,19 @@ pub fn copy_events_to_journal() {
     log::set_max_level(log::max_level().max(LevelFilter::Info));
 }
 
-/// The journal gets at least the milestones, whatever `level` says.
+/// Installs the logger. The journal gets at least the Info level, whatever `level` is.
 pub fn start(program: &str, level: LevelFilter) {
     let journal = connected_to_journal().then(JournalLog::new).and_then(Result::ok);
     let level = if journal.is_some() { level.max(LevelFilter::Info) } else { level };
     let journal = journal.map(|journal| journal.with_syslog_identifier(program.into()));
-    // This fails only if a program that embeds us has its own logger, which then serves.
+    // This fails only if a program that embeds us has its own logger, which is then used.
     if log::set_boxed_logger(Box::new(Logger { program: program.into(), journal, level })).is_ok() {
         log::set_max_level(level);
     }
 }
 
 impl Log for Logger {
-    /// Our dependencies log URLs and headers, which can hold secrets.
+    /// Drops our dependencies' logs, as their URLs and headers can hold secrets.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
     }
@@ -75,14 +75,14 @@ impl Log for Logger {
     fn flush(&self) {}
 }
 
-/// Keeps lines that strangers can cause from flooding the log.
+/// Rate-limits log lines that untrusted clients can cause.
 #[derive(Default)]
 pub struct Throttle(Shared<(u64, u64)>);
 
 impl Throttle {
     const MAX_IN_A_SECOND: u64 = 50;
 
-    /// Whether to log one more. Once that is allowed again, it says how many were left out.
+    /// Whether another line may be logged. When logging resumes, reports how many were dropped.
     pub fn allows(&self) -> bool {
         let (mut state, now) = (self.0.lock(), super::now());
         let (second, count) = *state;

@@ -25,7 +25,7 @@ pub fn now() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
 }
 
-/// On the clock that systemd's timestamps use, and that nobody can set.
+/// `CLOCK_MONOTONIC`, which systemd's timestamps use and nobody can set.
 pub fn uptime() -> std::time::Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).try_into().unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! What a service tells systemd. Elsewhere these do nothing.
+//! `sd_notify` messages. Outside systemd these do nothing.
 
 use std::time::Duration;
 

@@ -18,8 +18,8 @@ pub struct Root {
     path: PathBuf,
 }
 
-/// Rename and link work only within one of these. A btrfs subvolume differs in its device alone,
-/// and a directory with a project quota in its project.
+/// Identifies a mount for rename and link, which cannot cross one. A btrfs subvolume differs only
+/// in its device, and a directory with a project quota only in its project.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Mount {
     id: u64,
@@ -35,7 +35,7 @@ impl Root {
         Ok(Self { fd, path })
     }
 
-    /// Where a path in the root is for the rest of this process.
+    /// Translates a path inside the root to one that this process can use directly.
     pub fn outside(&self, path: &Path) -> PathBuf {
         self.path.join(path.strip_prefix("/").unwrap_or(path))
     }
@@ -155,7 +155,7 @@ impl Root {
     }
 }
 
-/// Whether it is immutable or append-only.
+/// Whether the file is immutable or append-only.
 pub fn is_frozen(stat: &Statx) -> bool {
     stat.stx_attributes.intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND)
 }
@@ -182,7 +182,7 @@ fn inherited_project(directory: &OwnedFd) -> u32 {
     }
 }
 
-/// Before Linux 5.8, `statx` does not tell.
+/// A fallback for kernels before 5.8, whose `statx` does not return the mount ID.
 fn mount_id_from_proc(fd: &OwnedFd) -> io::Result<u64> {
     let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd()))?;
     let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());

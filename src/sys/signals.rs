@@ -1,4 +1,4 @@
-//! Holding off requests to stop.
+//! Deferring and waiting for stop signals.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
@@ -14,12 +14,12 @@ fn stops() -> SigSet {
     SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT])
 }
 
-/// Takes a request to stop, which every thread must be deferring. Threads inherit that.
+/// Waits for a stop signal. Every thread must have them blocked; new threads inherit the mask.
 pub fn wait_for_stop() -> Result<()> {
     stops().wait().map(drop).context(|| "waiting for a signal")
 }
 
-/// While this lives, a request to stop waits. It is obeyed when this is dropped.
+/// Blocks stop signals while it lives. A pending one is delivered when this is dropped.
 pub struct DeferredStop {
     previous: SigSet,
 }
@@ -31,12 +31,12 @@ impl DeferredStop {
         Ok(Self { previous })
     }
 
-    /// For a program that is about to end by itself.
+    /// Keeps the signals blocked for ever, for a program that is about to exit anyway.
     pub fn for_good(self) {
         std::mem::forget(self);
     }
 
-    /// Whether a request is waiting, so that long work can give up and clear up.
+    /// Whether a stop signal is pending, so that long work can abort and clean up.
     pub fn is_requested(&self) -> bool {
         SignalFd::with_flags(&stops(), SfdFlags::SFD_CLOEXEC).is_ok_and(|signals| {
             poll(&mut [PollFd::new(&signals, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
@@ -52,7 +52,7 @@ impl Drop for DeferredStop {
     }
 }
 
-/// Requests to stop, for a program that looks for them whenever it waits.
+/// A signalfd for stop signals, for a program that polls it whenever it waits.
 pub struct StopRequests(SignalFd);
 
 pub enum Woken {
@@ -62,7 +62,7 @@ pub enum Woken {
 }
 
 impl StopRequests {
-    /// For good, and for the threads that this one goes on to start.
+    /// Blocks stop signals permanently, in this thread and those that it starts later.
     pub fn take_over() -> Result<Self> {
         let mut stops = stops();
         // A signal that is blocked is queued even if it is ignored, which would defeat `nohup`.
@@ -74,7 +74,7 @@ impl StopRequests {
         SignalFd::with_flags(&stops, flags).map(Self).context(|| "listening for signals")
     }
 
-    /// Until there is a request, `other` is readable or closed, or it is `until`.
+    /// Waits until a stop signal arrives, `other` is readable or closed, or `until` passes.
     pub fn wait(&self, other: Option<BorrowedFd<'_>>, until: Instant) -> Result<Woken> {
         let watched = [self.0.as_fd()].into_iter().chain(other);
         let mut fds = Vec::from_iter(watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
@@ -90,7 +90,7 @@ impl StopRequests {
         }
     }
 
-    /// Returns whether there was one. Until it is taken, it ends every wait.
+    /// Consumes a pending stop signal, and returns whether there was one. Until then, waits end.
     pub fn take(&self) -> bool {
         matches!(self.0.read_signal(), Ok(Some(_)))
     }

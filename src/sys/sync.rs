@@ -47,7 +47,7 @@ pub fn map<T: Sync, R: Send>(items: &[T], most: usize, work: impl Fn(&T) -> R + 
     };
     thread::scope(|scope| {
         for _ in 1..most.min(items.len()) {
-            // Fewer threads are only slower.
+            // If a thread cannot be started, the others do its share.
             _ = thread::Builder::new().spawn_scoped(scope, take_turns);
         }
         take_turns();

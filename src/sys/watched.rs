@@ -14,7 +14,7 @@ const COARSEST_TICK: u64 = 2;
 pub struct Watched<T = Vec<u8>>(Shared<Option<Seen<T>>>);
 
 struct Seen<T> {
-    /// None if it was too fresh to go by.
+    /// None if the file had changed too recently for its stamp to be reliable.
     stamp: Option<Stamp>,
     value: Arc<T>,
 }
@@ -29,7 +29,7 @@ impl<T> Default for Watched<T> {
 }
 
 impl<T: PartialEq> Watched<T> {
-    /// Returns the very same value for as long as the file means the same, and none if it is absent.
+    /// Returns the same `Arc` while the parsed value is unchanged, and None if the file is absent.
     pub fn get(
         &self,
         path: &Path,

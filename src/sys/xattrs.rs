@@ -17,7 +17,7 @@ pub type Xattrs = BTreeMap<Vec<u8>, Vec<u8>>;
 #[derive(Clone, Copy)]
 pub enum Target<'a> {
     Open(&'a File),
-    /// Not followed. Links cannot be opened, so theirs are reached this way.
+    /// A path, not followed if it is a symlink. Needed because symlinks cannot be opened.
     Path(&'a Path),
 }
 

@@ -1,4 +1,4 @@
-//! What to make of a key that a config's schema does not have.
+//! Diagnoses keys that a config's schema does not have.
 
 use std::cell::RefCell;
 
@@ -7,7 +7,7 @@ use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 
 use super::Value;
 
-/// Keys of Butane, cloud-init and Ansible, and what does their job here.
+/// Keys of Butane, cloud-init and Ansible, each with its equivalent here.
 const FOREIGN: [(&[&str], &str); 7] = [
     (&["inline", "local", "contents_local", "data", "text", "src"], "contents"),
     (&["permissions", "perms"], "mode"),
@@ -19,7 +19,7 @@ const FOREIGN: [(&[&str], &str); 7] = [
 ];
 const BUTANE: [&str; 6] =
     ["inline", "local", "contents_local", "ssh_authorized_keys_local", "trees", "with_mount_unit"];
-/// Keys that start so hold comments, or anchors for use elsewhere.
+/// Prefixes of keys that hold comments, or YAML anchors for use elsewhere.
 const COMMENT_MARKS: [&str; 6] = ["x-", "_", ".", "#", "/", "$"];
 
 /// A key, and the keys that lead to its mapping, as in `storage.files`.
@@ -41,9 +41,9 @@ impl Key {
 
 pub struct Schema {
     pub keys: Vec<Key>,
-    /// Those of the object that the document is a part of.
+    /// The keys of the object that this document is embedded in.
     pub enclosing: Vec<Key>,
-    /// Those of other spec versions, which tools leave behind.
+    /// The keys of other spec versions, which conversion tools leave behind.
     pub other_versions: Vec<Key>,
 }
 
@@ -132,12 +132,12 @@ fn join(parent: &str, name: &str) -> String {
 /// Every key that a `T` takes, at any depth.
 pub fn keys_of<T: DeserializeOwned>() -> Vec<Key> {
     let keys = RefCell::default();
-    // Only the walk matters, and not the value.
+    // Deserialize only to collect the keys; the value is not needed.
     _ = T::deserialize(Walker { parent: String::new(), keys: &keys });
     keys.into_inner()
 }
 
-/// Offers a type one of everything, and notes the fields that it asks for.
+/// A deserializer that feeds a type dummy values, and records the fields that it asks for.
 struct Walker<'k> {
     parent: String,
     keys: &'k RefCell<Vec<Key>>,

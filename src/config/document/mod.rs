@@ -19,7 +19,7 @@ pub use value::Value;
 use self::value::Budget;
 use crate::base::error::{Problem, Severity, Slip, Source};
 
-/// After this many errors, or warnings, in one document, more of them help nobody.
+/// The most errors, or warnings, that are reported for one document.
 const MAX_PROBLEMS: usize = 1000;
 
 /// Reads UTF-8, or the encoding that a byte order mark names.
@@ -61,7 +61,7 @@ impl<'a> Text<'a> {
         }
         match json::documents(&self.text, json_budget) {
             Ok(documents) => Ok(documents),
-            // YAML's flow style starts as JSON does.
+            // The text may be flow-style YAML, which also starts with `{` or `[`.
             Err(error) if error.is_syntax() => {
                 yaml::documents(&self.text).map_err(|_| error.to_string())
             }
@@ -69,7 +69,7 @@ impl<'a> Text<'a> {
         }
     }
 
-    /// Both parsers lend out the scalars that need no unescaping, so an address gives a position.
+    /// A scalar's offset in the text. Both parsers borrow scalars that need no unescaping.
     fn offset_of(&self, scalar: &str) -> Option<usize> {
         let offset = scalar.as_ptr().addr().checked_sub(self.text.as_ptr().addr())?;
         (offset < self.text.len()).then_some(offset)
@@ -116,7 +116,7 @@ impl<'a> Report<'a> {
         self.add(Problem::warning(&self.source, place, message));
     }
 
-    /// An error, unless the caller finds that a host has it already.
+    /// Reports a `Slip`: an error, unless the caller finds that the host already has it.
     pub fn slip(&mut self, place: impl Display, slip: Slip, message: impl Display) {
         self.add(Problem { slip: Some(slip), ..Problem::error(&self.source, place, message) });
     }
@@ -134,7 +134,7 @@ impl<'a> Report<'a> {
     }
 
     fn add(&mut self, mut problem: Problem) {
-        // Slips may all be tolerated, so they must not crowd out an error, nor go unreported.
+        // Slips may be tolerated, so count them apart from errors. Past the limit they are errors.
         problem.slip.take_if(|_| self.slips >= MAX_PROBLEMS);
         let so_far = match problem.severity {
             Severity::Error if problem.slip.is_some() => self.slips,
@@ -145,7 +145,7 @@ impl<'a> Report<'a> {
             return;
         }
         let place = format!("{}{}", self.prefix, problem.place).trim_end_matches('.').to_owned();
-        // A value of the wrong type reads as absent, and saying that it is missing would mislead.
+        // A value of the wrong type reads as absent, so do not also report it as missing.
         let is_echo = |earlier: &Problem| {
             earlier.is_error() && earlier.slip.is_none() && earlier.place == place
         };

@@ -53,7 +53,7 @@ enum Place<'p> {
 }
 
 impl Place<'_> {
-    /// Its keys alone, as in `storage.files`.
+    /// The path without list indices, as in `storage.files`.
     fn without_indices(&self) -> String {
         match self {
             Self::Top => String::new(),
@@ -134,7 +134,7 @@ impl Reader<'_, '_, '_> {
         0
     }
 
-    /// The field that `key` stands for. Like Ignition, this forgives the wrong case.
+    /// The field that a member's key names. Like Ignition, this accepts the wrong case.
     fn field(&self, member: &Member<'_>, fields: &[&'static str]) -> Option<&'static str> {
         let (key, value) = (&*member.key, &member.value);
         if let Some(field) = fields.iter().find(|field| **field == key) {

@@ -58,7 +58,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Whether it says nothing, as `null`, `""`, `[]` and `{a: []}` do.
+    /// Whether it holds no data, like `null`, `""`, `[]` and `{a: []}`.
     pub fn is_empty(&self) -> bool {
         match self {
             Self::Null => true,
@@ -86,7 +86,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// One that bounds only the nesting.
+    /// A budget that limits only the nesting.
     pub fn unlimited() -> Self {
         Self { is_unlimited: true, ..Self::default() }
     }

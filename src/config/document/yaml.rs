@@ -33,7 +33,7 @@ fn describe(error: &serde_yaml::Error, text: &str) -> String {
     if message.contains("repetition limit") {
         return "aliases repeat each other beyond the expansion limit".into();
     }
-    // A scalar that does not fit its tag is quoted, and may be a secret.
+    // The parser's message quotes a scalar that does not fit its tag, and that may be a secret.
     if let Some((place, _)) = message.split_once("invalid value: string ")
         && let Some((_, expected)) = message.rsplit_once(", expected ")
     {
@@ -67,7 +67,7 @@ pub fn without_octal_tags(text: &str) -> Cow<'_, str> {
     blanked
 }
 
-/// Every value needs an indicator, so text with few of them is cheap to load whatever it holds.
+/// A cheap check: every value needs an indicator character, so few of those means few values.
 fn may_be_oversized(text: &str) -> bool {
     let count = |wanted: &str| wanted.chars().map(|c| text.matches(c).count()).sum::<usize>();
     count("[{") > 2_000 || count("-:,?") > 2 * limits::ENTRIES

@@ -7,7 +7,7 @@ use crate::base::error::Slip;
 use crate::config::contents::{Fault, Hash, SizeBudget};
 use crate::config::document::{self, Report, Text};
 
-/// A compressed config can hold itself.
+/// Limits recursion, as a compressed config can contain itself.
 const MAX_DEPTH: usize = 10;
 
 pub struct Reader<'a, 'd> {
@@ -18,7 +18,7 @@ pub struct Reader<'a, 'd> {
 }
 
 impl Reader<'_, '_> {
-    /// As Ignition does. Only the references that would have to be fetched stay in the result.
+    /// Merges inline children as Ignition does. References that need fetching stay in the result.
     pub fn merge_into(mut self, mut parent: Config) -> Config {
         let references = &mut parent.ignition.config;
         if let Some(child) = self.read(&references.replace, "ignition.config.replace") {

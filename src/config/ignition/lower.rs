@@ -1,10 +1,10 @@
-//! A config as an older Ignition must be given it. What that version cannot say is an error.
+//! Converts a config to an older Ignition spec. Anything that spec cannot express is an error.
 
 use super::{Config, Version, v2_writer};
 use crate::base::error::{Context, Error, Problem, Result, Source};
 
 impl Config {
-    /// As JSON, in a spec from 2.2 on.
+    /// Encodes the config as JSON in spec `version`, which is 2.2 or later.
     pub fn into_version(mut self, version: Version) -> Result<Vec<u8>> {
         let mut lost = Vec::new();
         let mut lose = |place: String, since: Version| {
@@ -40,7 +40,7 @@ impl Config {
         .context(|| "encoding the config")
     }
 
-    /// A later field that only says what is the default anyway is no loss.
+    /// Drops the fields that `version` lacks, where they only hold the default value.
     fn drop_defaults(&mut self, version: Version) {
         let drop_if = |since, field: &mut Option<bool>, default| {
             field.take_if(|value| version < since && *value == default);
@@ -67,7 +67,7 @@ impl Config {
         }
     }
 
-    /// The values that came later than their fields, each with the version that brought it.
+    /// The places whose value needs a later spec than the field itself, each with that spec.
     fn later_values(&self) -> Vec<(String, Version)> {
         let (storage, mut found) = (&self.storage, Vec::new());
         for (place, resource) in self.resources() {

@@ -1,4 +1,4 @@
-//! Ignition's rules for laying a later config, the child, over an earlier one.
+//! Ignition's rules for merging a later config, the child, into an earlier one.
 
 use std::collections::{HashMap, HashSet};
 

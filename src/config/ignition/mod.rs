@@ -208,7 +208,7 @@ merged_section! {
     }
 }
 
-/// The last input that named an entry. It is no part of the entry's meaning, so all are equal.
+/// The last input that named an entry. All origins are equal, so that comparisons ignore them.
 #[derive(Clone, Debug, Default)]
 pub struct Origin(pub Source);
 
@@ -227,7 +227,7 @@ impl Merge for Origin {
 }
 
 impl File {
-    /// One that replaces whatever is at its path. `url` is a `data:` URL.
+    /// A file that overwrites whatever is at its path. `url` is a `data:` URL.
     pub fn inline(path: &str, mode: Mode, url: &str) -> Self {
         let contents = Resource { source: Some(url.into()), ..Resource::default() };
         Self {

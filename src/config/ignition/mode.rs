@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// All twelve bits. A number in JSON, and octal wherever people read it.
+/// All twelve permission bits. A plain number in JSON, and octal in messages.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mode(pub u32);
 

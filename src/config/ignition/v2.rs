@@ -58,7 +58,7 @@ pub fn keys() -> Vec<Key> {
     document::keys_of::<Config>()
 }
 
-/// Translates entry for entry, so that places in the result are places in the input too.
+/// Translates entries one to one, so that field paths in errors match the input.
 pub fn read(value: &Value<'_>, report: &mut Report<'_>) -> v3::Config {
     let Config { ignition, networkd, passwd, storage, systemd } =
         document::read_strictly(value, report, &SCHEMA);

@@ -35,7 +35,7 @@ written! {
     }
 }
 
-/// The places that only spec 3 has words for.
+/// The fields in use that spec 2 cannot express.
 pub fn inexpressible(config: &v3::Config) -> Vec<String> {
     let (storage, mut places) = (&config.storage, Vec::new());
     for disk in &storage.disks {
@@ -66,13 +66,13 @@ pub fn inexpressible(config: &v3::Config) -> Vec<String> {
     places
 }
 
-/// Spec 2 mounts nothing. A path is given from the top of a filesystem that is named.
+/// Mount points. Spec 2 mounts nothing: each path is relative to a named filesystem.
 struct Mounts(Vec<String>);
 
 impl Mounts {
     fn node(&self, path: &str, user: Owner, group: Owner, overwrite: Option<bool>) -> Node {
         let (filesystem, path) = self.locate(path);
-        // For a file, spec 2 has the other default.
+        // Spec 2 defaults `overwrite` to true for files, so state spec 3's default.
         Node {
             filesystem,
             path,
@@ -93,7 +93,7 @@ impl Mounts {
         (filesystem, if rest.is_empty() { "/" } else { rest }.into())
     }
 
-    /// Its contents, and then each thing that is appended, as entries of their own.
+    /// One entry for the file's contents, then one for each appended resource.
     fn file(&self, file: v3::File) -> Vec<Node> {
         let v3::File { path, mode, user, group, overwrite, contents, append, .. } = file;
         let node = |overwrite| self.node(&path, user.clone(), group.clone(), overwrite);
@@ -102,7 +102,7 @@ impl Mounts {
         let appended = |contents| Node { append: true, contents, mode, ..node(None) };
         let first = match (&contents.source, append.0.is_empty()) {
             (Some(_), _) => Some(Node { contents, mode, ..node(overwrite) }),
-            // To append nothing is to make the file only if it is absent.
+            // Appending nothing creates the file only if it is absent.
             (None, true) => Some(appended(Resource {
                 source: Some(data_url::EMPTY.into()),
                 ..Resource::default()

@@ -21,12 +21,12 @@ const PATH_MAX: usize = 4000;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum ValidationMode {
-    /// A config that may be applied.
+    /// A config that we may apply to a host.
     #[default]
     Full,
-    /// One that Ignition itself is to apply, and which may therefore have it fetch.
+    /// A config that Ignition itself will apply, which may therefore name remote sources.
     Provisioning,
-    /// One that Ignition has applied. As `Record`, but with its child configs merged.
+    /// A config that Ignition has applied. As `Record`, but with its child configs merged.
     Adoption,
     /// The record of a config that was applied, perhaps by a less particular daemon. Refusing to
     /// read it would leave no way to replace it, so only its shape is checked.
@@ -290,7 +290,7 @@ impl Checker<'_, '_> {
         }
         for (i, key) in user.ssh_authorized_keys.iter().enumerate() {
             let mut lines = key.lines().map(str::trim);
-            // Placeholders are common, and harmless. One that starts as a key was meant to work.
+            // Placeholders are common and harmless, so warn only if it starts like a real key.
             if lines.any(ssh_key::is_damaged) {
                 let place = format_args!("{place}.sshAuthorizedKeys[{i}]");
                 self.report.warn(place, "this key is cut short or damaged, so it lets nobody in");

@@ -11,14 +11,14 @@ use crate::config::contents::Hash;
 use crate::config::data_url;
 use crate::config::document::Report;
 
-/// Each with the longest label that it takes.
+/// Filesystem formats, each with its maximum label length.
 const FORMATS: [(&str, usize); 6] =
     [("ext4", 16), ("btrfs", 256), ("xfs", 12), ("vfat", 11), ("swap", 15), ("none", usize::MAX)];
 const STRIPED: [&str; 4] = ["linear", "raid0", "0", "stripe"];
 const REDUNDANT: [&str; 11] =
     ["raid1", "1", "mirror", "raid4", "4", "raid5", "5", "raid6", "6", "raid10", "10"];
 
-/// By the rules of spec 3, in which every config is rendered.
+/// Checks by the rules of spec 3, in which every config is rendered.
 pub fn check(config: &Config, report: &mut Report<'_>) {
     let Config { ignition, kernel_arguments, passwd, storage, .. } = config;
     let mut checker = Checker(report);
@@ -95,7 +95,7 @@ impl Checker<'_, '_> {
                 let has_source = resource.source.as_deref().is_some_and(|it| !it.is_empty());
                 self.require(has_source, format_args!("{list}[{i}]"), "source", "it is missing");
                 self.resource(resource, format_args!("{list}[{i}]"));
-                // A source may hold a secret, and is not quoted.
+                // Do not quote the source, which may hold a secret.
                 let is_new = sources.insert(&resource.source);
                 self.require(is_new, format_args!("{list}[{i}]"), "source", "it is a duplicate");
             }

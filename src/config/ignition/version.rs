@@ -45,7 +45,7 @@ impl Version {
         None
     }
 
-    /// The lowest version that holds `config`, from 3.2, which every Go daemon since 4.6 reads.
+    /// The lowest version that can express `config`, but at least 3.2, as Go daemons from 4.6 read.
     pub fn lowest_for(config: &Config) -> Self {
         let storage = &config.storage;
         let any_luks = |test: fn(&super::Luks) -> bool| storage.luks.iter().any(test);
@@ -76,7 +76,7 @@ impl Version {
         }
     }
 
-    /// Keys of the other major version are ignored, but for those that would then lose something.
+    /// Reports keys of the other major version, if ignoring them would lose configuration.
     pub(super) fn check_renamed_keys(
         self,
         value: &Value<'_>,
@@ -126,7 +126,7 @@ impl Version {
         });
     }
 
-    /// Empties each field that this version lacks, and tells `found` which version brought it.
+    /// Clears each field that this version lacks, and calls `found` with the version that added it.
     pub(super) fn take_later_fields(
         self,
         config: &mut Config,

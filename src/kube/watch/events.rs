@@ -1,4 +1,4 @@
-//! One watch's stream of events, and the pace at which the next is opened.
+//! One watch's event stream, and the backoff before the next watch is opened.
 
 use std::io::{BufRead, BufReader, Read};
 use std::time::{Duration, Instant};
@@ -14,8 +14,8 @@ use crate::sys::backoff::{Backoff, jitter};
 
 /// How long the server is asked to keep a watch open, at most.
 const LIFETIME: Duration = Duration::from_secs(10 * 60);
-/// This much silence may be a dead connection. Or the server has no bookmark to send, as its etcd
-/// has told it of no progress. Opening the watch again shows which.
+/// After this much silence the watch is reopened. Either the connection is dead, or the server has
+/// no bookmark to send because etcd has reported no progress.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 /// An API that is absent or forbidden usually stays so.
@@ -23,16 +23,15 @@ const SLOW_RETRIES: Backoff = Backoff::new(Duration::from_secs(1), LIFETIME);
 
 pub enum Event<T> {
     Put(T),
-    /// With the object's name.
+    /// Holds the deleted object's name.
     Deleted(String),
     Bookmark,
 }
 
 pub struct Events(BufReader<BodyReader<'static>>);
 
-/// What to ask for.
 pub struct Query<'a> {
-    /// It must end in a query.
+    /// The path to watch, which must end in a query string.
     pub selection: &'a str,
     pub version: &'a str,
     pub has_bookmarks: bool,
@@ -80,7 +79,7 @@ impl Events {
         Ok(Self(BufReader::new(client.stream(&path, query.idle_timeout)?)))
     }
 
-    /// Moves `version` on. Returns nothing once the watch has ended or fallen silent.
+    /// Reads the next event and advances `version`. Returns None once the watch ends or times out.
     pub fn next<T: DeserializeOwned>(
         &mut self,
         version: &mut String,
@@ -107,7 +106,7 @@ impl Events {
 pub struct WatchBackoff {
     retries: Backoff,
     slow_retries: Backoff,
-    /// When the last watch was to begin.
+    /// When the last watch was started.
     began: Instant,
 }
 

@@ -1,4 +1,4 @@
-//! Many watches that feed one thread, which owns all their mirrors and so needs no lock.
+//! Many watches that feed one thread, which owns all their caches and so needs no lock.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -9,10 +9,10 @@ use crate::base::error::Result;
 use crate::kube::Client;
 use crate::sys::sync::spawn;
 
-/// Beyond this, the watches wait for the thread.
+/// When the queue is this long, the watches block until the thread catches up.
 const QUEUE_LENGTH: usize = 1024;
 
-/// Returns whether it made a difference.
+/// Applies one change to the caches, and returns whether it was relevant.
 type Notification<S> = Box<dyn FnOnce(&mut S) -> bool + Send>;
 
 pub struct InformerSet<S> {
@@ -42,7 +42,7 @@ impl<S: 'static> InformerSet<S> {
         })
     }
 
-    /// Until something has made a difference, or it is `until`.
+    /// Applies queued changes until one is relevant, or until `until`.
     pub fn wait(&self, state: &mut S, until: Option<Instant>) {
         loop {
             let news = match until.map(|until| until.checked_duration_since(Instant::now())) {
@@ -55,7 +55,7 @@ impl<S: 'static> InformerSet<S> {
         }
     }
 
-    /// Takes in what has already arrived.
+    /// Applies the changes that are already queued, without blocking.
     pub fn catch_up(&self, state: &mut S) {
         self.queue.try_iter().take(QUEUE_LENGTH).for_each(|news| _ = news(state));
     }

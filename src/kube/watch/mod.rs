@@ -1,4 +1,4 @@
-//! Following objects for as long as the program runs. Here, one by its name.
+//! Watches that last as long as the program. This file watches a single object by name.
 
 mod events;
 mod informers;
@@ -19,8 +19,8 @@ use super::client::Client;
 use super::error::{ApiError, ApiResult};
 use super::meta::Resource;
 
-/// Gives `receive` each state of the object (none once it is deleted) and each failure to learn
-/// it, until that breaks. Nothing is ever listed.
+/// Calls `receive` with each state of the object (None once it is deleted) and each error, until it
+/// returns `Break`. Never sends a list request.
 pub fn follow<T: DeserializeOwned>(
     client: &Client,
     resource: Resource<'_>,
@@ -35,9 +35,9 @@ struct Watch<'a> {
     resource: Resource<'a>,
     name: &'a str,
     idle_timeout: Duration,
-    /// Where to resume. With none, the server begins with the present state.
+    /// The resourceVersion to resume from. If empty, the server starts with the current state.
     version: String,
-    /// Such a server can begin only with what it has cached, and then sends no bookmarks.
+    /// With an old etcd, the server can start a watch only from its cache, and sends no bookmarks.
     has_old_etcd: bool,
 }
 
@@ -60,8 +60,8 @@ impl<'a> Watch<'a> {
                     (self.has_old_etcd, has_gap) = (true, true)
                 }
                 Err(error) => {
-                    // After any failure the version may be one that the server has forgotten, or,
-                    // restored from a backup, has yet to reach.
+                    // After any failure, drop the resourceVersion: it may have expired, or be ahead
+                    // of a server that was restored from a backup.
                     has_gap |= !std::mem::take(&mut self.version).is_empty();
                     if !error.is_expired() && receive(Err(error.clone())).is_break() {
                         return;
@@ -77,7 +77,7 @@ impl<'a> Watch<'a> {
         has_gap: &mut bool,
         receive: &mut impl FnMut(ApiResult<Option<T>>) -> ControlFlow<()>,
     ) -> ApiResult<ControlFlow<()>> {
-        // A new watch says nothing of an object that was deleted during the gap.
+        // Read the object first, as a new watch does not report a deletion during the gap.
         if *has_gap && receive(Ok(self.client.get(&self.resource.named(self.name))?)).is_break() {
             return Ok(Break(()));
         }

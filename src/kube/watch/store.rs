@@ -1,4 +1,4 @@
-//! A copy of all the objects that a selection matches, kept current by a watch.
+//! A cache of the objects that a selection matches, kept current by a watch.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -12,7 +12,7 @@ use crate::kube::{ApiError, ApiResult, Client};
 pub trait Object: DeserializeOwned + PartialEq {
     fn name(&self) -> &str;
 
-    /// Whether a change from this to `new` is worth waking anybody for.
+    /// Whether a change from this to `new` should trigger a reconcile.
     fn differs_from(&self, _new: &Self) -> bool {
         true
     }
@@ -25,16 +25,16 @@ pub enum Change<T> {
 }
 
 pub struct Store<T> {
-    /// They stay as they were while the watch is down.
+    /// By name. While the watch is down, these keep their last known state.
     pub objects: BTreeMap<String, Arc<T>>,
     pub last_known: LastKnown,
-    /// Why it is not current.
+    /// Why the cache is stale, if it is.
     pub failure: Option<ApiError>,
-    /// None until somebody asks.
+    /// The names for `take_changed`. Not tracked until its first call.
     changed: Option<BTreeSet<String>>,
 }
 
-/// The API server's last definite answer, which an outage does not take back.
+/// The API server's last definite answer to a list request. An outage does not reset it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum LastKnown {
     None,
@@ -63,18 +63,18 @@ impl<T: Object> Store<T> {
         self.last_known == LastKnown::Listed
     }
 
-    /// Why it is not current, if we can do without a list that we may not have.
+    /// As `failure`, but ignores 403 and 404, for a resource that we can do without.
     pub fn failure_if_optional(&self) -> Option<&ApiError> {
         self.failure.as_ref().filter(|error| !error.is_not_found() && !error.is_forbidden())
     }
 
-    /// The names of those that have come, gone or made a difference since the last call.
+    /// The names of the objects added, deleted or relevantly changed since the last call.
     pub fn take_changed(&mut self) -> BTreeSet<String> {
         let changed = self.changed.replace(BTreeSet::new());
         changed.unwrap_or_else(|| self.objects.keys().cloned().collect())
     }
 
-    /// Returns whether that made a difference. `selection` is for the log.
+    /// Updates the cache, and returns whether the change was relevant. `selection` is for the log.
     pub fn apply(&mut self, change: Change<T>, selection: &str) -> bool {
         match change {
             Change::Listed(objects) => {
@@ -112,7 +112,7 @@ impl<T: Object> Store<T> {
         }
     }
 
-    /// One that is as it was stays the very same, which is quick to see.
+    /// An unchanged object keeps its `Arc`, so that comparing it stays cheap.
     fn put(&mut self, object: T) -> bool {
         let old = self.objects.get(object.name());
         if old.is_some_and(|old| **old == object) {
@@ -133,7 +133,7 @@ impl<T: Object> Store<T> {
     }
 }
 
-/// Gives `receive` each change until that breaks. It hears something every few minutes at least.
+/// Lists and watches, calling `receive` at least every few minutes until it returns `Break`.
 pub fn follow_all<T: DeserializeOwned>(
     client: &Client,
     selection: &str,

@@ -11,7 +11,7 @@ use super::*;
 use crate::kube::Origin;
 
 const STREAM: &str = "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n";
-/// At the end of a reply: keep the connection open, and say no more.
+/// At the end of a reply: keep the connection open, and send nothing more.
 const HANG: &str = "...";
 
 fn event(kind: &str, version: u32) -> String {
