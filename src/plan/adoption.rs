@@ -6,9 +6,9 @@ use crate::config::MachineConfig;
 use crate::config::ignition::{File, Keyed, is_absent};
 
 pub struct Adoption {
-    /// What the host is taken to be at. It keeps all that a later config may repeat.
+    /// Recorded as the host's current config. It keeps everything that a later config may repeat.
     pub record: MachineConfig,
-    /// What later configs are laid over.
+    /// The manageable part, onto which later configs are merged.
     pub base: MachineConfig,
     pub unmanaged: Vec<Unmanaged>,
 }

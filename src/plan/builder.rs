@@ -1,4 +1,4 @@
-//! The tree that a config leads to, while it is being worked out.
+//! Builds, in memory, the file tree that a config should produce.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
@@ -26,19 +26,19 @@ pub struct Builder<'d> {
     pub claims: HashMap<PathBuf, ManagedEntry>,
     /// The paths that the old config managed.
     pub unmanaged: HashMap<PathBuf, Provenance>,
-    /// Those of them that keep what it wrote, if the new config gives them no contents.
+    /// Old paths that keep their written contents if the new config lists them without contents.
     pub written: HashSet<PathBuf>,
-    /// Those that a user has put out of reach. They stay on record, to be released later.
+    /// Old paths that a user has made unreachable. They stay in the manifest, to unmanage later.
     pub unreachable: BTreeMap<PathBuf, ManagedPath>,
-    /// What users have put in the way, and is to be renamed with all that it holds.
+    /// Users' entries that block a managed path. Each is renamed aside with its contents.
     pub vacated: BTreeMap<PathBuf, FsEntry>,
-    /// Other edits that the administrator should hear of. Any edit with no tag is bookkeeping.
+    /// Other edits to report to the administrator. An edit with no tag is to our own state.
     pub incidental: HashMap<PathBuf, Provenance>,
     /// The directories that exist because we made them.
     pub made: BTreeSet<PathBuf>,
-    /// Originals that something stands in the way of.
+    /// Originals that cannot be restored, because something is in the way.
     pub stranded: BTreeMap<PathBuf, FsEntry>,
-    /// The host's files that would have become originals, had there been no older backup.
+    /// Host files that are not saved as originals, because an older backup exists.
     pub outranked: BTreeMap<PathBuf, FsEntry>,
     /// The units that the config enables, and that have disabled themselves.
     pub self_disabled: Vec<String>,
@@ -49,9 +49,9 @@ pub struct Builder<'d> {
 
 pub struct ManagedEntry {
     pub tag: Provenance,
-    /// What comes back when the config lets go.
+    /// What is restored when the path is unmanaged.
     pub original: Option<FsEntry>,
-    /// Only the mode and owner are managed, and only those come back.
+    /// Only the mode and owner are managed, and only those are restored.
     pub keeps_contents: bool,
 }
 
@@ -104,14 +104,14 @@ impl<'d> Builder<'d> {
         self.reserved.iter().any(|reserved| paths::endangers(path, is_directory, reserved))
     }
 
-    /// Lays an entry on the tree, or records why it cannot go there.
+    /// Adds an entry to the tree, or records why it cannot go there.
     pub fn place(&mut self, entry: &Entry) {
         if let Err(error) = self.try_place(entry) {
             self.refuse(&entry.tag, error);
         }
     }
 
-    /// As `place`. But if `may_leave`, an entry that a user keeps out does not block the others.
+    /// As `place`, but if a user's file blocks the entry and `may_leave` is true, only warns.
     pub fn place_or_leave(
         &mut self,
         entry: &Entry,
@@ -149,7 +149,7 @@ impl<'d> Builder<'d> {
         );
     }
 
-    /// Takes whatever is at a resolved path out of the way. It is kept as displaced.
+    /// Clears a resolved path. Whatever was there is kept as a displaced file.
     pub fn vacate(&mut self, path: &Path, tag: &Provenance) -> Result<()> {
         let uncopyable = self.tree.on_disk(path)?.filter(|node| !is_keepable(node));
         if uncopyable.as_ref().is_some_and(FsEntry::is_directory) {
@@ -187,7 +187,7 @@ impl<'d> Builder<'d> {
             }
             EntryKind::HardLink(target) => Some(self.hard_link(&path, target)?),
             EntryKind::Directory { mode, overwrite } => {
-                // A mere parent whose mode or owner somebody has changed is theirs from now on.
+                // Stop treating an implicit parent as ours once someone changes its mode or owner.
                 if current.as_ref().is_some_and(|node| node.attributes != NEW_DIRECTORY)
                     && self.is_shared_parent(&path)
                 {
@@ -219,7 +219,7 @@ impl<'d> Builder<'d> {
 
     fn place_attributes(&mut self, path: &Path, entry: &Entry, mode: Option<Mode>) -> Result<()> {
         let current = self.tree.get(path)?;
-        // What an earlier config wrote stays too, and so does the original that it replaced.
+        // Keep the contents that an earlier config wrote, and the original that they replaced.
         let was_written = self.written.contains(path);
         let written = self.tree.on_disk(path)?.filter(|node| was_written && node.is_file());
         let mut file = written.or(current.clone()).unwrap_or_else(FsEntry::empty_file);
@@ -265,7 +265,7 @@ impl<'d> Builder<'d> {
         Ok(FsEntry::new(Kind::HardLink(target), Mode::FILE, Owner::ROOT))
     }
 
-    /// Takes charge of a resolved path: it is to hold `node`, and what it holds is its original.
+    /// Starts managing a resolved path: sets it to `node`, and saves what is there as its original.
     pub fn claim(&mut self, path: &Path, tag: Provenance, node: Option<FsEntry>) -> Result<()> {
         let wants_directory = node.as_ref().is_some_and(FsEntry::is_directory);
         let current = self.tree.get(path)?;
@@ -316,7 +316,7 @@ impl<'d> Builder<'d> {
         current: Option<FsEntry>,
         is_directory: bool,
     ) -> Result<Option<FsEntry>> {
-        // A key that is revoked must not come back. Whatever is there is displaced instead.
+        // Key files get no original, which could restore a revoked key. They are displaced instead.
         if !is_directory && is_key_file(path, tag) {
             let backup = self.originals.take_unheld(&mut self.tree, path, &tag.declared)?;
             self.stranded.extend(backup.map(|node| (path.into(), node)));
@@ -347,13 +347,13 @@ impl<'d> Builder<'d> {
         Ok(kept.or(current).filter(|_| path != self.pull_secret))
     }
 
-    /// `owner` is that of the entry. Those parents that are in its home are its own too.
+    /// Creates missing parents. Those inside the home of the entry's `owner` belong to that user.
     pub fn make_parents(&mut self, path: &Path, tag: &Provenance, owner: Owner) -> Result<()> {
         for parent in missing_directories(&self.tree, path.parent().unwrap_or(path))? {
             if self.is_reserved(parent, true) {
                 return Err(Error::new("a config may not write the daemon's own files"));
             }
-            // One that the old config needed too stays as it is, unless that config declared it.
+            // A parent that exists on disk keeps its attributes, unless the old config declared it.
             let existing = self
                 .tree
                 .on_disk(parent)?
@@ -375,7 +375,7 @@ impl<'d> Builder<'d> {
                 },
             );
         }
-        // An earlier entry of another owner may have made them.
+        // Correct the owner of new parents, which an entry with another owner may have created.
         for parent in path.ancestors().skip(1).filter(|_| owner.uid != 0) {
             let is_new = |node: &FsEntry| node.found.is_none() && node.attributes == NEW_DIRECTORY;
             if self.tree.get(parent)?.as_ref().is_some_and(is_new)

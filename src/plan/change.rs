@@ -19,7 +19,7 @@ pub struct Operation {
     pub after: Option<FsEntry>,
 }
 
-/// An edit as the administrator is told of it.
+/// An edit as it is reported to the administrator.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
@@ -35,7 +35,7 @@ pub struct Change {
     #[serde(skip_serializing_if = "Source::is_unknown")]
     pub source: Source,
     pub needs: Needs,
-    /// Whether the directories above it let everyone through.
+    /// Whether all its parent directories are world-searchable.
     #[serde(skip)]
     pub is_reachable_by_all: bool,
     /// Whether it only adds or removes an empty drop-in that hides no other.
@@ -53,7 +53,7 @@ pub enum Action {
     Add,
     Change,
     Remove,
-    /// The config lets go, and the original comes back.
+    /// The path is unmanaged, and its original is restored.
     Restore,
 }
 
@@ -93,19 +93,19 @@ impl Change {
         }
     }
 
-    /// Whether it is only of the SELinux label, which takes effect at once.
+    /// Whether only the SELinux label changes, which takes effect at once.
     pub fn is_relabelling(&self) -> bool {
         matches!(self.differences[..], [Difference::Label { .. }])
     }
 
-    /// Whether nothing on the host behaves differently for it.
+    /// Whether the change has no effect on the host's behaviour.
     pub fn is_noop(&self) -> bool {
         let [from, to] =
             [&self.before, &self.after].map(|node| node.as_ref()?.link_target()?.file_name());
         match self.subject {
             Subject::Parent => true,
             Subject::Unit(_) => self.is_idle_dropin,
-            // systemd reads only the name that such a link points at.
+            // systemd reads only the file name of an enablement link's target.
             Subject::Enablement(_) => {
                 matches!(self.differences[..], [Difference::Target { .. }]) && from == to
             }
@@ -197,7 +197,6 @@ impl fmt::Display for OsChange {
     }
 }
 
-/// A change to the operating system.
 #[derive(Serialize)]
 pub struct OsChange {
     pub field: &'static str,
@@ -210,7 +209,7 @@ impl OsChange {
         Self { field: self.field, from: self.to, to: self.from }
     }
 
-    /// As drift, in the Go daemon's words.
+    /// Describes the change as drift, in the Go daemon's wording.
     pub fn mismatch(&self) -> String {
         format!("expected target {} {:?}, have {:?}", self.field, self.to, self.from)
     }

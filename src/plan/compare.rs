@@ -50,7 +50,7 @@ pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> R
     })
 }
 
-/// Whether no host could tell the two apart, however they are spelt.
+/// Whether the two configs have the same effect on any host, however they are written.
 pub fn means_the_same(a: &MachineConfig, b: &MachineConfig) -> Result<bool> {
     let [first, second] = [a, b].map(|config| Desired::new(&config.ignition));
     let [settings, other_settings] = [a, b].map(|config| ignition::Meta {
@@ -69,7 +69,7 @@ pub fn means_the_same(a: &MachineConfig, b: &MachineConfig) -> Result<bool> {
         && entry_changes(&first, &second)?.is_empty())
 }
 
-/// Warns of entries that only `one` has, and whose effect only a host can tell.
+/// Warns of entries that only `one` has, and whose effect depends on the host.
 fn host_dependent<'a>(one: &'a Desired, other: &'a Desired) -> impl Iterator<Item = Problem> + 'a {
     let is_new = |entry: &&Entry| !other.has(entry);
     let absences = one.entries.iter().filter(|entry| {
@@ -81,7 +81,7 @@ fn host_dependent<'a>(one: &'a Desired, other: &'a Desired) -> impl Iterator<Ite
     })
 }
 
-/// The problems in those of a config's files that we read ourselves.
+/// Validates the config's files that we parse ourselves: the policy and `registries.conf`.
 pub fn check_known_files(config: &MachineConfig) -> Result<Vec<Problem>> {
     let mut problems = match shipped_policy(config) {
         Err(Error::Refused(found)) => found,
@@ -137,7 +137,7 @@ fn entry_changes(old: &Desired, new: &Desired) -> Result<Vec<Change>> {
     Ok(changes)
 }
 
-/// To leave the contents or the mode to the host differs from giving any.
+/// Compares entries that leave contents or mode unset. Unset differs from any explicit value.
 fn partial_differences(old: &Entry, new: &Entry, mut found: Vec<Difference>) -> Vec<Difference> {
     if matches!(found[..], [Difference::Type { .. }]) {
         return found;
@@ -156,7 +156,7 @@ fn partial_differences(old: &Entry, new: &Entry, mut found: Vec<Difference>) -> 
     found
 }
 
-/// As far as the configs tell. Homes are taken to be private.
+/// Whether all parents are world-searchable according to the configs. Homes count as private.
 fn seems_reachable_by_all(path: &Path, configs: [&BTreeMap<PathBuf, (Entry, FsEntry)>; 2]) -> bool {
     let mut declared = path
         .ancestors()
@@ -167,7 +167,7 @@ fn seems_reachable_by_all(path: &Path, configs: [&BTreeMap<PathBuf, (Entry, FsEn
         && declared.all(|(_, directory)| directory.attributes.mode.is_world_searchable())
 }
 
-/// Keys and hashes have no path until there is a host, so they go under their field's name.
+/// SSH keys and password hashes have no path without a host, so their field name is the key.
 fn entries_by_path(desired: &Desired) -> BTreeMap<PathBuf, (Entry, FsEntry)> {
     let mut entries = desired.entries.clone();
     for login in &desired.logins {

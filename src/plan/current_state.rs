@@ -1,4 +1,4 @@
-//! What a host is at, by its own records.
+//! A host's current config and pending work, according to its state files.
 
 use std::collections::BTreeSet;
 
@@ -11,33 +11,32 @@ use crate::base::error::{Context, Result};
 use crate::base::paths;
 use crate::config::{self, MachineConfig};
 
-/// What is left to do after a plan, for it and for earlier ones.
+/// The reboot and OS update that are still pending after a plan, including those of earlier plans.
 #[derive(Clone, Default)]
 pub struct FollowUp {
     pub reboot: Option<Reboot>,
     pub os: Option<OsUpdate>,
 }
 
-/// What tells one config from another, whatever their names.
+/// Identifies a config by its content, not its name.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     /// The SHA-256 of its `currentconfig`.
     pub digest: String,
-    /// An image that a cluster has put in the place of its own.
+    /// The cluster's override of the config's OS image.
     pub image: Option<String>,
 }
 
-/// Where a host stands.
 #[derive(Default)]
 pub struct CurrentState {
     pub config: Option<MachineConfig>,
     pub(super) digest: Option<String>,
-    /// An image that a cluster has put in the place of the config's.
+    /// The cluster's override of the config's OS image.
     pub image: Option<String>,
     pub manifest: Manifest,
     pub cluster_files: ClusterFiles,
     pub os_update: Option<OsUpdate>,
-    /// One that is due in this boot.
+    /// A reboot that is pending in the current boot.
     pub reboot: Option<Reboot>,
     /// False after the Go daemon or another deployment has supplied the current config.
     pub manifest_matches: bool,
@@ -45,7 +44,7 @@ pub struct CurrentState {
 }
 
 impl CurrentState {
-    /// All but what is pending.
+    /// Reads everything except the pending reboot and OS update.
     pub fn read(tree: &Tree<'_>, manifest: Manifest) -> Result<Self> {
         let image = tree.read_text(paths::CURRENT_IMAGE)?.map(|text| text.trim().to_owned());
         let mut current_state = Self {
@@ -71,24 +70,24 @@ impl CurrentState {
         Some(Identity { digest: self.digest.clone()?, image: self.image.clone() })
     }
 
-    /// Whether all that it has is first boot's record, which names none of its files.
+    /// Whether the current config is only first boot's record, which lists no files.
     pub fn is_first_boots(&self) -> bool {
         !self.manifest_matches
             && self.config.as_ref().is_some_and(|it| it.ignition.entry_count() == 0)
     }
 
-    /// The image that the host is to have, if the config has a say in that.
+    /// The OS image that the host should run, if the config or an override names one.
     pub fn image_url(&self) -> Option<&str> {
         let configured = self.config.as_ref().map(|config| config.os.image.as_str());
         self.image.as_deref().or(configured).filter(|image| !image.is_empty())
     }
 
-    /// What a reboot is due for.
+    /// The OS fields and paths for which a reboot is pending.
     pub fn reboot_causes(&self) -> Vec<String> {
         self.reboot.iter().flat_map(|it| it.for_os.iter().chain(&it.for_files)).cloned().collect()
     }
 
-    /// After a plan that needs a reboot for these `files`, and leaves the OS as `os` says.
+    /// What is pending after a plan that needs a reboot for `files`, and whose OS part is `os`.
     pub(super) fn follow_up(&self, files: BTreeSet<String>, os: &OsPlan) -> FollowUp {
         let mut reboot = self.reboot.clone().unwrap_or_else(|| Reboot::in_boot(&self.boot_id));
         reboot.for_files.extend(files);

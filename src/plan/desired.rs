@@ -31,7 +31,7 @@ pub struct Entry {
 #[derive(Clone, PartialEq)]
 pub enum EntryKind {
     File(Contents, Mode),
-    /// A file whose contents are the host's. It keeps the mode and owner that are not given.
+    /// Manages only a file's mode and owner, where given. The contents stay the host's.
     Attributes {
         mode: Option<Mode>,
     },
@@ -46,7 +46,7 @@ pub enum EntryKind {
     EmptyDropin,
     /// No file, or an empty one.
     Blank,
-    /// Anything but a mask.
+    /// The path may hold anything but a unit mask.
     Unmasked,
 }
 
@@ -66,7 +66,7 @@ pub struct Provenance {
     pub source: Source,
 }
 
-/// The part of a config that a path belongs to, which decides what changing it costs.
+/// The part of a config that a path belongs to, which decides the disruption of changing it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "type", content = "name", rename_all = "camelCase")]
 pub enum Subject {
@@ -151,7 +151,7 @@ impl Desired {
         Self { entries, units: units.collect(), logins: logins.collect() }
     }
 
-    /// Whether it asks the same of the same path as `entry` does.
+    /// Whether this config has an entry with the same path, kind and owner as `entry`.
     pub fn has(&self, entry: &Entry) -> bool {
         self.entries.iter().any(|own| {
             (&own.tag.declared, &own.want, &own.user, &own.group)
@@ -169,7 +169,7 @@ impl Desired {
         self.logins.iter().find(|login| login.user == user).map_or(&[], |login| &login.keys)
     }
 
-    /// `currentconfig` does not say which input each part came from, but the ledger's tags do.
+    /// Restores each part's input from the manifest's tags, as `currentconfig` does not record it.
     pub fn recall_sources<'a>(&mut self, tags: impl Iterator<Item = &'a Provenance> + Clone) {
         let by_path: HashMap<_, _> = tags.clone().map(|tag| (&tag.declared, &tag.source)).collect();
         let by_subject: HashMap<_, _> = tags.map(|tag| (&tag.subject, &tag.source)).collect();

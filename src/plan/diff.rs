@@ -1,4 +1,4 @@
-//! Compares the finished draft with the disk.
+//! Compares the builder's finished tree with the disk.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -11,14 +11,14 @@ use super::disk::tree::Tree;
 use super::units;
 use crate::base::error::{Error, Problem, Result, Source};
 
-/// Without privilege nothing can be given away, so owners are not compared.
+/// Owners are compared only with `compare_owners`, as an unprivileged process cannot chown.
 pub struct Differ<'a, 'd> {
     pub builder: &'a Builder<'d>,
     pub compare_owners: bool,
 }
 
 impl Differ<'_, '_> {
-    /// The edits that the administrator is told of, and the operation behind each.
+    /// The changes to report to the administrator, and the operation behind each.
     pub fn changes(&self, problems: &mut Vec<Problem>) -> (Vec<Change>, Vec<Operation>) {
         let (mut found, mut unchanged) = (Vec::new(), Vec::new());
         for (path, after) in self.builder.tree.edits() {
@@ -45,7 +45,7 @@ impl Differ<'_, '_> {
         found.into_iter().filter_map(describe).unzip()
     }
 
-    /// Whatever is placed gets policy's label and no other rights, so each of these is placed again.
+    /// Rewrites entries with a wrong SELinux label, or added ACLs or capabilities, to reset those.
     fn with_wrong_xattrs(
         &self,
         nodes: &[(&Path, &FsEntry)],
@@ -133,7 +133,7 @@ impl Differ<'_, '_> {
         if let Kind::HardLink(target) = &after.kind
             && tree.on_disk(target)?.is_some_and(|node| node.is_same_inode(before))
         {
-            // It is right for as long as its target is not replaced.
+            // The hard link is correct unless its target is being replaced.
             let replacement = self.compare(target, tree.get(target)?.as_ref())?;
             return Ok(replacement.map(|(_, differences)| differences).unwrap_or_default());
         }
@@ -160,7 +160,7 @@ impl Differ<'_, '_> {
         let mut verdicts = HashMap::new();
         let mut reported = HashSet::new();
         let mut problems = Vec::new();
-        // Last first, so that an entry is blamed before the parents that are made for it.
+        // In reverse, so that an error is reported for an entry before the parents created for it.
         for operation in operations.iter().rev() {
             let Err(error) = check_allowed(&self.builder.tree, operation, &mut verdicts) else {
                 continue;

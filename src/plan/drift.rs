@@ -21,9 +21,9 @@ pub struct Drift {
     pub changes: Vec<Change>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub os: Vec<OsChange>,
-    /// What keeps an entry from being checked or put right.
+    /// Errors that prevent an entry from being checked or repaired.
     pub problems: Vec<Problem>,
-    /// Units that have run once and disabled themselves. That is no drift.
+    /// Units that have run once and disabled themselves. These do not count as drift.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub self_disabled: Vec<String>,
     /// The resolved paths that were checked.
@@ -36,7 +36,7 @@ impl Drift {
         self.changes.len() + self.os.len() + self.problems.len()
     }
 
-    /// Keeps the drift at paths for which `plan` wants just what the current config wants.
+    /// Keeps only the drift at paths where `plan` wants the same as the current config.
     pub fn drop_superseded(&mut self, plan: &Plan, disk: &dyn Disk) {
         let planned: HashMap<_, _> =
             plan.changes.iter().map(|change| (&change.path, &change.after)).collect();
@@ -44,7 +44,7 @@ impl Drift {
             (None, Some(None)) => true,
             (Some(old), Some(Some(new))) => {
                 let is_same = |differences: Vec<_>| differences.is_empty();
-                // `old` is not what is at the place where it was found.
+                // Clear `found`, as the disk does not hold the contents of `old`.
                 let old = FsEntry { found: None, ..old.clone() };
                 old.attributes == new.attributes
                     && Difference::between(&old, new, disk).is_ok_and(is_same)
@@ -54,11 +54,11 @@ impl Drift {
         self.os.retain(|drifted| {
             plan.os.iter().any(|change| change.field == drifted.field && change.to == drifted.to)
         });
-        // The plan has met any of these that it has to do with.
+        // The plan has already run into any of these problems that affect it.
         self.problems.clear();
     }
 
-    /// Whether it is only that a new version of the OS wants SSH keys in another file.
+    /// Whether the only drift is that a new OS version reads SSH keys from another file.
     pub fn is_a_move_of_keys(&self) -> bool {
         let is_keys = |change: &Change| matches!(change.subject, Subject::SshKeys(_));
         let is_unmanaged =
@@ -70,7 +70,7 @@ impl Drift {
     }
 }
 
-/// In the Go daemon's words where it has any, as alerts match on them.
+/// Uses the Go daemon's wording where there is one, as alerts match on it.
 impl fmt::Display for Drift {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let changes = self.changes.iter().map(|change| {
@@ -95,7 +95,7 @@ impl fmt::Display for Drift {
 }
 
 impl Change {
-    /// The mode that it is to have, if all that it lacks is the bits that Ignition drops.
+    /// The wanted mode, if only the setuid, setgid or sticky bits that Ignition drops are missing.
     pub fn dropped_mode(&self) -> Option<Mode> {
         let [found, wanted] =
             [self.before.as_ref()?, self.after.as_ref()?].map(|node| node.attributes.mode);

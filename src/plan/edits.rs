@@ -19,7 +19,7 @@ pub struct Edits<'d> {
 }
 
 impl<'d> Edits<'d> {
-    /// The plan for whatever part of the edits is a change.
+    /// Plans the edits that `make` requests, leaving out those that change nothing.
     pub fn plan(
         disk: &'d dyn Disk,
         is_privileged: bool,
@@ -40,7 +40,7 @@ impl<'d> Edits<'d> {
         self.builder.tree.read(path)
     }
 
-    /// A file that is there keeps its mode and owner, and a link to one stays.
+    /// Writes a file, following links. An existing file keeps its mode and owner.
     pub fn write(&mut self, path: impl AsRef<Path>, bytes: Vec<u8>, mode: Mode) -> Result<()> {
         let tree = &mut self.builder.tree;
         let path = tree.follow(path)?;
@@ -82,7 +82,7 @@ impl<'d> Edits<'d> {
         ensure_private(&mut self.builder.tree, &path)
     }
 
-    /// Closes a file to other users, if it is there.
+    /// Sets a file's mode to 0600, if it exists.
     pub fn make_private(&mut self, path: &str) -> Result<()> {
         let path = self.builder.tree.follow(path)?;
         if let Some(mut file) = self.builder.tree.get(&path)?.filter(FsEntry::is_file) {
@@ -92,7 +92,7 @@ impl<'d> Edits<'d> {
         Ok(())
     }
 
-    /// Gives a change's path the mode that Ignition dropped, if that is all that it is about.
+    /// Restores the mode bits that Ignition dropped, if they are the change's only difference.
     pub fn restore_dropped_mode(&mut self, change: &Change) {
         if let (Some(mode), Some(mut node)) = (change.dropped_mode(), change.before.clone()) {
             node.attributes.mode = mode;

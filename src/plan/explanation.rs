@@ -1,4 +1,4 @@
-//! Why a path is as it is.
+//! Explains who manages a path, and whether it has drifted.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ pub struct Explanation {
     /// Whether the cluster supplies it, apart from any config.
     pub is_supplied: bool,
     pub has_drifted: bool,
-    /// In seconds since 1970, if it is there.
+    /// The mtime in seconds since 1970, if the path exists.
     pub modified: Option<i64>,
 }
 

@@ -1,4 +1,4 @@
-//! What we must remember about a host beyond `currentconfig` and the originals.
+//! The manifest of managed paths (`ledger.json`), and other state beyond `currentconfig`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use crate::base::state_file::{self, Format};
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
-    /// The SHA-256 of the `currentconfig` that was written with this ledger.
+    /// The SHA-256 of the `currentconfig` that was written with this manifest.
     pub config_digest: String,
     /// By resolved path.
     pub entries: BTreeMap<PathBuf, ManagedPath>,
@@ -23,13 +23,13 @@ pub struct Manifest {
     pub directories: BTreeSet<PathBuf>,
     /// By user, the password hash from before we set one.
     pub passwords: BTreeMap<String, String>,
-    /// Release 0.1.0 kept a reboot that is due here.
+    /// The pending reboot, in manifests written by release 0.1.0.
     #[serde(rename = "reboot")]
     pub old_reboot: Option<Reboot>,
 }
 
 impl Manifest {
-    /// Takes what `other` knows of `/etc`, for a deployment whose `/etc` was left with that.
+    /// Takes the `/etc` entries and passwords from `other`, the manifest of another deployment.
     pub fn take_etc_from(&mut self, other: Self) {
         let is_in_etc = |path: &PathBuf| path.starts_with("/etc");
         self.passwords = other.passwords;
@@ -44,7 +44,6 @@ impl Format for Manifest {
     const VERSION: u32 = 1;
 }
 
-/// A managed path.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ManagedPath {
@@ -58,14 +57,14 @@ pub struct ManagedPath {
     /// An empty drop-in that we wrote. The Go daemon and earlier releases wrote none.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_empty_dropin: bool,
-    /// Its original, or the lack of one, was the OS's default. That changes with the image.
+    /// Its original, or the lack of one, was the OS's default, and so changes with the image.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub follows_default: bool,
     /// The earlier mode and owner of a directory, or of a file that keeps its contents.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Attributes>,
-    /// Of a file that we added outside `/etc`. It outlives a boot into an older deployment, whose
-    /// `/etc` knows nothing of it, and then this shows that it is still ours.
+    /// The digest of a file that we added outside `/etc`. It shows that the file is still ours
+    /// after a boot into an older deployment, whose `/etc` has no record of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
 }
@@ -102,20 +101,20 @@ pub struct Reboot {
     pub boot_id: Option<String>,
     #[serde(rename = "because")]
     pub for_files: BTreeSet<String>,
-    /// These go if the update of the OS is withdrawn.
+    /// The OS fields that need the reboot. Cleared if the OS update is withdrawn.
     pub for_os: BTreeSet<String>,
     pub by: Rebooter,
 }
 
-/// Who is to reboot the host. A later one takes the task from an earlier one.
+/// Who is to reboot the host. A later variant takes precedence over an earlier one.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Rebooter {
     #[default]
     Administrator,
-    /// After a drain.
+    /// The daemon reboots after a drain.
     Daemon,
-    /// At once.
+    /// The rollback reboots at once.
     Rollback,
 }
 

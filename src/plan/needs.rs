@@ -37,7 +37,6 @@ pub struct Needs {
 pub struct ServiceAction {
     #[serde(flatten)]
     pub command: ServiceCommand,
-    /// Skipped where the unit is absent or inactive.
     pub only_if_active: bool,
 }
 

@@ -6,29 +6,29 @@ use super::os::OsTarget;
 
 #[derive(Default)]
 pub struct Options {
-    /// Takes the place of the host's policy file.
+    /// Overrides the host's policy file.
     pub policy: Option<Policy>,
-    /// Units whose restart stands in for a reboot that only files ask for.
+    /// Units to restart instead of rebooting, if only files require the reboot.
     pub restarts: Vec<String>,
     /// Removes the file that marks first boot as unfinished.
     pub ends_first_boot: bool,
-    /// Takes the place of the config's image.
+    /// Overrides the config's OS image.
     pub image: Option<String>,
     /// Clears whatever is in the way of a managed path, as a repair does.
     pub is_forced: bool,
-    /// The host has been at this config, so none of it is unreconcilable.
+    /// The host has had this config before, so nothing in it counts as unreconcilable.
     pub is_rollback: bool,
-    /// The ledger that the host had then, which names the inputs.
+    /// For a rollback: the manifest of that config, which names the input of each entry.
     pub earlier_manifest: Option<Manifest>,
-    /// No file calls for a reload or a reboot, as the caller sees to those.
+    /// Plans no reload or reboot for files, as the caller handles those.
     pub skips_actions: bool,
-    /// What is displaced is renamed and not copied, so that no lack of space can stop the plan.
+    /// Backs up displaced files by rename instead of copy, so a full disk cannot fail the plan.
     pub displaces_by_rename: bool,
     pub os_target: OsTarget,
 }
 
 impl Options {
-    /// Whether it is to put right all drift, whoever has caused it.
+    /// Whether the plan corrects all drift, whoever caused it.
     pub(super) fn is_repair(&self) -> bool {
         self.is_forced && !self.is_rollback
     }

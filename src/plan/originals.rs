@@ -1,4 +1,4 @@
-//! The records of what stood at each path before we managed it, in the Go daemon's format.
+//! Backups of what was at each path before we managed it, in the Go daemon's format.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -19,9 +19,9 @@ pub struct Originals {
     pub shared_dir: PathBuf,
     copies: PathBuf,
     markers: PathBuf,
-    /// Files that only look like backups, because a config names them.
+    /// Paths that end in `.mcdorig` but are a config's own files, not backups.
     managed_lookalikes: HashSet<PathBuf>,
-    /// Directories that records were taken out of.
+    /// Directories from which a backup or marker was removed, and which may be empty.
     thinned: BTreeSet<PathBuf>,
 }
 
@@ -60,7 +60,7 @@ impl Originals {
         Ok(false)
     }
 
-    /// Takes out the records of a managed path, and returns its original.
+    /// Removes a managed path's backup or marker from the tree, and returns its original.
     pub fn take(
         &mut self,
         tree: &mut Tree<'_>,
@@ -74,12 +74,12 @@ impl Originals {
         if let Some(backup) = self.take_sibling(tree, path, declared)? {
             return Ok(Some(backup));
         }
-        // With no record at all, Ignition wrote it.
+        // With no backup and no marker, Ignition wrote the file, so the OS default is the original.
         Ok(defaults::of(tree, path)?.filter(is_keepable))
     }
 
-    /// The backup that an earlier daemon left of a path that no config manages now. A marker is
-    /// not believed here, as the administrator may have put a file there since.
+    /// Takes the backup that an earlier daemon left of a path that no config manages. A "no
+    /// original" marker is ignored, as the administrator may have put a file there since.
     pub fn take_unheld(
         &mut self,
         tree: &mut Tree<'_>,
@@ -92,7 +92,7 @@ impl Originals {
         }
     }
 
-    /// Takes out the copy and the marker, with no fallback if there are none.
+    /// Removes and returns the backup and the marker, with no fallback if there are none.
     pub fn take_records(
         &mut self,
         tree: &mut Tree<'_>,
@@ -124,7 +124,7 @@ impl Originals {
         take_node(tree, with_suffix(path, COPY_SUFFIX).filter(|_| !is_managed).as_deref())
     }
 
-    /// Puts in the record of a managed path.
+    /// Saves a managed path's original, or a marker if it had none.
     pub fn record(
         &self,
         tree: &mut Tree<'_>,
@@ -155,7 +155,7 @@ impl Originals {
         Ok(())
     }
 
-    /// Drops the directories that no record is left in, and closes the rest to other users.
+    /// Removes backup directories that have become empty, and makes the top ones private.
     pub fn tidy(&mut self, tree: &mut Tree<'_>) -> Result<()> {
         while let Some(directory) = self.thinned.pop_last() {
             let is_ours =
@@ -178,7 +178,7 @@ pub fn is_keepable(node: &FsEntry) -> bool {
     node.is_file() || node.link_target().is_some()
 }
 
-/// Takes a file or link off the tree.
+/// Removes a file or link from the tree, and returns it.
 pub fn take_node(tree: &mut Tree<'_>, path: Option<&Path>) -> Result<Option<FsEntry>> {
     let Some(path) = path else { return Ok(None) };
     let node = tree.get(path)?.filter(is_keepable);
@@ -201,7 +201,7 @@ fn with_suffix(path: &Path, suffix: &str) -> Option<PathBuf> {
     (name.len() <= NAME_MAX).then(|| path.with_file_name(name))
 }
 
-/// Of a file that an unprivileged user controls. She must not be able to fill our filesystems.
+/// The largest user-controlled file that we copy, so that a user cannot fill our filesystems.
 const MAX_COPIED_BYTES: u64 = 1 << 20;
 
 pub fn is_too_large_to_copy(tree: &Tree<'_>, path: &Path, node: &FsEntry) -> Result<bool> {

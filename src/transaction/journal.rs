@@ -16,7 +16,7 @@ use crate::sys::{Mount, Root, is_frozen};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
-    /// The host is wholly old. Staging directories and a held deployment may exist.
+    /// Nothing has been switched yet. Staging directories and a locked deployment may exist.
     Staging,
     /// Any number of steps may have been taken.
     Switching,
@@ -54,24 +54,24 @@ pub struct Journal {
     /// The name of the config that is being applied.
     pub config: String,
     pub boot_id: Option<String>,
-    /// One hidden directory at the top of each mount, where no service looks for its files.
+    /// The staging directories: a hidden one at the top of each mount, where no service looks.
     pub stages: Vec<PathBuf>,
     pub steps: Vec<Step>,
     pub jobs: Vec<Job>,
-    /// Whether a host that boots on a mixture of old and new keeps it until it boots again.
+    /// Whether booting on a mix of old and new files has effects that last until the next boot.
     #[serde(default)]
     pub is_read_at_boot: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deployment: Option<NewDeployment>,
 }
 
-/// It is staged and held in `Staging`, and released at the end of `Activating`.
+/// The new deployment: staged and locked in `Staging`, and unlocked at the end of `Activating`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NewDeployment {
-    /// The mode to go back to, if the update changes it.
+    /// The FIPS mode to restore on undo, if the update changes it.
     pub earlier_fips: Option<bool>,
-    /// It is the rollback one, and is put first in place of being released.
+    /// It is the rollback deployment, and is made the default instead of being unlocked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_switch: bool,
 }
@@ -88,7 +88,7 @@ pub struct Step {
     /// An index into `stages`.
     pub stage: usize,
     pub action: Move,
-    /// The step that adds a directory above it. It is staged in that directory, and arrives with it.
+    /// The step that adds a new parent directory. This entry is staged in it, and moves with it.
     #[serde(rename = "carrier", default, skip_serializing_if = "Option::is_none")]
     pub parent_step: Option<usize>,
     /// For `Move::Rename`.
@@ -112,7 +112,7 @@ impl Journal {
 pub enum Move {
     /// From `N.new` to the path.
     Add,
-    /// From `N.new` over the path, of which `N.old` is a second name.
+    /// From `N.new` over the path. `N.old` is a hard link to the old entry.
     Replace,
     /// From the path to `N.old`.
     Remove,
@@ -173,7 +173,7 @@ pub fn order<'o>(
     moves
 }
 
-/// Whether it keeps the contents that it has on the disk.
+/// Whether the file keeps the contents that it has on the disk.
 fn is_same_file(before: &FsEntry, after: &FsEntry) -> bool {
     matches!(after.kind, Kind::File(None)) && after.found == before.found
 }
@@ -195,7 +195,7 @@ pub fn assign_stages(
     let mut steps = Vec::new();
     let mut new_directory: Option<(usize, &Path)> = None;
     for (action, Operation { path, after, .. }) in moves {
-        // Only an unbroken run is carried, so that nothing arrives out of its order.
+        // Only consecutive additions move with their new directory, so that the order is kept.
         new_directory.take_if(|(_, top)| *action != Move::Add || !path.starts_with(top));
         let parent_step = new_directory.map(|(number, _)| number);
         if *action == Move::Add && after.as_ref().is_some_and(FsEntry::is_directory) {

@@ -25,19 +25,18 @@ pub struct Transaction<'a> {
     phase: Phase,
 }
 
-/// Where a transaction ended.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "outcome", rename_all = "lowercase")]
 pub enum TransactionOutcome {
     Finished,
     Undone {
-        /// The failure of a service that made it so, if there was one.
+        /// The service failure that caused the undo, if any.
         #[serde(skip_serializing_if = "Option::is_none")]
         cause: Option<String>,
     },
 }
 
-/// The source of the error of an update that was undone because a service did not take it.
+/// The error source for an update that was undone because a service action failed.
 #[derive(Debug)]
 pub struct ServiceFailure {
     pub command: ServiceCommand,
@@ -103,7 +102,7 @@ impl<'a> Transaction<'a> {
         let written = durable::replace(state, phase.file_name(), &state_file::encode(&journal)?);
         let mut transaction = Self { host, state, journal, phase };
 
-        // Whatever went wrong, and however far it got, the way out is the one that recovery takes.
+        // After any failure, at any point, clean up through the same code as crash recovery.
         let switched = written
             .context(|| format!("writing the journal in {}", paths::STATE_DIR))
             .and_then(|()| transaction.switch(&moves, plan.os_work.as_ref()));
@@ -141,7 +140,7 @@ impl<'a> Transaction<'a> {
         let Self { host, state, journal, phase } = self;
         let selinux = Selinux::if_enabled(host)?;
         let stages = Stages::create(host, journal)?;
-        // It takes longest, so it comes before anything is copied that could change meanwhile.
+        // Stage the OS first: it takes longest, and files copied before it could change meanwhile.
         if let (Some(work), Some(os)) = (os_work, Os::if_image_based(host)) {
             os.stage(work).context(|| "updating the OS")?;
         }
@@ -169,18 +168,18 @@ impl<'a> Transaction<'a> {
         advance(state, phase, if is_complete { Phase::Committed } else { Phase::Activating })
     }
 
-    /// Whether the host has booted on files that recovery is about to take back.
+    /// Whether the host booted on half-switched files, which recovery is about to revert.
     pub fn has_tainted_this_boot(&self) -> Result<bool> {
         Ok(self.journal.is_read_at_boot && self.phase.is_midway() && self.has_rebooted()?)
     }
 
-    /// A phase must be on the disk before it is acted on, and whoever set it may not have got so far.
+    /// Finishes or undoes the update. First syncs the phase, which its writer may not have done.
     pub fn recover(self) -> Result<TransactionOutcome> {
         self.state.sync_all().context(|| format!("syncing {}", paths::STATE_DIR))?;
         self.settle(&mut None)
     }
 
-    /// Goes from any phase to an end, and clears up.
+    /// Drives the update from any phase to finished or undone, and cleans up.
     fn settle(mut self, failed_command: &mut Option<ServiceCommand>) -> Result<TransactionOutcome> {
         let mut cause = None;
         let mut attempted = self.journal.jobs.len();
@@ -211,7 +210,7 @@ impl<'a> Transaction<'a> {
         Ok(outcome)
     }
 
-    /// Takes back the steps, and the first `attempted` jobs.
+    /// Reverts the steps, and the first `attempted` jobs.
     fn undo(&self, attempted: usize) -> Result<()> {
         if let Some(os) = self.os_with_deployment()? {
             os.hold()?;
@@ -225,7 +224,7 @@ impl<'a> Transaction<'a> {
         let has_rebooted = self.has_rebooted()?;
         for (position, job) in self.journal.jobs.iter().enumerate() {
             let outcome = match position < attempted {
-                // Whatever has started since may have read files that have only now gone back.
+                // After a reboot, any active service may have read the files just reverted.
                 _ if has_rebooted => systemd.run_if_active(&job.command),
                 true => systemd.revert(job),
                 false => break,
@@ -237,13 +236,13 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// The OS, if the deployment can still be staged. No reboot leaves one.
+    /// The OS, if the update's deployment may still be staged. None survives a reboot.
     fn os_with_deployment(&self) -> Result<Option<Os<'a>>> {
         let is_staged = self.journal.deployment.is_some() && !self.has_rebooted()?;
         Ok(Os::if_image_based(self.host).filter(|_| is_staged))
     }
 
-    /// It is held, so a failure here leaves nothing that could be booted.
+    /// Discards the deployment. It is locked, so a failure here leaves nothing bootable.
     fn abandon_deployment(&self) {
         let Some(os) = Os::if_image_based(self.host) else { return };
         let Some(NewDeployment { earlier_fips, .. }) = self.journal.deployment else { return };
@@ -259,10 +258,10 @@ impl<'a> Transaction<'a> {
         Ok(self.host.boot_id()? != self.journal.boot_id)
     }
 
-    /// Returns the position and the error of the first job that fails. The deployment comes last,
-    /// as any shutdown from then on leads into it.
+    /// Runs the jobs, and returns the position and error of the first that fails. The deployment is
+    /// unlocked last, as any shutdown after that finalises it.
     fn activate(&self) -> Result<Option<(usize, Error)>> {
-        // After a reboot there is nothing to tell services: they started with the new files.
+        // After a reboot the jobs are skipped, as the services started with the new files.
         if let (Some(systemd), false) = (Systemd::if_running(self.host)?, self.has_rebooted()?) {
             for (position, job) in self.journal.jobs.iter().enumerate() {
                 log::info!(action:% = job.command; "going to {}", job.command);

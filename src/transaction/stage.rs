@@ -21,8 +21,8 @@ use crate::sys::durable::Batch;
 use crate::sys::xattrs::Xattrs;
 use crate::sys::{acl, optional};
 
-/// The stages of a journal, open. One is missing if it was on a tmpfs before a reboot, or in the
-/// `/etc` of another deployment; then so is everything that its steps did.
+/// A journal's open staging directories. One is missing if it was on a tmpfs before a reboot, or in
+/// another deployment's `/etc`. The effects of its steps are then gone too.
 pub struct Stages<'a> {
     host: &'a Host,
     journal: &'a Journal,
@@ -102,7 +102,7 @@ impl<'a> Stages<'a> {
                         None => self.link(target, &stage, &name)?,
                     },
                     (Kind::Renamed(old), _) => batch.extend(self.link_or_copy(&stage, &name, old)?),
-                    // A name costs far less than an inode. If no more can be had, start another.
+                    // Markers share an inode, which is far cheaper. If that fails, start another.
                     (Kind::Marker, Some(other)) if link_to(other).is_ok() => {}
                     _ => {
                         let label = selinux.map(|selinux| selinux.provisional_label(&step.path));
@@ -132,7 +132,7 @@ impl<'a> Stages<'a> {
         self.sync_parents()
     }
 
-    /// Gives what is on the disk a second name in a stage.
+    /// Hard-links an existing entry into a staging directory, or copies it if that fails.
     fn link_or_copy(
         &self,
         stage: &Directory<'_>,
@@ -179,7 +179,7 @@ impl<'a> Stages<'a> {
                 Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
             };
             match remove() {
-                // Somebody wrote into a directory in the instant that it was moved here.
+                // Someone wrote into a directory just as it was moved into the stage.
                 Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
                     log::warn!(
                         "{} holds files that are not ours, and is left as it is",

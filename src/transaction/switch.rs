@@ -1,4 +1,4 @@
-//! Taking a journal's steps, and taking them back.
+//! Applies a journal's steps, and reverts them.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -35,11 +35,11 @@ impl Switch<'_> {
         Ok(())
     }
 
-    /// Can start from any point of `forward`, or of itself.
+    /// Reverts the steps. Safe after an interruption at any point of `forward` or `backward`.
     pub fn backward(&self) -> Result<()> {
         for (number, step) in self.journal.steps.iter().enumerate().rev() {
             let Some(stage) = self.stages.of(step) else { continue };
-            // If somebody has removed the directory since, there is nothing in it to put right.
+            // If someone has removed the directory since, there is nothing to restore.
             optional(self.take_back(number, step, stage.file))
                 .context(|| format!("restoring {}", step.path.display()))?;
         }
@@ -90,7 +90,7 @@ impl Switch<'_> {
             optional(fs::statat(stage, name, AtFlags::SYMLINK_NOFOLLOW))
                 .map(|found| found.is_some())
         };
-        // It is not in place, and whatever stands there is not ours.
+        // If its parent is still staged, the step never happened, and the path is not ours.
         if parent_step.map_or(Ok(false), |parent_step| holds(&new_name(parent_step)))? {
             return Ok(());
         }
@@ -99,7 +99,7 @@ impl Switch<'_> {
             Move::Replace | Move::Remove if holds(&old)? && !holds(&new)? => {
                 self.move_in(stage, &old, path, RenameFlags::empty())
             }
-            // If the old name is in use, it was never renamed, or it is safest where it is.
+            // If the old name exists, the rename never happened, or is not safe to undo.
             Move::Rename => match from {
                 Some(from) if optional(self.host.root.stat(from))?.is_none() => {
                     self.rename(path, from)
@@ -132,7 +132,7 @@ impl Switch<'_> {
         }
     }
 
-    /// Leaves a directory that holds anything: by now, all that is ours has been moved out of it.
+    /// Moves a path into the stage. A non-empty directory stays, as its contents are not ours.
     fn move_out(&self, path: &Path, stage: &File, staged: &str) -> io::Result<()> {
         if optional(self.host.root.list(path))?.is_some_and(|names| !names.is_empty()) {
             log::warn!("{} holds files that are not ours, and is left as it is", path.display());

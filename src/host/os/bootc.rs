@@ -1,4 +1,4 @@
-//! bootc. It changes only the image, so OSTree itself is asked for kernel arguments.
+//! The bootc backend. bootc changes only the image, so kernel arguments are set through OSTree.
 
 use std::cell::Cell;
 
@@ -11,7 +11,7 @@ use crate::plan::os::{Deployment, Staging};
 use crate::sys::command::Cancel;
 
 pub const PROGRAM: &str = "bootc";
-/// Later releases ask kured for a reboot with this, whenever they stage.
+/// Recent bootc releases create this file whenever they stage, to ask kured for a reboot.
 const REBOOT_REQUEST: &str = "/run/reboot-required";
 
 pub struct Bootc<'a>(pub Os<'a>);
@@ -35,7 +35,7 @@ struct Status {
 #[serde(default, rename_all = "camelCase")]
 struct Entry {
     image: Option<Image>,
-    /// It has changes that only rpm-ostree can carry forward.
+    /// The deployment has local changes that only rpm-ostree can preserve.
     incompatible: bool,
     ostree: Option<Commit>,
 }
@@ -143,12 +143,12 @@ impl Backend for Bootc<'_> {
         Ok((!is_able).then_some(why))
     }
 
-    /// It has no daemon, and waits for OSTree's lock by itself.
+    /// Always idle: bootc has no daemon, and waits for OSTree's lock itself.
     fn check_idle(&self) -> Result<()> {
         Ok(())
     }
 
-    /// It fetches only by staging, but the image outlives the deployment.
+    /// bootc fetches only by staging, so stage and then discard. The image stays.
     fn download(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
         let fetched = self.0.hold().and_then(|()| self.switch(staging, cancel));
         fetched.and(self.0.drop_held(self))
@@ -184,7 +184,7 @@ impl Backend for Bootc<'_> {
 }
 
 impl Bootc<'_> {
-    /// Anybody else's request stays.
+    /// Removes the kured reboot request, but only if bootc wrote it.
     pub fn withdraw_reboot_request(&self) -> Result<()> {
         match self.0.host.read_file(REBOOT_REQUEST)? {
             Some(text) if text.starts_with(b"bootc:") => {
@@ -203,7 +203,7 @@ impl Bootc<'_> {
         command.push(image);
         let is_retry = Cell::new(false);
         let attempt = || {
-            // It pulls bound images after staging, and would take what a failure has left for done.
+            // bootc pulls bound images after staging, and would treat a failed attempt as complete.
             if is_retry.replace(true) {
                 self.discard()?;
                 self.0.ostree().lock()?;

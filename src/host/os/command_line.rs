@@ -12,12 +12,12 @@ use crate::plan::Disk;
 const ENTRIES: &str = "/boot/loader/entries";
 const STAGED: &str = "/run/ostree/staged-deployment";
 
-/// It may have the boot loader's own arguments too.
+/// The running kernel's command line, which may include the boot loader's own arguments.
 pub fn of_kernel(host: &Host) -> Result<String> {
     read_text(host, Path::new("/proc/cmdline"))
 }
 
-/// From the boot loader entry whose `ostree=` leads to that deployment.
+/// A deployment's command line, from the boot loader entry whose `ostree=` points to it.
 pub fn of_deployment(host: &Host, id: &str) -> Result<String> {
     let directory = host.follow(ENTRIES)?;
     for name in host.list(&directory)? {
@@ -33,7 +33,7 @@ pub fn of_deployment(host: &Host, id: &str) -> Result<String> {
     Err(Error::new(format!("{ENTRIES} has no entry for the deployment {id}")))
 }
 
-/// None if the staged deployment is to inherit the booted one's.
+/// The staged deployment's command line, or None if it inherits the booted one's.
 pub fn of_staged(host: &Host) -> Result<Option<String>> {
     let Some(record) = host.read_file(STAGED)? else { return Ok(None) };
     let damaged = || Error::new(format!("{STAGED} is not as OSTree writes it"));

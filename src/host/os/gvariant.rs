@@ -2,7 +2,7 @@
 //!
 //! A container ends with the offsets at which its members end. Anything malformed is None.
 
-/// Of a variant, and so of a dictionary's entries.
+/// The alignment of a variant, and so of a dictionary's entries.
 const ALIGNMENT: usize = 8;
 
 /// The keys and variants of an `a{sv}`.

@@ -25,10 +25,10 @@ use crate::sys::command::{Cancel, Runner};
 const ATTEMPTS: u32 = 3;
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(20));
 const FIPS_TOOL: &str = "/usr/libexec/rhcos-tools/coreos-fips";
-/// Whatever is staged while this exists is ours, and is not to be booted. A reboot ends both.
+/// While this exists, any staged deployment is ours and must not be booted. A reboot drops both.
 const UNCOMMITTED: &str = "/run/machine-config/uncommitted-deployment";
 
-/// What holds for as long as the host is up.
+/// Facts about an image-based host that cannot change until it reboots.
 pub(super) struct ImageBased {
     tool: Option<Tool>,
     has_bootc: bool,
@@ -52,10 +52,10 @@ impl ImageBased {
     }
 }
 
-/// What rpm-ostree and bootc each do in their own way.
+/// The operations that rpm-ostree and bootc implement differently.
 trait Backend {
     fn booted(&self) -> Result<Deployment>;
-    /// One that is staged counts as queued, whether or not it is locked.
+    /// The pending deployment. A staged one is marked as queued even if it is locked.
     fn pending(&self) -> Result<Option<Deployment>>;
     fn rollback(&self) -> Result<Option<Deployment>>;
     fn image_obstacle(&self) -> Result<Option<&'static str>>;
@@ -64,11 +64,11 @@ trait Backend {
     }
     /// Fails as `Busy` if somebody else is changing the deployments.
     fn check_idle(&self) -> Result<()>;
-    /// With no deployment pending. It leaves none.
+    /// Fetches what `stage` needs. No deployment is pending before or after the call.
     fn download(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()>;
-    /// With no deployment pending.
+    /// Stages a new deployment. None may be pending.
     fn stage(&self, staging: &Staging) -> Result<()>;
-    /// With no deployment pending, puts the rollback one first.
+    /// Makes the rollback deployment boot next. None may be pending.
     fn switch_back(&self) -> Result<()>;
     /// Removes the pending deployment, if there is one.
     fn discard(&self) -> Result<()>;
@@ -90,7 +90,7 @@ impl<'a> Os<'a> {
         Some(Self { host, runner: host.runner.as_ref()?, known: host.image_based.as_ref()? })
     }
 
-    /// Work of ours that is left over does not count.
+    /// Fails as `Busy` if the OS tool is at work, unless that is left over from our own update.
     pub fn check_idle(&self) -> Result<()> {
         if self.host.has(UNCOMMITTED)? { Ok(()) } else { self.backend().check_idle() }
     }
@@ -101,13 +101,13 @@ impl<'a> Os<'a> {
             if staging.replaces_own {
                 return Ok(());
             }
-            // Removing it later would prune what is fetched now.
+            // Discard the pending deployment first: doing so later would prune the download.
             self.backend().discard()?;
             self.backend_for(staging).download(staging, cancel)
         })
     }
 
-    /// Leaves the work's deployment staged and held, to be either released or abandoned.
+    /// Stages the deployment with finalisation locked. Follow with `release` or `abandon`.
     pub fn stage(&self, OsWork { earlier_fips, staging, .. }: &OsWork) -> Result<()> {
         self.hold()?;
         self.backend().discard()?;
@@ -127,7 +127,7 @@ impl<'a> Os<'a> {
         }
     }
 
-    /// Makes whatever is staged, now or from now on, ours and unbootable.
+    /// Marks any deployment staged now or later as ours, and locks its finalisation.
     pub fn hold(&self) -> Result<()> {
         self.host.put_transient(UNCOMMITTED, b"").and_then(|()| self.ostree().lock())
     }
@@ -138,21 +138,21 @@ impl<'a> Os<'a> {
         self.host.remove_transient(UNCOMMITTED)
     }
 
-    /// In place of `release`, where nothing is staged. It cannot be held, and takes effect at once.
+    /// Replaces `release` for a rollback, which stages nothing. It takes effect at once.
     pub fn switch_back(&self) -> Result<()> {
-        // Or else it has been done, and doing it again would undo it.
+        // If one is pending, the switch is already done, and repeating it would undo it.
         if self.backend().pending()?.is_none() {
             self.backend().switch_back()?;
         }
         Ok(())
     }
 
-    /// For when no daemon can answer. Returns whether that deployment is the one that is booted.
+    /// Makes `id` boot next, using only OSTree and no daemon. Returns whether `id` is booted.
     pub fn boot_next(&self, id: &str) -> Result<bool> {
         self.ostree().put_first(id)
     }
 
-    /// Removes what is held, and all else that work which was cut short has left.
+    /// Removes our uncommitted deployment, and anything else left by an interrupted update.
     pub fn abandon(&self) -> Result<()> {
         self.drop_held(&*self.backend()).and(self.sources().close())
     }
@@ -170,7 +170,7 @@ impl<'a> Os<'a> {
         Ok(self.host.has(UNCOMMITTED)? || self.sources().are_open()?)
     }
 
-    /// Takes back what the FIPS tool did in `/etc`. That tool does nothing for the booted mode.
+    /// Reverts the FIPS tool's changes to `/etc`. That tool cannot: it skips the booted mode.
     pub fn revert_fips(&self, is_on: bool) -> Result<()> {
         let verb = if is_on { "--enable" } else { "--disable" };
         self.runner.run("fips-mode-setup", &[verb, "--no-bootcfg"], b"")?;
@@ -206,7 +206,7 @@ impl<'a> Os<'a> {
         self.backend()
     }
 
-    /// In a shutdown the network and the daemons do not come back.
+    /// Retries transient failures, except in a shutdown, when the network and daemons stay down.
     fn retry<T>(
         &self,
         backoff: Backoff,

@@ -6,7 +6,7 @@ use crate::host::systemd::Systemd;
 use crate::sys::command::Runner;
 
 pub const FINALIZE_UNIT: &str = "ostree-finalize-staged.service";
-/// Every release of OSTree honours this, whichever tool does the staging.
+/// The finalisation lock file. Every OSTree release honours it, whichever tool stages.
 const LOCK: &str = "/run/ostree/staged-deployment-locked";
 const NEW_ORIGIN: &str = "/run/machine-config/origin";
 
@@ -49,7 +49,7 @@ impl Ostree<'_> {
     }
 
     pub fn unlock(&self) -> Result<()> {
-        // Otherwise it is started a little later, and a prompt reboot could come first.
+        // Start the unit now: it would otherwise start a little later, and a reboot could beat it.
         if let Some(systemd) = Systemd::if_running(self.host)? {
             systemd.start(FINALIZE_UNIT)?;
         }
@@ -84,7 +84,7 @@ impl Ostree<'_> {
         Ok(self.run(&["admin", "deploy", "--help"])?.contains("--lock-finalization"))
     }
 
-    /// The caller knows that the first deployment is a staged one.
+    /// The caller must have checked that the first deployment is a staged one.
     pub fn undeploy_staged(&self) -> Result<()> {
         self.run(&["admin", "undeploy", "0"]).map(drop)
     }
@@ -95,7 +95,7 @@ impl Ostree<'_> {
         self.set_default(index).map(|()| found.state == State::Booted)
     }
 
-    /// With nothing staged. The deployment that was first is kept.
+    /// Makes the booted deployment boot next, and keeps the other. Nothing may be staged.
     pub fn put_booted_first(&self) -> Result<()> {
         let index = self.list()?.iter().position(|it| it.state == State::Booted);
         self.set_default(index.ok_or_else(|| Error::new("OSTree shows no booted deployment"))?)
@@ -117,7 +117,7 @@ impl Ostree<'_> {
         Ok(self.run(&["admin", "status"])?.lines().filter_map(Listed::parse).collect())
     }
 
-    /// One large sync at the end of a download would stall etcd.
+    /// Enables per-object fsync, as one large sync at the end of a download would stall etcd.
     pub fn sync_each_object(&self) -> Result<()> {
         let repository = "--repo=/sysroot/ostree/repo";
         self.run(&[repository, "config", "set", "core.per-object-fsync", "true"]).map(drop)
@@ -129,7 +129,7 @@ impl Ostree<'_> {
 }
 
 impl Listed {
-    /// Each has a line such as `* rhcos CHECKSUM.0`, and details that are indented further.
+    /// Parses a line such as `* rhcos CHECKSUM.0`. Detail lines are indented further, and skipped.
     fn parse(line: &str) -> Option<Self> {
         let (mark, rest) = line.split_at_checked(2)?;
         let mut words = rest.splitn(3, ' ');
@@ -145,7 +145,7 @@ impl Listed {
     }
 }
 
-/// That group says whether a deployment is pinned or unlocked, which its successor is not.
+/// Drops the origin's pinned and unlocked state, which the next deployment must not inherit.
 fn without_transient_state(origin: &str) -> String {
     let mut group = "";
     let kept = origin.split_inclusive('\n').filter(|line| {

@@ -1,4 +1,4 @@
-//! rpm-ostree.
+//! The rpm-ostree backend.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -87,7 +87,7 @@ impl Entry {
     }
 }
 
-/// Takes off how an image is verified and how it is fetched.
+/// The image name in an OSTree reference, without the verification and transport prefixes.
 fn image_in(reference: &str) -> &str {
     let after_word = |text| str::split_once(text, ':').map_or(text, |(_, rest)| rest);
     let fetched = |text| Some(after_word(text)).map(|name| name.trim_start_matches("//"));
@@ -112,7 +112,7 @@ fn reference_like(booted: &str, image: &str) -> String {
     }
 }
 
-/// Trying again would not help.
+/// Whether it is a package resolution error, which a retry would not fix.
 fn is_conflict(error: &Error) -> bool {
     ["Could not depsolve", "Packages not found", INACTIVE]
         .iter()
@@ -176,7 +176,7 @@ impl Backend for RpmOstree<'_> {
             }
         };
         match fetched {
-            // The image is there by then, and `stage` clears away what is in conflict with it.
+            // The image is fetched by then, and `stage` removes the conflicting kernel override.
             Err(error) if is_conflict(&error) && old_kernel.is_some() => Ok(()),
             other => other,
         }
@@ -195,7 +195,7 @@ impl Backend for RpmOstree<'_> {
             (staging.old_kernel.as_ref(), staging.swaps_kernel);
         let mut uninstall = staging.uninstall.as_slice();
 
-        // It comes first, as making any other deployment prunes the image that was downloaded.
+        // Rebase first, as making any other deployment would prune the downloaded image.
         if let Some(image) = &staging.image {
             let command = rebase(image, std::mem::take(&mut uninstall), &self.status()?)?;
             match (fetching(command.clone()), old_kernel) {
@@ -209,7 +209,7 @@ impl Backend for RpmOstree<'_> {
                 (ended, _) => ended?,
             }
         }
-        // An extension may be in conflict with the next kernel.
+        // Uninstall before the kernel swap, as an extension may conflict with the new kernel.
         if !uninstall.is_empty() {
             deploy([words(&["uninstall", "--idempotent"]), uninstall.into()].concat())?;
         }
@@ -252,7 +252,7 @@ impl Backend for RpmOstree<'_> {
         Ok(())
     }
 
-    /// The failure may be one of `status` itself.
+    /// Tolerates a failing `rpm-ostree status`, which may be why the work is being abandoned.
     fn abandon(&self) -> Result<()> {
         let status = self.status().inspect_err(|error| log::warn!("{error}")).ok();
         // The daemon goes on with a transaction whose client has been killed.
@@ -266,8 +266,8 @@ impl Backend for RpmOstree<'_> {
 }
 
 impl RpmOstree<'_> {
-    /// Runs a command that stages a deployment. The daemon does the work, so a client that fails
-    /// has succeeded all the same if there is a new one since `before`.
+    /// Runs a command that stages a deployment. rpm-ostreed does the work, so a client error is
+    /// ignored if a new deployment has appeared since `before`.
     fn deploy(&self, command: &[String], before: &Status) -> Result<()> {
         // The new deployment inherits no lock.
         self.0.ostree().lock()?;
@@ -286,7 +286,7 @@ impl RpmOstree<'_> {
 
     fn clean_up_pending(&self) -> Result<()> {
         self.run(&["cleanup", "--pending"])?;
-        // That leaves a deployment that is pinned, and the next command would build on it.
+        // `cleanup` keeps a pinned deployment, and the next command would build on it.
         if !self.status().is_ok_and(|status| status.pending().is_none()) {
             self.0.ostree().put_booted_first()?;
         }
@@ -309,7 +309,7 @@ impl RpmOstree<'_> {
     }
 
     fn status(&self) -> Result<Status> {
-        // Its daemon exits when idle, and a client that arrives just then fails.
+        // rpm-ostreed exits when idle, and a client that connects just then fails.
         let retries = Backoff::new(Duration::from_millis(400), Duration::from_secs(2));
         Status::parse(&self.retry(retries, &|| false, || self.run(&["status", "--json"]))?)
     }

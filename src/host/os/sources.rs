@@ -29,7 +29,7 @@ pub struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    /// Does `work` with the sources in place.
+    /// Runs `work` with the credentials and the extensions repository set up.
     pub fn during(
         &self,
         staging: &Staging,
@@ -55,7 +55,7 @@ impl Sources<'_> {
         self.host.put_transient(REPOSITORY_FILE, file.as_bytes())
     }
 
-    /// Whether `close` has yet to be called after some earlier work.
+    /// Whether earlier work left files behind that `close` would remove.
     pub fn are_open(&self) -> Result<bool> {
         Ok(self.has_our_repository()?
             || self.host.has(INCOMING_SECRET)?
@@ -81,7 +81,7 @@ impl Sources<'_> {
         let found = self.host.node(Path::new(AUTH_LINK))?;
         let target = found.as_ref().and_then(FsEntry::link_target).and_then(Path::to_str);
         if found.is_some() && !target.is_some_and(|target| ours.contains(&target)) {
-            // An administrator has put their own there.
+            // Keep the administrator's own credentials.
             return Ok(Some(AUTH_LINK));
         }
         if target != secret {
@@ -92,7 +92,7 @@ impl Sources<'_> {
     }
 
     fn unpack(&self, image: &str, secret: Option<&str>, cancel: Cancel<'_>) -> Result<String> {
-        // The node may still be at work, so this gives way to everything else.
+        // Run at low CPU and I/O priority, as the node may still be running workloads.
         let gently = |arguments: &[&str]| {
             let command = [&["--", "ionice", "-c", "3", "podman"], arguments].concat();
             self.runner.download("nice", &command, cancel)
@@ -106,7 +106,7 @@ impl Sources<'_> {
         let directory = content();
         self.remove_content()?;
         self.host.make_directory(Path::new(UNPACKED))?;
-        // It is never started, but an image with no command of its own needs one.
+        // The container is never started, but `create` needs a command if the image has none.
         podman(&["create", "--replace", "--net=none", "--name", CONTAINER, image, "true"])?;
         let copied = gently(&["cp", &format!("{CONTAINER}:{IN_IMAGE}"), &directory]);
         copied.and(podman(&["rm", CONTAINER]))?;

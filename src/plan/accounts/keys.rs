@@ -34,7 +34,6 @@ fn tag(login: &Login, declared: PathBuf) -> Provenance {
     }
 }
 
-/// The logins that have keys, each with its account.
 fn keyed<'a>(
     builder: &'a Builder<'_>,
     desired: &'a Desired,
@@ -43,15 +42,15 @@ fn keyed<'a>(
     logins.filter_map(|login| Some((login, builder.accounts.user(&login.user)?)))
 }
 
-/// Where `name` is in an account's home, through the links that `own_link_target` accepts.
+/// The path of `name` in an account's home, following the links that `own_link_target` accepts.
 fn locate(tree: &Tree<'_>, account: &Account, name: &str) -> PathBuf {
     Path::new(name).iter().fold(account.home.clone(), |parent, step| {
         own_link_target(tree, account, &parent).unwrap_or(parent).join(step)
     })
 }
 
-/// Where a link leads, if that is to a directory of the account's own, in its home, as for
-/// dotfiles. To write there takes no right that the account lacks.
+/// A link's target, if that is a directory inside the account's home which the account owns, as
+/// with dotfile managers. Writing there needs no privilege that the account lacks.
 fn own_link_target(tree: &Tree<'_>, account: &Account, link: &Path) -> Option<PathBuf> {
     let (link, home) = (tree.resolve(link).ok()?, tree.follow(&account.home).ok()?);
     let target = tree.follow(link.parent()?.join(tree.get(&link).ok()??.link_target()?)).ok()?;
@@ -62,7 +61,7 @@ fn own_link_target(tree: &Tree<'_>, account: &Account, link: &Path) -> Option<Pa
         .then_some(target)
 }
 
-/// What an account has put in the place of a directory of its keys.
+/// A non-directory that the user has put where a directory of their key file should be.
 fn obstacle(tree: &Tree<'_>, account: &Account, name: &str) -> Result<Option<PathBuf>> {
     locate(tree, account, name).parent().map_or(Ok(None), |parent| tree.user_obstacle(parent))
 }
@@ -75,7 +74,7 @@ pub fn place(
 ) -> Result<()> {
     let os = OsRelease::read(&builder.tree)?;
     let name = key_file_name(&os);
-    // No link may keep a key valid that the config has revoked.
+    // Move obstacles aside, so that a user's symlink cannot keep a revoked key valid.
     for login in old.logins.iter().filter(|login| !login.keys.is_empty()) {
         let Some(account) = builder.accounts.user(&login.user) else { continue };
         let must_change = options.is_repair() || login.keys != new.keys_of(&login.user);
@@ -130,7 +129,7 @@ fn place_file(
         directories.pop();
     }
     for directory in directories.into_iter().rev() {
-        // The config's own word on a directory stands.
+        // If the config declares the directory itself, that entry wins.
         let is_declared =
             builder.tree.resolve(&directory).is_ok_and(|path| builder.claims.contains_key(&path));
         if !is_declared && own_link_target(&builder.tree, account, &directory).is_none() {
@@ -177,7 +176,7 @@ pub fn inherited_files(builder: &Builder<'_>, old: &Desired) -> Result<Vec<Prove
     Ok(tags)
 }
 
-/// Where a file or directory of keys would be in the home that its account has now.
+/// The path of a key file or directory in its account's current home, which may have moved.
 pub fn in_present_home(builder: &Builder<'_>, tag: &Provenance) -> Option<PathBuf> {
     let Subject::SshKeys(user) = &tag.subject else { return None };
     let mut names = [FRAGMENT, FRAGMENTS, CLASSIC, ".ssh"].into_iter();
@@ -201,7 +200,7 @@ pub fn has_valid_key(tree: &Tree<'_>, account: &Account) -> bool {
     })
 }
 
-/// Users own these files, so one that is huge or unreadable must not stop an update.
+/// Returns None for a huge or unreadable file: users own these, and must not block an update.
 fn read_keys(tree: &Tree<'_>, path: &Path) -> Option<String> {
     let node = tree.get(&tree.follow(path).ok()?).ok()??;
     if node.found.is_some_and(|found| found.size > 1 << 20) {

@@ -1,4 +1,4 @@
-//! What lets an account log in.
+//! SSH keys and passwords.
 
 pub mod keys;
 pub mod passwords;

@@ -9,11 +9,11 @@ use crate::plan::builder::Builder;
 use crate::plan::desired::{Desired, Login, Provenance, Subject};
 use crate::plan::disk::entry::{FsEntry, Kind};
 
-/// An empty field would let anyone in, so this stands in for it.
+/// Written instead of an empty hash, which would let anyone log in.
 const LOCKED: &str = "*";
 
-/// Sets the hashes that `new` has and gives back those that only `old` had.
-/// Returns, for each user whose hash is now ours, the one that they had before.
+/// Sets the hashes that `new` has, and restores the earlier hash of users that only `old` had.
+/// Returns the original hash of each user whose hash we manage.
 pub fn place(
     builder: &mut Builder<'_>,
     old: &Desired,
@@ -36,7 +36,7 @@ pub fn place(
     }
 
     let path = builder.tree.follow(paths::SHADOW)?;
-    // If a config supplies the whole file, the hashes go back into its original.
+    // If a config supplies the whole shadow file, restore the hashes in its saved original.
     let is_supplied =
         set.is_empty() && builder.claims.get(&path).is_some_and(|claim| !claim.keeps_contents);
     let file = match builder.claims.get(&path) {

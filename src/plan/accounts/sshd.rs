@@ -8,7 +8,7 @@ const DIRECTORY: &str = "/etc/ssh";
 /// sshd's own bound.
 const MAX_INCLUDE_DEPTH: usize = 16;
 
-/// True for a host without sshd too, as whatever serves there is unknown.
+/// Also true if there is no sshd_config, as we cannot tell what serves SSH there.
 pub fn reads_fragments(tree: &Tree<'_>) -> bool {
     let mut settings = Vec::new();
     if !read(tree, &Path::new(DIRECTORY).join("sshd_config"), 0, &mut settings) {
@@ -54,7 +54,7 @@ fn read(
     true
 }
 
-/// Knows one `*` in the last component, which is all that distributions use.
+/// Expands an `Include` glob. Supports one `*` in the last component, as distributions use.
 fn expand(tree: &Tree<'_>, pattern: &str) -> Vec<PathBuf> {
     let pattern = Path::new(DIRECTORY).join(pattern);
     let name = |path: &Path| Some(path.file_name()?.to_str()?.to_owned());

@@ -35,7 +35,7 @@ pub fn ensure_directory(tree: &mut Tree<'_>, directory: &Path, mode: Mode) -> Re
     Ok(())
 }
 
-/// As `ensure_directory`, and closes it to everyone but its owner.
+/// As `ensure_directory`, and sets its mode to 0700.
 pub fn ensure_private(tree: &mut Tree<'_>, directory: &Path) -> Result<()> {
     ensure_directory(tree, directory, Mode::DIRECTORY)?;
     tree.set(directory, Some(FsEntry::new(Kind::Directory, Mode::PRIVATE_DIRECTORY, Owner::ROOT)));

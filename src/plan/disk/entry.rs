@@ -1,4 +1,4 @@
-//! What stands, or is to stand, at a path.
+//! A filesystem entry, existing or planned.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -21,15 +21,15 @@ pub struct FsEntry {
 
 #[derive(Clone, Debug)]
 pub enum Kind {
-    /// With no contents of its own, a file has those of the place where it was found.
+    /// If the contents are None, they are those of the file at `found`.
     File(Option<Contents>),
     Directory,
     Link(PathBuf),
-    /// A second name for whatever is to stand at this resolved path.
+    /// A hard link to whatever will be at this resolved path.
     HardLink(PathBuf),
-    /// An empty file that is only ever looked for, so that many can share one inode.
+    /// An empty file of which only the existence matters, so that many can share one inode.
     Marker,
-    /// The node at another path, under a new name. Nothing of it is read or copied.
+    /// An entry that is renamed here from another path, without being read or copied.
     Renamed(Box<FsEntry>),
     /// A device, socket or pipe.
     Special,
@@ -81,12 +81,12 @@ pub trait Disk {
     fn has_added_rights(&self, file: &Path) -> Result<bool>;
     /// Whether a directory is on a filesystem that a reboot empties.
     fn is_in_memory(&self, directory: &Path) -> Result<bool>;
-    /// Each call may cost a process.
+    /// The paths that have a wrong SELinux label. Each call may spawn a process.
     fn mislabelled(&self, paths: &[&Path]) -> Result<Vec<Mislabelled>>;
     fn same_mount(&self, a: &Path, b: &Path) -> Result<bool>;
     /// Fails if no entry can be added to `directory`.
     fn check_writable(&self, directory: &Path) -> Result<()>;
-    /// Whether this user could change anything in the root anyway.
+    /// Whether this user could change anything under the root anyway, and so is trusted.
     fn trusts(&self, uid: u32) -> bool;
 }
 

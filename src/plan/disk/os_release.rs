@@ -38,7 +38,7 @@ impl OsRelease {
         self.is_coreos() && matches!(self.get("ID"), Some("rhcos" | "scos" | "rhel" | "centos"))
     }
 
-    /// What people call it.
+    /// The OS's short name, for messages.
     pub fn name(&self) -> &str {
         match self.get("ID") {
             Some("rhcos" | "rhel") if self.is_coreos() => "RHCOS",

@@ -18,7 +18,7 @@ pub struct Tree<'d> {
     pub disk: &'d dyn Disk,
     seen: RefCell<HashMap<OsString, Option<FsEntry>>>,
     listed: RefCell<HashMap<OsString, BTreeSet<OsString>>>,
-    /// Where directories lead, for as long as no link is edited.
+    /// A cache of resolved directories, valid until a link is edited.
     followed: RefCell<HashMap<OsString, PathBuf>>,
     edits: BTreeMap<OsString, Option<FsEntry>>,
     /// Below these, any link may have been placed by a user.
@@ -36,7 +36,7 @@ impl<'d> Tree<'d> {
         self.followed.get_mut().clear();
     }
 
-    /// What is at a resolved path now, whatever the edits say. Each path is looked at once.
+    /// What is on the disk at a resolved path, ignoring the edits. The result is cached.
     pub fn on_disk(&self, path: &Path) -> Result<Option<FsEntry>> {
         if let Some(node) = self.seen.borrow().get(path.as_os_str()) {
             return Ok(node.clone());
@@ -92,7 +92,7 @@ impl<'d> Tree<'d> {
         self.edits.iter().map(|(path, node)| (Path::new(path), node.as_ref()))
     }
 
-    /// Each directory is listed once.
+    /// A directory's entries on the disk. The result is cached.
     fn names_on_disk(&self, directory: &Path) -> Result<BTreeSet<OsString>> {
         if let Some(names) = self.listed.borrow().get(directory.as_os_str()) {
             return Ok(names.clone());
@@ -198,7 +198,7 @@ impl<'d> Tree<'d> {
             || self.homes.iter().any(|home| parent.starts_with(home)))
     }
 
-    /// What a user has put in the place of `directory`, or of one above it.
+    /// A non-directory that a user has put at `directory`, or at one of its parents.
     pub fn user_obstacle(&self, directory: &Path) -> Result<Option<PathBuf>> {
         for ancestor in Vec::from_iter(directory.ancestors()).into_iter().rev() {
             let Ok(path) = self.resolve(ancestor) else { break };

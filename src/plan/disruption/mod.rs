@@ -26,7 +26,7 @@ pub struct Disruption {
 
 pub struct PolicyEvaluator<'a> {
     pub policy: &'a Policy,
-    /// Units whose restart stands in for a reboot that only files ask for.
+    /// Units to restart instead of rebooting, if only files require the reboot.
     pub restarts: &'a [String],
     pub disk: &'a dyn Disk,
 }
@@ -110,7 +110,7 @@ impl PolicyEvaluator<'_> {
             Some(node) => Registries::parse(&node.bytes(self.disk)?).map(Some).map_err(Error::new),
             None => Ok(Some(Registries::default())),
         };
-        // Only the config's own text is refused: what the host has, or gets back, may be anything.
+        // Refuse a parse error only in the config's own text, not in a host file or an original.
         let after = match parse(&change.after) {
             Err(error) if change.after.as_ref().is_some_and(|node| node.found.is_none()) => {
                 return Err(error);
@@ -152,8 +152,8 @@ impl PolicyEvaluator<'_> {
     }
 }
 
-/// Files first, then units, then logins. Every file is in place before the first action, so a
-/// rule's actions are dropped if another rule runs all of them in the same order.
+/// Collects the service actions: for files, then units, then logins. All files are written before
+/// the first action, so a rule is skipped if another runs all its actions in the same order.
 fn gather(changes: &[Change]) -> Vec<ServiceAction> {
     let mut ordered: Vec<_> =
         changes.iter().filter(|change| !change.needs.actions.is_empty()).collect();

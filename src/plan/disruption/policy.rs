@@ -31,7 +31,7 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub steps: Vec<Step>,
-    /// Built in, and so written with no knowledge of what this host runs.
+    /// Whether the rule is built in, and so may name units that this host does not run.
     pub is_default: bool,
 }
 
@@ -123,7 +123,7 @@ struct Service {
 }
 
 impl Policy {
-    /// Lays a policy file over the defaults. It may be bare, or a whole MachineConfiguration.
+    /// Merges a policy file over the defaults. It may be bare, or a whole MachineConfiguration.
     pub fn parse(label: &str, bytes: Vec<u8>) -> Result<(Self, Vec<Problem>)> {
         let source = Source::new(label);
         let refusal = |message| Error::Refused(vec![Problem::error(&source, "", message)]);
@@ -154,7 +154,7 @@ impl Policy {
             if !path.starts_with('/') {
                 report.error(format_args!("files[{i}].path"), "the path must be absolute");
             }
-            // A cluster's policy names our built-in rule for that one file.
+            // In a cluster's policy, `Special` means our built-in rule for this file.
             if path == REGISTRIES && matches!(&actions[..], [only] if only.r#type == "Special") {
                 continue;
             }
@@ -190,7 +190,7 @@ pub fn service_name(name: &str) -> Option<String> {
     [name.to_owned(), format!("{name}.service")].into_iter().find(|name| is_unit_name(name))
 }
 
-/// A cluster's policy repeats the defaults, which know no more of this host for that.
+/// Adds a rule. One that repeats a default, as a cluster's policy does, still counts as built in.
 fn put<K: Eq + Hash>(rules: &mut HashMap<K, Rule>, key: K, rule: Rule) {
     if rules.get(&key).is_none_or(|earlier| earlier.steps != rule.steps) {
         rules.insert(key, rule);

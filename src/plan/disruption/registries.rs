@@ -31,7 +31,7 @@ struct Mirror {
 impl Registries {
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         toml::from_slice(bytes).map_err(|error| {
-            // The error's own rendering quotes the file.
+            // Build our own message, as the TOML error's would quote the file.
             let before = bytes.iter().take(error.span().map_or(0, |span| span.start));
             format!(
                 "not valid TOML at line {}: {}",
@@ -41,7 +41,8 @@ impl Registries {
         })
     }
 
-    /// A pull by digest gets the same image from anywhere, so only adding such mirrors is safe.
+    /// Whether the change needs no drain. A digest gives the same image from any source, so only
+    /// digest-only mirrors may be added.
     pub fn can_become(&self, new: &Self) -> bool {
         let find = |registries: &'_ Self, other: &Registry| {
             registries.registry.iter().position(|registry| registry.scope() == other.scope())

@@ -1,4 +1,4 @@
-//! Files that a cluster supplies apart from any config. While it does, no config touches them.
+//! Files that a cluster supplies outside any config. Config entries for those paths are ignored.
 
 use std::path::{Path, PathBuf};
 
@@ -13,12 +13,12 @@ use crate::plan::manifest::{ClusterFiles, read_state};
 pub struct ClusterFile {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
-    /// For a new file. A private one holds a secret, of which no copy is kept.
+    /// The mode of a new file. A private file holds a secret, and is never backed up.
     pub mode: Mode,
 }
 
 impl Edits<'_> {
-    /// Makes these the supplied files. An earlier one goes only if it is still as we wrote it.
+    /// Writes `files`. An earlier one that is not among them is removed, unless it was edited.
     pub fn write_cluster_files(&mut self, files: &[ClusterFile]) -> Result<()> {
         let old: ClusterFiles = read_state(&self.builder.tree, paths::CLUSTER_FILES_RECORD)?;
         let mut new =

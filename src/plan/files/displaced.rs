@@ -45,7 +45,7 @@ pub fn keep(
     prefers_rename: bool,
 ) -> Result<Vec<Displaced>> {
     let written = old.entries.iter().map(|entry| (entry.tag.declared.as_path(), &entry.want));
-    // Of two entries with one path, the first is placed.
+    // Reversed, because the first of two entries with the same path is the one that is written.
     let written = HashMap::from_iter(written.rev());
     let outranked = take(&mut builder.outranked);
     let mut to_copy = Vec::from_iter(take(&mut builder.stranded));
@@ -90,7 +90,7 @@ fn rename_aside(builder: &mut Builder<'_>, path: PathBuf, node: FsEntry) -> Resu
         }
         number += 1;
     };
-    // The directories that hid it from others may be about to go.
+    // Keep the file private, as the directories that protect it may be about to be removed.
     if !node.is_directory() && !builder.tree.is_reachable_by_all(&path) {
         let private = FsEntry::new(Kind::Directory, Mode::PRIVATE_DIRECTORY, node.attributes.owner);
         builder.tree.set(&kept_at, Some(private));
@@ -102,7 +102,7 @@ fn rename_aside(builder: &mut Builder<'_>, path: PathBuf, node: FsEntry) -> Resu
     Ok(Displaced { path, kept_at, batch: None })
 }
 
-/// Adds copies of what is at these resolved paths to the draft, in a new numbered directory.
+/// Plans backup copies of these entries, in a new numbered directory.
 pub fn put_aside(
     builder: &mut Builder<'_>,
     to_remove: Vec<(PathBuf, FsEntry)>,
@@ -162,7 +162,7 @@ impl Edits<'_> {
     }
 }
 
-/// Whether what is being replaced lives on elsewhere, or came from the old config.
+/// Whether a replaced entry needs no backup: it is saved elsewhere, or the old config wrote it.
 fn is_expendable(
     builder: &Builder<'_>,
     old: &Desired,

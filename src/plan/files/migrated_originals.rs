@@ -1,7 +1,7 @@
-//! Originals on their way to another deployment.
+//! Carries saved originals over to another deployment.
 //!
-//! They are kept in `/etc`, which a switch leaves behind. The files outside `/etc` come along, so
-//! their originals must too.
+//! Originals are kept in `/etc`, and each deployment has its own. Managed files outside `/etc` are
+//! shared between deployments, so their originals must be copied across.
 
 use std::path::{Path, PathBuf};
 
@@ -37,13 +37,13 @@ pub(in crate::plan) fn discard(builder: &mut Builder<'_>) -> Result<()> {
     Ok(())
 }
 
-/// With the directories, the top one too.
+/// Every path in the directory of migrated originals, including the directory itself.
 fn contents(builder: &Builder<'_>) -> Result<Vec<PathBuf>> {
     builder.tree.subtree(&builder.state_dir.join(paths::MIGRATED_ORIGINALS))
 }
 
 impl Edits<'_> {
-    /// Puts them among the originals of the deployment that is booted.
+    /// Adds the migrated originals to those of the booted deployment.
     pub fn unpack_originals(&mut self) -> Result<()> {
         let builder = &mut self.builder;
         let top = builder.state_dir.join(paths::MIGRATED_ORIGINALS);

@@ -1,4 +1,4 @@
-//! What becomes of files beyond being written: when they are unmanaged or displaced, and across boots.
+//! Unmanaging and displacing files, and keeping them across boots and deployments.
 
 pub mod cluster_files;
 pub mod displaced;

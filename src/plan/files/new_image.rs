@@ -12,7 +12,7 @@ impl Planner<'_> {
     pub fn repair_after_new_image(&self) -> Result<Plan> {
         let Some(config) = &self.current_state.config else { return Ok(Plan::default()) };
         let mut comparison = self.check(config)?;
-        // An entry that cannot be placed must not keep the others out.
+        // Only log entries that cannot be placed, so that the others are still repaired.
         let errors = Vec::from_iter(comparison.problems.extract_if(.., |it| it.is_error()));
         errors.iter().for_each(|error| log::warn!("{}: {}", error.place, error.message));
         let (builder, mut is_whole) =
@@ -41,7 +41,7 @@ impl Planner<'_> {
         let options = Options { os_target: OsTarget::Untouched, ..Options::default() };
         let plan =
             self.complete(comparison, config, self.current_state.image.as_deref(), &options)?;
-        // The records would tell of a whole repair.
+        // After a partial repair, skip the state files, which would record a complete one.
         Ok(if is_whole { plan } else { Plan { operations, records: None, ..plan } })
     }
 }

@@ -1,6 +1,6 @@
-//! Takes the old config off the tree, leaving the host as if it had never been managed.
+//! Removes the old config from the tree, leaving the host as if it had never been managed.
 //!
-//! The new config is then laid on that, which is why the result depends on it alone.
+//! The new config is then applied to that, so the result depends on the new config alone.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
@@ -16,7 +16,7 @@ use crate::plan::manifest::ManagedPath;
 use crate::plan::originals::is_keepable;
 use crate::plan::{Options, defaults};
 
-/// If it is forced, a directory that has taken the place of a managed file is emptied too.
+/// With `is_forced`, also empties a directory that has replaced a managed file.
 pub fn unmanage(
     builder: &mut Builder<'_>,
     current_state: &CurrentState,
@@ -48,7 +48,7 @@ pub fn unmanage(
             release_attributes(builder, path, held, entry)?;
             continue;
         }
-        // A rollback takes back the contents that the update gave, and a key is always revoked.
+        // Contents are not kept if a rollback is undoing them, or if they are SSH keys.
         if (entry.is_some() || !options.is_rollback) && !is_key_file(&path, &held.tag) {
             builder.written.insert(path.clone());
         }
@@ -94,7 +94,7 @@ pub fn unmanage(
     Ok(())
 }
 
-/// Returns false if a user has replaced a directory on the way to `path`, and that is to stay.
+/// Returns false if a user has replaced a parent directory of `path`, and we leave it that way.
 fn reach(
     builder: &mut Builder<'_>,
     path: &Path,
@@ -111,7 +111,7 @@ fn reach(
         old.entries.iter().any(|entry| entry.tag.declared == held.tag.declared && new.has(entry))
     };
     let must_clear = match held.tag.subject {
-        // These are seen to with the keys.
+        // `keys::place` handles these.
         Subject::SshKeys(_) => false,
         _ if held.is_directory => options.is_repair() && obstacle == path && is_unchanged(),
         _ => is_key_file(path, &held.tag) && !is_unchanged(),
@@ -122,7 +122,7 @@ fn reach(
     Ok(must_clear)
 }
 
-/// The contents stay. A file that we made goes only if it is still empty.
+/// Unmanages a file's mode and owner, keeping its contents. A file we created is removed if empty.
 fn release_attributes(
     builder: &mut Builder<'_>,
     path: PathBuf,
@@ -142,7 +142,7 @@ fn release_attributes(
     Ok(())
 }
 
-/// The attributes that were found, with those that `entry` set as they were before it.
+/// `found`, with the attributes that `entry` set restored from `original`.
 fn taken_back(entry: &Entry, original: Attributes, found: Attributes) -> Attributes {
     let pick = |is_set: bool| if is_set { original } else { found };
     let has_mode = !matches!(
@@ -153,7 +153,7 @@ fn taken_back(entry: &Entry, original: Attributes, found: Attributes) -> Attribu
     Attributes { mode: pick(has_mode).mode, owner: Owner { uid: user.uid, gid: group.gid } }
 }
 
-/// The ledger's entries, each where it is now: a parent or a home may have been moved since.
+/// The manifest's entries at their current paths, as a parent or a home may have moved.
 fn managed_by_manifest(
     builder: &Builder<'_>,
     current_state: &CurrentState,
@@ -167,7 +167,7 @@ fn managed_by_manifest(
         Ok((moved.unwrap_or_else(|| path.clone()), held.clone()))
     };
     let mut held = entries.iter().map(locate).collect::<Result<BTreeMap<_, _>>>()?;
-    // A user may have copied her key file to where sshd reads it now.
+    // A user may have copied the key file to the path that sshd currently reads.
     for tag in keys::files_in_use(builder, old)? {
         if let Ok(path) = builder.tree.resolve(&tag.declared)
             && builder.tree.on_disk(&path)?.is_some()
@@ -191,7 +191,7 @@ fn moved_to(builder: &Builder<'_>, path: &Path, name: &Path) -> Result<Option<Pa
     }
 }
 
-/// What is ours when the ledger does not belong to the current config, so the disk must be trusted.
+/// Infers the managed paths from the disk, when the manifest does not match the current config.
 fn managed_after_handover(
     builder: &mut Builder<'_>,
     current_state: &CurrentState,
@@ -217,7 +217,7 @@ fn managed_after_handover(
     }
     let mut held = BTreeMap::new();
     for tag in tags {
-        // A path that no longer resolves has nothing of ours at its end.
+        // Skip a path that does not resolve: nothing of ours can be there.
         if let Some(path) = builder
             .tree
             .resolve(&tag.declared)

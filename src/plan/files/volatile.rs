@@ -11,7 +11,7 @@ use crate::config::Contents;
 use crate::plan::builder::Builder;
 use crate::plan::{FsEntry, Plan, Planner, Tree};
 
-/// It exists while the config has such entries.
+/// A state file that exists while the config has entries on a tmpfs.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Volatile {
@@ -48,7 +48,7 @@ pub(in crate::plan) fn record(builder: &mut Builder<'_>, boot_id: &Option<String
 }
 
 impl Planner<'_> {
-    /// The part of a repair that puts those entries back. It calls for no restart or reboot.
+    /// The part of a repair that restores tmpfs entries. It needs no restart or reboot.
     pub fn repair_volatile(&self) -> Result<Plan> {
         let Some(config) = &self.current_state.config else { return Ok(Plan::default()) };
         let comparison = self.check(config)?;

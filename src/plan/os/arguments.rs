@@ -29,7 +29,7 @@ fn surplus(line: &[String], arguments: &[String]) -> Option<Vec<String>> {
     Some(left)
 }
 
-/// As rpm-ostree takes it: each deletion removes the first copy, and the rest goes at the end.
+/// An edit in rpm-ostree's terms: each deletion removes the first copy, and additions go last.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ArgumentEdit {
     pub delete: Vec<String>,
@@ -98,7 +98,7 @@ impl TuningFile {
         self.add.iter().chain(&self.delete)
     }
 
-    /// What the config itself asks for is never deleted.
+    /// Applies the additions and deletions, but never deletes a `configured` argument.
     pub fn apply(&self, line: &mut Vec<String>, configured: &[String]) {
         line.retain(|argument| !self.delete.contains(argument) || configured.contains(argument));
         for argument in self.add.iter().filter(|argument| !self.delete.contains(argument)) {

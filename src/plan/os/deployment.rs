@@ -1,4 +1,4 @@
-//! What an image-based host boots, as its tools tell it.
+//! The deployments of an image-based host, as its tools report them.
 
 use std::collections::BTreeSet;
 
@@ -45,13 +45,13 @@ pub enum Tool {
 pub trait Deployments {
     fn tool(&self) -> Option<Tool>;
     fn booted(&self) -> Result<&Deployment>;
-    /// The one that would take the booted one's place.
+    /// The deployment that would replace the booted one.
     fn pending(&self) -> Result<Option<Deployment>>;
     /// The one that was booted before, with the `/etc` that it had then.
     fn rollback(&self) -> Result<Option<Deployment>>;
     /// Why the tool cannot move this host to another image, if it cannot.
     fn image_obstacle(&self) -> Result<Option<&'static str>>;
-    /// Likewise for other kernel arguments.
+    /// Why the tool cannot change this host's kernel arguments, if it cannot.
     fn argument_obstacle(&self) -> Result<Option<&'static str>>;
     fn can_toggle_fips(&self) -> Result<bool>;
 }

@@ -20,7 +20,7 @@ pub struct OsSettings {
 }
 
 impl OsSettings {
-    /// An image that a cluster has `image_override` holds the config's kernel and extensions already.
+    /// With `image_override`, kernel and extensions are left out: the cluster's image has them.
     pub fn of(os: &Os, image_override: Option<&str>, release: &OsRelease) -> Self {
         let mut settings = Self {
             image: Some(image_override.unwrap_or(&os.image).to_owned())
@@ -38,7 +38,7 @@ impl OsSettings {
     }
 }
 
-/// All that is checked in a deployment. Anything else in it is the image's or the administrator's.
+/// The properties that we check in a deployment. The rest is up to the image or the administrator.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ExpectedDeployment {
@@ -54,7 +54,7 @@ pub struct ExpectedDeployment {
 }
 
 impl ExpectedDeployment {
-    /// For a host that has `booted` with the `old` settings. Also returns its whole command line.
+    /// For a host that `booted` with the `old` settings. Also returns the full new command line.
     pub fn new(
         booted: &Deployment,
         old: &OsSettings,
@@ -80,8 +80,8 @@ impl ExpectedDeployment {
         (goal, line)
     }
 
-    /// What a deployment that somebody else has made meanwhile may have of ours: the `new`
-    /// settings, and those of the `old` that were to go.
+    /// Our settings that may be in a deployment that someone else has made meanwhile: the `new`
+    /// ones, plus the `old` ones that were to be removed.
     pub(super) fn with_leftovers(&self, new: &OsSettings, old: &OsSettings) -> OsSettings {
         OsSettings {
             image: new.image.clone(),
@@ -97,7 +97,7 @@ impl ExpectedDeployment {
         self.image.as_ref().is_some_and(|image| image != present)
     }
 
-    /// Whether the old or the new config has a say in an argument.
+    /// Whether the old or the new config names this argument.
     pub(super) fn names(&self, argument: &String) -> bool {
         self.arguments.contains(argument) || self.absent_arguments.contains(argument)
     }

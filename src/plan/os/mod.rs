@@ -49,7 +49,7 @@ pub(super) struct OsPlan {
     pub not_applied: Option<&'static str>,
     pub needs_reboot: bool,
     pub work: Option<OsWork>,
-    /// The record as the plan leaves it.
+    /// The OS update that is pending after the plan.
     pub pending: Option<OsUpdate>,
     pub problems: Vec<Problem>,
 }
@@ -98,7 +98,7 @@ impl Planner<'_> {
         })
     }
 
-    /// If the host has a tool to ask.
+    /// The host's deployments, if it has rpm-ostree or bootc.
     pub fn deployments(&self) -> Option<&dyn Deployments> {
         self.os.as_deref().ok().filter(|host| host.tool().is_some())
     }
@@ -127,7 +127,7 @@ impl Planner<'_> {
         )
     }
 
-    /// How the OS differs from the current config's. What is staged for it counts as there.
+    /// How the OS differs from the current config. A deployment staged for it counts as applied.
     pub fn os_drift(&self) -> Result<Vec<OsChange>> {
         let Some(host) = self.deployments() else { return Ok(Vec::new()) };
         if let Some(OsUpdate { goal, is_switch, .. }) = self.outstanding(host)? {
@@ -201,7 +201,7 @@ impl Planner<'_> {
             plan.warn("", format_args!("this replaces a pending deployment of {foreign}"));
         }
         (plan.changes, plan.needs_reboot) = (goal.changes_to(booted), !is_tuning);
-        // The crypto policy in the other deployment's `/etc` would not go with its FIPS mode.
+        // Switch only within one FIPS mode, or the crypto policy in its `/etc` would not match.
         let serves = |it: Deployment| {
             goal.is_met_by(&it)
                 && it.is_fips == booted.is_fips
@@ -267,7 +267,7 @@ impl Planner<'_> {
         })
     }
 
-    /// With nothing to ask, only the configs can be compared.
+    /// With no OS tool to query, compares only the configs.
     fn without_tools(&self, target: &OsTarget, declared: &Declared) -> OsPlan {
         let current = self.current_state.config.as_ref();
         let current =
@@ -326,8 +326,8 @@ impl Planner<'_> {
     }
 }
 
-/// The fields in which `new` asks for more than `old`. Every pool on OpenShift has an image, so
-/// that is not among them.
+/// The fields in which `new` adds something to `old`. The image is left out, as every OpenShift
+/// pool has one.
 fn additions(old: &Os, new: &Os) -> impl Iterator<Item = &'static str> {
     let arguments = old.split_kernel_arguments();
     let fields = [

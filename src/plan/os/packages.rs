@@ -4,7 +4,7 @@ use super::Deployment;
 use crate::config::KernelType;
 use crate::plan::OsRelease;
 
-/// Not every release has this, so a host that lacks it still has its extension.
+/// A package that some releases lack. Its extension counts as installed without it.
 pub const OPTIONAL: &str = "openvswitch3.5-ipsec";
 
 const EXTENSIONS: [(&str, &[&str]); 7] = [
@@ -32,7 +32,7 @@ pub fn of_extension<'a>(name: &'a str, release: &OsRelease) -> Result<Vec<&'a st
     if is_name { Ok(vec![name]) } else { Err(format!("{name:?} is not the name of a package")) }
 }
 
-/// The packages that make way for another kernel, and those of that kernel.
+/// The stock kernel packages to remove, and the other kernel's packages to install.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct KernelSwap {
     pub stock: Vec<String>,
@@ -40,8 +40,8 @@ pub struct KernelSwap {
 }
 
 impl KernelSwap {
-    /// Version 8 splits its kernel otherwise. A host that has it may be on its way to a later one,
-    /// so it gets two candidates.
+    /// RHEL 8 splits its kernel into different packages. A RHEL 8 host may be upgrading to a later
+    /// version, so it gets both candidates.
     pub fn candidates(kernel: KernelType, release: &OsRelease) -> Vec<Self> {
         let named = |prefix: &str, parts: &[&str]| {
             Vec::from_iter(parts.iter().map(|part| format!("{prefix}{part}")))

@@ -11,21 +11,21 @@ use super::target::OsTarget;
 pub struct OsUpdate {
     pub goal: ExpectedDeployment,
     pub(super) old_deployment: String,
-    /// What the old deployment was made with, which a further update must start from.
+    /// The old deployment's settings, from which a further update must start.
     #[serde(rename = "settled")]
     pub(super) booted_settings: OsSettings,
     /// The boot in which it was last staged.
     pub boot_id: Option<String>,
     /// In how many boots it has been staged.
     pub attempts: u32,
-    /// How often it was lost in the last of those, and staged again.
+    /// How often the staged deployment was lost and staged again within that last boot.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub repeats: u32,
     /// Why each try to stage it again has failed, since it was last staged.
     pub failures: Vec<String>,
-    /// What to go back to if it never boots. A new host has nothing, and nor has a rollback.
+    /// The config to roll back to if the update never boots. None for a new host or a rollback.
     pub previous: Option<Previous>,
-    /// What a rollback goes back to, which its config alone does not tell.
+    /// For a rollback: the OS to return to, which the config alone does not determine.
     #[serde(default, rename = "retreat", skip_serializing_if = "Option::is_none")]
     pub rollback: Option<OsTarget>,
     /// Nothing is staged: the rollback deployment has been put first.

@@ -9,16 +9,16 @@ use crate::base::error::Result;
 use crate::config::KernelType;
 use crate::plan::OsRelease;
 
-/// All work starts from the booted deployment, so any pending one goes first.
+/// The OS work of a plan. It starts from the booted deployment, so any pending one is discarded.
 #[derive(Default)]
 pub struct OsWork {
-    /// The mode to go back to, where our pending deployment had changed it.
+    /// The FIPS mode to restore, if our pending deployment had changed it.
     pub earlier_fips: Option<bool>,
-    /// With none, and no switch, the update only withdraws an earlier one.
+    /// If this is None and `is_switch` is false, the update only withdraws an earlier one.
     pub staging: Option<Staging>,
     /// The rollback deployment is to boot next.
     pub is_switch: bool,
-    /// What is booted, if the next deployment is another.
+    /// The booted deployment, if another one will boot next.
     pub leaves: Option<Deployment>,
     pub changes_image: bool,
 }
@@ -30,22 +30,21 @@ pub struct Staging {
     pub arguments: ArgumentEdit,
     /// The booted deployment's arguments, after that edit.
     line: Vec<String>,
-    /// Whether the kernel type changes.
     pub swaps_kernel: bool,
     /// What the booted deployment has in place of the image's kernel.
     pub old_kernel: Option<KernelSwap>,
-    /// The ways to give it the kernel that it is to have, of which the first that works is used.
+    /// Candidate package sets for the new kernel. The first that works is used.
     pub new_kernel: Vec<KernelSwap>,
     pub install: Vec<String>,
     /// Installed only if the release has it.
     pub optional: Option<String>,
     pub uninstall: Vec<String>,
     pub fips: Option<bool>,
-    /// Where the packages come from, if any are needed and the config says.
+    /// The image that supplies the packages, if any are needed and the config names one.
     pub extensions_image: Option<String>,
-    /// One that comes with the same update, and so is not on the disk yet.
+    /// A pull secret that comes with the same update, and so is not on the disk yet.
     pub pull_secret: Option<Vec<u8>>,
-    /// An earlier update of ours is staged, and is to stay until the transaction.
+    /// An earlier update of ours is staged, and must stay staged until the transaction starts.
     pub replaces_own: bool,
 }
 
@@ -75,12 +74,12 @@ impl Staging {
             goal,
         };
         if new.packages.contains(OPTIONAL) && staging.changes_packages() {
-            // The next image's release may lack it.
+            // Uninstall the optional package before a rebase, as the new release may lack it.
             let is_in_the_way = staging.image.is_some() && booted.packages.contains(OPTIONAL);
             staging.uninstall.extend(is_in_the_way.then(|| OPTIONAL.into()));
             staging.optional = Some(OPTIONAL.into());
         }
-        // Whatever changes the packages layers all that stay afresh.
+        // Any package change reinstalls all remaining layered packages, so they need a source.
         let has_layers = booted.packages.len() > staging.uninstall.len()
             || !staging.install.is_empty()
             || kernel != KernelType::Default;
@@ -90,7 +89,7 @@ impl Staging {
         staging
     }
 
-    /// Whether it is more than kernel arguments and FIPS.
+    /// Whether anything changes besides kernel arguments and FIPS.
     pub fn changes_packages(&self) -> bool {
         self.image.is_some() || self.changes_layers()
     }
@@ -101,8 +100,8 @@ impl Staging {
         self.swaps_kernel || has_extensions || self.optional.is_some()
     }
 
-    /// The arguments for a deployment that has `found`: the booted one's, and whatever its image
-    /// has added or removed. The config has the last word on those that it names.
+    /// The final arguments for a new deployment. `found` is what it has so far: the booted ones,
+    /// plus its image's additions and removals. The config overrides those that it names.
     pub fn arguments_over(&self, found: &[String]) -> Vec<String> {
         let kept = self.line.iter().filter(|it| self.goal.names(it) || found.contains(it));
         let added = found.iter().filter(|it| !self.goal.names(it) && !self.line.contains(it));

@@ -1,4 +1,4 @@
-//! What a plan is to make of the OS.
+//! Which OS state a plan aims for.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,10 +10,10 @@ pub enum OsTarget {
     /// The config's settings.
     #[default]
     Forward,
-    /// Those of a new host's config. It may have been given some of them already.
+    /// The settings of a new host's config, some of which provisioning may have applied.
     Provisioned,
-    /// Those of a config that the host has had before, and the image that it booted then, in case
-    /// they name none. The rollback deployment is used if it has them.
+    /// The settings of an earlier config, with the image that was booted then in case they name
+    /// none. The rollback deployment is used if it matches.
     Back { image: Option<String> },
     /// The config's kernel arguments, and all else as the booted deployment has it.
     #[serde(rename = "arguments")]
@@ -32,7 +32,7 @@ pub enum OsTarget {
 #[derive(Clone, Default)]
 pub struct Declared {
     pub os: Os,
-    /// An image that a cluster has built, in the place of the config's own.
+    /// An image built by the cluster, which overrides the config's.
     pub image_override: Option<String>,
 }
 

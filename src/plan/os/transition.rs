@@ -1,4 +1,4 @@
-//! From a target to the settings that go and the settings that come.
+//! Works out the old and the new OS settings for an `OsTarget`.
 
 use super::arguments::{MAX_LINE, TUNING_FILE, TuningFile};
 use super::goal::OsSettings;
@@ -13,7 +13,7 @@ pub(super) struct Transition<'a> {
     pub new: OsSettings,
     pub tuning: TuningFile,
     pub extensions_image: &'a str,
-    /// Whether the OS is asked to be other than it was last asked to be.
+    /// Whether the requested OS differs from the previous request.
     pub is_changed: bool,
 }
 
@@ -25,7 +25,7 @@ impl Transition<'_> {
 }
 
 impl Planner<'_> {
-    /// Also notes what is wrong with it, whatever is booted.
+    /// Also adds to `plan` the problems that do not depend on the booted deployment.
     pub(super) fn transition<'a>(
         &self,
         host: &dyn Deployments,
@@ -129,7 +129,7 @@ fn check_extensions(names: &[String], earlier: &[String], release: &OsRelease, p
     for name in names {
         match packages::of_extension(name, release) {
             Ok(_) => {}
-            // A Go daemon that knows it may have installed it.
+            // Only warn: a Go daemon that knows this extension may have installed it.
             Err(why) if earlier.contains(name) => {
                 plan.warn("spec.extensions", format_args!("{why}, so it is left as it is"))
             }

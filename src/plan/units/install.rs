@@ -14,7 +14,7 @@ use crate::plan::desired::MASK_TARGET;
 use crate::plan::disk::entry::Kind;
 use crate::plan::disk::tree::Tree;
 
-/// Where lasting unit files are. A link to one under `/run` would dangle after a reboot.
+/// The persistent unit directories. A link to a unit under `/run` would dangle after a reboot.
 const SEARCH_PATH: [&str; 4] =
     [UNIT_DIR, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
 const MAX_ALIASES: usize = 16;
@@ -35,7 +35,7 @@ pub struct UnitFile {
 pub struct Link {
     pub path: PathBuf,
     pub target: PathBuf,
-    /// systemctl replaces a dependency link that is in the way, but not another unit's name.
+    /// systemctl overwrites a conflicting dependency link, but not a conflicting alias.
     pub is_alias: bool,
 }
 
@@ -124,7 +124,7 @@ pub fn layered_files(
             }
         }
     }
-    // Those presets are only the provisioning config's `enabled`, and no defaults of the host.
+    // Ignition's presets only repeat the provisioning config's `enabled`; they are no defaults.
     files.retain(|_, path| path != IGNITION_PRESET);
     files.values().filter_map(|path| tree.read_text(path).transpose()).collect()
 }
@@ -202,7 +202,6 @@ impl UnitFile {
             && self.install.get("DefaultInstance").is_none_or(Vec::is_empty)
     }
 
-    /// The links that enable this unit.
     pub fn links(&self, tree: &Tree<'_>) -> Result<Vec<Link>> {
         let Some(name) = Name::parse(&self.name) else { return Ok(Vec::new()) };
         let link = |path: String, is_alias| Link {

@@ -33,7 +33,6 @@ impl<'a> Name<'a> {
         format!("{}@{instance}{}", self.prefix, self.suffix)
     }
 
-    /// The template that an instance comes from.
     pub fn template(self) -> Option<String> {
         self.instance.filter(|instance| !instance.is_empty()).map(|_| self.with_instance(""))
     }
