@@ -9,23 +9,23 @@ use jiff::{SignedDuration, Timestamp, ToSpan, ZonedDateTime};
 const DAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const DAY: SignedDuration = SignedDuration::from_hours(24);
-/// A weekly window may fall into the hour that daylight saving skips.
+/// Over two weeks, as a weekly window may fall into the hour that daylight saving skips.
 const DAYS_AHEAD: i32 = 15;
 const MAX_WINDOWS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Window {
-    /// Until then, or for good.
+    /// Open until this time, or for ever if None.
     Open(Option<ZonedDateTime>),
-    /// Until then.
+    /// Closed until this time.
     Closed(ZonedDateTime),
     Unreadable(String),
 }
 
 struct Weekly {
-    /// On which it opens, from Monday.
+    /// The weekdays on which the window opens, Monday first.
     days: [bool; 7],
-    /// Its start and its end, since the start of such a day.
+    /// The start and end of each range, as offsets from midnight of such a day.
     hours: Vec<[SignedDuration; 2]>,
     zone: Option<TimeZone>,
 }
@@ -87,7 +87,7 @@ impl Weekly {
     }
 }
 
-/// When the clock on the wall reaches a time. Where it does so twice, a window has both.
+/// Converts a wall-clock time to an instant. If the time occurs twice, the window covers both.
 fn instant(
     zone: &TimeZone,
     date: Date,

@@ -15,7 +15,7 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[derive(Default)]
 pub struct NodeIndex {
-    /// By pool, as they were when the nodes were sorted.
+    /// Each pool's node selector, as of the last update of the index.
     selectors: BTreeMap<String, Selector>,
     seats: BTreeMap<String, (Group, SortKey)>,
     pub(super) groups: BTreeMap<Group, BTreeSet<SortKey>>,
@@ -23,14 +23,14 @@ pub struct NodeIndex {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Group {
-    /// The pools that have the best claim. A node is a member only if there is just one.
+    /// The pools that match best. The node is a member only if there is exactly one.
     pub matching_pools: Vec<String>,
     pub service: Service,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Service {
-    /// Each of these has a story of its own.
+    /// Unavailable nodes are evaluated one by one.
     Out,
     In {
         current: Option<String>,
@@ -38,7 +38,7 @@ pub(super) enum Service {
     },
 }
 
-/// In the order of turns: by zone, then the oldest first.
+/// Orders nodes for updating: by zone, then the oldest first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SortKey {
     lacks_zone: bool,
@@ -57,7 +57,7 @@ impl SortKey {
 }
 
 impl NodeIndex {
-    /// Sorts the nodes that have changed, or all if the pools select others now. Returns their names.
+    /// Re-indexes the changed nodes, or all of them if a selector changed. Returns their names.
     pub fn update(&mut self, pools: &Store<Pool>, nodes: &mut Store<Node>) -> BTreeSet<String> {
         let selectors = pools
             .objects
@@ -75,7 +75,6 @@ impl NodeIndex {
         changed
     }
 
-    /// The pool that a node is in.
     pub fn home_of(&self, node: &str) -> Option<&str> {
         match &*self.seats.get(node)?.0.matching_pools {
             [only] => Some(only),
@@ -84,7 +83,7 @@ impl NodeIndex {
     }
 
     fn insert(&mut self, node: &Node) {
-        // Whether it is out depends on neither a target nor the time.
+        // Availability depends on neither the target nor the time, so pass placeholders.
         let member = Member::new(node, "", Timestamp::UNIX_EPOCH);
         let [current, desired] =
             [member.current(), member.desired()].map(|it| it.map(String::from));

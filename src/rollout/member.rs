@@ -1,11 +1,11 @@
-//! A node, judged against its pool's target.
+//! A node's state relative to its pool's target.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::api::node::{Node, State, annotation};
 
-/// An update that has taken this long is no longer taken to be going well.
+/// An update that takes longer than this is reported as stuck.
 const MAX_UPDATE: SignedDuration = SignedDuration::from_mins(30);
 
 #[derive(Clone, Copy)]
@@ -48,12 +48,12 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// For its turn.
+    /// Whether the node has yet to be assigned the pool's target.
     pub fn is_waiting(&self) -> bool {
         self.desired() != Some(self.target)
     }
 
-    /// Between one config and another.
+    /// Whether the node has a desired config that differs from its current one.
     pub fn is_in_transit(&self) -> bool {
         self.desired().is_some() && self.desired() != self.current()
     }
@@ -82,7 +82,7 @@ impl<'a> Member<'a> {
             && self.node.annotation(annotation::ROLLED_BACK) == Some(self.target)
     }
 
-    /// Whether another target for it takes nothing more out of service.
+    /// Whether assigning the target to this node causes no additional unavailability.
     pub(super) fn is_out_anyway(&self) -> bool {
         let is_back_in_service =
             self.node.annotation(annotation::ROLLED_BACK).is_some() && self.is_healthy();
@@ -110,7 +110,7 @@ impl<'a> Member<'a> {
         !self.is_healthy() || self.is_busy()
     }
 
-    /// As the pool's status counts them.
+    /// Whether the node counts towards the pool's `unavailableMachineCount`.
     pub(super) fn is_unavailable(&self) -> bool {
         let is_failing = self.is_in_transit() && self.is_degraded();
         !self.is_healthy() || !(self.is_done() || is_failing)
@@ -127,7 +127,7 @@ impl<'a> Member<'a> {
         ailments.into_iter().find_map(|(applies, ailment)| applies.then_some(ailment))
     }
 
-    /// What keeps it from going on, as words that follow its name.
+    /// Why the node is stuck, as a phrase to follow its name.
     pub fn trouble(&self) -> Option<String> {
         let (node, reason) = (self.node, self.node.annotation(annotation::REASON));
         if self.is_degraded() {
@@ -146,7 +146,7 @@ impl<'a> Member<'a> {
         let time = |text: Option<&str>| text?.parse::<Timestamp>().ok();
         let turn = time(node.annotation(annotation::TURN));
         let since = time(node.condition("Ready").and_then(|it| it.last_transition_time.as_deref()));
-        // A reboot comes after the node's turn, and after a cordon.
+        // NotReady is taken for a reboot if the node is cordoned, and it began during the update.
         let is_rebooting = node.spec.unschedulable
             && since.map(Timestamp::as_second) >= turn.map(Timestamp::as_second);
         if self.is_not_ready() && !is_rebooting {

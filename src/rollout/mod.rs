@@ -1,4 +1,4 @@
-//! Which pool each node is in, whose turn it is, and what a pool's status says. No I/O.
+//! Which pool each node is in, which nodes update next, and each pool's status. No I/O.
 
 mod index;
 mod member;
@@ -27,7 +27,7 @@ pub struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
-    /// The census must be up to date.
+    /// `index` must be up to date.
     pub fn of(
         pools: &'a Store<Pool>,
         nodes: &'a Store<Node>,
@@ -57,7 +57,7 @@ impl<'a> Fleet<'a> {
             }
         }
 
-        // An arbiter is one of etcd's members, so it and the masters take turns.
+        // An arbiter is an etcd member, so it and the masters never update at the same time.
         let any = |pool, test: fn(&Member<'_>) -> bool| {
             rollouts.get(pool).is_some_and(|rollout| rollout.members.samples().any(|it| test(&it)))
         };
@@ -78,7 +78,7 @@ impl<'a> Fleet<'a> {
         Some((rollout, rollout.members.named(node)?))
     }
 
-    /// Those that any node is at or is asked to be at, whether it is in a pool or not.
+    /// The current and desired configs of all nodes, including nodes that are in no pool.
     pub fn configs_in_use(&self) -> BTreeSet<&'a str> {
         let samples = self.index.groups.iter().flat_map(|(group, places)| {
             places.iter().take(if group.service == Service::Out { usize::MAX } else { 1 })

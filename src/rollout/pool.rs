@@ -1,4 +1,4 @@
-//! Whose turn it is in one pool.
+//! Chooses which nodes of one pool update next.
 
 use jiff::Timestamp;
 
@@ -52,7 +52,7 @@ impl<'a> Rollout<'a> {
         !self.pool.target().is_empty() && self.members.samples().all(is_ready)
     }
 
-    /// How many nodes may be out at once.
+    /// How many nodes may be unavailable at once.
     pub fn limit(&self) -> Result<usize, &'static str> {
         let count = self.members.count(|_| true);
         let asked = match &self.pool.spec.max_unavailable {
@@ -70,8 +70,8 @@ impl<'a> Rollout<'a> {
         Ok(asked.ok_or("maxUnavailable is neither a count nor a percentage")?.min(most).max(1))
     }
 
-    /// The members that are to be given the target now, of those that the caller `admits`. That may
-    /// not tell apart two that are in service at one config. The node named `last` goes after the others.
+    /// The nodes to assign the target to now, among those that `admits` accepts. It must treat
+    /// available nodes with the same config alike. The node named `last` goes after the others.
     pub fn candidates(&self, last: &str, admits: impl Fn(&Member<'a>) -> bool) -> Vec<Member<'a>> {
         let is_halted = matches!(self.window, Some(Window::Unreadable(_)))
             || self.members.out.iter().any(Member::has_rejected_target);
@@ -88,7 +88,7 @@ impl<'a> Rollout<'a> {
         });
         let (mut turns, others): (Vec<_>, Vec<_>) =
             waiting.into_iter().partition(Member::is_out_anyway);
-        // These have failed on a config. They hold places, but may still be serving.
+        // Degraded nodes count against the limit already, but may still be running workloads.
         let (failing, others): (Vec<_>, Vec<_>) = others.into_iter().partition(Member::is_degraded);
         let places = limit.saturating_add(failing.len()).saturating_sub(out);
         turns.extend(failing.into_iter().take(places));

@@ -13,9 +13,9 @@ pub struct PoolNodes<'a> {
     nodes: &'a Store<Node>,
     target: &'a str,
     now: Timestamp,
-    /// Those that count against `maxUnavailable`, by name.
+    /// The nodes that count against `maxUnavailable`, sorted by name.
     pub(super) out: Vec<Member<'a>>,
-    /// The others. Those of one cohort differ only in their places.
+    /// The other nodes, in groups whose members differ only in their sort keys.
     cohorts: Vec<&'a BTreeSet<SortKey>>,
 }
 
@@ -37,13 +37,13 @@ impl<'a> PoolNodes<'a> {
         Some(Member::new(self.nodes.objects.get(name)?, self.target, self.now))
     }
 
-    /// Each that is out, and the first few of each cohort.
+    /// Every unavailable node, and the first `few` of each group.
     pub fn first_n(&self, few: usize) -> impl Iterator<Item = Member<'a>> {
         let in_service = self.cohorts.iter().flat_map(move |places| self.seated(places).take(few));
         self.out.iter().copied().chain(in_service)
     }
 
-    /// Whatever holds for a member holds for one of these.
+    /// Every unavailable node, and one representative of each group.
     pub fn samples(&self) -> impl Iterator<Item = Member<'a>> {
         self.first_n(1)
     }

@@ -8,8 +8,8 @@ use crate::base::text::truncate_list;
 use crate::schedule::Window;
 
 impl Rollout<'_> {
-    /// `status`, which has the verdict on rendering, with all the rest brought up to date.
-    /// `refusal` is why the API server has not let a node have its turn.
+    /// Updates `status`, which already holds the render conditions. `refusal` is the API server's
+    /// error, if it refused the patch that starts a node's update.
     pub fn status(&self, mut status: Status, refusal: Option<&str>) -> Status {
         let count = |test: fn(&Member<'_>) -> bool| self.members.count(test);
         status.observed_generation = self.pool.metadata.generation;

@@ -41,7 +41,7 @@ fn node(number: usize, description: &str) -> Node {
     Node::deserialize(node).unwrap()
 }
 
-/// It has the target `t`, and selects the nodes that have its name as a label.
+/// A pool with the target `t`, which selects the nodes that have its name as a label.
 fn pool(name: &str, mut spec: Value) -> Pool {
     spec["configuration"]["name"] = "t".into();
     spec["nodeSelector"]["matchLabels"][name] = "".into();
@@ -248,7 +248,7 @@ fn a_target_that_one_node_has_rolled_back_goes_to_no_other() {
     assert_eq!(after("worker a>b Degraded rejected=b"), "n0 n1 n2");
     assert_eq!(after("worker a>t Working rejected=t"), "");
     assert_eq!(after("worker t>t rejected=t"), "n1 n2");
-    // It is serving again, so a corrected config keeps to the limit. A withdrawal costs nothing.
+    // The node is serving again, so a corrected config respects the limit. A withdrawal need not.
     let beside_one_that_is_down = |first| turns(1, &[first, "worker t>t NotReady"]);
     assert_eq!(beside_one_that_is_down("worker a>b Degraded rejected=b"), "");
     assert_eq!(beside_one_that_is_down("worker t>b Degraded rejected=b"), "n0");

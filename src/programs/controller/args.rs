@@ -1,4 +1,4 @@
-//! The Go controller's command line, and ours.
+//! The controller's command line, compatible with the Go controller's.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

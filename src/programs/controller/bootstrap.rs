@@ -19,7 +19,7 @@ use crate::config::document;
 use crate::kube::is_object_name;
 use crate::sys::durable;
 
-/// Each with the file that it came from.
+/// The objects read, each with the file that it came from.
 struct Manifests(Vec<(String, Value)>);
 
 /// Nothing is written unless every pool renders.
@@ -69,7 +69,7 @@ pub fn run(request: &Bootstrap) -> Result<()> {
         results.push(("machine-configs", config.name, object));
         rendered_pools.push(("machine-pools", name.clone(), manifest));
     }
-    // A server that is running finds no pool before its config.
+    // Write the configs first, so that a running server never sees a pool without its config.
     for (directory, name, object) in results.into_iter().chain(rendered_pools) {
         let (directory, name) = (request.destination.join(directory), format!("{name}.yaml"));
         fs::create_dir_all(&directory)

@@ -1,4 +1,4 @@
-//! The controller's mirrors of the cluster.
+//! The controller's watch caches.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub struct Cluster {
     pub tunings: [Store<ComponentConfig>; 2],
     pub policy: Store<MachineConfiguration>,
     pub operators: Store<Placed>,
-    /// By selection, each that the ControllerConfig has named as the pull secret.
+    /// A cache for each Secret that the ControllerConfig has named as pull secret, by selection.
     pub secrets: BTreeMap<String, Store<Secret>>,
 }
 
@@ -50,7 +50,7 @@ impl Cluster {
         }
     }
 
-    /// A mirror that has yet to be filled would look like one whose objects were deleted.
+    /// Whether the caches have synced. Until then, an empty one would look like a mass deletion.
     pub fn is_known(&self) -> bool {
         let is_answered = |tunings: &Store<_>| {
             [LastKnown::Listed, LastKnown::NoSuchApi].contains(&tunings.last_known)

@@ -1,4 +1,4 @@
-//! Which nodes a pool's window holds back. That depends on the config that each is at.
+//! Which nodes may update outside their pool's window, which depends on their current config.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,11 +9,11 @@ use super::writer::Writer;
 use crate::config::MachineConfig;
 use crate::rollout::{Member, Rollout};
 
-/// Whether a move is gentle, by the names and versions of all that decides it.
+/// Caches whether an update is non-disruptive, keyed by the names and versions of its inputs.
 #[derive(Default)]
 pub struct Disruptions {
     known: BTreeMap<[String; 5], bool>,
-    /// Those of the pass before. The ones that this pass does not ask for are dropped.
+    /// The previous pass's results. Those that this pass does not use are dropped.
     earlier: BTreeMap<[String; 5], bool>,
 }
 
@@ -49,7 +49,7 @@ impl Disruptions {
     }
 }
 
-/// None if the API server did not answer. A config that is gone may have held anything.
+/// Whether the update needs no drain or reboot: false if a config is gone, None on an API error.
 fn is_gentle(
     origin: Option<&str>,
     target: &str,

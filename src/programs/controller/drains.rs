@@ -11,7 +11,7 @@ use crate::kube::events::Severity;
 use crate::kube::{ApiResult, Resource, Store};
 
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
-/// For one pass, so that many drains do not hold up the turns.
+/// The time budget per pass, so that many drains do not delay the scheduling of updates.
 const ALLOWANCE: Duration = Duration::from_millis(100);
 const WARNINGS: [(&str, Duration); 2] = [
     ("DrainThresholdExceeded", Duration::from_secs(10 * 60)),
@@ -22,7 +22,7 @@ const WARNINGS: [(&str, Duration); 2] = [
 pub struct Drains {
     /// By node.
     requests: BTreeMap<String, Request>,
-    /// The nodes that have work for us, or have changed since they had none.
+    /// The nodes to check: those with drain work pending, and those changed since the last check.
     watched: BTreeSet<String>,
 }
 
@@ -31,7 +31,7 @@ struct Request {
     pods: Drain,
     began: Instant,
     due: Instant,
-    /// What has had its event.
+    /// The warnings for which an Event has been emitted.
     told: BTreeSet<String>,
 }
 
@@ -79,7 +79,7 @@ impl Drains {
 
 impl Request {
     fn serve(&mut self, name: &str, writer: &Writer) -> ApiResult<()> {
-        // An eviction cannot be made conditional, so the mirror's word is not enough.
+        // Read the live Node: the cache may be stale, and an eviction cannot be made conditional.
         let (client, text) = (&writer.client, self.text.clone());
         let Some(mut node) = client.get::<Node>(&Resource::NODES.named(name))? else {
             return Ok(());
@@ -138,7 +138,7 @@ impl Request {
         Ok(false)
     }
 
-    /// Once for each reason and pod.
+    /// Logs a warning and emits an Event, once for each reason and pod.
     fn warn(
         &mut self,
         node: &Node,

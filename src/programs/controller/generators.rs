@@ -1,4 +1,4 @@
-//! Keeps the generated MachineConfigs, and the status of the objects that they stand for.
+//! Syncs the generated MachineConfigs, and the status of the objects that they come from.
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -24,14 +24,14 @@ const MAX_DELAY: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Generators {
-    /// A digest of the inputs for which nothing was left to do, and the verdict on them.
+    /// A digest of the last inputs that needed no work, and what `settle` returned for them.
     settled: Option<(u64, bool)>,
     unsettled_since: Option<Instant>,
 }
 
 impl Generators {
-    /// Returns whether the mirror holds every generated config as it should be, so that a render
-    /// would not be followed by another.
+    /// Syncs the generated configs. Returns whether the cache shows them all up to date, so that a
+    /// render would not be followed at once by another.
     pub fn settle(&mut self, cluster: &Cluster, writer: &mut Writer) -> bool {
         let digest = digest(cluster);
         if let Some((_, verdict)) = self.settled.filter(|(known, _)| *known == digest) {
@@ -59,7 +59,7 @@ impl Generators {
     }
 }
 
-/// Most passes are for a node, and must not cost a reading of every source.
+/// Hashes the generators' inputs, so that the many passes caused by Nodes can skip them.
 fn digest(cluster: &Cluster) -> u64 {
     let mut hasher = DefaultHasher::new();
     let configs = cluster.configs.objects.values().map(|it| &it.metadata);
@@ -99,7 +99,7 @@ struct Syncer<'a> {
 }
 
 impl Syncer<'_> {
-    /// Returns whether its configs are complete.
+    /// Syncs the configs generated from the ControllerConfig. Returns whether they are complete.
     fn follow_settings(
         &mut self,
         controller_config: &FullControllerConfig,
@@ -180,14 +180,14 @@ impl Syncer<'_> {
             status.conditions.set("Accepted", stored.is_ok(), "", &message);
         }
         status.conditions.set(kind, stored.is_ok(), "", &message);
-        // The last is the verdict.
+        // Readers take the last condition as the result.
         status.conditions.0.sort_by_key(|condition| condition.r#type == kind);
         self.has_work |= status != tuning.status;
         self.writer.set_status(component.resource, metadata, &tuning.status, &status);
     }
 
-    /// Returns whether they all were as they should be. It fails if the API server will never
-    /// take one.
+    /// Creates or updates the configs. Returns whether all were up to date already, and fails if
+    /// the API server rejects one as invalid.
     fn store(&mut self, configs: &[Generated]) -> Result<bool> {
         let mut is_stored = true;
         for config in configs {

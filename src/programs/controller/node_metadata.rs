@@ -1,4 +1,4 @@
-//! What is kept up on the nodes between their turns: a taint and a few annotations.
+//! Maintains a taint and a few annotations on nodes between their updates.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -11,17 +11,17 @@ use crate::api::node::{Node, Patch, UPDATE_TAINT, annotation};
 use crate::kube::Resource;
 use crate::rollout::{Fleet, Member, NodeStatus, Rollout};
 
-/// For one pass, so that tainting a large pool does not hold up its turns.
+/// The time budget per pass, so that tainting a large pool does not delay its updates.
 const ALLOWANCE: Duration = Duration::from_millis(25);
 const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct NodeMetadataSync {
-    /// The nodes that have yet to be seen as they should be.
+    /// The nodes that have not yet been seen with the right metadata.
     unchecked: BTreeSet<String>,
-    /// Those that could not be patched. They go after the others, in a later pass.
+    /// Nodes that could not be patched. They are retried after the others, in a later pass.
     failed: BTreeSet<String>,
-    /// All but the nodes themselves that their upkeep depends on.
+    /// The inputs other than the nodes. If it changes, every node is checked again.
     context: Context,
 }
 
@@ -37,7 +37,7 @@ impl NodeMetadataSync {
         self.unchecked.extend(changed.iter().cloned());
     }
 
-    /// Those that are `chosen` for a turn are left alone, as a patch would spoil it.
+    /// Skips the nodes `chosen` for an update, as a patch would conflict with the scheduler's.
     pub fn reconcile(
         &mut self,
         fleet: &Fleet<'_>,
@@ -80,7 +80,7 @@ impl NodeMetadataSync {
     }
 }
 
-/// For a node that is not waiting for a turn.
+/// The patch for a node that is not waiting to be updated.
 pub fn idle_patch(node: &Node, topology: Option<&str>) -> Patch {
     let patch = Patch::default()
         .without_taint(node, UPDATE_TAINT)
@@ -90,19 +90,19 @@ pub fn idle_patch(node: &Node, topology: Option<&str>) -> Patch {
 
 fn wanted(rollout: &Rollout<'_>, member: &Member<'_>, topology: Option<&str>) -> Patch {
     let (node, mut patch) = (member.node, idle_patch(member.node, topology));
-    // It keeps pods that are evicted off the nodes that are next.
+    // The taint steers evicted pods away from nodes that have yet to update.
     if member.is_waiting() {
         patch = patch.with_soft_taint(node, UPDATE_TAINT);
     }
     if rollout.is_outside_window() {
         let mark = node.annotation(annotation::OUTSIDE_WINDOW);
         patch = patch.set_or_remove(annotation::OUTSIDE_WINDOW, mark);
-        // Or it would go on to drain for a config that has been replaced.
+        // Cancel its update, or the node would go on to drain for a superseded config.
         if member.is_waiting() && member.is_in_transit() && !member.is_disrupted() {
             patch = patch.set_or_remove(annotation::DESIRED_CONFIG, member.current());
         }
     }
-    // The Go controller gave it its turn, and its time counts from now.
+    // The Go controller started this update and set no start time, so count from now.
     if member.standing() == NodeStatus::Updating && node.annotation(annotation::TURN).is_none() {
         patch = patch.set(annotation::TURN, &Timestamp::now().to_string());
     }

@@ -18,8 +18,8 @@ pub const GENERATED: &str = "machine-config/generated";
 
 stored_by_name!(Placed, FullControllerConfig, Source, ComponentConfig);
 
-/// An object's spec, as JSON. It is read only when it is needed, so that one which cannot be read
-/// is that object's failure, and not the watch's.
+/// An object's spec as raw JSON, parsed on demand. An invalid spec then fails only that object, and
+/// not the whole watch.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(from = "Box<RawValue>")]
 pub struct RawSpec(String);
@@ -93,13 +93,12 @@ impl Source {
         Input { label: self.name().into(), default_name: self.name().into(), bytes }
     }
 
-    /// If it can be read. What is wrong with it is for the render to say.
+    /// The parsed config, or None if it is invalid. The render reports the errors.
     pub fn config(&self) -> Option<MachineConfig> {
         read_record(self.name(), self.input().bytes).ok()
     }
 }
 
-/// The ControllerConfig.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct FullControllerConfig {
@@ -191,7 +190,7 @@ pub struct ComponentConfigStatus {
     pub conditions: Conditions,
 }
 
-/// A pod, for where it runs.
+/// A Pod, reduced to the node that it runs on.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Placed {

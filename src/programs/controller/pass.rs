@@ -1,4 +1,4 @@
-//! One thread does all the work, in passes over mirrors of the cluster. Watches only wake it.
+//! One thread does all the work, in reconcile passes over the caches. Watches only wake it.
 
 use std::time::Instant;
 

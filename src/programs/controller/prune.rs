@@ -24,7 +24,8 @@ pub fn prune(pool: &Pool, fleet: &Fleet<'_>, cluster: &Cluster, writer: &mut Wri
     let mut in_use = fleet.configs_in_use();
     in_use.extend(cluster.pools.objects.values().flat_map(|pool| pool.configs()));
     let is_free = |it: &Meta| !in_use.contains(it.name.as_str());
-    // Times are in whole seconds. Within one, versions tell the order, unless we have patched it.
+    // Creation times are in whole seconds. Break ties by resourceVersion, unless the config is in
+    // use and so may have been patched.
     rendered.sort_by_key(|it| {
         let version = it.resource_version.parse::<u64>().ok().filter(|_| is_free(it));
         Reverse((&it.creation_timestamp, version))

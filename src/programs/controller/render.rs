@@ -1,4 +1,4 @@
-//! From a pool's sources to its one config, and what that costs its nodes. No I/O.
+//! Merges a pool's sources into its rendered config, and works out the disruption. No I/O.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ use crate::kube::MCO_API;
 use crate::plan::{self, Level, Options, Policy};
 use crate::sys::logging::printable;
 
-/// What etcd takes as one object.
+/// The largest object that etcd accepts.
 const MAX_CONFIG: usize = 1_572_864;
 const MAX_LISTED: usize = 10;
 
@@ -30,7 +30,7 @@ struct Images {
     of_extensions: Option<String>,
 }
 
-/// In the order of merging: the workers' come first, so that a custom pool can override them.
+/// A pool's sources in merge order. Worker configs come first, so a custom pool can override them.
 pub fn sources_of<'a>(pool: &Pool, all: impl IntoIterator<Item = &'a Source>) -> Vec<&'a Source> {
     let Some(selector) = &pool.spec.machine_config_selector else { return Vec::new() };
     let is_selected = |it: &&Source| it.spec.is_some() && selector.matches(&it.metadata.labels);
@@ -58,7 +58,7 @@ pub fn merge(
     let mut rendered = inputs.render_as_added()?;
     let config = &mut rendered.config;
     rendered.warnings.extend(refuse_on_error(plan::check_known_files(config)?)?);
-    // What the templates say of images is of the release that they came with.
+    // Ignore the images in the Go controller's templates, which belong to their own release.
     let chosen = sources
         .iter()
         .filter(|it| !it.is_from_templates())
@@ -86,7 +86,7 @@ pub fn explain(error: Error) -> String {
     describe(problems.into_iter().filter(Problem::is_error))
 }
 
-/// Names the objects and places at fault. A line number would be of text that nobody has seen.
+/// Lists the problems without line numbers, which would refer to JSON that the user never saw.
 pub fn describe(problems: impl Iterator<Item = Problem>) -> String {
     truncate_list(problems.map(|problem| Problem { line: None, ..problem }.to_string()), MAX_LISTED)
         .join("; ")
@@ -98,7 +98,7 @@ pub struct Disruption {
 }
 
 impl Disruption {
-    /// Fails if no node could go from the one config to the other.
+    /// Fails if the change from `old` to `new` is unreconcilable.
     pub fn between(
         old: &MachineConfig,
         new: &MachineConfig,
@@ -145,7 +145,7 @@ impl Disruption {
     }
 }
 
-/// One that is none is to be removed. With no `cost`, what is said of that stays.
+/// A rendered config's annotations. None removes one. Without `cost`, the disruption ones stay.
 pub fn annotations(
     Rendered { config, warnings, .. }: &Rendered,
     controller_config: &FullControllerConfig,

@@ -1,8 +1,8 @@
-//! Giving nodes their turns.
+//! Assigns each pool's target to the nodes that are next to update.
 //!
-//! The mirror of the nodes may lag, and then has fewer of them out than there are. So before any
-//! turn we mark one node, and wait until the watch brings that mark back. It has then brought all
-//! that went before.
+//! The node cache may lag, and then undercounts unavailable nodes. So before starting any update we
+//! annotate one node, and wait until the watch delivers that annotation. By then it has also
+//! delivered every earlier change.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -21,14 +21,14 @@ use crate::kube::events::Severity;
 use crate::rollout::{Fleet, Member, Rollout};
 use crate::schedule::Window;
 
-/// A mark that takes longer to come back says too little of the present.
+/// A barrier that takes longer than this to reach the cache does not prove it fresh.
 const MAX_LAG: Duration = Duration::from_secs(5);
-/// A stall may be only a matter of time.
+/// The requeue interval during a rollout, as a node can time out without any watch event.
 const RECHECK: Duration = Duration::from_secs(60);
-/// How long a pool rests after the API server has refused a node its turn.
+/// How long a pool backs off after the API server refuses the patch that starts a node's update.
 const REST: Duration = Duration::from_secs(10);
 
-/// By pool.
+/// Both maps are keyed by pool name.
 #[derive(Default)]
 pub struct Scheduler {
     marks: BTreeMap<String, SyncBarrier>,
@@ -47,7 +47,7 @@ impl Scheduler {
         Some(&self.refusals.get(&pool.metadata.name)?.0)
     }
 
-    /// Returns the nodes that have got their turns, or are about to.
+    /// Starts node updates. Returns the nodes that were given the target, or are about to be.
     pub fn give<'a>(
         &mut self,
         fleet: &Fleet<'a>,
@@ -60,7 +60,7 @@ impl Scheduler {
         let mut chosen = BTreeSet::new();
         self.disruptions.begin_pass();
         for time in fleet.rollouts.values().filter_map(|it| it.window.as_ref()?.changes_at()) {
-            // The alarm's clock is not the one on the wall, which may be set meanwhile.
+            // Cap the wait: the alarm is monotonic, and the wall clock may be set meanwhile.
             let left = time.duration_since(Timestamp::now()).try_into().unwrap_or_default();
             writer.alarm.set(RECHECK.min(left));
         }
@@ -129,7 +129,7 @@ impl Scheduler {
                 .objects
                 .get(node)
                 .is_some_and(|it| it.annotation(annotation::TURN) == Some(value));
-            // It is good for one grant, as that makes the mirror lag again.
+            // Use each barrier only once, as starting updates makes the cache stale again.
             return is_back && self.marks.remove(pool).is_some();
         }
         let mark = SyncBarrier {
@@ -154,7 +154,7 @@ fn grant(
     topology: Option<&str>,
     writer: &mut Writer,
 ) {
-    // The pool's own mirror may have missed a pause, a window, a lower limit or another target.
+    // Read the live pool: the cache may have missed a pause, window, lower limit or new target.
     let pool = rollout.pool;
     let fresh = writer.client.get::<Bare>(&Resource::POOLS.named(&pool.metadata.name));
     let Some(Bare { metadata: fresh }) = writer.check("reading a pool", fresh).flatten() else {

@@ -1,7 +1,7 @@
-//! The slips in MachineConfigs that a cluster had before this controller came.
+//! Tolerates the slips in MachineConfigs that a cluster had before this controller was installed.
 //!
-//! To refuse those would stop every rollout. So the first render lets them pass and records them
-//! on its result, and from then on only those that are on record pass.
+//! Refusing them would stop every rollout. So the first render accepts them and records them in an
+//! annotation on the rendered config. Later renders accept only the recorded ones.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -18,11 +18,11 @@ pub struct Tolerated<'c> {
 }
 
 impl<'c> Tolerated<'c> {
-    /// Those of every pool count, as a new pool takes over configs and nodes from the workers.
+    /// Collects the slips of all pools, as a new pool inherits configs and nodes from the workers.
     pub fn in_cluster(cluster: &'c Cluster) -> Self {
         let mut tolerated = Self::default();
         for Pool { spec, status, .. } in cluster.pools.all() {
-            // The watch may have yet to bring a new target.
+            // A new target may not be in the cache yet, so fall back to the last config.
             let known = [&spec.configuration, &status.configuration]
                 .into_iter()
                 .find_map(|it| Some((cluster.configs.objects.get(&it.name)?, &it.source)));
@@ -47,7 +47,7 @@ pub fn record(warnings: &[Problem]) -> String {
     if digests.is_empty() { "none".into() } else { Vec::from_iter(digests).join(" ") }
 }
 
-/// A value keeps its digest when it moves in its list. The message is left out, as it may be reworded.
+/// Identifies a slip. It ignores a value's position in its list, and the message, which may change.
 fn digest(Problem { source, place, slip, .. }: &Problem) -> String {
     let fault = match slip {
         None | Some(Slip::Key) => place.clone(),

@@ -1,4 +1,4 @@
-//! Gives each pool the config that its sources come to, and prunes those that it had.
+//! Renders each pool's sources into its target config, and prunes its old rendered configs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -33,7 +33,7 @@ pub struct Targets(BTreeMap<String, Target>);
 struct Target {
     /// The versions of its sources.
     sources: Vec<String>,
-    /// When those first and last changed, if they have yet to be rendered.
+    /// When the sources first and last changed, if they have yet to be rendered.
     changes: Option<[Instant; 2]>,
     /// All else that the last render depended on.
     context: Vec<String>,
@@ -83,8 +83,8 @@ impl Targets {
     }
 }
 
-/// The configs from which a new one must be reachable. A target that no node has reached is not
-/// among them, or it could not be withdrawn.
+/// The configs from which an update to the new one must be reconcilable. A target that no node has
+/// reached is left out, so that it can still be withdrawn.
 fn origins<'a>(rollout: &Rollout<'a>) -> BTreeSet<&'a str> {
     let [target, last] = rollout.pool.configs();
     let currents = rollout.members.samples().filter_map(|member| member.current());
@@ -191,7 +191,7 @@ impl Job<'_> {
     /// Stores the config, and makes it the pool's target.
     fn publish(&self, rendered: &mut Rendered, writer: &Writer) -> Result<(), SyncError> {
         let Self { pool, sources, controller_config, .. } = self;
-        // These are mostly one and the same.
+        // Fetch each config once, as these names mostly coincide.
         let mut stored = BTreeMap::new();
         for name in &self.origins | &pool.configs().into() {
             stored.insert(name, fetch(name, writer)?);
@@ -212,7 +212,8 @@ impl Job<'_> {
         for origin in self.origins.iter().filter(|_| !pool.configs().contains(&&*config.name)) {
             reached.extend(named(origin).map(cost_from).transpose()?.map(|cost| (*origin, cost)));
         }
-        // Most nodes are at the last config. With none, they are about to be adopted.
+        // Report the disruption from the last config, which most nodes have. If there is none, the
+        // nodes are about to be adopted.
         let from = |old: Option<&MachineConfig>| {
             cost_from(old.filter(|old| old.name != config.name)?).ok()
         };

@@ -1,5 +1,5 @@
-//! The controller's writes. Each patch that goes through here holds only if its object is still as
-//! the mirror has it, so a mirror that lags can cause a conflict, and never a wrong change.
+//! The controller's writes. Each patch is conditional on the cached resourceVersion, so a stale
+//! cache can cause a conflict, but never a wrong change.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -17,20 +17,20 @@ use crate::kube::{ApiError, ApiResult, Client, MCO_API, Meta, Resource};
 use crate::sys::backoff::Backoff;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
-/// How long, at most, a patch is not sent again, although the mirror has yet to show it.
+/// The longest that a repeat of a patch is suppressed while the cache has yet to show it.
 const MEMORY: Duration = Duration::from_secs(60);
 
 pub struct Writer {
     pub client: Client,
     pub events: Recorder,
     pub alarm: Alarm,
-    /// By path, the last patch, which has the version that it was for.
+    /// The last patch sent to each path, including the resourceVersion that it was for.
     sent: HashMap<String, (String, Instant)>,
     swept: Instant,
-    /// The last failure, if asking again would be of no use.
+    /// The last error, if it is permanent.
     pub refusal: Option<String>,
     retries: Backoff,
-    /// Whether anything has failed in this pass, and whether that was more than a conflict.
+    /// None if nothing failed in this pass. True if a failure was not just a conflict or a 404.
     failure: Option<bool>,
 }
 
@@ -91,7 +91,7 @@ impl Writer {
         }
     }
 
-    /// A failure is logged, and brings another pass.
+    /// Logs a failure, and schedules another pass for it.
     pub fn check<T>(&mut self, doing: impl Display, outcome: ApiResult<T>) -> Option<T> {
         outcome.map_err(|error| self.fail(doing, &error)).ok()
     }

@@ -1,4 +1,4 @@
-//! The Go operator's command line, and ours.
+//! The operator's command line, compatible with the Go operator's.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -28,7 +28,7 @@ pub enum Command {
 
 #[derive(Default)]
 pub struct Options {
-    /// The release's, if we are part of one.
+    /// The OpenShift release version, if we are part of a release.
     pub release: Option<String>,
     pub image: String,
     /// What images.json holds.
@@ -122,7 +122,7 @@ impl Options {
         self.release.as_deref().unwrap_or(VERSION)
     }
 
-    /// An input that is for another release must not reach a node.
+    /// Fails if an input is for another release, as it must not reach a node.
     pub fn check_release(&self, input: &str, theirs: Option<&String>) -> Result<()> {
         match self.release.as_ref().zip(theirs) {
             Some((ours, theirs)) if ours != theirs => {

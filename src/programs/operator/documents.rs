@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::kube::{Object, Resource};
 
-/// An object as we want it.
+/// The desired state of an object that the operator installs.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Operand {
@@ -100,7 +100,7 @@ pub struct PodTemplate {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSpec {
-    /// Each of our pods has one.
+    /// Each of our pods has exactly one container.
     pub containers: (Container,),
     pub node_selector: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -169,7 +169,7 @@ impl Operand {
         self.document.metadata.annotations.insert(key.into(), value.into());
     }
 
-    /// Where it goes, and under which name.
+    /// The object's API resource and name.
     pub fn address(&self) -> (Resource<'_>, &str) {
         let resource = match self.kind {
             Kind::ClusterRole => Resource::new(RBAC, "clusterroles"),
@@ -213,14 +213,14 @@ impl PodSpec {
         self.node_selector.insert(role.into(), String::new());
     }
 
-    /// OpenShift picks a user itself, and refuses any other.
+    /// Not for OpenShift, which assigns a user itself and refuses any other.
     pub fn run_as_nobody(&mut self) {
         self.security_context =
             Some(json!({"runAsNonRoot": true, "runAsUser": 65534, "runAsGroup": 65534}));
     }
 }
 
-/// The kubelet would expand `$(NAME)` in an argument or a variable.
+/// Escapes `$`, as the kubelet would expand `$(NAME)` in an argument or a variable.
 fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }

@@ -15,12 +15,12 @@ use crate::kube::MCO_API;
 pub struct Inputs {
     pub is_openshift: bool,
     pub spec: Spec,
-    /// For new machines.
+    /// The API server URL that new machines use.
     pub api_server_url: Option<String>,
     pub api_server_ca: Option<Vec<u8>>,
 }
 
-/// Every field is sent, so that one which is empty now is cleared, whoever had set it.
+/// The ControllerConfig's spec. Empty fields are sent too, to clear values that others have set.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
@@ -83,7 +83,7 @@ pub struct SecretName {
 }
 
 impl Spec {
-    /// `definition` is the CRD in the cluster. Applying fails on a field that it does not have.
+    /// Builds the ControllerConfig. Drops fields that the CRD `definition` lacks, or apply fails.
     pub fn object(&self, annotations: BTreeMap<String, String>, definition: &Document) -> Operand {
         let mut versions = definition.spec["versions"].as_array().into_iter().flatten();
         let schema =
@@ -100,7 +100,7 @@ impl Spec {
 
 fn fit(value: &mut Value, schema: &Value) {
     match (value, schema["properties"].as_object()) {
-        // OpenShift's schema requires some data that may not be empty. All take blank as none.
+        // OpenShift's schema forbids some empty data fields. All readers treat a newline as empty.
         (Value::String(text), _) if text.is_empty() && schema["format"] == "byte" => {
             *text = BASE64_STANDARD.encode("\n")
         }
@@ -118,7 +118,7 @@ fn fit(value: &mut Value, schema: &Value) {
     }
 }
 
-/// By the cluster's service addresses, the first being the primary.
+/// The `ipFamilies` value for the cluster's service addresses. The first is the primary.
 pub fn ip_families(addresses: &[IpAddr]) -> &'static str {
     match addresses {
         [IpAddr::V4(_), IpAddr::V6(_), ..] => "DualStack",

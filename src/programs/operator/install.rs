@@ -1,7 +1,7 @@
-//! Putting operands in place, and taking them away.
+//! Installs and removes operands.
 //!
-//! What is not ready holds up only a new release of what comes after it, and only until it is
-//! overdue. So a node that is down keeps neither a certificate nor a fix from the others.
+//! An operand that is not ready delays only the upgrade of later operands, and only until its
+//! deadline. So a node that is down cannot keep a certificate or a fix from the other nodes.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ const RELEASED: [&str; 4] =
     ["osImageURL", "baseOSContainerImage", "baseOSExtensionsContainerImage", "images"];
 
 impl Steps<'_> {
-    /// A workload and its rights move together. `adapt` gets the spec of its pod.
+    /// Applies a workload together with its RBAC, or neither. `adapt` edits the pod spec.
     pub fn install_all(
         &mut self,
         manifests: &[Manifest],
@@ -79,12 +79,12 @@ impl Steps<'_> {
         Ok(())
     }
 
-    /// Its workload, and all that grants anybody anything.
+    /// Deletes a manifest's workload, role bindings and Secrets.
     pub fn withdraw(&mut self, manifest: Manifest) -> Result<()> {
         for object in manifest.objects()?.iter().rev() {
             let is_grant =
                 matches!(object.kind, Kind::ClusterRoleBinding | Kind::RoleBinding | Kind::Secret);
-            // Nodes that have joined go on renewing their certificates.
+            // Keep this binding: nodes that have joined need it to renew their certificates.
             let is_needed = object.document.metadata.name == "system-bootstrap-node-renewal";
             if object.kind.is_workload() || (is_grant && !is_needed) {
                 self.objects.withdraw(object)?;
@@ -116,7 +116,7 @@ impl Steps<'_> {
         format!("{} {} {}", self.options.version(), self.options.image, program::build())
     }
 
-    /// The object of an earlier release, if it is to stay at that for now.
+    /// The live object, if it is from another release and its upgrade must wait for now.
     fn held(&mut self, wanted: &Operand) -> Result<Option<Arc<Document>>> {
         let is_waiting = self.waits.iter().any(|wait| !self.deadlines.is_overdue(wait));
         let release = self.release();

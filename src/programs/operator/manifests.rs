@@ -26,7 +26,7 @@ built_in! {
 pub struct Manifest(&'static str);
 
 impl Manifest {
-    /// But for the namespace, which came with the operator.
+    /// The manifest's objects, except the Namespace, which is installed with the operator.
     pub fn objects(self) -> Result<Vec<Operand>> {
         let documents = document::all_to_json(self.0.into()).map_err(Error::new)?;
         let mut objects = documents.iter().map(typed).collect::<Result<Vec<Operand>>>()?;

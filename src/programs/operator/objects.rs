@@ -1,5 +1,5 @@
-//! The cluster's objects, each watched from the first time that a pass reads it. So a pass is run
-//! again for exactly what it depends on, and our role can name each object that we may see.
+//! The operator's object cache. Each object is watched from the first time that a pass reads it, so
+//! a pass reruns only when its inputs change, and our RBAC role can list each object by name.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,15 +17,15 @@ use crate::config::sha256;
 use crate::kube::leader::Alarm;
 use crate::kube::{ApiError, Client, InformerSet, LastKnown, Meta, Resource, Store};
 
-/// The digest of what we last applied, which shows a field that we no longer want.
+/// An annotation with the digest of what we last applied, to detect fields that we have dropped.
 const APPLIED: &str = "machine-config/applied";
-/// The name of the manager whose fields are ours. The Go operator's has our program's name.
+/// Our field manager name. The Go operator's field manager has the same name as our program.
 const MANAGER: &str = "machine-config";
-/// Fields to which nobody may add.
+/// Fields that must match exactly, with no additions by others.
 const EXACT: [&str; 3] = ["machineConfigSelector", "nodeSelector", "rules"];
-/// Those of the ControllerConfig that are copies of something whole.
+/// The ControllerConfig fields that are whole copies of other objects.
 const COPIED: [&str; 5] = ["infra", "dns", "network", "proxy", "images"];
-/// How long the reply to a write stands in for a watch that has yet to bring it.
+/// How long we use the reply to a write while the cache has yet to show that write.
 const ECHO_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ pub struct Stores {
 
 struct Reply {
     digest: String,
-    /// What the cache had then.
+    /// The cached object at the time of the write.
     before: Option<Arc<Document>>,
     after: Arc<Document>,
     time: Instant,
@@ -48,7 +48,6 @@ pub struct Objects {
     pub client: Client,
     pub stores: Stores,
     pub alarm: Alarm,
-    /// Whether a request of this pass has failed in a way that may well pass.
     pub has_transient_error: bool,
     informers: InformerSet<Stores>,
     follows_pools: bool,
@@ -79,7 +78,7 @@ impl Objects {
         self.informers.wait(&mut self.stores, until);
     }
 
-    /// For when their APIs are served.
+    /// Starts watching pools and MachineConfigs. Call this once their APIs are served.
     pub fn follow_pools(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.follows_pools, true) {
             self.informers.follow(Resource::POOLS.everything(), |it| &mut it.pools)?;
@@ -114,7 +113,7 @@ impl Objects {
             while self.stores.single.get(&selection).is_none_or(Store::is_starting) {
                 self.informers.wait(&mut self.stores, None);
             }
-            // That may have brought news of what this pass has read already.
+            // Requeue, as waiting may have updated objects that this pass has already read.
             self.alarm.set(Duration::ZERO);
         }
         let store = self.stores.single.entry(selection).or_default();
@@ -127,18 +126,18 @@ impl Objects {
         }
     }
 
-    /// After a write, gives the watch time to bring it, so that it is not made twice.
+    /// After a write, waits for the cache to show it, so that the write is not repeated.
     pub fn await_change(&mut self, resource: Resource<'_>, name: &str) -> Result<()> {
         let (before, deadline) = (self.get(resource, name)?, Instant::now() + ECHO_TIME);
         while self.get(resource, name)? == before && Instant::now() < deadline {
             self.informers.wait(&mut self.stores, Some(deadline));
         }
-        // That may have brought news of what this pass has read already.
+        // Requeue, as waiting may have updated objects that this pass has already read.
         self.alarm.set(Duration::ZERO);
         Ok(())
     }
 
-    /// Sends nothing if the object has all that `wanted` does. Returns the object as it then is.
+    /// Applies `wanted`, unless the live object already matches it. Returns the resulting object.
     pub fn apply(&mut self, wanted: &Operand) -> Result<Arc<Document>> {
         let (resource, name) = wanted.address();
         let path = resource.named(name);
@@ -152,7 +151,7 @@ impl Objects {
             return Ok(live);
         }
         if let Some(reply) = self.replies.get(&path).filter(|it| it.digest == digest) {
-            // The server may spell something otherwise than we do.
+            // The server may normalise values, so also accept its reply to our last apply.
             if before.as_ref() == Some(&reply.after) {
                 return Ok(reply.after.clone());
             }
@@ -185,7 +184,7 @@ impl Objects {
         Ok(after)
     }
 
-    /// Only if we applied it.
+    /// Deletes the object, but only if we applied it.
     pub fn withdraw(&mut self, unwanted: &Operand) -> Result<()> {
         let (resource, name) = unwanted.address();
         let Some(live) = self.get(resource, name)? else { return Ok(()) };
@@ -213,14 +212,14 @@ pub fn was_applied(object: &Meta) -> bool {
     object.annotation(APPLIED).is_some()
 }
 
-/// Whether we installed it, and nobody else has had a say in its spec since.
+/// Whether we applied the object, and no other field manager owns any of its spec.
 pub fn is_ours_alone(Document { metadata, .. }: &Document) -> bool {
     let mut of_spec =
         metadata.managed_fields.iter().filter(|entry| entry.fields_v1.contains_key("f:spec"));
     metadata.annotations.contains_key(APPLIED) && of_spec.all(|entry| entry.manager == MANAGER)
 }
 
-/// A patch that makes the Go operator's fields ours, so that applying removes those that we do not want.
+/// A patch that takes over the Go operator's fields, so that our apply removes the unwanted ones.
 fn take_over_fields(Document { metadata, .. }: &Document) -> Option<Value> {
     let mut managers = metadata.managed_fields.clone();
     if managers.iter().any(|entry| entry.manager == MANAGER) {
@@ -236,8 +235,8 @@ fn take_over_fields(Document { metadata, .. }: &Document) -> Option<Value> {
     )
 }
 
-/// Applying would leave what others had put into these parts of a ControllerConfig, and turns a
-/// mapping that it has emptied into a null, which the schema refuses.
+/// The ControllerConfig to PUT if a `COPIED` field differs. Server-side apply would keep what
+/// others added there, and turns an emptied mapping into a null, which the schema refuses.
 fn replacement(
     live: &Document,
     Operand { kind, document: wanted, .. }: &Operand,
@@ -256,7 +255,7 @@ fn holds_at(live: &Value, key: &str, wanted: &Value) -> bool {
     if EXACT.contains(&key) { live[key] == *wanted } else { holds(&live[key], wanted) }
 }
 
-/// The server adds defaults, and leaves out what is empty.
+/// Whether `live` has all that `wanted` has, allowing for server defaults and omitted empty values.
 fn holds(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (Value::Object(_) | Value::Null, Value::Object(members)) => {

@@ -150,7 +150,7 @@ impl Reader<'_> {
             .ok_or_else(|| Error::new(format!("there is no {kind} {THE_ONE}")))
     }
 
-    /// Without the metadata that changes when nothing else does.
+    /// A cluster config object to embed, without the metadata that changes on its own.
     fn embedded(&mut self, resource: Resource<'_>, kind: &str) -> Result<Value> {
         let Some(found) = self.0.get(resource, THE_ONE)? else { return Ok(Value::Null) };
         let [spec, status] =

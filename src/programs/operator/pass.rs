@@ -1,4 +1,4 @@
-//! One pass: the steps, then a verdict on them.
+//! One reconcile pass: runs the steps, then reports the result.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use crate::kube::leader::Reconciler;
 use crate::sys::backoff::Backoff;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(60));
-/// An API server that is restarting does not degrade us.
+/// How long transient errors are tolerated before Degraded, as when an API server restarts.
 const TRANSIENT_ERROR_LIMIT: Duration = Duration::from_secs(2 * 60);
 
 pub struct Operator {

@@ -27,7 +27,7 @@ struct ServiceSpec {
 }
 
 pub fn read(objects: &mut Objects) -> Result<Inputs> {
-    // To mistake OpenShift for this would take the pull secret and the CAs off every node.
+    // Treating OpenShift as plain Kubernetes would remove the pull secret and CAs from all nodes.
     let earlier = objects.get(Resource::CONTROLLER_CONFIGS, ControllerConfig::NAME)?;
     if earlier.is_some_and(|it| it.spec["infra"].is_object()) {
         return Err(Error::new(

@@ -1,4 +1,4 @@
-//! Saying how a pass went: in the log, in events, and in the ClusterOperator where there is one.
+//! Reports a pass's result in the log, in Events, and in the ClusterOperator if there is one.
 
 use std::collections::BTreeMap;
 
@@ -129,7 +129,7 @@ impl Reporter {
         Ok(())
     }
 
-    /// There is an event only when the kind of verdict changes, or the failure does.
+    /// Logs a changed result. Emits an Event only if its kind or its failure has changed.
     fn announce(&mut self, result: &PassResult, deployment: Option<Meta>) {
         let Some(last) =
             Some(self.last.replace(result.clone())).filter(|it| it.as_ref() != Some(result))

@@ -15,10 +15,10 @@ use crate::base::error::Result;
 use crate::config::sha256;
 use crate::kube::{MCO_NAMESPACE, Resource};
 
-/// The digest of the bundle that the daemons were last told of, and when that was. It is written
-/// with the telling, so nothing can come between the two.
+/// An annotation with the digest of the bundle last announced to the daemons, and the time. It is
+/// written in the same update as the rotation annotation, so the two cannot disagree.
 const TOLD: &str = "machine-config/server-ca";
-/// Each daemon must see it in its watch.
+/// How long the rotation annotation stays true, so that each daemon's watch sees it.
 const TELLING_TIME: SignedDuration = SignedDuration::from_mins(1);
 
 /// Returns the annotations for the ControllerConfig.
@@ -32,7 +32,7 @@ pub fn publish(objects: &mut Objects, bundle: Option<&[u8]>) -> Result<BTreeMap<
         objects.read(Resource::CONTROLLER_CONFIGS, ControllerConfig::NAME)?.unwrap_or_default();
     let since = match settings.metadata.annotation(TOLD).and_then(|told| told.split_once(' ')) {
         Some((told, time)) if told == digest => time.parse().unwrap_or_default(),
-        // The Go operator has told them.
+        // The Go operator has already announced this bundle.
         None if copy.binary(key)?.as_deref() == Some(bundle) && !was_applied(&copy.metadata) => {
             Timestamp::UNIX_EPOCH
         }

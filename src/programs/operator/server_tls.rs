@@ -19,7 +19,7 @@ use crate::kube::{MCO_NAMESPACE, Resource};
 const TLS: &str = "machine-config-server-tls";
 const YEARS: i32 = 10;
 
-/// Returns the certificate of its authority, if the Secret has that.
+/// Creates the TLS Secret if it is absent. Returns its CA certificate, if it has one.
 pub fn ensure(objects: &mut Objects, api_server_url: &str) -> Result<Vec<u8>> {
     let secrets = Resource::SECRETS.within(MCO_NAMESPACE);
     if objects.get(secrets, TLS)?.is_none() {
@@ -34,7 +34,7 @@ pub fn ensure(objects: &mut Objects, api_server_url: &str) -> Result<Vec<u8>> {
     Ok(secret.text("ca.crt").into())
 }
 
-/// Those under which a machine may reach the control plane.
+/// The names and addresses by which a machine may reach the control plane.
 fn names(objects: &mut Objects, api_server_url: &str) -> Result<Vec<String>> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
@@ -60,7 +60,7 @@ fn names(objects: &mut Objects, api_server_url: &str) -> Result<Vec<String>> {
     Ok(names.into_iter().collect())
 }
 
-/// The authority's own key is thrown away.
+/// Generates a CA and a server certificate. The CA's private key is discarded.
 fn key_pair(names: Vec<String>) -> Result<Value, rcgen::Error> {
     let yesterday = Offset::UTC.to_datetime(Timestamp::now() - SignedDuration::from_hours(24));
     let (year, month) = (i32::from(yesterday.year()), yesterday.month().unsigned_abs());

@@ -25,7 +25,7 @@ pub struct Steps<'a> {
     pub deadlines: &'a ProgressDeadlines,
     /// Whether the cluster has yet to be at our version.
     pub is_upgrade: bool,
-    /// The one that was begun last.
+    /// The step that was started last.
     pub step: &'static str,
     pub waits: Vec<Wait>,
 }
@@ -54,7 +54,7 @@ impl Steps<'_> {
         self.required_pools()
     }
 
-    /// Returns the ControllerConfig's.
+    /// Applies the CRDs, and returns the ControllerConfig's CRD.
     fn definitions(&mut self) -> Result<Arc<Document>> {
         let mut definition = Arc::default();
         for wanted in manifests::DEFINITIONS.objects()? {
@@ -127,7 +127,7 @@ impl Steps<'_> {
             true => (MACHINE_API_NAMESPACE, inputs.spec.root_ca.0.clone()),
             false => (MCO_NAMESPACE, server_tls::ensure(self.objects, &url)?),
         };
-        // It is made even while it is not required, so that pointer configs can take it up first.
+        // Create the token even if it is not yet required, so pointer configs can get it first.
         let token = server_token::ensure(self.objects, self.options.token_overlap)?;
         let allows_anonymous = self.options.allows_anonymous;
         self.install_all(&[manifests::SERVER_ACCESS, manifests::SERVER], |pod| {
@@ -172,11 +172,11 @@ impl Steps<'_> {
                 !conditions.is_true(condition::UPDATED) && !conditions.is_true(condition::DEGRADED);
             let is_closed = pool.awaits_window();
             match (is_updating && (pool.spec.paused || is_closed), self.is_upgrade) {
-                // An administrator may pause a pool to look at a change, but not sit out an upgrade.
+                // A paused pool is allowed, except that it must not block an upgrade.
                 (true, true) if pool.spec.paused => {
                     return Err(Error::new(format!("{name} is paused, and {obstacle}")));
                 }
-                // Under another name, so that the time starts when the window opens.
+                // Use a separate wait, so that the pool's own timeout starts when the window opens.
                 (true, true) => {
                     let name = format!("the window of {name}");
                     self.waits.push(Wait { step, name, obstacle, progress: 0, limit: WINDOW_LIMIT })

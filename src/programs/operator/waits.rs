@@ -26,16 +26,15 @@ pub struct Failure {
 
 pub struct Wait {
     pub step: &'static str,
-    /// What is waited for.
     pub name: String,
     pub obstacle: String,
-    /// Each time that this rises, the time starts again.
+    /// The timeout restarts whenever this number rises.
     pub progress: i64,
     /// After this long, the operator is degraded.
     pub limit: Duration,
 }
 
-/// By name, how far each wait has come, and since when.
+/// For each wait, by name: its highest progress, and when that was reached.
 #[derive(Default)]
 pub struct ProgressDeadlines(BTreeMap<String, (i64, Instant)>);
 
@@ -46,7 +45,6 @@ impl ProgressDeadlines {
             .is_some_and(|(most, since)| wait.progress <= *most && since.elapsed() > wait.limit)
     }
 
-    /// Returns the first wait that has taken too long.
     pub fn first_overdue(
         &mut self,
         waits: &[Wait],
@@ -82,8 +80,8 @@ struct Status {
     unavailable_replicas: i64,
 }
 
-/// For a CRD, a workload or the ControllerConfig. All else is ready once it exists.
-/// Also returns how many pods are updated.
+/// Why a CRD, a workload or the ControllerConfig is not ready, and how many pods are updated. Other
+/// kinds are ready once they exist.
 pub fn obstacle(kind: Kind, Document { metadata, status, .. }: &Document) -> Option<(String, i64)> {
     let status = Status::deserialize(status).unwrap_or_default();
     let Status {
@@ -129,7 +127,7 @@ pub fn invalidity(pool: &Pool, stores: &Stores, version: &str) -> Option<String>
     let Some(config) = stores.configs.objects.get(name) else {
         return Some(format!("{name} does not exist"));
     };
-    // Its sources may have the Go controller's version, and are none the worse for that.
+    // Check only the rendered config: its sources may still carry the Go controller's version.
     let expected = [
         (annotation::CONTROLLER_VERSION, &*program::build()),
         (annotation::RELEASE_VERSION, version),
@@ -159,7 +157,7 @@ pub fn pool_obstacle(pool: &Pool, stores: &Stores, version: &str) -> Option<Stri
     if is_updated { invalidity(pool, stores, version) } else { Some(counts) }
 }
 
-/// For the ClusterOperator's extension.
+/// Describes a pool for the ClusterOperator's `status.extension`.
 pub fn describe(pool: &Pool) -> String {
     let (status, conditions) = (&pool.status, &pool.status.conditions);
     let total = status.machine_count;

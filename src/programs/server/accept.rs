@@ -13,7 +13,7 @@ pub const SERVED: [Version; 7] = [
     Version::V2_2,
 ];
 
-/// None if it names only versions that cannot be served. One that names none gets 2.2.
+/// The version to serve, or None if we serve none of those requested. The default is 2.2.
 pub fn choose(accept: &str) -> Option<Version> {
     let mut asked = Vec::from_iter(accept.split(',').filter_map(entry));
     if asked.is_empty() {

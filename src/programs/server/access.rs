@@ -46,7 +46,7 @@ impl Access {
         }
     }
 
-    /// Why nobody at all is served.
+    /// Why no client at all can be served, if that is so.
     pub fn trouble(&self) -> Option<String> {
         match self {
             Self::Closed => Some(CLOSED.into()),
@@ -72,7 +72,7 @@ impl TokenFile {
             if tokens.is_empty() {
                 return Err(Error::new("it holds no token"));
             }
-            // The wrong file, such as a Secret's YAML or a key, has lines that anybody could guess.
+            // Catch a wrong file, such as a Secret's YAML or a key, which has guessable lines.
             if tokens.len() > 1 && tokens.iter().any(|token| token.contains(char::is_whitespace)) {
                 return Err(Error::new("expected one token to a line, and nothing else"));
             }

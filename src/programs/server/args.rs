@@ -1,4 +1,4 @@
-//! The Go server's command line, and ours.
+//! The server's command line, compatible with the Go server's.
 
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
@@ -122,7 +122,7 @@ impl Args {
     }
 }
 
-/// A misspelt one must not mean an older version than was meant.
+/// Rejects an unknown version, so that a typo cannot allow older TLS than intended.
 fn tls_version(text: &str) -> Result<String, &'static str> {
     let is_known =
         matches!(text, "" | "VersionTLS10" | "VersionTLS11" | "VersionTLS12" | "VersionTLS13");

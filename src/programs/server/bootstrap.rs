@@ -1,4 +1,4 @@
-//! Ingredients from a directory, for the machines that are to become the control plane.
+//! Reads the render inputs from a directory, for the machines that will form the control plane.
 
 use std::path::{Path, PathBuf};
 
@@ -18,7 +18,7 @@ use crate::kube::is_object_name;
 use crate::sys::optional;
 use crate::sys::watched::Watched;
 
-/// Workers must wait for the cluster's own server. The first is required.
+/// The pools served during bootstrap; only `master` is required. Workers wait for the cluster.
 const POOLS: [&str; 2] = ["master", "arbiter"];
 
 pub struct Directory {
@@ -36,7 +36,7 @@ impl Directory {
         let watch = |(registry, file): &(String, String)| {
             (registry.clone(), base.join(file.trim_start_matches('/')), Watched::default())
         };
-        // It must exist from the start, though it may be filled later.
+        // The kubeconfig must exist at startup, though it may be filled later.
         std::fs::metadata(&args.bootstrap_kubeconfig)
             .context(|| args.bootstrap_kubeconfig.display())?;
         Ok(Self {
@@ -48,7 +48,7 @@ impl Directory {
         })
     }
 
-    /// What the installer has decided, which takes the place of the flags.
+    /// The installer's TLS profile, which overrides the flags.
     pub fn tls_profile(&self) -> Result<Option<Profile>> {
         let path = self.base.join("api-server/api-server.yaml");
         let reading = || format!("reading {}", path.display());

@@ -8,12 +8,12 @@ use crate::kube::{ApiError, LastKnown, Meta, Store};
 
 pub const REGISTRY_NAMESPACE: &str = "openshift-image-registry";
 
-/// Most clusters have none of these APIs.
+/// Caches for on-cluster image builds. Most clusters have none of these APIs.
 #[derive(Default)]
 pub struct BuiltImages {
     pub configs: Store<OsConfig>,
     pub builds: Store<OsBuild>,
-    /// Those of the cluster's own registry.
+    /// The Routes of the cluster's own registry.
     pub routes: Store<Route>,
 }
 
@@ -44,8 +44,8 @@ impl BuiltImages {
         self.configs.is_starting() || self.builds.is_starting() || self.routes.is_starting()
     }
 
-    /// Why a new machine may miss its image, which costs it a reboot. Only where images are built
-    /// is it wrong to be forbidden their builds or the routes.
+    /// A watch error that may cost a new machine its image, and so a reboot. Errors for builds and
+    /// Routes count only if the cluster builds images.
     pub fn failure(&self) -> Option<&ApiError> {
         let others = [&self.builds.failure, &self.routes.failure].into_iter().flatten();
         let mut others = others.filter(|error| !error.is_not_found());
@@ -70,7 +70,7 @@ impl BuiltImages {
         (is_built && !image.is_empty() && self.is_outside(image)).then(|| image.clone())
     }
 
-    /// A machine that has yet to join can pull nothing from the cluster's own registry.
+    /// Whether the image is outside the cluster's registry, which a new machine cannot pull from.
     fn is_outside(&self, image: &str) -> bool {
         let host = image.split(['/', ':']).next().unwrap_or_default();
         matches!(self.routes.last_known, LastKnown::Listed | LastKnown::NoSuchApi)

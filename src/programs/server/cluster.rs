@@ -1,5 +1,5 @@
-//! Ingredients from a cluster, through watches. No request ever waits for the API server, except
-//! for its first answers.
+//! Reads the render inputs from watch caches. A request never waits for the API server, except
+//! while the caches first sync.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::{Break, Continue};
@@ -23,7 +23,7 @@ use crate::kube::{self, Client, LastKnown, MCO_NAMESPACE, Object, Resource, Stor
 use crate::sys::heap;
 use crate::sys::sync::{Shared, spawn};
 
-/// Half of what Ignition waits for the head of a reply.
+/// How long a request waits for the caches to sync: half of Ignition's response header timeout.
 const FIRST_ANSWER: Duration = Duration::from_secs(5);
 
 pub struct Cluster {
@@ -40,10 +40,10 @@ struct State {
     controller: Store<ControllerConfig>,
     server_ca: Store<ConfigMap>,
     built_images: BuiltImages,
-    /// Those that a pool points at, each with the number of the watch that follows it.
+    /// The configs that the pools refer to, each with the number of its watch.
     configs: BTreeMap<String, (u64, Store<Stored>)>,
     watches: u64,
-    /// By pool. It outlives its object, until the pool has another.
+    /// The config served for each pool. If it is deleted, it stays until the pool has another.
     served: BTreeMap<String, Arc<Rendered>>,
 }
 
@@ -70,7 +70,7 @@ impl Object for Stored {
     }
 }
 
-/// Once one node has taken the pool's target, new ones may start on it.
+/// The config for new machines: the target once one node has it, and until then the last one.
 fn chosen(pool: &Pool) -> &str {
     let [target, last] = pool.configs();
     if pool.status.updated_machine_count > 0 { target } else { last }
@@ -102,7 +102,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Keeps a mirror current for as long as `find` finds it.
+    /// Keeps a cache current. The watch ends when `find` returns None.
     fn follow<T: Object>(
         self: &Arc<Self>,
         selection: String,
@@ -149,7 +149,7 @@ impl Cluster {
         for (name, pool) in &pools.objects {
             let find = |name: &str| Some(&configs.get(name)?.1.objects.values().next()?.0);
             let is_gone = configs.get(chosen(pool)).is_some_and(|(_, store)| store.is_filled());
-            // One that was deleted before we started leaves only the pool's other config.
+            // If the chosen config was deleted before we started, serve the pool's other one.
             let other = || pool.configs().into_iter().find_map(find);
             let config = match find(chosen(pool)) {
                 None if is_gone && !served.contains_key(name) => other(),
@@ -164,7 +164,7 @@ impl Cluster {
         self.replies.retain(|pool, config| served.get(pool) == Some(config));
     }
 
-    /// The state, once the API server has had its say on all that bears on the pool.
+    /// Locks the state, first waiting up to `FIRST_ANSWER` for the pool's caches to sync.
     fn settled(&self, pool: &str) -> MutexGuard<'_, State> {
         let is_starting = |state: &mut State| {
             let config =
@@ -188,8 +188,8 @@ impl State {
             || self.built_images.is_starting()
     }
 
-    /// The ConfigMap is optional, and may be forbidden. But to go without it when it is merely
-    /// unknown could give a machine an authority that has been rotated out.
+    /// The CA ConfigMap is optional and may be forbidden, but we need a definite answer about it.
+    /// Otherwise a machine could get a CA that has been rotated out.
     fn is_filled(&self) -> bool {
         self.pools.is_filled()
             && self.controller.is_filled()
@@ -241,7 +241,7 @@ impl ConfigSource for Cluster {
         })
     }
 
-    /// One that the controller has yet to render is none of our concern.
+    /// Leaves out pools that the controller has not rendered yet.
     fn pools(&self) -> Vec<String> {
         let state = self.state.lock();
         let rendered = state.pools.objects.iter().filter(|(_, pool)| !chosen(pool).is_empty());

@@ -41,12 +41,12 @@ pub struct RenderInputs {
     pub kubeconfig: Arc<Vec<u8>>,
     /// By registry.
     pub registry_authorities: Vec<(String, Arc<Vec<u8>>)>,
-    /// One that the cluster has built from the config.
+    /// The OS image that the cluster has built from the config, if any.
     pub image: Option<String>,
     pub is_bootstrap: bool,
 }
 
-/// The kubelet's and the cloud provider's, in base64.
+/// The kubelet's and the cloud provider's CA bundles, in base64.
 #[derive(Clone, PartialEq)]
 pub struct Authorities([Option<String>; 2]);
 
@@ -57,7 +57,7 @@ impl From<&ControllerSpec> for Authorities {
 }
 
 impl RenderInputs {
-    /// A refusal names fields and nothing of their values.
+    /// Builds the Ignition config. An error names fields, but never their values.
     pub fn build(&self, version: Version) -> Result<Vec<u8>> {
         let Rendered { name, text } = &*self.config;
         let reading = || format!("reading the MachineConfig {name}");
@@ -71,7 +71,7 @@ impl RenderInputs {
             .ok_or("it has no spec")
             .context(reading)?;
         if version < Version::V3_3 && !ignition.kernel_arguments.should_exist.is_empty() {
-            // First boot sees to them instead.
+            // Ignition before 3.3 cannot set kernel arguments, so leave them to first boot.
             arguments.append(&mut ignition.kernel_arguments.should_exist);
             spec.insert("kernelArguments".into(), arguments.into());
         }
@@ -86,7 +86,7 @@ impl RenderInputs {
         ignition.into_version(version)
     }
 
-    /// The config may list them too, with what they held when it was rendered.
+    /// Adds the current CA bundles, replacing any copies from when the config was rendered.
     fn add_authorities(&self, config: &mut ignition::Config) -> Result<()> {
         for (path, data) in
             [paths::KUBELET_CA, paths::CLOUD_CA].into_iter().zip(&self.authorities.0)
@@ -148,7 +148,7 @@ impl RenderInputs {
     }
 }
 
-/// Ignition would give up on a config in which two entries cannot both exist.
+/// Fails if the config conflicts with a file that we add, as Ignition would reject the result.
 fn check_room(storage: &Storage, ours: &str) -> Result<()> {
     let files = storage.files.iter().map(|file| ("files", &file.path));
     let links = storage.links.iter().map(|link| ("links", &link.path));

@@ -24,7 +24,7 @@ impl Kubeconfig {
         }
     }
 
-    /// With no `bundle`, the authority is the one beside the token.
+    /// With no `bundle`, uses the `ca.crt` next to the token.
     pub fn render(&self, bundle: Option<Vec<u8>>) -> Result<Vec<u8>> {
         let authority = match bundle {
             Some(bundle) => BASE64_STANDARD.encode(bundle),
@@ -60,7 +60,7 @@ fn not_empty(bytes: Vec<u8>) -> Result<Vec<u8>> {
     if bytes.trim_ascii().is_empty() { Err(Error::new("it is empty")) } else { Ok(bytes) }
 }
 
-/// Bare if it is an ordinary URL or token, as scripts cut those out. Otherwise as JSON quotes it.
+/// A YAML scalar. Ordinary URLs and tokens stay unquoted, as scripts extract them from the text.
 fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.len() > "false".len()

@@ -52,7 +52,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn serve(args: &Args) -> Result<()> {
-    // Every thread inherits this, so that the signal is ours to take.
+    // Block stop signals before any thread starts, so that only our own wait receives them.
     std::mem::forget(DeferredStop::begin()?);
     heap::share();
     let listeners = listeners::open(args)?;

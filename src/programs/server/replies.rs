@@ -1,4 +1,4 @@
-//! Replies, each built once for its pool, version and ingredients.
+//! A cache of replies, each built once for its pool, spec version and inputs.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -20,7 +20,6 @@ pub struct Reply {
     pub etag: String,
 }
 
-/// Why there is no reply.
 #[derive(Clone)]
 pub struct Refusal {
     pub status: Status,
@@ -57,7 +56,7 @@ struct Batch {
 }
 
 impl Replies {
-    /// Those who ask for a reply while it is being built wait for that one.
+    /// Concurrent requests for the same reply wait for a single build.
     pub fn get(
         &self,
         pool: &str,
@@ -89,7 +88,7 @@ impl Replies {
         Ok(Reply { config: inputs.config.name.clone(), body: Arc::new(body), etag })
     }
 
-    /// Lets go of those whose pool no longer has their config.
+    /// Drops the replies of pools whose config has changed.
     pub fn retain(&self, is_current: impl Fn(&str, &Arc<Rendered>) -> bool) {
         self.by_pool.lock().retain(|pool, batch| is_current(pool, &batch.inputs.config));
     }

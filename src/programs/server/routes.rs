@@ -13,11 +13,11 @@ use crate::http::{Connections, Handler, Request, Response, Status};
 use crate::sys::logging::{Throttle, printable};
 use crate::sys::sync::Shared;
 
-/// Where the ingredients of replies come from.
+/// Supplies the inputs from which replies are built.
 pub trait ConfigSource: Send + Sync {
-    /// The name may be any text.
+    /// `pool` comes from the request, and may be any text.
     fn inputs(&self, pool: &str) -> Result<RenderInputs, Refusal>;
-    /// Those that it ought to be able to serve.
+    /// The pools that this source should be able to serve.
     fn pools(&self) -> Vec<String>;
     /// Why what it serves may be out of date.
     fn troubles(&self) -> Vec<String>;
@@ -115,7 +115,7 @@ impl Routes {
     fn readiness(&self, is_admitted: bool) -> Response {
         match self.troubles() {
             none if none.is_empty() => Response::empty(Status::OK),
-            // They name paths and objects, so they are for those who may have the configs.
+            // The reasons name paths and objects, so only authorised clients get them.
             _ if !is_admitted => Response::empty(Status::UNAVAILABLE),
             troubles => Response::text(
                 Status::UNAVAILABLE,

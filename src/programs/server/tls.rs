@@ -33,7 +33,7 @@ struct ApiServerSpec {
     tls_security_profile: Option<NamedProfile>,
 }
 
-/// What is empty is as in the Intermediate profile.
+/// An empty field defaults to that of the Intermediate profile.
 impl Profile {
     pub fn of_flags(args: &Args) -> Self {
         Self { min_version: args.tls_min_version.clone(), ciphers: args.tls_cipher_suites.clone() }
@@ -43,7 +43,7 @@ impl Profile {
         object.spec.tls_security_profile.unwrap_or_default().resolve()
     }
 
-    /// As in Go, the list has no say in TLS 1.3. What cannot be done is warned of and passed over.
+    /// As in Go, the list does not affect TLS 1.3. Unsupported settings are skipped with a warning.
     fn suites(&self) -> Vec<SupportedCipherSuite> {
         let all = aws_lc_rs::ALL_CIPHER_SUITES;
         let is_modern = |suite: &SupportedCipherSuite| suite.tls13().is_some();
@@ -79,7 +79,7 @@ impl Profile {
     }
 }
 
-/// What IANA's, Go's, OpenSSL's and rustls's names of one suite have in common.
+/// Normalises a cipher suite's IANA, Go, OpenSSL or rustls name for comparison.
 fn essence(name: &str) -> String {
     let words = name.split(['_', '-']).filter(|word| !matches!(*word, "TLS" | "TLS13" | "WITH"));
     words.collect::<String>().replace("POLY1305SHA256", "POLY1305")
@@ -103,7 +103,7 @@ pub fn layer(args: &Args, profile: &Profile) -> Result<Layer> {
         .context(|| "setting up TLS")?
         .with_no_client_auth()
         .with_cert_resolver(Arc::new(pair));
-    // A machine comes once.
+    // Disable session resumption, as each machine connects only once.
     config.send_tls13_tickets = 0;
     config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
     let config = Arc::new(config);
@@ -130,9 +130,9 @@ struct KeyPair {
 #[derive(Default)]
 struct Latest {
     good: Option<Arc<CertifiedKey>>,
-    /// What `good` was made of.
+    /// The file contents that `good` was loaded from.
     texts: [Arc<Vec<u8>>; 2],
-    /// What was last said to be wrong with the files.
+    /// The last error that was logged, so that it is not repeated.
     complaint: String,
 }
 
@@ -163,7 +163,7 @@ impl KeyPair {
 }
 
 impl ResolvesServerCert for KeyPair {
-    /// In the middle of a rotation the files do not match, and the last good pair serves.
+    /// During a rotation the files may not match, and then the last good pair is used.
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let mut latest = self.latest.lock();
         let complaint =

@@ -1,4 +1,4 @@
-//! Requests that are repeated for as long as their failure may pass, and there is time.
+//! API requests, retried on transient errors until the deadline.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use crate::sys::backoff::Backoff;
 
 pub const REQUEST_TIME: Duration = Duration::from_secs(14);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
-/// How long an API server that has just started may take to learn who is allowed what.
+/// How long an API server that has just started may deny requests while it loads RBAC.
 const WAKING_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -18,14 +18,14 @@ pub struct Api {
 }
 
 impl Api {
-    /// For what the run can do without, and so must leave it half of its time.
+    /// An `Api` for optional requests, which leaves the run at least half of its remaining time.
     pub fn sparing(&self) -> Self {
         let quarter = self.deadline.saturating_duration_since(Instant::now()) / 4;
         let client = self.client.clone().with_timeout(quarter.min(REQUEST_TIME));
         Self { client, deadline: Instant::now() + quarter }
     }
 
-    /// It blocks, and so belongs in `Deadline::await_work`.
+    /// Blocks, so call it inside `Deadline::await_work`.
     pub fn retry<T>(&self, request: impl Fn(&Client) -> ApiResult<T>) -> ApiResult<T> {
         let (mut retries, mut forbidden_retry, mut complaint) =
             (RETRIES, ForbiddenRetry::default(), String::new());

@@ -1,4 +1,4 @@
-//! library-go's command lines, and ours.
+//! The installer's and the pruner's command lines, compatible with library-go's.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -83,7 +83,7 @@ impl Listing {
     }
 }
 
-/// As they were given, for either command.
+/// The raw flags of either command.
 #[derive(Default)]
 struct Flags {
     resource_dir: Option<OsString>,
@@ -241,7 +241,7 @@ fn required(value: Option<OsString>, name: &str) -> Result<OsString> {
     value.ok_or_else(|| usage(format!("{name} is required")))
 }
 
-/// Names become parts of paths, on the disk and in the API.
+/// Validates an object name, as it becomes part of file paths and API paths.
 fn checked(name: String, source: &str) -> Result<String> {
     match is_object_name(&name) {
         true => Ok(name),
@@ -253,7 +253,7 @@ fn absolute(path: OsString) -> Result<PathBuf> {
     std::path::absolute(&path).context(|| path.display())
 }
 
-/// As Go joins paths, to which a leading slash makes no difference.
+/// Joins paths as Go does, ignoring a leading slash in `path`.
 fn below(directory: &Path, path: &Path) -> Result<PathBuf> {
     if path.components().any(|part| part == Component::ParentDir) {
         return Err(usage("--cert-dir must be below --resource-dir"));

@@ -1,4 +1,4 @@
-//! Every wait, so that each ends at the run's deadline or at a signal.
+//! Waits that end at the run's deadline or on a stop signal. All waiting goes through here.
 
 use std::fmt::Display;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -19,7 +19,7 @@ impl Deadline {
         Ok(Self { stops: StopRequests::take_over()?, deadline: Instant::now() + time })
     }
 
-    /// For last words, once the run has ended. Only a further signal cuts those short.
+    /// Sets a new deadline for reporting the result. Only a further signal interrupts that.
     pub fn renew(&mut self, time: impl FnOnce(bool) -> Duration) {
         self.deadline = Instant::now() + time(self.stops.take());
     }

@@ -14,11 +14,11 @@ use crate::config::sha256;
 use crate::kube::events::{Event, Severity, Subject};
 use crate::kube::{ApiResult, Client, Meta, Resource, is_object_name};
 
-/// It comes on top of the run's own, as a run that ran out of time has something to report too.
+/// Added to the run's timeout, so that a run that has timed out can still report it.
 const TIME_TO_REPORT: Duration = Duration::from_secs(5);
 const TIME_AFTER_A_SIGNAL: Duration = Duration::from_secs(1);
 
-/// It is found first, as installing a revision may take the API server away.
+/// Finds the Event's subject. Call it first, as installing a revision may stop the API server.
 pub fn subject(request: &Install, api: &Api, deadline: &Deadline) -> Subject {
     let (api, namespace, own_pod) =
         (api.sparing(), request.namespace.clone(), request.own_pod.clone());
@@ -39,7 +39,7 @@ pub fn subject(request: &Install, api: &Api, deadline: &Deadline) -> Subject {
     })
 }
 
-/// A failure to is only logged.
+/// Posts the Event. A failure to post it is only logged.
 pub fn report(
     request: &Install,
     subject: Subject,
@@ -91,7 +91,7 @@ struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// Our pod's controller, or the pod. With no name for it, any pod's controller.
+    /// Our pod's controller, or else our pod. If our pod's name is unknown, any pod's controller.
     fn subject(&self, own_pod: Option<&str>) -> ApiResult<Option<Subject>> {
         let pods = Resource::PODS.within(self.namespace);
         let pod = match own_pod {

@@ -17,7 +17,6 @@ use crate::sys::sync;
 
 const MAX_AT_ONCE: usize = 16;
 
-/// A Secret or a ConfigMap.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Object {
@@ -29,7 +28,7 @@ struct Object {
 
 type Responses = BTreeMap<(Kind, String), ApiResult<Option<Object>>>;
 
-/// Fails with every problem that there is.
+/// Fetches the revision's files. An error lists every problem, not just the first.
 pub fn files(
     request: &Install,
     mutations: &[Box<Mutation>],

@@ -34,7 +34,7 @@ pub fn run(request: &Install, mutations: &[Box<Mutation>]) -> Result<()> {
     outcome
 }
 
-/// Otherwise a mode would take two calls, between which a kill could leave it wrong.
+/// Runs `work` with umask 0. Otherwise a mode needs a second call, which a kill could prevent.
 fn unmasked<T>(work: impl FnOnce() -> T) -> T {
     let mask = rustix::process::umask(rustix::fs::Mode::empty());
     let outcome = work();
@@ -62,7 +62,7 @@ impl Run<'_> {
         let peers = Peers { request, api, deadline };
         let outdated = self.check_live_manifest_at_first()?;
         peers.settle()?;
-        // A certificate may be rotated during any wait, so none comes between fetching and writing.
+        // Fetch again after any wait, as a certificate may have been rotated meanwhile.
         let (files, _locks) = loop {
             let files = fetch::files(request, mutations, api, deadline)?;
             let locks = unmasked(|| Locks::take(request, deadline))?;
@@ -84,8 +84,8 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Refuses early. But a cluster that was restored from a backup counts from there again, and
-    /// its operator must get its way: then this returns the manifest that only seems newer.
+    /// Fails early if a newer revision is live. But a cluster restored from a backup reuses
+    /// revision numbers: if it lacks that revision, this returns the live manifest, to replace.
     fn check_live_manifest_at_first(&self) -> Result<Option<Vec<u8>>> {
         let Some((newer, manifest)) = self.newer_live_manifest()? else { return Ok(None) };
         if self.request.is_standalone {

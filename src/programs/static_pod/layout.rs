@@ -18,7 +18,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// In flags and on the disk.
+    /// The kind's name in flags and in directory names.
     pub fn plural(self) -> &'static str {
         match self {
             Self::Secret => "secrets",
@@ -34,7 +34,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Of its directory, and of the ConfigMap that holds its manifests.
+    /// The name of a revision's directory, and of the ConfigMap that holds its manifests.
     pub fn name_of(&self, revision: Revision) -> String {
         format!("{}-{revision}", self.pod)
     }
@@ -57,8 +57,8 @@ impl Layout {
         read(&self.manifest_dir.join(self.manifest_name()))
     }
 
-    /// Those that the pod's manifest names, in its label or its paths. If it names none, the newest
-    /// that has a copy of it.
+    /// The revisions that the manifest names in its label or its paths. If it names none, the
+    /// newest revision that holds an identical copy.
     pub fn revisions_of(&self, manifest: &[u8]) -> Result<BTreeSet<Revision>> {
         let mut named = self.revisions_mentioned_in(manifest);
         named.extend(labelled_revision(manifest));
@@ -76,7 +76,7 @@ impl Layout {
         Ok(named)
     }
 
-    /// Those whose directory is part of a path in the text.
+    /// The revisions whose directory appears in a path in the manifest.
     pub fn revisions_mentioned_in(&self, manifest: &[u8]) -> BTreeSet<Revision> {
         let is_outside_name = |c: char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '.');
         let text = String::from_utf8_lossy(manifest);
@@ -97,7 +97,7 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     optional(fs::read(path)).context(|| format!("reading {}", path.display()))
 }
 
-/// In order. A directory that is absent has none.
+/// A directory's entries, sorted. Empty if the directory is absent.
 pub fn names_in(directory: &Path) -> Result<BTreeSet<OsString>> {
     let list = || {
         let entries = optional(fs::read_dir(directory))?.into_iter().flatten();

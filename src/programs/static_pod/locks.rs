@@ -14,7 +14,7 @@ use crate::sys::lock::holder;
 
 const POLL: Duration = Duration::from_millis(50);
 
-/// They are `flock`s, as library-go's startup monitor takes, and held until this is dropped.
+/// `flock`s, the kind that library-go's startup monitor takes. They are held until this is dropped.
 pub struct Locks {
     files: Vec<File>,
     pub has_waited: bool,

@@ -1,4 +1,4 @@
-//! From the keys of the pod's ConfigMap to the manifests that the kubelet reads. No message quotes one.
+//! Turns the pod's ConfigMap keys into static pod manifests. Errors never quote a manifest.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ const MAIN_KEY: &str = "pod.yaml";
 /// Earlier kubelets notice that a manifest was written again only by its UID.
 const FIRST_TO_NEED_NO_UID: semver::Version = semver::Version::new(1, 23, 0);
 
-/// It is kept as JSON, so that fields which we do not know reach the kubelet.
+/// A Pod, kept as JSON so that fields which we do not know reach the kubelet.
 pub struct Pod {
     file_name: String,
     object: Map<String, Value>,

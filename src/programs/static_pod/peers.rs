@@ -1,4 +1,4 @@
-//! The installer pods on this node, and waiting for our turn among them.
+//! Waits for the other installer pods on this node.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use crate::kube::{ApiResult, Client, Resource};
 
 const POLL: Duration = Duration::from_secs(1);
 const MAX_WAIT: Duration = Duration::from_secs(60);
-/// For the kubelet to act on what an earlier installer wrote, and for a newer one to show up.
+/// Time for the kubelet to act on an earlier installer's files, and for a newer one to appear.
 const DEFAULT_PAUSE: Duration = Duration::from_secs(30);
 const LISTING: &str = "listing the installer pods";
 
@@ -83,7 +83,7 @@ impl Peers<'_> {
         }
     }
 
-    /// The first that we must wait for. Fails if our turn can never come.
+    /// The first installer pod to wait for. Fails if there is a newer one, or ours is missing.
     fn first_awaited<'p>(&self, pods: &'p [Pod]) -> Result<Option<&'p str>> {
         let Install { revision: ours, node, is_standalone, is_dry_run, .. } = self.request;
         if pods.is_empty() && !is_standalone && !is_dry_run {

@@ -12,10 +12,10 @@ use crate::cli::program;
 use crate::sys::logging::printable;
 use crate::sys::optional;
 
-/// By then no writer is still at work on a temporary file.
+/// A temporary file of this age is taken to have no writer any more.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30 * 60);
 
-/// What cannot be removed does not spare the rest.
+/// Continues past paths that cannot be removed, and reports them at the end.
 pub fn run(request: &Prune) -> Result<()> {
     let mut to_remove = old_revisions(request)?;
     if let Some(cert_dir) = &request.cert_dir {
@@ -61,7 +61,7 @@ fn old_revisions(Prune { layout, newest_eligible, protected, .. }: &Prune) -> Re
     Ok(old)
 }
 
-/// The pod's own, and those that another manifest, such as a startup monitor's, has a path into.
+/// The revisions used by the pod's manifest, or by another one such as a startup monitor's.
 fn live_revisions(layout: &Layout) -> Result<BTreeSet<Revision>> {
     let mut live = match layout.live_manifest()? {
         Some(manifest) => layout.revisions_of(&manifest)?,
@@ -76,7 +76,7 @@ fn live_revisions(layout: &Layout) -> Result<BTreeSet<Revision>> {
             live.extend(layout.revisions_mentioned_in(&read(&path)?.unwrap_or_default()));
         }
     }
-    // As the startup monitor's link to the last revision that worked.
+    // Keep link targets too, such as the startup monitor's link to the last good revision.
     for name in names_in(&layout.resource_dir)? {
         if let Ok(target) = fs::read_link(layout.resource_dir.join(name)) {
             let names = target.iter().filter_map(|name| name.to_str());
@@ -86,7 +86,7 @@ fn live_revisions(layout: &Layout) -> Result<BTreeSet<Revision>> {
     Ok(live)
 }
 
-/// Those of library-go, which end in `.tmp` and a number.
+/// Finds library-go's abandoned temporary files, whose names end in `.tmp` and a number.
 fn find_abandoned(directory: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
     for name in names_in(directory)? {
         let path = directory.join(&name);

@@ -1,7 +1,7 @@
-//! All that a revision puts on the disk, and putting it there.
+//! The files of a revision, and how they are written.
 //!
-//! First everything is written and synced out of sight, so that a full disk changes nothing. Then
-//! one rename moves each directory, and only when those are on the disk do the live manifests move.
+//! Everything is first written and synced under hidden names, so a full disk changes nothing. Each
+//! directory is then renamed into place, and only once those are synced are the live manifests.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File};
@@ -18,7 +18,7 @@ use crate::config::Mode;
 use crate::sys::durable::{self, Batch};
 use crate::sys::optional;
 
-/// In each base. No object's name starts with a dot.
+/// The staging directory in each base. No object's name starts with a dot, so none can collide.
 const STAGING: &str = ".staging";
 
 pub struct RevisionFiles {
@@ -26,7 +26,7 @@ pub struct RevisionFiles {
     pub bases: Vec<PathBuf>,
     pub directories: Vec<Directory>,
     pub manifests: Vec<Manifest>,
-    /// For the revision's copy of each, and then for the live one.
+    /// Where each manifest goes: first the revision's directory, then the kubelet's.
     pub manifest_dirs: [PathBuf; 2],
 }
 
@@ -59,7 +59,7 @@ impl Directory {
         }
     }
 
-    /// Then it is left alone, as a running pod may have mounted this very directory.
+    /// Whether the disk already matches. If so it is left alone, as a running pod may mount it.
     fn is_current(&self) -> bool {
         let path = self.path();
         let holds = |(key, bytes): (&String, &Vec<u8>)| {
@@ -89,7 +89,7 @@ impl Directory {
         write().context(|| format!("writing {}", self.path().display()))
     }
 
-    /// What was there ends up in the staging directory.
+    /// Swaps the staged directory into place. The old one ends up in the staging directory.
     fn switch(&self) -> Result<()> {
         let path = self.path();
         let flags = if path.symlink_metadata().is_ok() {
@@ -153,7 +153,7 @@ impl RevisionFiles {
         let [copies, live] = &self.manifest_dirs;
         changed.iter().try_for_each(|directory| directory.switch())?;
         self.with_each_manifest(copies, reveal)?;
-        // Those that are unchanged too, as a run that was killed may have left them unsynced.
+        // Sync unchanged directories too, as a killed run may have left them unsynced.
         let parents = self.directories.iter().map(Directory::parent);
         sync_with_ancestors(parents.chain(self.bases.clone()).chain([live.clone()]))?;
         self.remove_staging()?;
@@ -197,7 +197,7 @@ pub fn make_directory(path: &Path) -> Result<()> {
     made.context(|| format!("making {}", path.display()))
 }
 
-/// Any of those on the same filesystem may be new.
+/// Syncs each directory and its ancestors on the same filesystem, as any of them may be new.
 fn sync_with_ancestors(directories: impl Iterator<Item = PathBuf>) -> Result<()> {
     let mut synced = BTreeSet::new();
     for directory in directories {
@@ -207,7 +207,7 @@ fn sync_with_ancestors(directories: impl Iterator<Item = PathBuf>) -> Result<()>
                 break;
             }
             match File::open(path) {
-                // Then it is not one that we made.
+                // We did not create a directory that we cannot open.
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => break,
                 opened => opened.and_then(|opened| opened.sync_all()),
             }

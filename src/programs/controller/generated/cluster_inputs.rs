@@ -1,4 +1,4 @@
-//! What the ControllerConfig carries, as files.
+//! Turns the ControllerConfig's data into files.
 
 use base64::prelude::*;
 use serde_json::Value;
@@ -21,7 +21,7 @@ const CLOUD_CONFIG: &str = "/etc/kubernetes/cloud.conf";
 const PROXY: &str = "/etc/mco/proxy.env";
 const PROXY_USERS: [&str; 3] = ["crio.service", "kubelet.service", "rpm-ostreed.service"];
 
-/// One for each role, even if it is empty, so that each pool has a source.
+/// Generates one MachineConfig per role, even an empty one, so that each pool has a source.
 pub fn generate(
     controller_config: &FullControllerConfig,
     pull_secret: Option<&Value>,
@@ -34,7 +34,7 @@ pub fn generate(
         let templates = sources.iter().filter(|it| it.role() == role && it.is_from_templates());
         let (templates, mut config) = (Base::new(templates.copied()), Config::default());
         for (path, mode, bytes) in &files {
-            // Otherwise taking over from the Go controller would change every node.
+            // Skip what the Go templates cover, or migrating to us would change every node.
             let is_covered = match templates.find(path) {
                 Some((_, theirs)) => means_the_same(path, &theirs, bytes),
                 None => !templates.0.is_empty() && paths::CLUSTER_FILES.contains(path),
@@ -53,7 +53,7 @@ pub fn generate(
     Ok(generated.collect())
 }
 
-/// Each with its name in the status, and where it goes.
+/// The CA bundles, each with its name in the status and its path on a node.
 fn bundles(spec: &FullControllerSpec) -> [(&'static str, &'static str, &Option<String>); 4] {
     [
         (KUBELET_CA_BUNDLE, paths::KUBELET_CA, &spec.supplied.kubelet_ca),
@@ -74,7 +74,7 @@ fn files(
     let pull_secret = pull_secret.map(|secret| format!("{secret}\n")).unwrap_or_default();
     let mut files = vec![
         (paths::PULL_SECRET, Mode::PRIVATE_FILE, pull_secret.into()),
-        // It may hold the cloud's credentials, and the next a proxy's.
+        // Both are private, as they may hold cloud or proxy credentials.
         (
             CLOUD_CONFIG,
             Mode::PRIVATE_FILE,
@@ -118,7 +118,7 @@ fn means_the_same(path: &str, theirs: &[u8], ours: &[u8]) -> bool {
     }
 }
 
-/// For the status. What cannot be read is left out.
+/// The certificates to list in the status. Unreadable ones are left out.
 pub fn certificates(spec: &FullControllerSpec) -> Vec<Certificate> {
     let registries = spec.supplied.image_registry_bundle_data.iter();
     let registries = registries.chain(&spec.supplied.image_registry_bundle_user_data);

@@ -1,4 +1,4 @@
-//! The files that a KubeletConfig stands for.
+//! The files generated from a KubeletConfig.
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -51,7 +51,7 @@ pub fn files(tuning: &ComponentConfig, base: &Base<'_>) -> Result<Vec<File>> {
         wishes.insert("tlsMinVersion".into(), json!(profile.min_version));
         wishes.insert("tlsCipherSuites".into(), json!(profile.suites_for_go()));
     }
-    // The base says what the file is.
+    // `kind` and `apiVersion` always come from the base file.
     wishes.retain(|key, _| key != "kind" && key != "apiVersion");
     if !wishes.is_empty() {
         let wishes = Value::from(wishes);
@@ -72,7 +72,7 @@ fn configuration(base: &Base<'_>) -> Result<Value> {
     }
 }
 
-/// OpenShift's kubelet unit passes these as a flag, which outranks the file.
+/// Moves `systemReserved` to an env file: OpenShift's kubelet unit passes it as an overriding flag.
 fn sizing(wishes: &mut Map<String, Value>, is_automatic: Option<bool>) -> Result<Option<File>> {
     let mut none = Map::new();
     let reserved =

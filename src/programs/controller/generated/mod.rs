@@ -1,4 +1,4 @@
-//! The MachineConfigs that other objects stand for. No I/O.
+//! The MachineConfigs that are generated from other objects. No I/O.
 
 pub mod cluster_inputs;
 mod kubelet;
@@ -53,7 +53,7 @@ fn file(path: &str, mode: Mode, bytes: impl AsRef<[u8]>) -> File {
     File::inline(path, mode, &format!("data:;base64,{}", BASE64_STANDARD.encode(bytes)))
 }
 
-/// Some sources, in the order of merging, for the files that they hold.
+/// Source configs in merge order, in which to look up files.
 struct Base<'a>(Vec<(&'a Source, MachineConfig)>);
 
 impl<'a> Base<'a> {
@@ -61,7 +61,7 @@ impl<'a> Base<'a> {
         Self(sources.into_iter().filter_map(|source| Some((source, source.config()?))).collect())
     }
 
-    /// The last that gives `path` contents, and those.
+    /// The last source that gives `path` contents, and those contents.
     fn find(&self, path: &str) -> Option<(&'a Source, Vec<u8>)> {
         self.0.iter().rev().find_map(|(source, config)| {
             let mut files = config.ignition.storage.files.iter();

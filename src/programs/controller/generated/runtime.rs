@@ -1,4 +1,4 @@
-//! The files that a ContainerRuntimeConfig stands for.
+//! The files generated from a ContainerRuntimeConfig.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,7 +23,7 @@ struct Spec {
     container_runtime_config: RuntimeSettings,
 }
 
-/// A setting that we do not know is a failure, and not silently without effect.
+/// An unknown setting is an error, instead of being silently ignored.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 struct RuntimeSettings {

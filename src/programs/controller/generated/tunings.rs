@@ -39,18 +39,18 @@ pub const COMPONENT_KINDS: [ComponentKind; 2] = [
     },
 ];
 
-/// What is to come of one object.
+/// The result of generating configs for one KubeletConfig or ContainerRuntimeConfig.
 pub struct Outcome<'a> {
     pub tuning: &'a ComponentConfig,
-    /// The configs that it has now.
+    /// The MachineConfigs that it currently owns.
     pub owned: Vec<&'a Source>,
-    /// On a failure, those stay as they are.
+    /// The MachineConfigs that it should own. On an error, the `owned` ones stay as they are.
     pub wanted: Result<DesiredConfigs>,
 }
 
 #[derive(Default)]
 pub struct DesiredConfigs {
-    /// Of all that it is to have, those of the Go controller's that stay included.
+    /// The names of all configs that it should own, including kept ones from the Go controller.
     pub names: Vec<String>,
     pub configs: Vec<Generated>,
     pub suffix: String,
@@ -105,7 +105,7 @@ impl ComponentKind {
             };
             wanted.suffix = name.strip_prefix(&stem).unwrap_or_default().replace('-', "");
             wanted.names.push(name.clone());
-            // Ours would be spelt otherwise, and so reboot the pool for nothing.
+            // Keep the Go controller's config: ours differs in format, and would cause reboots.
             if present.is_some_and(|source| !source.is_ours()) && is_unedited(tuning) {
                 continue;
             }
@@ -138,7 +138,7 @@ impl ComponentKind {
     }
 }
 
-/// Since it last succeeded. Old Go controllers recorded no generation.
+/// Whether the object is unchanged since it last succeeded. Old Go controllers set no generation.
 fn is_unedited(ComponentConfig { metadata, status, .. }: &ComponentConfig) -> bool {
     [0, metadata.generation].contains(&status.observed_generation)
         && status.conditions.0.last().is_some_and(|last| last.r#type == SUCCESS)
