@@ -45,16 +45,20 @@ pub fn why_not_ready(
     )
 }
 
-/// Whether each static pod and each pod of a DaemonSet is Ready, by `NAMESPACE/NAME`.
+/// Whether each static pod, and each DaemonSet's pod, is Ready. The key is `NAMESPACE/NAME`, with the
+/// DaemonSet's name, as a shutdown may end its pod.
 pub fn host_pods(client: &Client, node: &str) -> ApiResult<BTreeMap<String, bool>> {
-    let mut pods: Vec<Object> = client.list(&Resource::PODS.where_field("spec.nodeName", node))?;
-    pods.retain(|Object { metadata, .. }| {
-        let stays =
-            metadata.controller().is_some_and(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"));
-        stays && metadata.deletion_timestamp.is_none()
-    });
-    let entry = |Object { metadata, status }| {
-        (format!("{}/{}", metadata.namespace, metadata.name), status.conditions.is_true("Ready"))
-    };
-    Ok(pods.into_iter().map(entry).collect())
+    let mut is_ready = BTreeMap::new();
+    for Object { metadata, status } in
+        client.list(&Resource::PODS.where_field("spec.nodeName", node))?
+    {
+        let name = match metadata.controller() {
+            Some(owner) if owner.kind == "DaemonSet" => &owner.name,
+            Some(owner) if owner.kind == "Node" => &metadata.name,
+            _ => continue,
+        };
+        *is_ready.entry(format!("{}/{name}", metadata.namespace)).or_default() |=
+            status.conditions.is_true("Ready");
+    }
+    Ok(is_ready)
 }

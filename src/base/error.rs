@@ -31,7 +31,7 @@ impl Error {
         Self::Failed(source.to_string(), Some(source))
     }
 
-    /// Rewords it, and keeps its source. One that says to try again later keeps its kind too.
+    /// Replaces the message and keeps the source. A `Busy` error stays `Busy`.
     pub fn reword(self, message: impl FnOnce(&Self) -> String) -> Self {
         match (message(&self), self) {
             (message, Self::Busy(_)) => Self::Busy(message),
@@ -40,7 +40,6 @@ impl Error {
         }
     }
 
-    /// Its source, if that is a `T`.
     pub fn caused_by<T: std::error::Error + 'static>(&self) -> Option<&T> {
         std::error::Error::source(self)?.downcast_ref()
     }
@@ -102,7 +101,7 @@ impl<T, E: Into<Cause>> Context<T> for Result<T, E> {
 pub struct Source {
     /// A path, a URL or `<stdin>`.
     pub input: Arc<str>,
-    /// The object's name, where the input's own name does not tell it.
+    /// The object's name, if the input's name is not enough to identify it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub object: Option<Arc<str>>,
 }
@@ -133,8 +132,8 @@ pub enum Severity {
     Error,
 }
 
-/// A mistake that Ignition or the Go programs let through, so that hosts may have it already. To
-/// refuse it then would block every update of theirs.
+/// A config mistake that Ignition or the Go programs accept, so hosts may already have it. It is
+/// tolerated on such hosts, as refusing it would block all their updates.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Slip {
     /// A misspelt or misplaced key. It leaves no trace in a rendered config.
@@ -203,11 +202,25 @@ impl Display for Problem {
     }
 }
 
-/// Gives back the problems if all of them are warnings.
+/// Fails with `Refused` if any problem is an error, and otherwise returns the warnings.
 pub fn refuse_on_error(problems: Vec<Problem>) -> Result<Vec<Problem>> {
     if problems.iter().any(Problem::is_error) {
         Err(Error::Refused(problems))
     } else {
         Ok(problems)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn context_keeps_the_kind_and_the_source() {
+        let wrap = |error: Error| Err::<(), _>(error).context(|| "outer").unwrap_err();
+        assert!(
+            matches!(wrap(Error::Busy("locked".into())), Error::Busy(why) if why == "outer: locked")
+        );
+        assert!(wrap(wrap(Error::from_source(fmt::Error))).caused_by::<fmt::Error>().is_some());
     }
 }

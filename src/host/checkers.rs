@@ -49,7 +49,11 @@ impl Host {
             Checker::Unit(unit) => {
                 let arguments =
                     vec![&unit_path, "systemd-analyze", "verify", "--man=no", "--", unit];
-                ("env", arguments, format!("{unit} has a bad unit file setting"))
+                (
+                    "env",
+                    arguments,
+                    format!("{} has a bad unit file setting", unit.replacen("@.", "@i.", 1)),
+                )
             }
         };
         if !self.has_program(if program == "env" { "systemd-analyze" } else { program }) {

@@ -1,4 +1,4 @@
-//! Making a node real.
+//! Creating a planned file, directory or link on the disk.
 
 use std::fs::File;
 use std::io::{self, Write};

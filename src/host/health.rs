@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Host;
 use super::systemd::Systemd;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::plan::{Disk, Tree};
 use crate::sys::uptime;
@@ -67,40 +67,42 @@ impl Systemd<'_> {
         })
     }
 
-    /// All but transient units, and the instances that a socket starts for each connection.
-    pub fn active_units(&self) -> Result<Vec<String>> {
-        let list = [
-            "list-units",
-            "--plain",
-            "--no-legend",
-            "--full",
-            "--state=active",
-            "--type=service,socket,mount,path,timer",
-        ];
-        let listed = self.systemctl(&list)?;
-        let files =
-            self.systemctl(&["list-unit-files", "--no-legend", "--full", "--state=transient"]);
-        // It fails if there is none.
-        let files = files.unwrap_or_default();
-        let transient = Vec::from_iter(first_words(&files));
+    /// The units that are active, and the services that the boot has run to their end. Transient
+    /// units and the instances that a socket starts for each connection are left out.
+    pub fn working_units(&self) -> Result<Vec<String>> {
+        let types = "--type=service,socket,mount,path,timer";
+        let listed =
+            self.systemctl(&["list-units", "--plain", "--no-legend", "--full", "--all", types])?;
         let comes_and_goes = |name: &str| {
             let number = name.split_once('@').and_then(|(_, instance)| instance.split_once('-'));
             // A node has a mount for each volume of each pod.
             let volumes = ["run-", "var-lib-kubelet-", "var-lib-containers-"];
             number.is_some_and(|(number, _)| number.parse::<u64>().is_ok())
-                || transient.contains(&name)
                 || UNWATCHED.iter().any(|prefix| name.starts_with(prefix))
                 || (name.ends_with(".mount") && volumes.iter().any(|it| name.starts_with(it)))
         };
-        Ok(first_words(&listed).filter(|name| !comes_and_goes(name)).map(String::from).collect())
+        let names = listed.lines().filter_map(|line| line.split_whitespace().next());
+        let mut arguments = vec![
+            "show",
+            "--property=Id,ActiveState,Transient,TriggeredBy,ExecMainExitTimestampMonotonic",
+            "--",
+        ];
+        arguments.extend(names.filter(|name| !comes_and_goes(name)));
+        let is_working = |unit: &UnitState<'_>| {
+            let has_run = unit.number("ExecMainExitTimestampMonotonic") > 0
+                && unit.get("TriggeredBy").is_empty();
+            unit.get("Transient") == "no" && (unit.get("ActiveState") == "active" || has_run)
+        };
+        let shown = self.systemctl(&arguments)?;
+        Ok(UnitState::all_in(&shown).filter(is_working).map(|unit| unit.get("Id").into()).collect())
     }
 
-    /// Those that have not passed. A template has the status of its worst instance. A unit that
-    /// `must_start` also fails if the boot wants it and has not tried it.
+    /// Those that have not passed. A template has the status of its worst instance. With `must_start`,
+    /// a unit also fails if the boot wants it and has not tried it.
     pub fn unit_statuses(
         &self,
         units: &[String],
-        must_start: impl Fn(&str) -> bool,
+        must_start: bool,
     ) -> Result<BTreeMap<String, CheckStatus>> {
         let mut worst = BTreeMap::new();
         if units.is_empty() {
@@ -109,10 +111,9 @@ impl Systemd<'_> {
         let patterns = Vec::from_iter(units.iter().map(|unit| unit.replacen("@.", "@*.", 1)));
         let mut arguments = vec!["show", PROPERTIES, "--"];
         arguments.extend(patterns.iter().map(String::as_str));
-        for shown in self.systemctl(&arguments)?.split("\n\n") {
-            let state = UnitState(shown.lines().filter_map(|line| line.split_once('=')).collect());
+        for state in UnitState::all_in(&self.systemctl(&arguments)?) {
             for unit in units.iter().filter(|unit| state.is_named(unit)) {
-                let status = state.status(uptime(), must_start(unit));
+                let status = state.status(uptime(), must_start);
                 worst.extend(
                     status.max(worst.get(unit).cloned()).map(|status| (unit.clone(), status)),
                 );
@@ -122,14 +123,16 @@ impl Systemd<'_> {
     }
 }
 
-fn first_words(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter_map(|line| line.split_whitespace().next())
-}
-
 /// What `systemctl show` says of a unit.
 struct UnitState<'a>(HashMap<&'a str, &'a str>);
 
-impl UnitState<'_> {
+impl<'a> UnitState<'a> {
+    fn all_in(shown: &'a str) -> impl Iterator<Item = Self> {
+        shown
+            .split("\n\n")
+            .map(|unit| Self(unit.lines().filter_map(|line| line.split_once('=')).collect()))
+    }
+
     fn get(&self, property: &str) -> &str {
         self.0.get(property).copied().unwrap_or_default()
     }
@@ -232,7 +235,13 @@ impl Host {
     /// It reads its config and its rules, and goes through PAM.
     pub fn check_sudo(&self) -> Result<()> {
         let Some(runner) = &self.runner else { return Ok(()) };
-        runner.run_within("sudo", &["-n", "true"], b"", PROGRAM_DEADLINE, &|| false).map(drop)
+        match runner.complaint("sudo", &["-n", "true"])? {
+            // `Defaults requiretty` stops us, and no administrator.
+            Some(complaint) if !complaint.contains("must have a tty") => {
+                Err(Error::new(complaint.trim()))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

@@ -32,7 +32,7 @@ const OSTREE_BOOTED: &str = "/run/ostree-booted";
 
 pub struct Host {
     pub root: Root,
-    /// Whether we can give files away.
+    /// Whether we may set the owners of files.
     pub is_privileged: bool,
     /// Present if the root is that of a running system, whose programs we may then run.
     runner: Option<Runner>,
@@ -57,7 +57,7 @@ impl Host {
         host.with_os()
     }
 
-    /// Its files alone, for whatever must own a host.
+    /// Opens the same root again, for a caller that needs an owned `Host` and only reads files.
     pub fn reopen(&self) -> Result<Self> {
         Self::open_tree(&self.root.outside(Path::new("/")))
     }

@@ -14,7 +14,7 @@ const OWN: &str = "/proc/self/exe";
 const CHUNK: usize = 64 << 10;
 
 impl Host {
-    /// Into the state directory. It fails if the copy does not run there, as one from a container
+    /// Copies it to the state directory. It fails if the copy does not run there, as one from a container
     /// may not, and then any earlier one stays.
     pub fn keep_own_program(&self, state: &File, name: &str) -> Result<()> {
         let (path, temporary) = (self.state_dir()?.join(name), durable::temporary_for(name));

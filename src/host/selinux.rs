@@ -21,7 +21,7 @@ impl<'a> Selinux<'a> {
         Ok(host.runner_if("/sys/fs/selinux/enforce")?.map(|runner| Self { host, runner }))
     }
 
-    /// A label to wear until `relabel`: that of what is at `path` now, else its nearest directory's.
+    /// The label to use until `relabel`: that of what is at `path` now, else its nearest directory's.
     pub fn provisional_label(&self, path: &Path) -> io::Result<Xattrs> {
         for ancestor in path.ancestors() {
             if optional(self.host.root.stat(ancestor))?.is_some() {

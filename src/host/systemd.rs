@@ -149,7 +149,7 @@ impl<'a> Systemd<'a> {
         }
     }
 
-    /// Or is about to be, as an earlier daemon has asked.
+    /// Also true once our reboot unit has been started.
     pub fn is_shutting_down(&self) -> bool {
         self.state().is_ok_and(|state| state == "stopping")
             || self.is_active(REBOOT_UNIT).unwrap_or_default()

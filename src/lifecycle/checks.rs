@@ -25,7 +25,7 @@ const KUBELET_LAG: Duration = Duration::from_secs(20);
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Checks {
-    /// Those that the update has changed.
+    /// The units that the update has changed.
     units: BTreeSet<String>,
     cluster: Option<ClusterChecks>,
     #[serde(rename = "excused")]
@@ -84,7 +84,7 @@ impl Checks {
     ) -> Result<Self> {
         let mut checks = Self { units: changed_units(plan), cluster, ..Self::default() };
         let standard = checks.standard(host)?;
-        for CheckFailure { check, status } in checks.examine_all(host, standard) {
+        for CheckFailure { check, status } in checks.examine_all(host, standard, true) {
             if status.is_failure() {
                 log::info!("{check} is failing already, and will not count: {status}");
                 checks.already_failing.insert(check);
@@ -95,11 +95,9 @@ impl Checks {
         // A change of keys stays quick.
         if reboots || !plan.changes.iter().all(is_credential) {
             checks.worked = checks.candidates(host, plan)?;
-            for failure in checks.examine_all(host, checks.worked.clone()) {
-                if failure.status.is_failure() {
-                    log::debug!("{failure} will not count");
-                    checks.worked.remove(&failure.check);
-                }
+            for failure in checks.examine_all(host, checks.worked.clone(), true) {
+                log::debug!("{failure} will not count");
+                checks.worked.remove(&failure.check);
             }
         }
         Ok(checks)
@@ -136,26 +134,35 @@ impl Checks {
         self.cluster.as_ref().is_some_and(|cluster| cluster.awaits_daemon)
     }
 
-    /// For how long a pass may still be a report from before the update.
-    pub fn lag(&self) -> Duration {
-        if self.worked.contains(&Check::Node) { KUBELET_LAG } else { Duration::ZERO }
+    /// For how long the API server may still show a status from before the update.
+    pub fn lag(&self, has_rebooted: bool) -> Duration {
+        // A Node's status says which boot it is from, and a pod's does not.
+        let may_be_stale = |check: &Check| {
+            matches!(check, Check::Pod(_)) || (*check == Check::Node && !has_rebooted)
+        };
+        if self.worked.iter().any(may_be_stale) { KUBELET_LAG } else { Duration::ZERO }
     }
 
     pub fn counts(&self, check: &Check) -> bool {
         !self.already_failing.contains(check)
     }
 
-    pub fn run(&self, host: &Host) -> Result<Vec<CheckFailure>> {
+    pub fn run(&self, host: &Host, has_rebooted: bool) -> Result<Vec<CheckFailure>> {
         let mut all = self.standard(host)?;
         all.extend(self.worked.iter().cloned());
         all.retain(|check| self.counts(check));
         let mut failures =
             Vec::from_iter(all.take(&Check::Boot).and_then(|it| self.examine(host, it)));
-        // The rest would fail for that reason alone, or wait for the boot that waits for us.
+        // If the boot has failed, other checks would fail for that alone, or block on systemd.
         if !failures.iter().any(|boot| boot.status.is_failure()) {
-            failures.extend(self.examine_all(host, all));
+            failures.extend(self.examine_all(host, all, has_rebooted));
         }
         failures.retain(|it| it.status.is_failure() || !self.already_starting.contains(&it.check));
+        // A new unit may be slow. One that had started before must do so again in time.
+        for failure in failures.iter_mut().filter(|it| self.worked.contains(&it.check)) {
+            failure.status =
+                failure.status.clone().max(CheckStatus::Failing(failure.status.to_string()));
+        }
         Ok(failures)
     }
 
@@ -169,12 +176,12 @@ impl Checks {
         Ok(all)
     }
 
-    /// What the host may have, and the plan may break without naming it.
+    /// The checks for what the plan may break without naming it. The caller keeps those that pass.
     fn candidates(&self, host: &Host, plan: &Plan) -> Result<BTreeSet<Check>> {
         let answering = network::gateway().filter(|gateway| network::answers_ping(*gateway));
         let mut all = BTreeSet::from([Check::Route, Check::Gateway(answering)]);
         if let Some(systemd) = Systemd::if_running(host)? {
-            all.extend(systemd.active_units()?.into_iter().map(Check::Unit));
+            all.extend(systemd.working_units()?.into_iter().map(Check::Unit));
         }
         if plan.changes.iter().any(affects_sudo) {
             all.insert(Check::Sudo);
@@ -187,7 +194,12 @@ impl Checks {
     }
 
     /// One query answers for all units, and one for all pods.
-    fn examine_all(&self, host: &Host, checks: BTreeSet<Check>) -> Vec<CheckFailure> {
+    fn examine_all(
+        &self,
+        host: &Host,
+        checks: BTreeSet<Check>,
+        has_booted_them: bool,
+    ) -> Vec<CheckFailure> {
         let (mut units, mut pods) = (Vec::new(), Vec::new());
         let mut failures: Vec<CheckFailure> = Vec::new();
         for check in checks {
@@ -200,7 +212,7 @@ impl Checks {
             }
         }
         let batches = [
-            (Check::Boot, self.examine_units(host, &units)),
+            (Check::Boot, self.examine_units(host, &units, has_booted_them)),
             (Check::Node, self.examine_pods(host, &pods)),
         ];
         for (check, batch) in batches {
@@ -210,14 +222,18 @@ impl Checks {
         failures
     }
 
-    fn examine_units(&self, host: &Host, units: &[String]) -> Result<Vec<CheckFailure>> {
+    fn examine_units(
+        &self,
+        host: &Host,
+        units: &[String],
+        has_booted_them: bool,
+    ) -> Result<Vec<CheckFailure>> {
         let Some(systemd) = Systemd::if_running(host)? else { return Ok(Vec::new()) };
-        let must_start = |unit: &str| self.worked.contains(&Check::Unit(unit.into()));
-        let found = systemd.unit_statuses(units, must_start)?.into_iter();
+        let found = systemd.unit_statuses(units, has_booted_them)?.into_iter();
         Ok(found.map(|(unit, status)| CheckFailure { check: Check::Unit(unit), status }).collect())
     }
 
-    /// A pod that is gone has been replaced or removed by its owner, which is no failure.
+    /// A pod that is gone has been removed by its owner, which is no failure.
     fn examine_pods(&self, host: &Host, names: &[String]) -> Result<Vec<CheckFailure>> {
         let Some(node) = self.node().filter(|_| !names.is_empty()) else { return Ok(Vec::new()) };
         let is_ready =
@@ -328,7 +344,7 @@ impl fmt::Display for Check {
             Self::Kubelet => f.write_str("the kubelet"),
             Self::Api => f.write_str("the API server"),
             Self::Node => f.write_str("the Node"),
-            Self::Pod(name) => write!(f, "the pod {name}"),
+            Self::Pod(name) => write!(f, "the pod of {name}"),
             Self::Program(name) => write!(f, "health.d/{name}"),
             Self::Daemon => f.write_str("the daemon"),
         }

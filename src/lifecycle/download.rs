@@ -9,7 +9,7 @@ use crate::plan::os::Staging;
 use crate::sys::command::Cancel;
 use crate::sys::lock::Lock;
 
-/// It needs only a lock of its own, so that a slow link holds up no other change of the host.
+/// Takes only the OS lock, so that a slow download does not block other changes to the host.
 pub fn download(host: &Host, program: &str, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
     let Some(os) = Os::if_image_based(host).filter(|_| staging.needs_download()) else {
         return Ok(());
@@ -19,7 +19,7 @@ pub fn download(host: &Host, program: &str, staging: &Staging, cancel: Cancel<'_
     os.download(staging, cancel).context(|| "downloading")
 }
 
-/// So that a failure never has us cancel somebody else's work.
+/// Takes the OS lock and checks that the tools are idle, so that we never cancel another's work.
 pub(super) fn lock_idle(host: &Host, program: &str) -> Result<Lock> {
     let lock = lock(host, program)?;
     Os::if_image_based(host).map_or(Ok(()), |os| os.check_idle()).map(|()| lock)
@@ -29,7 +29,7 @@ fn lock(host: &Host, program: &str) -> Result<Lock> {
     Lock::take(&record::open_directory(host)?, paths::OS_LOCK, program)
 }
 
-/// Removes what work on the OS left when it was cut short. The caller has seen to any transaction.
+/// Removes what work on the OS left when it was cut short. Call it after recovery.
 pub(super) fn clear_leftovers(host: &Host, program: &str) {
     let Some(os) = Os::if_image_based(host) else { return };
     let clear = || {

@@ -144,7 +144,11 @@ impl<G> Executor<'_, G> {
         match probe {
             Probe::System => observed.system = Some(system(host)?),
             Probe::Os => observed.os = Some(os::locate(host).map_err(to_text)),
-            Probe::Checks => observed.failures = Some(checks.run(host)?),
+            Probe::Checks => {
+                let gate = verification.and_then(|it| it.gate.as_ref());
+                observed.failures =
+                    Some(checks.run(host, gate.is_some_and(|it| it.boot_id != observed.boot_id))?)
+            }
             Probe::Api => observed.api_failure = Some(checks.examine(host, Check::Api)),
             Probe::Takeover => {
                 let config = History::of(host)?.latest().map(|latest| latest.config.clone());

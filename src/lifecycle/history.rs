@@ -49,6 +49,9 @@ pub struct Generation {
     /// The last few times that the host was put back to it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repairs: Vec<Repair>,
+    /// Whether `mcdctl retry` has been run since it was rolled back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_retry: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -62,7 +65,7 @@ pub struct Repair {
 pub enum Outcome {
     /// Ignition or another program put it there.
     Found,
-    /// With nothing to check.
+    /// It was applied, and there was nothing to check.
     Applied,
     /// It is on trial, or has yet to pass the health gate.
     Unproven,
@@ -162,7 +165,7 @@ impl History {
         self.generations.last()
     }
 
-    /// The latest that has the config which is on the disk.
+    /// The latest generation whose config is the one on the disk.
     pub fn at(&self, current_state: &CurrentState) -> Option<&Generation> {
         let identity = current_state.identity()?;
         self.generations.iter().rfind(|it| it.identity == identity)
@@ -174,8 +177,8 @@ impl History {
         })
     }
 
-    /// The latest that has nothing against it. A rollback stands where its target did, so that
-    /// another goes on backwards.
+    /// The latest good generation before the current one. After a rollback the search starts from
+    /// the generation that it restored, so that a second rollback goes further back.
     pub fn last_good(&self, current: Option<&Identity>) -> Option<&Generation> {
         let mut present = self.latest().filter(|it| Some(&it.identity) == current);
         while let Some(earlier) = present.and_then(|it| self.restored_by(it)) {
@@ -207,6 +210,7 @@ impl History {
             displaced: Vec::new(),
             restarts: Vec::new(),
             repairs: Vec::new(),
+            may_retry: false,
         }
     }
 
@@ -280,7 +284,7 @@ impl Generation {
         read_record(&path, bytes)
     }
 
-    /// One that was found has none.
+    /// None for a generation that another program wrote.
     pub(super) fn read_manifest(&self, host: &Host) -> Result<Option<Manifest>> {
         let path = format!("{}/{}", paths::STATE_DIR, self.file("ledger"));
         let manifest = host.read_file(&path)?.map(|bytes| state_file::decode(&bytes)).transpose();

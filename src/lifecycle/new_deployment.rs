@@ -30,7 +30,7 @@ use crate::transaction::TransactionOutcome;
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Seen {
-    /// Each deployment has an `/etc` of its own. Unlike its name, this can be had at any time.
+    /// Identifies the deployment. Unlike its name, the inode of its `/etc` can be read without a tool.
     etc_inode: u64,
 }
 
@@ -76,7 +76,7 @@ fn is_early(host: &Host) -> Result<bool> {
     Ok(!Systemd::if_running(host)?.map_or(Ok(false), |systemd| systemd.reached_basic_target())?)
 }
 
-/// Puts the config into the booted deployment. A failure must not keep anybody from mending the
+/// Puts the config into the booted deployment. A failure must not keep anybody from repairing the
 /// host, and the next update tries again.
 pub(super) fn restore_config(lock: HostLock<'_>) -> HostLock<'_> {
     let host = lock.host;
@@ -95,7 +95,7 @@ pub(super) fn restore_config(lock: HostLock<'_>) -> HostLock<'_> {
             (update.lock, outcome.map(|_| Some(recovered)))
         }
     };
-    // With no record there is no reboot, which could otherwise repeat for ever.
+    // Ask for a reboot only once the deployment is recorded, or it could repeat for ever.
     let record = || Seen::if_due(host)?.map_or(Ok(()), |seen| seen.write(host));
     match outcome.and_then(|recovered| record().map(|()| recovered)) {
         Ok(None) => {}
@@ -111,7 +111,7 @@ pub(super) fn restore_config(lock: HostLock<'_>) -> HostLock<'_> {
     lock
 }
 
-/// Also returns whether it takes a reboot.
+/// The plan that restores the config, if one is needed, and whether it needs a reboot.
 fn plan(lock: &HostLock<'_>) -> Result<Option<(Plan, bool)>> {
     let host = lock.host;
     let is_new = is_due(host)?;
@@ -144,7 +144,7 @@ fn after_switch(lock: &HostLock<'_>, current_state: &mut CurrentState) -> Result
         return Ok(None);
     }
     let history = History::of(host)?;
-    // A config that is no generation is not from the past, but from another program.
+    // A config that is in no generation was written by another program, so leave it.
     let Some((found, present)) = history.at(current_state).zip(history.latest()) else {
         return Ok(None);
     };
@@ -159,7 +159,7 @@ fn after_switch(lock: &HostLock<'_>, current_state: &mut CurrentState) -> Result
     rollback::plan(host, &host.planner(current_state), Some(present), None, options).map(Some)
 }
 
-/// Any other has had its image's defaults merged into `/etc`, whoever staged it.
+/// A deployment that was staged, by whoever, has had its image's defaults merged into `/etc`.
 fn after_merge(host: &Host, mut current_state: CurrentState) -> Result<Option<Plan>> {
     // With no record, only a boot or an update of ours is a sign that an image may have come.
     if !host.has(&format!("{}/{}", paths::STATE_DIR, Seen::NAME))?

@@ -48,7 +48,7 @@ pub fn finalization_failure(host: &Host) -> Option<String> {
     found.inspect_err(|error| log::debug!("{error}")).ok().flatten()
 }
 
-/// Counts its failures, so that there is an end to them, but not one that comes with a stop.
+/// Stages the update again. A failure counts toward the limit, unless a stop or shutdown caused it.
 pub(super) fn restage<G>(
     host: &Host,
     program: &str,

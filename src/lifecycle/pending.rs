@@ -33,7 +33,7 @@ pub struct Verification {
     /// Starts at the first health check, so that staging does not count toward the timeout.
     pub clock: Option<Clock>,
     pub stage: Stage,
-    /// That of an earlier update which still waits for its reboot. It resumes when this one ends.
+    /// The verification of an earlier update that awaits its reboot. It resumes when this one ends.
     #[serde(default)]
     pub deferred: Option<Box<Verification>>,
 }
@@ -59,7 +59,7 @@ pub struct RollbackTarget {
     pub credentials_from: Option<u32>,
 }
 
-/// It goes by the uptime, as the config may be what has upset the time of day.
+/// A trial is timed by the uptime, as the config may have changed the time of day.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Trial {
@@ -139,11 +139,26 @@ impl PendingUpdate {
         self.verification.iter_mut().for_each(|it| it.target.credentials_from = Some(latest));
     }
 
-    /// For an administrator's rollback `to` a generation, which makes the generation `latest`. If that
-    /// undoes only the last update, an earlier one that it had deferred resumes.
-    pub fn roll_back_by_hand(&mut self, to: Option<u32>, latest: u32) {
-        self.verification.take_if(|it| it.target.generation != to);
-        self.end_verification(latest);
+    /// For an administrator's rollback `to` a generation, which makes the generation `latest`. An
+    /// update that this leaves in place is still checked after its reboot.
+    pub fn roll_back_by_hand(&mut self, to: Option<u32>, latest: u32, boot_id: &BootId) {
+        let stays = |it: &Verification| {
+            it.target.generation < to
+                && it.awaits_reboot(boot_id)
+                && it.trial.is_none()
+                && it.stage == Stage::Testing
+        };
+        while let Some(undone) = self.verification.as_ref().filter(|it| !stays(it)) {
+            let is_last = undone.target.generation == to;
+            self.end_verification(latest);
+            if is_last {
+                break;
+            }
+        }
+        if let Some(verification) = &mut self.verification {
+            verification.generation = latest;
+            verification.target.credentials_from = Some(latest);
+        }
     }
 
     /// For when an update of the OS is given up, and the config from before it becomes the generation
@@ -296,9 +311,6 @@ impl NewUpdate {
         let mut own =
             Verification { generation, target, trial, gate, clock: None, stage, deferred: None };
         let needs_reboot = own.target.is_read_at_boot;
-        // A trial must be able to take back a key that it has changed, and no other update may.
-        let credentials_from =
-            if own.trial.is_some() { own.target.generation } else { Some(generation) };
 
         // An earlier update that is being checked now is undone together with this one.
         let mut waiting = earlier;
@@ -309,7 +321,9 @@ impl NewUpdate {
                 earlier.awaits_reboot(boot_id) && earlier.stage == Stage::Testing && !has_trial;
             earlier.target.extend(&own.target);
             if !has_trial {
-                earlier.target.credentials_from = credentials_from;
+                // A trial must be able to take back a key that it has changed.
+                earlier.target.credentials_from =
+                    if own.trial.is_some() { own.target.generation } else { Some(generation) };
             }
             if can_wait && !needs_reboot {
                 waiting = Some(earlier);

@@ -31,6 +31,17 @@ pub fn run(host: &Host, plan: &Plan) -> Result<()> {
     }
     for ((checker, _), changes) in groups {
         let Some(first) = changes.iter().find(|change| is_written(change)) else { continue };
+        // The drop-ins of its instances may have what a template lacks.
+        if let Checker::Unit(unit) = &checker
+            && let Some((prefix, _)) = unit.split_once("@.")
+            && plan
+                .changes
+                .iter()
+                .filter_map(unit_of)
+                .any(|other| other != *unit && other.starts_with(&format!("{prefix}@")))
+        {
+            continue;
+        }
         let mut files = Vec::new();
         for change in &changes {
             // An empty drop-in hides the one that is to go.

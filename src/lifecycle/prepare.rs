@@ -32,21 +32,26 @@ impl<'h> Update<'h> {
         approve: impl FnOnce(&Plan) -> Result<Approval>,
     ) -> Result<Self> {
         let planned = || make_plan(&host.planner(&host.current_state()?));
-        let lock = HostLock::acquire_if_managed(host, program)?;
+        let mut lock = HostLock::acquire_if_managed(host, program)?;
         let (mut plan, kind) = planned()?;
         check(host, &plan, &kind)?;
-        let approval = approve(&plan)?;
-        let lock = match lock {
-            Some(lock) => lock,
-            None => acquire_first(host, program, &mut plan)?,
+        // A prompt that nobody answers must not keep the rescue from a rollback.
+        let released = lock.take_if(|_| io::stdin().is_terminal()).map(|lock| lock.recovered);
+        let must_plan_again =
+            matches!(approve(&plan)?, Approval::Interactive) || released.is_some();
+        let lock = match (lock, released) {
+            (Some(lock), _) => lock,
+            (None, Some(recovered)) => HostLock { recovered, ..HostLock::acquire(host, program)? },
+            (None, None) => acquire_first(host, program, &mut plan)?,
         };
-        if let Approval::Interactive = approval {
+        if must_plan_again {
             let summary = |plan: &Plan| serde_json::to_vec(plan).context(|| "encoding the plan");
             let approved = summary(&plan)?;
             plan = planned()?.0;
             if summary(&plan)? != approved {
                 return Err(Error::new(OVERTAKEN));
             }
+            check(host, &plan, &kind)?;
         }
         Ok(Self::new(lock, plan, kind))
     }

@@ -1,4 +1,4 @@
-//! State files that are no business of the planner's.
+//! Reading and writing the files in our state directory.
 
 use std::fs::File;
 
@@ -27,7 +27,7 @@ pub trait Record: Format {
         edits.set_state(Self::NAME, record.map(state_file::encode).transpose()?.map(Contents::new))
     }
 
-    /// For one that has a single writer, and stands alone.
+    /// Writes it outside a transaction, for a record that need not agree with any other file.
     fn write(&self, host: &Host) -> Result<()> {
         durable::replace(&open_directory(host)?, Self::NAME, &state_file::encode(self)?)
             .context(|| format!("writing {}/{}", paths::STATE_DIR, Self::NAME))

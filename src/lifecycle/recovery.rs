@@ -22,7 +22,7 @@ use crate::transaction::journal::Phase;
 use crate::transaction::{self, Transaction, TransactionOutcome};
 
 const RECOVERED: &str = "91d3e6a54f0b4c7fb2c8e9a3705d4b1e";
-/// The rescue runs unasked, and mostly holds the lock for an instant. That must not fail anybody.
+/// The rescue takes the lock in the background, briefly, so others wait this long for it.
 const RESCUE_LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl<'h> HostLock<'h> {

@@ -35,7 +35,7 @@ pub fn run(host: &Host) -> Result<()> {
                 Some(retries.delay(None))
             }
         };
-        // The boot has waited for whatever could be done at once.
+        // Let the boot go on: all that could be done at once is done.
         notify::ready();
         let Some(pause) = pause else { return Ok(()) };
         thread::sleep(pause);

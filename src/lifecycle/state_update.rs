@@ -277,14 +277,13 @@ impl StateUpdate {
         {
             self.history.set_outcome(ended.generation, Outcome::Superseded, None);
         }
-        self.pending.roll_back_by_hand(new.restores, new.number);
-        // After two rollbacks, a timer would still apply the config that the first has left.
+        self.pending.roll_back_by_hand(new.restores, new.number, &host.boot_id()?);
         let mut rejection =
             Rejection::read(host).ok().flatten().filter(|it| it.identity != new.identity);
         if let Some(Generation { number, config, identity, .. }) = left {
             self.history.set_outcome(*number, Outcome::RolledBack, None);
             // A node is held instead, and goes back to its desired config when it is released.
-            if rejection.is_none() && NodeCache::read(host)?.is_none() {
+            if NodeCache::read(host)?.is_none() {
                 rejection =
                     Some(Rejection::new(config, identity, format!("{} asked for that", new.by)));
             }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::history::History;
-use super::pending::{BootId, PendingUpdate};
+use super::pending::{BootId, PendingUpdate, Verification};
 use super::record::Record;
 use crate::base::error::{Context, Result};
 use crate::base::paths;
@@ -78,7 +78,13 @@ impl PendingUpdate {
             if fields["trial"]["ends"].as_u64().is_some_and(|ends| ends <= now) {
                 fields["trial"]["spentInEarlierBoots"] = fields["trial"]["length"].clone();
             }
-            self.verification = Some(serde_json::from_value(fields)?);
+            let mut verification: Verification = serde_json::from_value(fields)?;
+            let is_one_update = verification.target.generation.unwrap_or(0).saturating_add(1)
+                >= verification.generation;
+            if !is_one_update && verification.trial.is_none() {
+                verification.target.credentials_from = Some(verification.generation);
+            }
+            self.verification = Some(verification);
         }
         Ok(())
     }
@@ -187,6 +193,15 @@ mod tests {
                 (stage == "undone", stage == "undone")
             );
         }
+    }
+
+    #[test]
+    fn its_rollback_of_several_updates_keeps_the_last_credentials() {
+        let mut old: OldVerification = decode(&sample("1/probation-testing.json")).unwrap();
+        (old.fields["generation"], old.fields["trial"]) = (json!(3), Value::Null);
+        let mut pending = PendingUpdate::default();
+        pending.migrate((Some(old), None), &None, 0).unwrap();
+        assert_eq!(pending.generations(), [1, 3]);
     }
 
     #[test]

@@ -91,7 +91,7 @@ impl<'h> Update<'h> {
             StateUpdate::of(&Request { host, plan, jobs: &jobs, by, kind, rebooter: *rebooter })?;
         let done_already = self.prepare_rollback(&records)?;
         let mut edits = plan_edits(host, "the history", |edits| records.write(edits))?.operations;
-        // The plan has seen to our two directories themselves.
+        // The plan already creates the state directory and the shared one.
         let state_dir = host.state_dir()?;
         edits
             .retain(|edit| edit.path.parent().is_some_and(|parent| parent.starts_with(&state_dir)));

@@ -20,7 +20,7 @@ pub fn is_due(host: &Host) -> Result<bool> {
     Ok(host.is_running() && Volatile::read(host).map_or(true, is_stale))
 }
 
-/// A failure must not keep anybody from mending the host, and the next writer tries again.
+/// A failure must not keep anybody from repairing the host, and the next update tries again.
 pub(super) fn restore(HostLock { host, state, .. }: &HostLock<'_>) {
     let attempt = || {
         if !is_due(host)? {

@@ -1,8 +1,8 @@
-//! The planner: what must change for a host to be at a config, and what that costs.
+//! The planner: what must change to bring a host to a config, and how disruptive that is.
 //!
-//! It works on a [`Tree`], a copy-on-write view of the disk. It takes the old config off that
-//! view, lays the new one on it, and compares the result with the disk. Previews, updates, drift
-//! checks and repairs all go this one way. It does no I/O of its own: it asks a [`Disk`].
+//! It works on a [`Tree`], a copy-on-write view of the disk. It removes the old config from that
+//! view, applies the new one, and compares the result with the disk. Previews, updates, drift
+//! checks and repairs all use this one path. It does no I/O of its own: it asks a [`Disk`].
 
 mod accounts;
 mod adoption;
@@ -89,17 +89,17 @@ pub struct Plan {
     /// None for edits that are no part of a config.
     #[serde(skip)]
     pub follow_up: Option<FollowUp>,
-    /// The units whose restart stands in for a reboot.
+    /// The units to restart instead of rebooting.
     #[serde(skip)]
     pub restarts: Vec<String>,
-    /// None if it leaves the config alone.
+    /// None if the plan does not change the current config.
     #[serde(skip)]
     pub records: Option<Records>,
 }
 
-/// What a plan leaves as `currentconfig` and the ledger.
+/// The `currentconfig` and manifest that a plan writes.
 pub struct Records {
-    /// What the host was at before.
+    /// The config that the host had before.
     pub replaced: Option<Identity>,
     pub identity: Identity,
     pub config: Contents,
@@ -111,34 +111,33 @@ impl Plan {
         self.os_work.as_ref()?.staging.as_ref()
     }
 
-    /// The SHA-256 of the `currentconfig` that it leaves.
+    /// The SHA-256 of the `currentconfig` that the plan writes.
     pub fn digest(&self) -> &str {
         self.records.as_ref().map_or("", |records| &records.identity.digest)
     }
 
-    /// That of its config, unless the host is at that already.
+    /// The identity of the plan's config, or None if the host already has that config.
     pub fn new_identity(&self) -> Option<&Identity> {
         let Records { identity, replaced, .. } = self.records.as_ref()?;
         (replaced.as_ref() != Some(identity)).then_some(identity)
     }
 
-    /// Whether an administrator would be told of any change.
+    /// Whether the plan has no change to report to the administrator.
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty() && self.os_work.is_none()
     }
 }
 
-/// A host, as the planner sees it.
 pub struct Planner<'a> {
     pub disk: &'a dyn Disk,
     pub current_state: &'a CurrentState,
-    /// Whether we can give files away. If not, owners are neither set nor compared.
+    /// Whether we can chown files. If not, owners are neither set nor compared.
     pub is_privileged: bool,
-    /// Those of a running, image-based host, or else why the OS is passed over.
+    /// The deployments of a running, image-based host, or else why the OS is skipped.
     pub os: Result<Box<dyn Deployments + 'a>, NoOs>,
 }
 
-/// A finished draft, and how it differs from the disk.
+/// The builder's finished tree, and how it differs from the disk.
 struct Comparison<'d> {
     builder: Builder<'d>,
     old: Desired,
@@ -222,7 +221,7 @@ impl Planner<'_> {
 
         unmanage::unmanage(&mut builder, self.current_state, [&old, &new], options)?;
         if options.is_rollback {
-            // The config that is left may have replaced the files that they are read from.
+            // Re-read the accounts, as the old config may have replaced the passwd or group file.
             builder.accounts = disk::users::Accounts::read(&builder.tree)?;
         }
         units::unmanage_unlisted(&mut builder, &old, *manifest_matches)?;
@@ -232,7 +231,7 @@ impl Planner<'_> {
             builder.place_or_leave(entry, may_leave)?;
         }
         keys::place(&mut builder, &old, &new, options)?;
-        units::place(&mut builder, &old, &new, &unknown_units)?;
+        units::place(&mut builder, &old, &new, &unknown_units, options.is_rollback)?;
         let passwords = passwords::place(&mut builder, &old, &new, &manifest.passwords)?;
 
         let mut problems = std::mem::take(&mut builder.problems);
@@ -314,7 +313,7 @@ impl Planner<'_> {
         Differ { builder, compare_owners: self.is_privileged }
     }
 
-    /// Also adds the originals to the draft.
+    /// Builds the manifest, and adds the saved originals to the builder's tree.
     fn make_manifest(
         &self,
         builder: &mut Builder<'_>,
@@ -375,7 +374,7 @@ impl Planner<'_> {
         })
     }
 
-    /// Adds our records to the draft, so that they change with the rest.
+    /// Adds our state files to the builder's tree, so that they change in the same transaction.
     fn write_state(
         &self,
         builder: &mut Builder<'_>,
@@ -406,7 +405,7 @@ impl Planner<'_> {
     }
 }
 
-/// The paths for which a reboot is needed. One for the OS stands in for their reloads too.
+/// The paths that wait for a reboot. If only the OS needs one, it replaces their reloads too.
 fn reboot_causes(changes: &[Change], disruption: &Disruption) -> BTreeSet<String> {
     let highest = changes.iter().map(|change| change.needs.level).max().unwrap_or_default();
     if disruption.needs.level != Level::Reboot || highest == Level::None {

@@ -48,6 +48,9 @@ pub fn check_default_route() -> Result<()> {
 
 /// Only the gateway that has `answered` a ping before must do so again. Any other need only answer ARP.
 pub fn check_gateway(answered: Option<Ipv4Addr>) -> Result<()> {
+    if answered.is_some() && next_hop().is_none() {
+        return Err(Error::new("there is no IPv4 default route"));
+    }
     let Some(gateway) = gateway() else { return Ok(()) };
     let is_resolved = |row: &Vec<String>| match row.as_slice() {
         [address, _, flags, ..] if address.parse() == Ok(gateway) => {

@@ -20,7 +20,7 @@ impl LabHost {
     /// Until the host is up, with no update left unproven and the rescue at rest.
     #[track_caller]
     pub fn wait_for_verdict(&mut self) {
-        self.wait_until("nothing is left to judge", |host| {
+        self.wait_until("nothing is left to check", |host| {
             let ask = |words: &[&str]| Some(run(&mut host.enter(words)?).stdout);
             let is_over = host.files.pending()["verification"].is_null()
                 && ask(&["systemctl", "is-active", "machine-config-rescue"])? == "inactive\n"

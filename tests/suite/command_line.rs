@@ -80,6 +80,14 @@ fn on_a_terminal_apply_shows_the_plan_and_asks() {
 }
 
 #[test]
+fn a_prompt_does_not_keep_the_rescue_out() {
+    let host = host_with_pending_change();
+    let asking = Terminal::start(host.command(&["apply", "a.json"])).at_prompt();
+    host.mcdctl(&["recover"]).ok();
+    asking.finish("y\n").ok();
+}
+
+#[test]
 fn a_yes_holds_only_for_the_plan_that_was_shown() {
     let host = host_with_pending_change();
     let terminal = Terminal::start(host.command(&["apply", "a.json"])).at_prompt();
@@ -91,8 +99,10 @@ fn a_yes_holds_only_for_the_plan_that_was_shown() {
 #[test]
 fn a_second_writer_is_told_who_holds_the_lock_and_reports_go_ahead() {
     let host = host_with_pending_change();
-    let terminal = Terminal::start(host.command(&["apply", "a.json"])).at_prompt();
-    let holder = format!("locked by mcdctl (pid {})", terminal.child.id());
+    let lock = std::fs::File::open(host.path(&format!("{STATE}/lock"))).unwrap();
+    lock.lock().unwrap();
+    let name = std::fs::read_to_string("/proc/self/comm").unwrap();
+    let holder = format!("locked by {} (pid {})", name.trim(), std::process::id());
     for arguments in [&["apply", "a.json"][..], &["repair"], &["recover"]] {
         host.mcdctl(arguments).exits(1).says(&holder);
     }
@@ -100,7 +110,8 @@ fn a_second_writer_is_told_who_holds_the_lock_and_reports_go_ahead() {
     for arguments in [&["plan", "a.json"][..], &["verify"], &["status"]] {
         host.mcdctl(arguments).ok();
     }
-    terminal.finish("y\n").ok();
+    drop(lock);
+    host.mcdctl(&["apply", "a.json"]).ok();
 }
 
 #[test]

@@ -232,11 +232,13 @@ fn a_timer_does_not_bring_back_what_was_rolled_back_nor_ignore_a_hold() {
             .says("c was rolled back")
             .says("mcdctl retry");
     }
+    host.apply(&named("d", noted("d")));
+    host.on(&["apply"], &named("b", noted("b"))).exits(1).says("b was rolled back");
     host.mcdctl(&["retry"]).ok();
     host.mcdctl(&["hold", "debugging"]).ok();
     host.on(&["apply"], &named("c", noted("c"))).exits(1).says("debugging").says("mcdctl release");
     host.once_from("config.json", &[]).exits(1).says("debugging");
-    assert_eq!(host.read(NOTE), "a");
+    assert_eq!(host.read(NOTE), "d");
     host.on(&["apply", "--force"], &named("c", noted("c"))).ok();
 }
 
@@ -250,4 +252,22 @@ fn an_update_with_a_restart_is_undone_with_that_restart() {
     assert_eq!(level(&["rollback", "--json"]), "reload");
     host.apply(&with(noted("b"), storage(json!({"directories": [{"path": "/etc/other"}]}))));
     assert_eq!(level(&["rollback", "--json", "1"]), "reboot");
+}
+
+#[test]
+fn a_rollback_does_not_run_a_run_once_unit_again() {
+    let host = Scratch::coreos();
+    let link = "/etc/systemd/system/multi-user.target.wants/once.service";
+    let contents =
+        "[Service]\nExecStart=/usr/local/bin/once\n[Install]\nWantedBy=multi-user.target\n";
+    let script = files([file("/usr/local/bin/once", "#!/bin/sh\nsystemctl disable once\n")]);
+    host.apply(&with(
+        script,
+        units(json!([{"name": "once.service", "enabled": true, "contents": contents}])),
+    ));
+    host.remove(link).mcdctl(&["verify"]).ok().says("once.service has disabled itself");
+    host.apply(&empty());
+    host.mcdctl(&["rollback"]).ok().says("stays disabled");
+    assert!(!host.exists(link));
+    host.mcdctl(&["verify"]).ok();
 }

@@ -148,6 +148,8 @@ pub enum Status {
 pub struct Wait {
     pub what_for: String,
     pub elapsed: Duration,
+    /// All that is left may depend on pods that the drain has evicted, and no other node has taken.
+    pub may_need_pods: bool,
 }
 
 impl fmt::Display for Status {
@@ -166,6 +168,10 @@ impl fmt::Display for Status {
 }
 
 impl Wait {
+    fn new(what_for: String, elapsed: Duration) -> Self {
+        Self { what_for, elapsed, may_need_pods: false }
+    }
+
     /// Short at first, so that a healthy host is not kept waiting.
     pub fn pause(&self) -> Duration {
         (self.elapsed / 10).clamp(Duration::from_millis(200), Duration::from_secs(5))
@@ -243,7 +249,7 @@ impl Case<'_> {
         let Self { verification, observed: Observed { boot_id, uptime, is_held, .. }, .. } = self;
         let elapsed = self.elapsed();
         if *is_held && verification.is_daemons() {
-            let wait = Wait { what_for: "the hold".into(), elapsed: Duration::MAX };
+            let wait = Wait::new("the hold".into(), Duration::MAX);
             return Ok(match elapsed {
                 Some(_) => self.save(Verification::stop_clock),
                 None => Action::Wait(Status::Checking(wait)),
@@ -290,7 +296,7 @@ impl Case<'_> {
 
     fn check(&self, gate: &Gate) -> Result<Action, Probe> {
         let elapsed = self.elapsed().unwrap_or_default();
-        let wait = |what_for| Ok(Action::Wait(Status::Checking(Wait { what_for, elapsed })));
+        let wait = |what_for| Ok(Action::Wait(Status::Checking(Wait::new(what_for, elapsed))));
         let grace = gate.timeout.min(MAX_GRACE);
         if self.role == Role::Rescue
             && self.observed.is_updater_alive
@@ -304,12 +310,15 @@ impl Case<'_> {
             && failures.iter().all(|it| it.check != Check::Boot);
         let is_decided = is_certain || elapsed >= gate.timeout;
         if !failures.is_empty() && !is_decided {
-            return wait(list(&failures));
+            let is_workload = |it: &CheckFailure| matches!(it.check, Check::Node | Check::Pod(_));
+            let may_need_pods = elapsed >= gate.timeout / 2 && failures.iter().all(is_workload);
+            return Ok(Action::Wait(Status::Checking(Wait {
+                may_need_pods,
+                ..Wait::new(list(&failures), elapsed)
+            })));
         }
-        if failures.is_empty()
-            && gate.boot_id == self.observed.boot_id
-            && elapsed < gate.checks.lag().min(gate.timeout)
-        {
+        let lag = gate.checks.lag(gate.boot_id != self.observed.boot_id);
+        if failures.is_empty() && elapsed < lag.min(gate.timeout) {
             return wait("the kubelet's next report".into());
         }
         // Give no verdict during shutdown: a changed unit may have caused it.
@@ -364,7 +373,7 @@ impl Case<'_> {
             }
         }
         let what_for = "the daemon to reboot the host".into();
-        Ok(Action::Wait(Status::Checking(Wait { what_for, elapsed })))
+        Ok(Action::Wait(Status::Checking(Wait::new(what_for, elapsed))))
     }
 
     fn begin_rollback(&self, cause: &Cause) -> Result<Action, Probe> {
@@ -459,7 +468,7 @@ impl Case<'_> {
     fn wait(&self, what_for: String, timeout: Duration) -> Option<Action> {
         let Some(elapsed) = self.elapsed() else { return Some(self.start_clock()) };
         (elapsed < timeout && self.verification.boots() <= MAX_BOOTS)
-            .then_some(Action::Wait(Status::RollingBack(Wait { what_for, elapsed })))
+            .then_some(Action::Wait(Status::RollingBack(Wait::new(what_for, elapsed))))
     }
 
     fn system(&self) -> Result<System, Probe> {

@@ -156,7 +156,7 @@ impl Model {
             return;
         };
         self.write(self.generations[target.generation.unwrap() as usize].clone(), true);
-        self.pending.roll_back_by_hand(target.generation, self.latest());
+        self.pending.roll_back_by_hand(target.generation, self.latest(), &boot(self.boots));
         self.reported.push("rolled back by hand".into());
         // The host goes on running what was rolled back until the administrator reboots it.
         if self.pending.reboot_due(&boot(self.boots)).is_some() {

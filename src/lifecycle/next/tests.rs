@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::base::state_file::{decode, sample};
-use crate::lifecycle::pending::{RollbackTarget, Trial};
+use crate::lifecycle::pending::{NewUpdate, RollbackTarget, Trial};
 
 pub const TIMEOUT: Duration = Duration::from_secs(900);
 
@@ -127,7 +127,9 @@ fn decide(words: &str) -> String {
         Action::Reboot => "reboot".into(),
         Action::Restage => "restage".into(),
         Action::ForgetOsUpdate(_) => "forget".into(),
-        Action::AbandonOsUpdate(_) => "abandon".into(),
+        Action::AbandonOsUpdate(why) => {
+            format!("abandon{}", if why.contains("falls back") { ", unexplained" } else { "" })
+        }
     }
 }
 
@@ -238,6 +240,55 @@ fn a_lost_deployment_is_staged_again_a_few_times() {
         ("follower image lost failures=2", "restage"),
         ("follower image lost failures=3", "abandon"),
         ("follower image lost boots=1", "restage"),
-        ("follower image lost boots=1 attempts=2", "abandon"),
+        ("follower image lost boots=1 attempts=2", "abandon, unexplained"),
     ]);
+}
+
+/// Each letter is an update in one boot: it needs a `r`eboot or is `l`ive, and in capitals it is on trial.
+fn after_updates(updates: &str) -> PendingUpdate {
+    let mut verification = None;
+    for (generation, letter) in (2..).zip(updates.chars()) {
+        let follows_reboot = letter.eq_ignore_ascii_case(&'r');
+        let target = RollbackTarget {
+            generation: Some(generation - 1),
+            is_read_at_boot: follows_reboot,
+            ..RollbackTarget::default()
+        };
+        let gate = Some(Gate {
+            timeout: TIMEOUT,
+            boot_id: boot(1),
+            follows_reboot,
+            checks: Default::default(),
+        });
+        let trial = letter.is_uppercase().then_some(TIMEOUT);
+        verification = NewUpdate { generation, target, trial, gate, has_live_effect: true }
+            .verification(verification, &boot(1));
+    }
+    PendingUpdate { verification, ..PendingUpdate::default() }
+}
+
+#[test]
+fn each_rollback_has_its_target_and_the_generation_whose_credentials_stay() {
+    let targets = |pending: &PendingUpdate| {
+        let all = std::iter::successors(pending.verification.as_ref(), |it| it.deferred.as_deref());
+        Vec::from_iter(all.map(|it| (it.target.generation.unwrap(), it.target.credentials_from)))
+    };
+    for (updates, expected) in [
+        ("r", &[(1, None)][..]),
+        ("rr", &[(1, Some(3))]),
+        ("ll", &[(1, Some(3))]),
+        ("rl", &[(2, None), (1, Some(3))]),
+        ("LL", &[(1, None)]),
+        ("rL", &[(2, None), (1, Some(2))]),
+        ("rLR", &[(1, Some(2))]),
+    ] {
+        assert_eq!(targets(&after_updates(updates)), expected, "{updates}");
+    }
+    for (updates, to, expected) in
+        [("rl", 2, &[(1, Some(9))][..]), ("rr", 2, &[(1, Some(9))]), ("rl", 1, &[]), ("ll", 2, &[])]
+    {
+        let mut pending = after_updates(updates);
+        pending.roll_back_by_hand(Some(to), 9, &boot(1));
+        assert_eq!(targets(&pending), expected, "{updates} to {to}");
+    }
 }

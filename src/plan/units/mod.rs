@@ -32,7 +32,7 @@ pub fn is_unit_name(name: &str) -> bool {
     name::Name::parse(name).is_some()
 }
 
-/// Whether it only adds or removes an empty drop-in that has the name of no vendor's.
+/// Whether the operation only adds or removes an empty drop-in that overrides no other.
 pub fn is_idle_dropin(
     tree: &Tree<'_>,
     Operation { path, before, after }: &Operation,
@@ -85,7 +85,7 @@ fn links_of(tree: &Tree<'_>, name: &str, skip: impl Fn(&str) -> bool) -> Result<
     Ok(links)
 }
 
-/// Takes off the tree the links of old units that no ledger lists, which `release` left.
+/// Removes the old units' links that the manifest does not list, and so `unmanage` has left.
 pub fn unmanage_unlisted(
     builder: &mut Builder<'_>,
     old: &Desired,
@@ -101,7 +101,7 @@ pub fn unmanage_unlisted(
         for unit in old.units.iter().filter(|unit| unit.enabled == Some(false)) {
             if matches!(look_up(&disk, &unit.name), Ok(Lookup::Found(_))) {
                 for link in existing.of(&unit.name) {
-                    // One that a new image has brought is an original, and comes back in the end.
+                    // A link from a new image is kept as an original, to be restored later.
                     let path = disk.resolve(link)?;
                     if !defaults::is_default(&disk, &path, disk.get(&path)?.as_ref())? {
                         set_unheld(builder, unit, link, None)?;
@@ -149,7 +149,7 @@ fn units_with_held_links(builder: &Builder<'_>) -> HashSet<String> {
     names.collect()
 }
 
-/// We enable no masked unit, so a mask on one that has links of ours is drift.
+/// Removes masks from units that we enabled. We never enable a masked unit, so these are drift.
 fn lift_later_masks(builder: &mut Builder<'_>, old: &Desired, new: &Desired) -> Result<()> {
     let linked = units_with_held_links(builder);
     let enables = |unit: &Unit, name: &str| unit.name == name && unit.enabled == Some(true);
@@ -187,7 +187,7 @@ fn set_unheld(
     Ok(())
 }
 
-/// The units that the host has no file for. Ask before the config's files are placed.
+/// The units that the host has no file for. Call this before the config's files are placed.
 pub fn unknown_to_host<'a>(builder: &Builder<'_>, new: &'a Desired) -> HashSet<&'a str> {
     new.units
         .iter()
@@ -202,12 +202,13 @@ pub fn place(
     old: &Desired,
     new: &Desired,
     unknown: &HashSet<&str>,
+    is_rollback: bool,
 ) -> Result<()> {
     if old.units.is_empty() && new.units.is_empty() {
         return Ok(());
     }
     lift_later_masks(builder, old, new)?;
-    // What a config says of a unit outranks another unit's `Also=`.
+    // A unit's own `enabled` overrides another unit's `Also=`.
     let declared: HashMap<_, _> =
         new.units.iter().filter_map(|unit| Some((unit.name.as_str(), unit.enabled?))).collect();
     let is_declared = |name: &str| declared.contains_key(name);
@@ -219,7 +220,7 @@ pub fn place(
     let presets = Presets::read(&builder.tree)?;
     for unit in arriving.into_iter().filter(|unit| unit.enabled.is_none()) {
         for name in presets.enabled_for(&unit.name) {
-            // Nobody asked for this, so a unit that cannot be enabled is simply not.
+            // The config did not ask to enable this unit, so a failure is not an error.
             if let Err(error) = enable(builder, unit, &name, is_declared) {
                 log::debug!("not applying the preset of {name}: {error}");
             }
@@ -231,8 +232,11 @@ pub fn place(
         |name: &str| old.units.iter().any(|it| it.name == name && it.enabled == Some(true));
     for unit in new.units.iter().filter(|unit| unit.enabled == Some(true)) {
         if on_disk.of(&unit.name).is_empty()
-            && was_enabled(&unit.name)
-            && run_once::disables_itself(&disk, &unit.name)
+            && (is_rollback || was_enabled(&unit.name))
+            && run_once::disables_itself(
+                if is_rollback { &builder.tree } else { &disk },
+                &unit.name,
+            )
         {
             for link in links_of(&disk, &unit.name, |_| true).unwrap_or_default() {
                 set_unheld(builder, unit, &link.path, None)?;
@@ -276,7 +280,7 @@ pub fn place(
     Ok(())
 }
 
-/// Holds on to links that were there before their unit's file, so that they outlive it too.
+/// Claims links that existed before their unit's file, so that they survive its removal too.
 fn keep_earlier_links(builder: &mut Builder<'_>, old: &Desired, arriving: &[&Unit]) -> Result<()> {
     let existing = ExistingLinks::scan(&builder.tree)?;
     let disk = Tree::new(builder.tree.disk);
@@ -295,7 +299,7 @@ fn keep_earlier_links(builder: &mut Builder<'_>, old: &Desired, arriving: &[&Uni
     Ok(())
 }
 
-/// A path that the config names outright is not systemctl's to change.
+/// Whether the config declares this path explicitly, so that enablement must not change it.
 fn is_spoken_for(builder: &Builder<'_>, path: &Path) -> bool {
     builder
         .claims

@@ -59,7 +59,7 @@ pub fn adopt(args: &Args) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// They would be those of our own copy.
+/// Drops the line numbers, which are those of our copy and not of the user's file.
 fn without_lines(mut error: Error) -> Error {
     if let Error::Refused(problems) = &mut error {
         problems.retain(|problem| problem.is_error());

@@ -51,7 +51,7 @@ pub fn rollback(args: &Args) -> Result<Exit> {
         let (plan, to) = rollback::plan_by_hand(&host, planner, asked, configs::options(args)?)?;
         Ok((plan, UpdateKind::Rollback { to }))
     })?;
-    // First, or a crash would leave the daemon free to undo it.
+    // Hold the daemon first, or after a crash it would undo the rollback.
     if NodeCache::read(&host)?.is_some() && Hold::find(&host).is_none() {
         cluster::place_hold(&host, &format!("rollback to {}", prepared.update.plan.to))?;
         log::warn!("the daemon is held; `mcdctl release` lets it go back to the desired config");
@@ -206,7 +206,7 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Approval> {
             Err(Error::new("declined; nothing was changed"))
         };
     }
-    // A repair lets go of nothing, and keeps what it displaces.
+    // Only `apply` needs a yes: a repair unmanages nothing, and keeps what it displaces.
     let removed = plan.changes.iter().filter(|change| {
         matches!(change.action, Action::Remove | Action::Restore)
             && change.subject != Subject::Parent

@@ -61,7 +61,7 @@ pub fn history(args: &Args) -> Result<Exit> {
     if report.generations.is_empty() {
         page.line(Style::Plain, "There are no generations yet.");
     }
-    // It was undone within its transaction, so it never became one.
+    // An update that was undone within its transaction has no generation, so show its error.
     let is_told = |error: &LastError| {
         let mut causes = report.generations.iter().filter_map(|it| it.cause.as_ref());
         causes.any(|cause| error.message.ends_with(cause))
@@ -102,7 +102,7 @@ fn with_image(config: MachineConfig, image: Option<&str>) -> MachineConfig {
 
 fn between(old: &MachineConfig, new: &MachineConfig) -> Result<Plan> {
     let mut plan = plan::compare(old, new, &Options { is_rollback: true, ..Options::default() })?;
-    // They would only name our own copies.
+    // The sources would only name our copies of the configs.
     plan.changes.iter_mut().for_each(|change| change.source = Source::default());
     Ok(plan)
 }

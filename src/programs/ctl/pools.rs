@@ -17,7 +17,7 @@ use crate::kube::{Client, InformerSet, Origin, Resource, Store, is_object_name};
 use crate::rollout::{Fleet, Member, NodeIndex, NodeStatus, Rollout};
 use crate::schedule::Window;
 
-/// A stall may be only a matter of time.
+/// A pool can become stalled with no event, so look again this often.
 const RECHECK: Duration = Duration::from_secs(30);
 
 #[derive(Default)]

@@ -11,7 +11,6 @@ use crate::base::error::{Error, Result};
 use crate::cli::program::Exit;
 use crate::host::Host;
 use crate::lifecycle::pending::{PendingUpdate, Stage};
-use crate::lifecycle::record::Record;
 use crate::lifecycle::{self, HostLock, Rejection, executor, published_wait};
 use crate::sys::uptime;
 
@@ -125,12 +124,9 @@ pub fn retry(args: &Args) -> Result<Exit> {
     }
     let host = Host::open(&args.root)?;
     host.check_privilege()?;
-    let config = match Rejection::read(&host) {
-        Ok(rejection) => rejection.map(|rejection| rejection.config),
-        Err(_) => Some("any config".into()),
-    };
+    let config = Rejection::last_config(&host)?;
     lifecycle::edit(&host, PROGRAM, "the end of the rejection", |edits| {
-        Rejection::put(edits, None)
+        Rejection::end_all(&host, edits)
     })?;
     if args.json {
         return print_json(&Report { config }).map(|()| Exit::Success);

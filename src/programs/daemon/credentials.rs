@@ -59,7 +59,7 @@ pub fn wait_for(host: &Arc<Host>, args: &Args) -> Result<Credentials> {
     Ok(Credentials { node, client, writer })
 }
 
-/// The identity that goes before the kubelet's, if there is one.
+/// The credentials to prefer to the kubelet's, if there are any.
 fn chosen(host: &Arc<Host>, args: &Args) -> Option<Origin> {
     let named = args.kubeconfig.clone().map(|path| vec![path]);
     if let Some(paths) = named.or_else(Origin::paths_from_environment) {

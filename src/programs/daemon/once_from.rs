@@ -36,7 +36,7 @@ pub fn run(host: Arc<Host>, args: Args, location: &OsString) -> Result<()> {
 }
 
 fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, args: &Args) -> Result<()> {
-    // Given Ignition, we stand in for it on a host that has none, and no first-boot unit follows.
+    // A bare Ignition config provisions a host that lacks Ignition, so no first-boot unit follows.
     let make_plan = |planner: &Planner<'_>| {
         let CurrentState { config: current, image, .. } = planner.current_state;
         let image = image.clone().filter(|_| config.os.image.is_empty());

@@ -36,6 +36,10 @@ fn what_the_hosts_checkers_reject_is_refused_before_anything_changes() {
         ),
         (units(unit("[Service]\nExecStrat=true\n")), "no ExecStart="),
         (units(dropin("[Service]\nExecStart=/usr/sbin/sshd -D\n")), "more than one ExecStart="),
+        (
+            units(json!([{"name": "app@.service", "contents": "[Service]\nType=simple\n"}])),
+            "no ExecStart=",
+        ),
         (files([file(&check, "#!/bin/sh\n")]), "must be executable"),
         (files([program("#!/bin/zsh\n")]), "names \"/bin/zsh\""),
         (files([program("#!/bin/sh\r\ntrue\r\n")]), "names \"/bin/sh\\r\""),
@@ -90,6 +94,13 @@ fn a_file_that_stops_sshd_or_sudo_is_rolled_back() {
         &files([private("/etc/pam.d/sudo", "account required pam_absent.so\n")]),
     );
     assert_rolled_back(&remote, "failed for sudo");
+    remote.boot_into(&[], &files([private("/etc/sudoers.d/tty", "Defaults:root requiretty\n")]));
+    assert_eq!(remote.host.files.history().last().unwrap(), "config healthy");
+
+    let hangs = "[Unit]\nBefore=ssh.service\n[Service]\nType=oneshot\nExecStart=sleep infinity\n[Install]\nWantedBy=multi-user.target\n";
+    let config = units(json!([{"name": "hangs.service", "enabled": true, "contents": hangs}]));
+    remote.boot_into(&["--health-timeout=8s"], &config);
+    assert_rolled_back(&remote, "the unit ssh.service (it is starting)");
 }
 
 #[test]
@@ -103,7 +114,7 @@ fn an_address_that_cuts_the_host_off_is_rolled_back_and_a_move_is_not() {
             connection(REMOTE_ADDRESS, "198.51.100.11"),
             "the gateway (198.51.100.11 does not answer)",
         ),
-        (connection(REMOTE_ADDRESS, ""), "the default route"),
+        (connection(REMOTE_ADDRESS, ""), "the default route (there is none), the gateway"),
     ] {
         remote.boot_into(&timeout, &files([private(CONNECTION, wrong)]));
         assert_rolled_back(&remote, check);

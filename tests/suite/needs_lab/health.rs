@@ -317,3 +317,17 @@ fn a_gated_update_is_refused_if_the_rescue_cannot_start() {
     assert!(!host.files.exists(NOTE));
     host.apply(&["--health-timeout=0"], &noted("a")).ok();
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_one_shot_service_that_ran_well_before_counts() {
+    let mut host = LabHost::install();
+    let unit = format!(
+        "[Service]\nType=oneshot\nExecStart=test ! -e {NOTE}\n[Install]\nWantedBy=multi-user.target\n"
+    );
+    host.files.write("/usr/lib/systemd/system/setup.service", unit);
+    host.enable("setup.service");
+    host.reset();
+    boot_into(&mut host, &[], &noted("a"));
+    host.run(&["mcdctl", "history"]).ok().says("failed for the unit setup.service");
+}

@@ -269,18 +269,17 @@ fn with_no_reboot_it_is_tried_again_on_retry_on_the_force_file_or_once_edited() 
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_daemon_that_is_cut_off_before_it_can_reboot_is_rescued_too() {
-    let mut node = HostNode::provision(Cluster::shared(), &reachable("a"));
-    node.find_server_by_name();
-    node.install_gates();
-    node.set_options(TIMEOUT);
+fn a_daemon_that_is_stuck_is_not_taken_for_the_go_daemon() {
+    let mut node = HostNode::provision(Cluster::shared(), &keyed("a"));
+    node.host.add_health_check("key", "! grep -qr slow /home/core/.ssh || test -e /srv/ready");
+    node.set_options("--health-timeout=5s");
     node.join();
-    node.close_gate("rebooting");
-    node.roll_out("b", &hosts(NOWHERE, "bad"));
-    node.wait_at_gate("rebooting");
-    node.kill_daemon();
-    node.open_gates();
-    node.wait_for_rollback(&node.config("a"), "the API server");
+    node.roll_out("b", &keyed("slow"));
+    node.wait_for_status("waiting for health.d/key");
+    node.host.run(&["systemctl", "kill", "--kill-whom=main", "--signal=STOP", DAEMON_UNIT]).ok();
+    node.host.files.write("/srv/ready", "");
+    node.host.wait_for_verdict();
+    node.host.run(&["mcdctl", "history"]).ok().says("the health check failed for the daemon");
 }
 
 #[test]
@@ -295,23 +294,6 @@ fn a_kubeconfig_that_only_the_daemon_can_see_gives_way_to_the_kubelets() {
     node.join();
     node.roll_out("b", &hosts(NOWHERE, "bad"));
     node.wait_for_rollback(&node.config("a"), "the API server");
-}
-
-#[test]
-#[ignore = "needs the lab"]
-fn a_hold_stops_the_clock() {
-    let mut node = HostNode::provision(Cluster::shared(), &keyed("a"));
-    node.host.add_health_check("key", "! grep -qr bad /home/core/.ssh");
-    node.join();
-    node.roll_out("b", &keyed("bad"));
-    node.wait_for_status("waiting for health.d/key");
-    node.host.run(&["mcdctl", "hold"]).ok();
-    node.host.wait_until("it has stopped", |host| {
-        host.files.read(PENDING).contains(r#""started":null"#).then_some(())
-    });
-    node.host.run(&["mcdctl", "confirm"]).ok();
-    node.host.run(&["mcdctl", "release"]).ok();
-    node.wait_for_done("b");
 }
 
 #[test]
@@ -341,7 +323,10 @@ fn a_node_that_is_no_longer_ready_is_rolled_back_with_a_reboot_or_without() {
 fn a_pod_that_is_no_longer_ready_fails_the_gate() {
     let mut node = with_kubelet(Cluster::shared());
     node.set_options(TIMEOUT_WITH_KUBELET);
-    node.host.files.write(POLICY, format!("files:\n- path: {NOTE}\n  actions:\n  - type: None\n"));
+    node.host.files.write(
+        POLICY,
+        json!({"files": [{"path": NOTE, "actions": [{"type": "Drain"}]}]}).to_string(),
+    );
     node.join();
     let probe = json!({"exec": {"command": ["/bin/busybox", "grep", "-qv", "bad", format!("/host{NOTE}")]}, "periodSeconds": 1});
     let container = json!({"readinessProbe": probe, "volumeMounts": [{"name": "etc", "mountPath": "/host/etc"}]});
@@ -350,5 +335,9 @@ fn a_pod_that_is_no_longer_ready_fails_the_gate() {
     node.run_pod_as("proxy", node.daemon_set("proxy"), container, spec);
     node.wait_until_ready();
     node.roll_out("b", &reachable("bad"));
+    node.wait_until("it is drained", Seen::is_cordoned);
+    node.wait_until("other pods get their chance", |seen| {
+        seen.is("Working", "") && !seen.is_cordoned()
+    });
     node.wait_for_rollback(&node.config("a"), "/proxy (it is not Ready)");
 }

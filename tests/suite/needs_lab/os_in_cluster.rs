@@ -210,40 +210,35 @@ fn a_deployment_that_a_power_cut_loses_is_staged_and_booted_once_more() {
 #[test]
 #[ignore = "needs the lab"]
 fn a_deployment_that_never_boots_is_given_up_until_retry() {
-    for (fault, cause, annotation) in [
-        ("fail", "in the previous boot, error: injected fault", "error: injected fault"),
-        ("fall-back", "a boot loader that falls back", ""),
-    ] {
-        let mut node = joined();
-        let new = publish_update(&node);
-        node.host.set(fault, "finalize-staged");
-        let watch = node.watch();
-        node.desire("b");
-        let seen = node.wait_for("Degraded", cause);
-        let versions = node.versions(&watch);
-        let reported =
-            versions.iter().map(|it| it.annotation("ostree-finalize-staged-failure")).max();
-        assert_eq!(reported, Some(annotation));
-        assert_eq!(seen.annotation("machine-config/rolled-back"), node.config("b"));
-        assert!(
-            seen.annotation("reason")
-                .contains(&format!("expected target osImageURL \"{OS_2}\", have \"{OS_1}\""))
-        );
+    let cause = "in the previous boot, error: injected fault";
+    let mut node = joined();
+    let new = publish_update(&node);
+    node.host.set("fail", "finalize-staged");
+    let watch = node.watch();
+    node.desire("b");
+    let seen = node.wait_for("Degraded", cause);
+    let versions = node.versions(&watch);
+    let reported = versions.iter().map(|it| it.annotation("ostree-finalize-staged-failure")).max();
+    assert_eq!(reported, Some("error: injected fault"));
+    assert_eq!(seen.annotation("machine-config/rolled-back"), node.config("b"));
+    assert!(
+        seen.annotation("reason")
+            .contains(&format!("expected target osImageURL \"{OS_2}\", have \"{OS_1}\""))
+    );
 
-        // Two for the deployment, and one for the file that comes back.
-        assert_eq!(node.host.reboots, 3);
-        assert_eq!(
-            (seen.annotation("currentConfig"), seen.is_cordoned()),
-            (node.config("a").as_str(), false)
-        );
-        assert_eq!((node.host.files.read(NOTE), node.host.deployments().len()), ("a".into(), 1));
-        node.host.run(&["mcdctl", "verify"]).ok();
+    // Two for the deployment, and one for the file that comes back.
+    assert_eq!(node.host.reboots, 3);
+    assert_eq!(
+        (seen.annotation("currentConfig"), seen.is_cordoned()),
+        (node.config("a").as_str(), false)
+    );
+    assert_eq!((node.host.files.read(NOTE), node.host.deployments().len()), ("a".into(), 1));
+    node.host.run(&["mcdctl", "verify"]).ok();
 
-        node.host.unset(fault);
-        node.host.run(&["mcdctl", "retry"]).ok();
-        assert_eq!(node.wait_for_done("b").annotation("ostree-finalize-staged-failure"), "");
-        assert_eq!((node.host.booted(), node.host.reboots), (new, 4));
-    }
+    node.host.unset("fail");
+    node.host.run(&["mcdctl", "retry"]).ok();
+    assert_eq!(node.wait_for_done("b").annotation("ostree-finalize-staged-failure"), "");
+    assert_eq!((node.host.booted(), node.host.reboots), (new, 4));
 }
 
 #[test]

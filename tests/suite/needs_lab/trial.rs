@@ -119,7 +119,7 @@ fn an_apply_waits_for_the_end_of_a_rollback() {
     let mut host = host_with_reader();
     for round in 0..3 {
         let before = host.files.read(NOTE);
-        host.apply(&["--try=1s"], &noted("tried")).ok();
+        host.apply(&["--try=1s"], &noted(&format!("tried {round}"))).ok();
         let input = host.input(&noted(&round.to_string()));
         let script =
             format!("until [ $(cat {NOTE}) = {before} ]; do :; done; mcdctl apply {input}");

@@ -25,7 +25,7 @@ pub struct Certificates {
 }
 
 impl Certificates {
-    /// Returns whether it is news.
+    /// Stores the ControllerConfig from the watch, and returns whether it has changed.
     pub fn observe(&mut self, config: Option<ControllerConfig>) -> bool {
         std::mem::replace(&mut self.source, config) != self.source
     }

@@ -39,7 +39,7 @@ impl Cluster {
         !self.node.metadata.uid.is_empty() && self.node.metadata.deletion_timestamp.is_none()
     }
 
-    /// Takes in what the watch has seen, and returns whether it is news.
+    /// Stores the Node from the watch, and returns whether a field that we act on has changed.
     pub fn observe(&mut self, mut seen: Node) -> ApiResult<bool> {
         let version = |node: &Node| node.metadata.resource_version.parse::<u64>().ok();
         if version(&seen) < version(&self.node) {

@@ -203,7 +203,7 @@ impl Context {
         self.edit("the end of the force file", |edits| edits.remove(paths::FORCE_FILE).map(drop))
     }
 
-    /// Our own file is the truth, and this is only for a Go daemon that may follow us.
+    /// Writes the journal record that a Go daemon needs if it takes over. We do not depend on it.
     pub fn record_pending(&self, config: &str, is_pending: bool) -> Result<()> {
         if let Some(journal) = Journal::if_running(&self.host)?
             && let Err(error) = journal.record_pending(config, is_pending)

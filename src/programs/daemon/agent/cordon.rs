@@ -1,5 +1,5 @@
-//! Whose a cordon is, and the patches that place and lift one. The Node itself holds the answer,
-//! written by the same patch as the cordon, so no crash can part the two.
+//! Who owns a cordon, and the patches that place and lift one. The owner is an annotation that is
+//! written by the same patch as the cordon, so a crash cannot leave one without the other.
 
 use crate::api::node::annotation::{CORDON, DESIRED_DRAIN, LAST_APPLIED_DRAIN};
 use crate::api::node::{Node, Patch};
@@ -9,7 +9,7 @@ pub enum Owner {
     Us,
     /// The controller, at our request.
     Controller,
-    /// Whoever had cordoned the node before we came to.
+    /// Whoever had cordoned the node before our update began.
     Other,
 }
 
@@ -27,7 +27,7 @@ impl Owner {
         all.into_iter().find(|owner| node.annotation(CORDON) == Some(owner.name()))
     }
 
-    /// Who has the cordon once `placer` has made sure of it.
+    /// Who owns the cordon after `placer` has cordoned the node, or found it cordoned.
     fn after(placer: Self, node: &Node) -> Self {
         match Self::recorded(node) {
             Some(Self::Other) | None if node.spec.unschedulable => Self::Other,
@@ -59,7 +59,7 @@ pub fn place(node: &Node) -> Patch {
     let patch =
         Patch::default().unschedulable(true).set(CORDON, Owner::after(Owner::Us, node).name());
     if has_request(node, "uncordon-") {
-        // If that is still to be served, it would lift this cordon.
+        // A request to uncordon that is still open would lift this cordon.
         return patch.set_or_remove(LAST_APPLIED_DRAIN, node.annotation(DESIRED_DRAIN));
     }
     patch

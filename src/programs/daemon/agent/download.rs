@@ -19,7 +19,7 @@ use crate::sys::sync;
 struct Download {
     target: Target,
     is_cancelled: Arc<AtomicBool>,
-    /// Until it has succeeded.
+    /// None once the download has succeeded.
     outcome: Option<Receiver<Result<()>>>,
 }
 

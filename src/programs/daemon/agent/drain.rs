@@ -23,7 +23,7 @@ struct Draining {
     is_done: bool,
     /// Whether the controller has been asked.
     has_asked: bool,
-    /// At the end of the last pass. If somebody lifts the cordon, pods come back.
+    /// Whether it was cordoned at the last pass. If somebody lifts the cordon, pods come back.
     was_cordoned: bool,
     /// The pods whose obstacles have had an event.
     blocked: Vec<String>,

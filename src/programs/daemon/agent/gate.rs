@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::context::{Context, Rejected, target_on_disk};
+use super::cordon;
 use super::progress::Target;
 use super::sync_result::{POLL, Requeue, SyncError, SyncResult};
 use crate::api::node::annotation;
@@ -15,7 +16,7 @@ use crate::lifecycle::{Rejection, Role, Status, UpdateKind, VerifyOptions, Wait}
 use crate::plan::CurrentState;
 use crate::programs::daemon::PROGRAM;
 
-/// A wait that is shorter is an ordinary boot, and no concern of the pool's.
+/// A longer wait is put in the Node's reason. A shorter one is an ordinary boot.
 const NOTABLE_WAIT: Duration = Duration::from_secs(60);
 
 pub enum Gate {
@@ -33,7 +34,7 @@ pub fn update_kind(cx: &Context, reboots: bool) -> UpdateKind {
         return UpdateKind::FirstBoot;
     }
     let mut checks = cx.args.cluster_checks(&cx.cluster.name, !cx.is_once());
-    // One that only our pod has is of no use to the rescue.
+    // The rescue cannot read a kubeconfig that exists only in our pod.
     checks.kubeconfig.take_if(|path| !matches!(cx.host.read_file(&*path), Ok(Some(_))));
     UpdateKind::Apply(VerifyOptions {
         health_timeout: cx.args.health_timeout,
@@ -44,7 +45,7 @@ pub fn update_kind(cx: &Context, reboots: bool) -> UpdateKind {
     })
 }
 
-/// It needs no cluster.
+/// Runs the pending update's checks, or its rollback. This works without the API server.
 pub fn reconcile(cx: &mut Context, is_connected: bool) -> SyncResult<Gate> {
     let role = Role::Daemon { is_connected };
     let inhibit = &|| cx.shutdown_guard.inhibit();
@@ -64,13 +65,20 @@ pub fn reconcile(cx: &mut Context, is_connected: bool) -> SyncResult<Gate> {
 }
 
 pub fn await_health(cx: &mut Context, wait: &Wait) -> SyncResult {
+    if wait.may_need_pods {
+        let config = cx.progress.target.config.clone();
+        cx.cluster.amend(|node| cordon::request_uncordon(node, &config))?;
+        if !cordon::awaits_uncordon(&cx.cluster.node) {
+            cx.cluster.amend(|node| cordon::lift(node, &config))?;
+        }
+    }
     let line = format!("checking the health of the node, and waiting for {}", wait.what_for);
     cx.report_working(if wait.elapsed > NOTABLE_WAIT { &line } else { "" })?;
     cx.set_status(line);
     cx.save().map(|()| Requeue::After(wait.pause())).map_err(SyncError::from)
 }
 
-/// Takes in a rollback, or forgets it if there is reason to try again.
+/// Reads the rejection, and ends it if the target has changed, been edited or been forced.
 pub fn note_rejection(
     cx: &mut Context,
     desired: &Target,
@@ -115,7 +123,7 @@ fn has_been_edited(cx: &Context, target: &Target, digest: &str) -> bool {
     !digest.is_empty() && json.is_ok_and(|json| sha256(&json) != digest)
 }
 
-/// It is what stops the pool's rollout, so it stays during another try.
+/// The annotation stops the pool's rollout, so it stays until the config has passed.
 pub fn publish_rejection(cx: &mut Context, desired: &Target) -> SyncResult<()> {
     let stands = cx.rejected.is_some()
         || cx.cluster.node.annotation(annotation::ROLLED_BACK) == Some(&desired.config);

@@ -96,7 +96,7 @@ impl Agent {
             let is_retry = outcome.is_err();
             let next = match outcome {
                 Ok(next) => {
-                    // The drain before another attempt is no sign that it will go better.
+                    // Keep backing off while a failed update is retried, although its drain succeeds.
                     if self.cx.failed_to_apply.is_none() {
                         retries.reset();
                     }
@@ -242,7 +242,7 @@ impl Agent {
     }
 
     fn wait_for_release(&mut self, hold: &Hold) -> SyncResult {
-        // Pods may arrive meanwhile.
+        // Drain again after the hold, as pods may be scheduled meanwhile.
         self.updater.cancel();
         self.cx.set_status(format!("{}; run `mcdctl release` to go on", hold.note));
         let on_disk = self.cx.host.current_state().ok().as_ref().and_then(target_on_disk);
@@ -259,7 +259,7 @@ impl Agent {
         Ok(Requeue::Never)
     }
 
-    /// Returns when the time has come or there is news, having taken in all that has arrived.
+    /// Handles events until the time has come, or one of them calls for a step.
     fn wait(&mut self, next: Requeue, is_retry: bool) {
         let started = Instant::now();
         let mut timeout = if let Requeue::After(delay) = next { delay } else { Duration::MAX };
@@ -277,7 +277,7 @@ impl Agent {
         }
     }
 
-    /// Returns whether it is news.
+    /// Returns whether the event calls for a step.
     fn handle(&mut self, wake: Wake) -> bool {
         match wake {
             Wake::Node(Ok(node)) => {

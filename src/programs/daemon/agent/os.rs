@@ -28,7 +28,7 @@ pub fn restore_after_boot(cx: &mut Context) -> Result<()> {
     Ok(())
 }
 
-/// None of this is worth holding up an update for.
+/// Clears up, tunes and reports on the OS. A failure on the host is only logged.
 pub fn start_up(cx: &mut Context) -> SyncResult<()> {
     let host = cx.host.clone();
     let Some(os) = Os::if_image_based(&host).filter(|os| os.tool().is_some()) else {

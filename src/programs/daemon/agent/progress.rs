@@ -22,7 +22,7 @@ use crate::lifecycle::{Rejection, executor};
 use crate::plan::{CurrentState, Identity, Rebooter};
 use crate::programs::daemon::PROGRAM;
 
-/// For one target, whether they failed or the host came back without it.
+/// Reboots for one target, counting those that failed and those that did not reach it.
 pub const MAX_REBOOTS: u32 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,21 +53,21 @@ pub enum Phase {
 pub struct Progress {
     pub phase: Phase,
     pub target: Target,
-    /// Of the `currentconfig` that we last wrote.
+    /// The SHA-256 of the `currentconfig` that we last wrote.
     pub digest: String,
     /// The boot in which this was saved.
     boot_id: Option<String>,
     /// Release 0.1.0 kept this here, and needs the field.
     owes_reboot: bool,
-    /// How many have been asked for on the way to the target.
+    /// How many reboots have been requested for the target.
     pub reboots: u32,
-    /// In this boot, we have said that there will be no more of them.
+    /// Whether we have reported, in this boot, that the limit of reboots is reached.
     has_given_up: bool,
     force: Force,
     /// The journal has a pending record that is yet to be cleared.
     pub has_pending_record: bool,
     pub takeover: Option<Takeover>,
-    /// It has yet to be `Done` for the first time, and may lack even its first config's OS.
+    /// The host has never been `Done`, and may lack even its first config's OS.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_new_host: bool,
     /// Release 0.1.0 kept a rejection here.
@@ -88,7 +88,7 @@ enum Force {
     None,
     /// For as long as the force file is there.
     Asked,
-    /// The file went with `/run`, before we had done as it asked.
+    /// A reboot removed the force file before the forced update was made.
     Remembered,
 }
 
@@ -148,7 +148,7 @@ impl Progress {
         Ok(progress)
     }
 
-    /// Takes in all that has happened since this was saved, and picks what to do.
+    /// Updates the phase from what has happened since it was saved, and picks the next step.
     pub fn advance(&mut self, observed: &Observed) -> Step {
         self.note_boot(&observed.boot_id);
         if self.target != observed.desired || (observed.has_force_file && self.has_given_up) {
@@ -224,6 +224,7 @@ impl Record for Progress {
 mod tests {
     use super::Phase::*;
     use super::*;
+    use crate::base::state_file;
 
     fn target(config: &str) -> Target {
         Target { config: config.into(), image: None }
@@ -248,8 +249,25 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole() {
-        crate::base::state_file::assert_opens_whole::<Progress>("1/progress.json");
-        crate::base::state_file::assert_opens_whole::<Progress>("1/progress-with-os.json");
+        state_file::assert_opens_whole::<Progress>("1/progress.json");
+        state_file::assert_opens_whole::<Progress>("1/progress-with-os.json");
+    }
+
+    #[test]
+    fn an_earlier_releases_reboot_and_rejection_move_to_the_lifecycle() {
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::open(root.path()).unwrap();
+        host.put_transient("/proc/sys/kernel/random/boot_id", b"boot-one").unwrap();
+        let old: Progress =
+            state_file::decode(&state_file::sample("1/progress-with-os.json")).unwrap();
+        old.write(&host).unwrap();
+        assert_eq!(
+            Progress::load(&host).unwrap(),
+            Progress { owes_reboot: false, abandoned: None, ..old }
+        );
+        assert!(owes_reboot(&host.current_state().unwrap()));
+        let Rejection { config, cause, .. } = Rejection::find(&host).unwrap().unwrap();
+        assert_eq!([config, cause], ["bad-config", "it did not boot"]);
     }
 
     #[test]

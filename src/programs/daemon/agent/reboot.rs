@@ -40,7 +40,7 @@ impl RebootRequest {
         self.request_reboot(cx)
     }
 
-    /// The node is drained.
+    /// Call it only once the node is drained.
     pub fn request_reboot(&mut self, cx: &mut Context) -> SyncResult {
         let (host, config) = (cx.host.clone(), cx.progress.target.config.clone());
         let is_once = cx.is_once();
@@ -102,7 +102,7 @@ pub fn check_reboot_bound(cx: &mut Context) -> SyncResult<()> {
     if cx.progress.reboots < MAX_REBOOTS {
         return Ok(());
     }
-    // So that a force file which is there later is known to be an answer to this.
+    // Remove any force file, so that a later one is known to be a request to try again.
     cx.remove_force_file()?;
     cx.progress.give_up_rebooting();
     cx.save()?;

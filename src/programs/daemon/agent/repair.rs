@@ -15,14 +15,14 @@ use crate::programs::daemon::args::OnDrift;
 use crate::programs::daemon::describe::log_plan;
 use crate::sys::signals::DeferredStop;
 
-/// For one path. Past that we are in a fight with some other program.
+/// For one path in an hour. More means that another program keeps changing it.
 const MAX_REPAIRS: usize = 5;
 const MEMORY: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
 pub struct Repairs {
     recent: BTreeMap<PathBuf, Vec<Instant>>,
-    /// Why, until the host is next found without drift.
+    /// Why repairs have stopped. They resume when the host is next found without drift.
     pub given_up: Option<String>,
 }
 
@@ -56,7 +56,7 @@ impl Repairs {
         cx.args.on_drift == OnDrift::Repair && self.given_up.is_none()
     }
 
-    /// Returns whether it has. The OS is left alone, as that would take a drain and a reboot.
+    /// Returns whether it has repaired the drift. The OS is left alone, as that needs a reboot.
     pub fn attempt(&mut self, cx: &mut Context, drift: &Drift) -> SyncResult<bool> {
         if !self.is_on(cx) || drift.changes.is_empty() {
             return Ok(false);

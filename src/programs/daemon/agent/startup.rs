@@ -1,4 +1,4 @@
-//! Coming to a host: after a crash, after Ignition, or after the Go daemon.
+//! Starting on a host: after a crash, after Ignition, or after the Go daemon.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ use crate::programs::daemon::PROGRAM;
 use crate::programs::daemon::args::Drainer;
 use crate::programs::daemon::shutdown_guard::ShutdownGuard;
 
-/// The singular is the Go daemon's.
+/// The Go daemon spells it so, in the singular.
 const USED_ANNOTATIONS: &str = "/etc/machine-config-daemon/node-annotation.json.bak";
 
 /// Ends an update that was interrupted, or waits for one that `mcdctl` is making. It needs no
@@ -65,7 +65,7 @@ pub fn take_over(cx: &mut Context) -> SyncResult<()> {
                 &format!("{}.bak", paths::ENCAPSULATED_CONFIG),
             )?;
         }
-        // They would go on deciding for `systemctl preset`.
+        // Ignition's presets would otherwise apply to every later `systemctl preset`.
         if is_free(paths::IGNITION_PRESET) {
             edits.remove(paths::IGNITION_PRESET)?;
         }
@@ -115,7 +115,7 @@ pub fn join(cx: &mut Context) -> SyncResult<()> {
         }
         edits.rename(paths::INITIAL_ANNOTATIONS, USED_ANNOTATIONS)
     })?;
-    // Before pods arrive, so that there need be no drain for its OS.
+    // Cordon a new host before it gets pods, so that its OS update needs no drain.
     if initial.is_some() && cx.lacks_deployment(&cx.host.current_state()?)? {
         cx.cluster.amend(cordon::place)?;
     }

@@ -9,7 +9,7 @@ use crate::sys::backoff::Backoff;
 
 pub const MAX_RETRY: Duration = Duration::from_secs(60);
 pub const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), MAX_RETRY);
-/// For what gives no sign when it ends.
+/// For waits that end with no event.
 pub const POLL: Requeue = Requeue::After(Duration::from_secs(2));
 
 pub type SyncResult<T = Requeue> = Result<T, SyncError>;
@@ -40,7 +40,7 @@ impl Requeue {
 pub struct LoopGuard(u32);
 
 impl LoopGuard {
-    /// An update takes a handful.
+    /// An update takes only a few.
     const MAX: u32 = 50;
 
     /// Makes a failure of a step that keeps succeeding and leads nowhere, so that it is reported

@@ -169,7 +169,7 @@ impl Updater {
     }
 }
 
-/// The controller judges from two configs, and the disk may call for more than they do.
+/// The controller compares only the two configs, and this host's disk may need a drain anyway.
 fn await_window(cx: &mut Context) -> SyncResult<()> {
     let node = &cx.cluster.node;
     if node.annotation(annotation::OUTSIDE_WINDOW) != Some(&cx.progress.target.config)
@@ -211,7 +211,7 @@ fn apply_failure(cx: &mut Context, guard: &DriftGuard, plan: &Plan, error: &Erro
         plan.to
     );
     cx.metrics.values().pivot_errors += u64::from(plan.os_work.is_some());
-    // Or each attempt's own writes would set off the next.
+    // Stop watching, or each attempt's own writes would trigger the next.
     if let Err(error) = guard.monitor.pause(&cx.host) {
         log::warn!("{error}");
     }

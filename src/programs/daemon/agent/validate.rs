@@ -116,7 +116,7 @@ impl DriftGuard {
         let reason = Vec::from_iter(first.cloned().chain([reason])).join("; ");
         cx.cluster.warn_once(event, &reason);
         cx.metrics.values().drift_time.get_or_insert_with(now);
-        // So that putting it back is noticed at once. Failing that, the next retry notices.
+        // Watch the drifted paths, so that a fix is noticed before the next retry.
         if let Err(error) =
             self.monitor.follow(&cx.host, current_state, drift).and_then(|_| cx.save())
         {
@@ -150,7 +150,7 @@ impl DriftGuard {
     }
 }
 
-/// Drops what is not held against the node.
+/// Drops the cluster's files, and differences that were there when we took over the host.
 fn drop_tolerated(cx: &mut Context, drift: &mut Drift) {
     drift
         .changes
