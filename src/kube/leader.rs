@@ -60,7 +60,7 @@ impl LeaderElector {
             if let Some(begin) = begin.take_if(|_| candidate.lease_guard.is_held()) {
                 let lease_guard = candidate.lease_guard.clone();
                 let mut reconciler = begin(client.clone().writing_during(lease_guard.clone()))?;
-                spawn("duty", move || {
+                spawn("reconciler", move || {
                     let mut released = Instant::now();
                     loop {
                         lease_guard.wait();

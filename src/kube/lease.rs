@@ -39,7 +39,7 @@ pub struct Candidate {
     pub lease_guard: Arc<LeaseGuard>,
     /// A version of the Lease, and when we first saw it.
     seen: (String, Instant),
-    standing: String,
+    last_status: String,
 }
 
 impl Candidate {
@@ -53,14 +53,14 @@ impl Candidate {
             identity: format!("{host}_{:016x}", RandomState::new().hash_one(())),
             lease_guard: Arc::default(),
             seen: (String::new(), Instant::now()),
-            standing: String::new(),
+            last_status: String::new(),
         }
     }
 
     /// Takes or renews the Lease if it can. Returns when to do so again.
     pub fn campaign(&mut self) -> Instant {
         let (began, interval) = (Instant::now(), self.duration / 6);
-        let (standing, pause) = match self.claim() {
+        let (last_status, pause) = match self.claim() {
             Ok(None) => {
                 // Keep the last third as a margin for writes in flight and for clock drift.
                 self.lease_guard.extend(began + self.duration * 2 / 3);
@@ -72,13 +72,13 @@ impl Candidate {
             }
             Err(error) => {
                 let role = if self.lease_guard.is_held() { "still leading" } else { "standing by" };
-                let standing = format!("{role}, with no Lease {}: {error}", self.name);
-                (standing, interval.min(MAX_POLL))
+                let last_status = format!("{role}, with no Lease {}: {error}", self.name);
+                (last_status, interval.min(MAX_POLL))
             }
         };
-        if standing != self.standing {
-            log::info!("{standing}");
-            self.standing = standing;
+        if last_status != self.last_status {
+            log::info!("{last_status}");
+            self.last_status = last_status;
         }
         began + pause
     }

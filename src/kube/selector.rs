@@ -33,11 +33,12 @@ impl Selector {
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         !self.is_empty()
             && self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|it| it.judge(labels) == Some(true))
+            && self.match_expressions.iter().all(|it| it.evaluate(labels) == Some(true))
     }
 
     pub fn fault(&self) -> Option<String> {
-        let faulty = self.match_expressions.iter().find(|it| it.judge(&BTreeMap::new()).is_none());
+        let faulty =
+            self.match_expressions.iter().find(|it| it.evaluate(&BTreeMap::new()).is_none());
         faulty.map(|Requirement { key, .. }| {
             format!("{key:?} needs In or NotIn with values, or Exists or DoesNotExist with none")
         })
@@ -45,7 +46,7 @@ impl Selector {
 }
 
 impl Requirement {
-    fn judge(&self, labels: &BTreeMap<String, String>) -> Option<bool> {
+    fn evaluate(&self, labels: &BTreeMap<String, String>) -> Option<bool> {
         let value = labels.get(&self.key);
         let is_listed = value.is_some_and(|value| self.values.contains(value));
         match (self.operator.as_str(), self.values.is_empty()) {

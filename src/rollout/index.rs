@@ -17,7 +17,7 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 pub struct NodeIndex {
     /// Each pool's node selector, as of the last update of the index.
     selectors: BTreeMap<String, Selector>,
-    seats: BTreeMap<String, (Group, SortKey)>,
+    positions: BTreeMap<String, (Group, SortKey)>,
     pub(super) groups: BTreeMap<Group, BTreeSet<SortKey>>,
 }
 
@@ -69,14 +69,14 @@ impl NodeIndex {
             changed.extend(nodes.objects.keys().cloned());
         }
         for name in &changed {
-            self.unseat(name);
+            self.remove_position(name);
             nodes.objects.get(name).into_iter().for_each(|node| self.insert(node));
         }
         changed
     }
 
     pub fn home_of(&self, node: &str) -> Option<&str> {
-        match &*self.seats.get(node)?.0.matching_pools {
+        match &*self.positions.get(node)?.0.matching_pools {
             [only] => Some(only),
             _ => None,
         }
@@ -95,11 +95,11 @@ impl NodeIndex {
         let (group, place) =
             (Group { matching_pools: self.matching_pools(node), service }, SortKey::of(node));
         self.groups.entry(group.clone()).or_default().insert(place.clone());
-        self.seats.insert(place.name.clone(), (group, place));
+        self.positions.insert(place.name.clone(), (group, place));
     }
 
-    fn unseat(&mut self, name: &str) {
-        if let Some((group, place)) = self.seats.remove(name)
+    fn remove_position(&mut self, name: &str) {
+        if let Some((group, place)) = self.positions.remove(name)
             && let Some(places) = self.groups.get_mut(&group)
             && places.remove(&place)
             && places.is_empty()

@@ -40,7 +40,7 @@ impl<'a> Member<'a> {
         self.node.annotation(annotation::DESIRED_CONFIG)
     }
 
-    pub fn standing(&self) -> NodeStatus {
+    pub fn node_status(&self) -> NodeStatus {
         match (self.is_waiting(), self.is_done()) {
             (true, _) => NodeStatus::Waiting,
             (false, true) => NodeStatus::Updated,
@@ -78,7 +78,7 @@ impl<'a> Member<'a> {
 
     /// Whether the target has failed the health gate here.
     pub(super) fn has_rejected_target(&self) -> bool {
-        self.standing() == NodeStatus::Updating
+        self.node_status() == NodeStatus::Updating
             && self.node.annotation(annotation::ROLLED_BACK) == Some(self.target)
     }
 
@@ -101,7 +101,7 @@ impl<'a> Member<'a> {
     }
 
     pub(super) fn is_healthy(&self) -> bool {
-        self.ailment().is_none()
+        self.health_problem().is_none()
     }
 
     /// Whether it counts against `maxUnavailable`. A node that has yet to be adopted does not, or
@@ -116,7 +116,7 @@ impl<'a> Member<'a> {
         !self.is_healthy() || !(self.is_done() || is_failing)
     }
 
-    fn ailment(&self) -> Option<&'static str> {
+    fn health_problem(&self) -> Option<&'static str> {
         let has = |kind| self.node.condition(kind).is_some_and(|found| found.status != "False");
         let ailments = [
             (self.is_not_ready(), "is NotReady"),
@@ -124,7 +124,7 @@ impl<'a> Member<'a> {
             (has("NetworkUnavailable"), "has NetworkUnavailable"),
             (self.node.spec.unschedulable, "is cordoned"),
         ];
-        ailments.into_iter().find_map(|(applies, ailment)| applies.then_some(ailment))
+        ailments.into_iter().find_map(|(applies, health_problem)| applies.then_some(health_problem))
     }
 
     /// Why the node is stuck, as a phrase to follow its name.
@@ -134,7 +134,7 @@ impl<'a> Member<'a> {
             return Some(format!("is {}: {}", node.state().name(), reason.unwrap_or("no reason")));
         }
         if !self.is_busy() {
-            return self.ailment().map(String::from);
+            return self.health_problem().map(String::from);
         }
         if let Some(why) = node
             .annotation(annotation::HOLD)
@@ -150,7 +150,7 @@ impl<'a> Member<'a> {
         let is_rebooting = node.spec.unschedulable
             && since.map(Timestamp::as_second) >= turn.map(Timestamp::as_second);
         if self.is_not_ready() && !is_rebooting {
-            return self.ailment().map(String::from);
+            return self.health_problem().map(String::from);
         }
         let is_overdue = |turn: &Timestamp| self.now.duration_since(*turn) > MAX_UPDATE;
         let overdue = turn.filter(is_overdue)?;

@@ -48,7 +48,7 @@ impl<'a> Rollout<'a> {
     }
 
     pub fn is_finished(&self) -> bool {
-        let is_ready = |it: Member<'_>| it.standing() == NodeStatus::Updated && it.is_healthy();
+        let is_ready = |it: Member<'_>| it.node_status() == NodeStatus::Updated && it.is_healthy();
         !self.pool.target().is_empty() && self.members.samples().all(is_ready)
     }
 
@@ -94,7 +94,7 @@ impl<'a> Rollout<'a> {
         turns.extend(failing.into_iter().take(places));
         if self.pool.metadata.name == MASTER {
             let is_one_at_it =
-                self.members.out.iter().any(|it| it.standing() == NodeStatus::Updating);
+                self.members.out.iter().any(|it| it.node_status() == NodeStatus::Updating);
             let down = self.members.count(Member::is_not_ready) + self.absent;
             let may_reboot = down < limit && self.waits_for.is_none();
             turns.retain(|it| {

@@ -16,12 +16,12 @@ pub struct PoolNodes<'a> {
     /// The nodes that count against `maxUnavailable`, sorted by name.
     pub(super) out: Vec<Member<'a>>,
     /// The other nodes, in groups whose members differ only in their sort keys.
-    cohorts: Vec<&'a BTreeSet<SortKey>>,
+    node_groups: Vec<&'a BTreeSet<SortKey>>,
 }
 
 impl<'a> PoolNodes<'a> {
     pub(super) fn new(nodes: &'a Store<Node>, target: &'a str, now: Timestamp) -> Self {
-        Self { nodes, target, now, out: Vec::new(), cohorts: Vec::new() }
+        Self { nodes, target, now, out: Vec::new(), node_groups: Vec::new() }
     }
 
     pub(super) fn add_out(&mut self, places: &'a BTreeSet<SortKey>) {
@@ -30,7 +30,7 @@ impl<'a> PoolNodes<'a> {
     }
 
     pub(super) fn add_cohort(&mut self, places: &'a BTreeSet<SortKey>) {
-        self.cohorts.push(places);
+        self.node_groups.push(places);
     }
 
     pub fn named(&self, name: &str) -> Option<Member<'a>> {
@@ -39,7 +39,8 @@ impl<'a> PoolNodes<'a> {
 
     /// Every unavailable node, and the first `few` of each group.
     pub fn first_n(&self, few: usize) -> impl Iterator<Item = Member<'a>> {
-        let in_service = self.cohorts.iter().flat_map(move |places| self.seated(places).take(few));
+        let in_service =
+            self.node_groups.iter().flat_map(move |places| self.seated(places).take(few));
         self.out.iter().copied().chain(in_service)
     }
 
@@ -58,7 +59,7 @@ impl<'a> PoolNodes<'a> {
         let passes =
             |places: &&&'a BTreeSet<SortKey>| self.seated(places).take(1).any(|it| test(&it));
         self.out.iter().filter(|it| test(it)).count()
-            + self.cohorts.iter().filter(passes).map(|places| places.len()).sum::<usize>()
+            + self.node_groups.iter().filter(passes).map(|places| places.len()).sum::<usize>()
     }
 
     fn seated(&self, places: &'a BTreeSet<SortKey>) -> impl Iterator<Item = Member<'a>> {

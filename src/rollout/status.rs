@@ -14,9 +14,9 @@ impl Rollout<'_> {
         let count = |test: fn(&Member<'_>) -> bool| self.members.count(test);
         status.observed_generation = self.pool.metadata.generation;
         status.machine_count = count(|_| true);
-        status.updated_machine_count = count(|it| it.standing() == NodeStatus::Updated);
+        status.updated_machine_count = count(|it| it.node_status() == NodeStatus::Updated);
         status.ready_machine_count =
-            count(|it| it.standing() == NodeStatus::Updated && it.is_healthy());
+            count(|it| it.node_status() == NodeStatus::Updated && it.is_healthy());
         status.unavailable_machine_count = count(|it| it.is_unavailable());
         status.degraded_machine_count = count(|it| it.is_degraded());
 

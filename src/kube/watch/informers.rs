@@ -36,8 +36,8 @@ impl<S: 'static> InformerSet<S> {
         spawn("watch", move || {
             follow_all(&client, &selection, |change| {
                 let (find, selection) = (find.clone(), selection.clone());
-                let news = move |state: &mut S| find(state).apply(change, &selection);
-                sender.send(Box::new(news)).map_or(Break(()), Continue)
+                let event = move |state: &mut S| find(state).apply(change, &selection);
+                sender.send(Box::new(event)).map_or(Break(()), Continue)
             })
         })
     }
@@ -45,11 +45,11 @@ impl<S: 'static> InformerSet<S> {
     /// Applies queued changes until one is relevant, or until `until`.
     pub fn wait(&self, state: &mut S, until: Option<Instant>) {
         loop {
-            let news = match until.map(|until| until.checked_duration_since(Instant::now())) {
+            let event = match until.map(|until| until.checked_duration_since(Instant::now())) {
                 Some(left) => left.and_then(|left| self.queue.recv_timeout(left).ok()),
                 None => self.queue.recv().ok(),
             };
-            if news.is_none_or(|news| news(state)) {
+            if event.is_none_or(|event| event(state)) {
                 return;
             }
         }
@@ -57,6 +57,6 @@ impl<S: 'static> InformerSet<S> {
 
     /// Applies the changes that are already queued, without blocking.
     pub fn catch_up(&self, state: &mut S) {
-        self.queue.try_iter().take(QUEUE_LENGTH).for_each(|news| _ = news(state));
+        self.queue.try_iter().take(QUEUE_LENGTH).for_each(|event| _ = event(state));
     }
 }

@@ -45,7 +45,7 @@ pub fn unmanage(
             continue;
         }
         if held.keeps_contents {
-            release_attributes(builder, path, held, entry)?;
+            restore_attributes(builder, path, held, entry)?;
             continue;
         }
         // Contents are not kept if a rollback is undoing them, or if they are SSH keys.
@@ -123,7 +123,7 @@ fn reach(
 }
 
 /// Unmanages a file's mode and owner, keeping its contents. A file we created is removed if empty.
-fn release_attributes(
+fn restore_attributes(
     builder: &mut Builder<'_>,
     path: PathBuf,
     held: ManagedPath,

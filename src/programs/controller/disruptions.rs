@@ -23,7 +23,7 @@ impl Disruptions {
     }
 
     /// The configs from which a waiting node reaches the target with no drain and no reboot.
-    pub fn gentle_origins<'a>(
+    pub fn non_disruptive_origins<'a>(
         &mut self,
         rollout: &Rollout<'a>,
         cluster: &Cluster,
@@ -41,7 +41,8 @@ impl Disruptions {
             let name = origin.unwrap_or_default();
             let key = [name, version(name), target, version(target), policy].map(String::from);
             let remembered = self.known.get(&key).or(self.earlier.get(&key)).copied();
-            let verdict = remembered.or_else(|| is_gentle(*origin, target, cluster, writer));
+            let verdict =
+                remembered.or_else(|| is_non_disruptive(*origin, target, cluster, writer));
             self.known.extend(verdict.map(|verdict| (key, verdict)));
             verdict == Some(true)
         });
@@ -50,7 +51,7 @@ impl Disruptions {
 }
 
 /// Whether the update needs no drain or reboot: false if a config is gone, None on an API error.
-fn is_gentle(
+fn is_non_disruptive(
     origin: Option<&str>,
     target: &str,
     cluster: &Cluster,

@@ -32,7 +32,7 @@ struct Request {
     began: Instant,
     due: Instant,
     /// The warnings for which an Event has been emitted.
-    told: BTreeSet<String>,
+    reported: BTreeSet<String>,
 }
 
 fn pending(node: &Node) -> Option<&str> {
@@ -59,8 +59,8 @@ impl Drains {
                 continue;
             };
             let now = Instant::now();
-            let (pods, told) = Default::default();
-            let request = Request { text: text.into(), pods, began: now, due: now, told };
+            let (pods, reported) = Default::default();
+            let request = Request { text: text.into(), pods, began: now, due: now, reported };
             self.requests.entry(name.clone()).or_insert(request);
         }
 
@@ -147,7 +147,7 @@ impl Request {
         pod: &str,
         message: &str,
     ) {
-        if self.told.insert(format!("{reason} {pod}")) {
+        if self.reported.insert(format!("{reason} {pod}")) {
             log::warn!("node {}: {message}", node.metadata.name);
             writer.events.record(&node.metadata, Severity::Warning, reason, message);
         }

@@ -95,15 +95,15 @@ fn wanted(rollout: &Rollout<'_>, member: &Member<'_>, topology: Option<&str>) ->
         patch = patch.with_soft_taint(node, UPDATE_TAINT);
     }
     if rollout.is_outside_window() {
-        let mark = node.annotation(annotation::OUTSIDE_WINDOW);
-        patch = patch.set_or_remove(annotation::OUTSIDE_WINDOW, mark);
+        let barrier = node.annotation(annotation::OUTSIDE_WINDOW);
+        patch = patch.set_or_remove(annotation::OUTSIDE_WINDOW, barrier);
         // Cancel its update, or the node would go on to drain for a superseded config.
         if member.is_waiting() && member.is_in_transit() && !member.is_disrupted() {
             patch = patch.set_or_remove(annotation::DESIRED_CONFIG, member.current());
         }
     }
     // The Go controller started this update and set no start time, so count from now.
-    if member.standing() == NodeStatus::Updating && node.annotation(annotation::TURN).is_none() {
+    if member.node_status() == NodeStatus::Updating && node.annotation(annotation::TURN).is_none() {
         patch = patch.set(annotation::TURN, &Timestamp::now().to_string());
     }
     patch

@@ -31,7 +31,7 @@ const REST: Duration = Duration::from_secs(10);
 /// Both maps are keyed by pool name.
 #[derive(Default)]
 pub struct Scheduler {
-    marks: BTreeMap<String, SyncBarrier>,
+    barriers: BTreeMap<String, SyncBarrier>,
     refusals: BTreeMap<String, (String, Instant)>,
     disruptions: Disruptions,
 }
@@ -54,7 +54,7 @@ impl Scheduler {
         cluster: &Cluster,
         writer: &mut Writer,
     ) -> BTreeSet<&'a str> {
-        self.marks.retain(|_, mark| mark.made.elapsed() < MAX_LAG);
+        self.barriers.retain(|_, barrier| barrier.made.elapsed() < MAX_LAG);
         let operator =
             cluster.operators.objects.values().next().map_or("", |pod| &pod.spec.node_name);
         let mut chosen = BTreeSet::new();
@@ -66,15 +66,15 @@ impl Scheduler {
         }
         for rollout in fleet.rollouts.values().filter(|rollout| rollout.is_active()) {
             let non_disruptive = matches!(rollout.window, Some(Window::Closed(_)))
-                .then(|| self.disruptions.gentle_origins(rollout, cluster, writer));
+                .then(|| self.disruptions.non_disruptive_origins(rollout, cluster, writer));
             let admits = |it: &Member<'_>| {
                 it.is_disrupted()
                     || non_disruptive.as_ref().is_none_or(|from| from.contains(&it.current()))
             };
             let last = if rollout.pool.metadata.name == MASTER { operator } else { "" };
-            let scheduler = rollout.candidates(last, admits);
-            self.give_to(rollout, &scheduler, cluster, writer);
-            chosen.extend(scheduler.iter().map(Member::name));
+            let candidates = rollout.candidates(last, admits);
+            self.give_to(rollout, &candidates, cluster, writer);
+            chosen.extend(candidates.iter().map(Member::name));
             if !rollout.is_finished() {
                 writer.alarm.set(RECHECK);
             }
@@ -85,12 +85,12 @@ impl Scheduler {
     fn give_to(
         &mut self,
         rollout: &Rollout<'_>,
-        scheduler: &[Member<'_>],
+        candidates: &[Member<'_>],
         cluster: &Cluster,
         writer: &mut Writer,
     ) {
         let pool = &rollout.pool.metadata.name;
-        if scheduler.is_empty() || !cluster.configs.objects.contains_key(rollout.pool.target()) {
+        if candidates.is_empty() || !cluster.configs.objects.contains_key(rollout.pool.target()) {
             self.refusals.remove(pool);
             return;
         }
@@ -100,9 +100,9 @@ impl Scheduler {
             return writer.alarm.set(left);
         }
         writer.refusal = None;
-        if self.cache_is_fresh(rollout, scheduler, cluster, writer) {
+        if self.cache_is_fresh(rollout, candidates, cluster, writer) {
             self.refusals.remove(pool);
-            grant(rollout, scheduler, cluster.topology(), writer);
+            grant(rollout, candidates, cluster.topology(), writer);
         }
         if let Some(why) = writer.refusal.take() {
             self.refusals.insert(
@@ -115,24 +115,24 @@ impl Scheduler {
     fn cache_is_fresh(
         &mut self,
         rollout: &Rollout<'_>,
-        scheduler: &[Member<'_>],
+        candidates: &[Member<'_>],
         cluster: &Cluster,
         writer: &mut Writer,
     ) -> bool {
-        let (pool, Some(first)) = (&rollout.pool.metadata.name, scheduler.first()) else {
+        let (pool, Some(first)) = (&rollout.pool.metadata.name, candidates.first()) else {
             return false;
         };
         writer.alarm.set(MAX_LAG);
-        if let Some(SyncBarrier { node, value, .. }) = self.marks.get(pool) {
+        if let Some(SyncBarrier { node, value, .. }) = self.barriers.get(pool) {
             let is_back = cluster
                 .nodes
                 .objects
                 .get(node)
                 .is_some_and(|it| it.annotation(annotation::TURN) == Some(value));
             // Use each barrier only once, as starting updates makes the cache stale again.
-            return is_back && self.marks.remove(pool).is_some();
+            return is_back && self.barriers.remove(pool).is_some();
         }
-        let mark = SyncBarrier {
+        let barrier = SyncBarrier {
             node: first.name().into(),
             value: Timestamp::now().to_string(),
             made: Instant::now(),
@@ -140,9 +140,9 @@ impl Scheduler {
         if writer.patch(
             Resource::NODES,
             &first.node.metadata,
-            &Patch::default().set(annotation::TURN, &mark.value),
+            &Patch::default().set(annotation::TURN, &barrier.value),
         ) {
-            self.marks.insert(pool.clone(), mark);
+            self.barriers.insert(pool.clone(), barrier);
         }
         false
     }
@@ -150,7 +150,7 @@ impl Scheduler {
 
 fn grant(
     rollout: &Rollout<'_>,
-    scheduler: &[Member<'_>],
+    candidates: &[Member<'_>],
     topology: Option<&str>,
     writer: &mut Writer,
 ) {
@@ -166,7 +166,7 @@ fn grant(
         return;
     }
     let outside_window = rollout.is_outside_window().then(|| pool.target());
-    for Member { node, .. } in scheduler {
+    for Member { node, .. } in candidates {
         let patch = idle_patch(node, topology)
             .set(annotation::DESIRED_CONFIG, pool.target())
             .set_or_remove(annotation::OUTSIDE_WINDOW, outside_window);

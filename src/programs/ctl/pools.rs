@@ -49,7 +49,8 @@ struct PoolReport {
 #[serde(rename_all = "camelCase")]
 struct NodeReport {
     name: String,
-    standing: NodeStatus,
+    #[serde(rename = "standing")]
+    node_status: NodeStatus,
     current_config: Option<String>,
     desired_config: Option<String>,
     trouble: Option<String>,
@@ -120,7 +121,7 @@ impl DisruptionCounts {
 fn describe(rollout: &Rollout<'_>, costs: &mut DisruptionCounts) -> PoolReport {
     let (pool, finished) = (rollout.pool, rollout.is_finished());
     let members = rollout.members.by_name();
-    let has_work = members.iter().any(|member| member.standing() != NodeStatus::Updated);
+    let has_work = members.iter().any(|member| member.node_status() != NodeStatus::Updated);
     let is_any_waiting = members.iter().any(Member::is_waiting);
     let window =
         rollout.window.as_ref().filter(|it| is_any_waiting && matches!(it, Window::Closed(_)));
@@ -134,7 +135,7 @@ fn describe(rollout: &Rollout<'_>, costs: &mut DisruptionCounts) -> PoolReport {
     ];
     let nodes = members.iter().map(|member| NodeReport {
         name: member.name().into(),
-        standing: member.standing(),
+        node_status: member.node_status(),
         current_config: member.current().map(String::from),
         desired_config: member.desired().map(String::from),
         trouble: member.trouble(),
@@ -165,7 +166,7 @@ fn show(report: &Report, args: &Args) -> Result<()> {
         page.line(Style::Plain, "There are no pools.");
     }
     for PoolReport { name, target, max_unavailable, cost, blockers, nodes, .. } in &report.pools {
-        let updated = nodes.iter().filter(|node| node.standing == NodeStatus::Updated).count();
+        let updated = nodes.iter().filter(|node| node.node_status == NodeStatus::Updated).count();
         let pace = max_unavailable
             .filter(|_| updated < nodes.len())
             .map(|most| format!(", {most} at a time"));
@@ -177,8 +178,8 @@ fn show(report: &Report, args: &Args) -> Result<()> {
         cost.iter().for_each(|cost| page.line(Style::Plain, format_args!("  Cost: {cost}")));
         blockers.iter().for_each(|why| page.line(Style::Red, format_args!("  Blocked: {why}")));
         let width = nodes.iter().map(|node| node.name.len()).max().unwrap_or_default();
-        for NodeReport { name, standing, trouble, .. } in nodes {
-            let (style, word) = match standing {
+        for NodeReport { name, node_status, trouble, .. } in nodes {
+            let (style, word) = match node_status {
                 NodeStatus::Updated => (Style::Green, "updated"),
                 NodeStatus::Updating => (Style::Yellow, "updating"),
                 NodeStatus::Waiting => (Style::Faint, "waiting"),

@@ -17,9 +17,9 @@ use crate::kube::{MCO_NAMESPACE, Resource};
 
 /// An annotation with the digest of the bundle last announced to the daemons, and the time. It is
 /// written in the same update as the rotation annotation, so the two cannot disagree.
-const TOLD: &str = "machine-config/server-ca";
+const ANNOUNCED: &str = "machine-config/server-ca";
 /// How long the rotation annotation stays true, so that each daemon's watch sees it.
-const TELLING_TIME: SignedDuration = SignedDuration::from_mins(1);
+const ANNOUNCEMENT_TIME: SignedDuration = SignedDuration::from_mins(1);
 
 /// Returns the annotations for the ControllerConfig.
 pub fn publish(objects: &mut Objects, bundle: Option<&[u8]>) -> Result<BTreeMap<String, String>> {
@@ -30,8 +30,12 @@ pub fn publish(objects: &mut Objects, bundle: Option<&[u8]>) -> Result<BTreeMap<
         objects.read(Resource::CONFIG_MAPS.within(MCO_NAMESPACE), name)?.unwrap_or_default();
     let settings: Bare =
         objects.read(Resource::CONTROLLER_CONFIGS, ControllerConfig::NAME)?.unwrap_or_default();
-    let since = match settings.metadata.annotation(TOLD).and_then(|told| told.split_once(' ')) {
-        Some((told, time)) if told == digest => time.parse().unwrap_or_default(),
+    let since = match settings
+        .metadata
+        .annotation(ANNOUNCED)
+        .and_then(|announced| announced.split_once(' '))
+    {
+        Some((announced, time)) if announced == digest => time.parse().unwrap_or_default(),
         // The Go operator has already announced this bundle.
         None if copy.binary(key)?.as_deref() == Some(bundle) && !was_applied(&copy.metadata) => {
             Timestamp::UNIX_EPOCH
@@ -40,7 +44,7 @@ pub fn publish(objects: &mut Objects, bundle: Option<&[u8]>) -> Result<BTreeMap<
     };
     let map = Operand::new("v1", Kind::ConfigMap, Some(MCO_NAMESPACE), name);
     objects.apply(&map.with("binaryData", json!({key: BASE64_STANDARD.encode(bundle)})))?;
-    let left = Duration::try_from(TELLING_TIME - now.duration_since(since)).ok();
+    let left = Duration::try_from(ANNOUNCEMENT_TIME - now.duration_since(since)).ok();
     left.into_iter().for_each(|left| objects.alarm.set(left));
-    Ok([rotate(left.is_some()), (TOLD.into(), format!("{digest} {since:.0}"))].into())
+    Ok([rotate(left.is_some()), (ANNOUNCED.into(), format!("{digest} {since:.0}"))].into())
 }

@@ -24,7 +24,7 @@ pub struct Peers<'a> {
 
 impl Peers<'_> {
     pub fn settle(&self) -> Result<()> {
-        let (started, mut told) = (Instant::now(), String::new());
+        let (started, mut logged) = (Instant::now(), String::new());
         let pods = loop {
             let obstacle = match self.list()? {
                 Ok(pods) => match self.first_awaited(&pods)? {
@@ -37,11 +37,11 @@ impl Peers<'_> {
                 return Err(Error::new(format!("gave up waiting, as {obstacle}")));
             }
             let waiting = format!("waiting, as {obstacle}");
-            if waiting != told {
+            if waiting != logged {
                 log::info!("{waiting}");
-                told = waiting;
+                logged = waiting;
             }
-            self.deadline.sleep(POLL, &told)?;
+            self.deadline.sleep(POLL, &logged)?;
         };
         let usual = if pods.is_empty() { Duration::ZERO } else { DEFAULT_PAUSE };
         let pause = self.request.pause.unwrap_or(usual);

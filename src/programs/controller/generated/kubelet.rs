@@ -32,14 +32,19 @@ struct Spec {
 }
 
 pub fn files(tuning: &ComponentConfig, base: &Base<'_>) -> Result<Vec<File>> {
-    let Spec { kubelet_config: mut wishes, log_level, auto_sizing_reserved, tls_security_profile } =
-        tuning.spec.read()?;
-    if let Some(key) = REFUSED.iter().find(|key| wishes.get(**key).is_some_and(|it| !it.is_null()))
+    let Spec {
+        kubelet_config: mut overrides,
+        log_level,
+        auto_sizing_reserved,
+        tls_security_profile,
+    } = tuning.spec.read()?;
+    if let Some(key) =
+        REFUSED.iter().find(|key| overrides.get(**key).is_some_and(|it| !it.is_null()))
     {
         return Err(Error::new(format!("kubeletConfig.{key} may not be set")));
     }
     let mut config = configuration(base)?;
-    let mut files = Vec::from_iter(sizing(&mut wishes, auto_sizing_reserved)?);
+    let mut files = Vec::from_iter(sizing(&mut overrides, auto_sizing_reserved)?);
     if let Some(level) = log_level {
         if !(1..=10).contains(&level) {
             return Err(Error::new("logLevel must be from 1 to 10"));
@@ -48,15 +53,15 @@ pub fn files(tuning: &ComponentConfig, base: &Base<'_>) -> Result<Vec<File>> {
         files.push(file(LOGGING, Mode::FILE, text));
     }
     if let Some(profile) = tls_security_profile.map(NamedProfile::resolve) {
-        wishes.insert("tlsMinVersion".into(), json!(profile.min_version));
-        wishes.insert("tlsCipherSuites".into(), json!(profile.suites_for_go()));
+        overrides.insert("tlsMinVersion".into(), json!(profile.min_version));
+        overrides.insert("tlsCipherSuites".into(), json!(profile.suites_for_go()));
     }
     // `kind` and `apiVersion` always come from the base file.
-    wishes.retain(|key, _| key != "kind" && key != "apiVersion");
-    if !wishes.is_empty() {
-        let wishes = Value::from(wishes);
-        shape::check(&wishes, "", FIELDS).context(|| "kubeletConfig")?;
-        overlay(&mut config, wishes);
+    overrides.retain(|key, _| key != "kind" && key != "apiVersion");
+    if !overrides.is_empty() {
+        let overrides = Value::from(overrides);
+        shape::check(&overrides, "", FIELDS).context(|| "kubeletConfig")?;
+        overlay(&mut config, overrides);
         files.push(file(CONFIG, Mode::FILE, format!("{config:#}\n")));
     }
     Ok(files)
@@ -73,10 +78,10 @@ fn configuration(base: &Base<'_>) -> Result<Value> {
 }
 
 /// Moves `systemReserved` to an env file: OpenShift's kubelet unit passes it as an overriding flag.
-fn sizing(wishes: &mut Map<String, Value>, is_automatic: Option<bool>) -> Result<Option<File>> {
+fn sizing(overrides: &mut Map<String, Value>, is_automatic: Option<bool>) -> Result<Option<File>> {
     let mut none = Map::new();
     let reserved =
-        wishes.get_mut("systemReserved").and_then(Value::as_object_mut).unwrap_or(&mut none);
+        overrides.get_mut("systemReserved").and_then(Value::as_object_mut).unwrap_or(&mut none);
     if is_automatic == Some(true) && !reserved.is_empty() {
         return Err(Error::new(
             "autoSizingReserved and kubeletConfig.systemReserved exclude each other",
@@ -97,7 +102,7 @@ fn sizing(wishes: &mut Map<String, Value>, is_automatic: Option<bool>) -> Result
         text += &format!("SYSTEM_RESERVED_{variable}={amount}\n");
     }
     if reserved.is_empty() {
-        wishes.remove("systemReserved");
+        overrides.remove("systemReserved");
     }
     Ok(Some(file(SIZING, Mode::FILE, text)))
 }
