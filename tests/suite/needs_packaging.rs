@@ -158,7 +158,7 @@ mod contents {
             "[%{FILENAMES} %{FILEMODES:perms} %{FILEUSERNAME}:%{FILEGROUPNAME}\n]",
         );
         let outside: Vec<_> = list.lines().filter(|line| !line.starts_with("/usr/")).collect();
-        assert_eq!(outside, ["/etc/machine-config.d drwxr-xr-x root:root"]);
+        assert_eq!(outside, ["/etc/machine-config.d drwx------ root:root"]);
         assert!(list.lines().all(|line| line.ends_with(" root:root")), "{list}");
     }
 
