@@ -227,16 +227,24 @@ pub fn place(
         }
     }
     let disk = Tree::new(builder.tree.disk);
-    let on_disk = ExistingLinks::scan(&disk)?;
+    let mut still_linked = HashSet::new();
+    for (link, tag) in &builder.unmanaged {
+        if let Subject::Enablement(name) = &tag.subject
+            && builder.tree.on_disk(link)?.is_some()
+        {
+            still_linked.insert(name.clone());
+        }
+    }
     let was_enabled =
         |name: &str| old.units.iter().any(|it| it.name == name && it.enabled == Some(true));
     for unit in new.units.iter().filter(|unit| unit.enabled == Some(true)) {
-        if on_disk.of(&unit.name).is_empty()
+        if !still_linked.contains(&unit.name)
             && (is_rollback || was_enabled(&unit.name))
             && run_once::disables_itself(
                 if is_rollback { &builder.tree } else { &disk },
                 &unit.name,
             )
+            && ExistingLinks::scan(&disk)?.of(&unit.name).is_empty()
         {
             for link in links_of(&disk, &unit.name, |_| true).unwrap_or_default() {
                 set_unheld(builder, unit, &link.path, None)?;
