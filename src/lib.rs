@@ -31,6 +31,8 @@ mod lifecycle;
 
 mod rollout;
 
+mod render;
+
 mod programs;
 
 use std::ffi::OsString;

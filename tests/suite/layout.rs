@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::support::*;
 
 /// Each may import only from those before it.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "base",
     "sys",
     "config",
@@ -20,6 +20,7 @@ const LAYERS: [&str; 14] = [
     "transaction",
     "lifecycle",
     "rollout",
+    "render",
     "programs",
 ];
 

@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 use super::args::Bootstrap;
 use super::generated::tunings::COMPONENT_KINDS;
 use super::generated::{Generated, cluster_inputs};
-use super::objects::{ComponentConfig, FullControllerConfig, Source};
-use super::render;
 use crate::api::objects::{ControllerConfig, Secret, typed};
 use crate::api::pool::{ARBITER, Pool};
 use crate::base::error::{Context, Error, Result};
 use crate::cli::inputs::read_file;
 use crate::config::document;
 use crate::kube::is_object_name;
+use crate::render;
+use crate::render::objects::{ComponentConfig, FullControllerConfig, Source};
 use crate::sys::durable;
 
 /// The objects read, each with the file that it came from.

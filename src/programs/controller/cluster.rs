@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::objects::{ComponentConfig, FullControllerConfig, Placed, Source};
 use crate::api::node::Node;
 use crate::api::objects::Secret;
 use crate::api::policy::MachineConfiguration;
 use crate::api::pool::Pool;
 use crate::kube::{LastKnown, Resource, Store};
 use crate::plan::Policy;
+use crate::render::objects::{ComponentConfig, FullControllerConfig, Placed, Source};
 
 #[derive(Default)]
 pub struct Cluster {

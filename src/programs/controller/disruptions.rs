@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cluster::Cluster;
-use super::render::Disruption;
 use super::targets::fetch;
 use super::writer::Writer;
 use crate::config::MachineConfig;
+use crate::render::Disruption;
 use crate::rollout::{Member, Rollout};
 
 /// Caches whether an update is non-disruptive, keyed by the names and versions of its inputs.

@@ -12,12 +12,12 @@ use super::generated::tunings::{
     COMPONENT_KINDS, ComponentKind, FAILURE, Outcome, SUCCESS, SUFFIX,
 };
 use super::generated::{Generated, cluster_inputs};
-use super::objects::{FullControllerConfig, Source};
 use super::writer::Writer;
 use crate::api::objects::template_condition as condition;
 use crate::api::pool::ARBITER;
 use crate::base::error::{Context, Error, Result};
 use crate::kube::{Resource, Store};
+use crate::render::objects::{FullControllerConfig, Source};
 
 /// One object whose writes keep failing must not stop every pool from being rendered.
 const MAX_DELAY: Duration = Duration::from_secs(20);

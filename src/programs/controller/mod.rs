@@ -8,12 +8,9 @@ mod drains;
 mod generated;
 mod generators;
 mod node_metadata;
-mod objects;
 mod pass;
 mod prune;
-mod render;
 mod scheduler;
-mod slips;
 mod targets;
 mod writer;
 

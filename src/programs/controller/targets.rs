@@ -7,10 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::cluster::Cluster;
-use super::objects::{FullControllerConfig, Source};
 use super::prune::prune;
-use super::render::{self, Disruption};
-use super::slips::Tolerated;
 use super::writer::Writer;
 use crate::api::objects::Bare;
 use crate::api::pool::Pool;
@@ -19,7 +16,10 @@ use crate::config::{MachineConfig, Rendered, read_record};
 use crate::kube::events::Severity;
 use crate::kube::{ApiError, Meta, Resource, is_object_name};
 use crate::plan;
-use crate::rollout::{Fleet, Rollout};
+use crate::render::objects::{FullControllerConfig, Source};
+use crate::render::slips::Tolerated;
+use crate::render::{self, Disruption};
+use crate::rollout::Fleet;
 
 /// How long the sources must be quiet, so that objects which are applied together roll out together.
 const QUIET: Duration = Duration::from_secs(2);
@@ -74,22 +74,13 @@ impl Targets {
         let rollouts = fleet.rollouts.values();
         self.0.retain(|uid, _| rollouts.clone().any(|it| it.pool.metadata.uid == *uid));
         for rollout in rollouts.filter(|it| it.pool.metadata.deletion_timestamp.is_none()) {
-            let (pool, origins) = (rollout.pool, origins(rollout));
+            let (pool, origins) = (rollout.pool, render::origins(rollout));
             let sources = render::sources_of(pool, cluster.configs.all());
             let target = self.0.entry(pool.metadata.uid.clone()).or_default();
             target
                 .follow(&Job { pool, sources, origins, controller_config, fleet, cluster }, writer);
         }
     }
-}
-
-/// The configs from which an update to the new one must be reconcilable. A target that no node has
-/// reached is left out, so that it can still be withdrawn.
-fn origins<'a>(rollout: &Rollout<'a>) -> BTreeSet<&'a str> {
-    let [target, last] = rollout.pool.configs();
-    let currents = rollout.members.samples().filter_map(|member| member.current());
-    let reached = currents.filter(|current| last.is_empty() || *current == target);
-    reached.chain(Some(last).filter(|last| !last.is_empty())).collect()
 }
 
 impl Target {
@@ -181,7 +172,7 @@ impl Job<'_> {
     /// Returns the warnings about the sources.
     fn run(&self, writer: &Writer) -> Result<String, SyncError> {
         let Self { pool, sources, controller_config, cluster, .. } = self;
-        let tolerated = Tolerated::in_cluster(cluster);
+        let tolerated = Tolerated::in_cluster(&cluster.pools, &cluster.configs);
         let mut rendered =
             render::merge(pool, sources, controller_config, |slip| tolerated.has(slip))?;
         self.publish(&mut rendered, writer)?;

@@ -11,9 +11,7 @@ use crate::base::paths;
 use crate::config::Mode;
 use crate::config::ignition::{Config, Dropin, Unit};
 use crate::kube::pem;
-use crate::programs::controller::objects::{
-    Certificate, FullControllerConfig, FullControllerSpec, Source,
-};
+use crate::render::objects::{Certificate, FullControllerConfig, FullControllerSpec, Source};
 
 pub const KUBELET_CA_BUNDLE: &str = "KubeAPIServerServingCAData";
 const ROOT_CA: &str = "/etc/kubernetes/ca.crt";

@@ -10,7 +10,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::config::ignition::File;
 use crate::config::{Mode, document};
 use crate::kube::{null_as_default, quantity, shape};
-use crate::programs::controller::objects::ComponentConfig;
+use crate::render::objects::ComponentConfig;
 
 const CONFIG: &str = crate::base::paths::KUBELET_CONF;
 const LOGGING: &str = "/etc/systemd/system/kubelet.service.d/20-logging.conf";

@@ -9,10 +9,10 @@ pub mod tunings;
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use super::objects::{GENERATED, Source};
 use crate::config::ignition::{Config, File, Version};
 use crate::config::{MachineConfig, Mode, ROLE_LABEL};
 use crate::kube::{MCO_API, OwnerReference};
+use crate::render::objects::{GENERATED, Source};
 
 pub struct Generated {
     pub name: String,

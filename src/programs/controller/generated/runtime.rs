@@ -9,7 +9,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::config::Mode;
 use crate::config::ignition::File;
 use crate::kube::quantity;
-use crate::programs::controller::objects::ComponentConfig;
+use crate::render::objects::ComponentConfig;
 
 const STORAGE: &str = "/etc/containers/storage.conf";
 /// For a pool whose sources have no such file.

@@ -9,8 +9,8 @@ use crate::base::error::{Error, Result};
 use crate::config::ignition::{Config, File};
 use crate::config::merge_rank;
 use crate::kube::Resource;
-use crate::programs::controller::objects::{ComponentConfig, Source};
-use crate::programs::controller::render::sources_of;
+use crate::render::objects::{ComponentConfig, Source};
+use crate::render::sources_of;
 
 pub const SUFFIX: &str = "machineconfiguration.openshift.io/mc-name-suffix";
 pub const SUCCESS: &str = "Success";

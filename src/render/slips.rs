@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::cluster::Cluster;
+use super::objects::Source;
 use crate::api::pool::{Pool, annotation};
 use crate::base::error::{Problem, Slip};
 use crate::config::sha256;
+use crate::kube::Store;
 
 #[derive(Default)]
 pub struct Tolerated<'c> {
@@ -19,13 +20,13 @@ pub struct Tolerated<'c> {
 
 impl<'c> Tolerated<'c> {
     /// Collects the slips of all pools, as a new pool inherits configs and nodes from the workers.
-    pub fn in_cluster(cluster: &'c Cluster) -> Self {
+    pub fn in_cluster(pools: &'c Store<Pool>, configs: &'c Store<Source>) -> Self {
         let mut tolerated = Self::default();
-        for Pool { spec, status, .. } in cluster.pools.all() {
+        for Pool { spec, status, .. } in pools.all() {
             // A new target may not be in the cache yet, so fall back to the last config.
             let known = [&spec.configuration, &status.configuration]
                 .into_iter()
-                .find_map(|it| Some((cluster.configs.objects.get(&it.name)?, &it.source)));
+                .find_map(|it| Some((configs.objects.get(&it.name)?, &it.source)));
             let Some((target, sources)) = known else { continue };
             let sources = sources.iter().map(|source| source.name.as_str());
             match target.metadata.annotation(annotation::TOLERATED) {

@@ -1,12 +1,14 @@
 //! Merges a pool's sources into its rendered config, and works out the disruption. No I/O.
 
-use std::collections::BTreeMap;
+pub mod objects;
+pub mod slips;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::objects::{FullControllerConfig, Source};
-use super::slips;
+use self::objects::{FullControllerConfig, Source};
 use crate::api::pool::{Configuration, Pool, Reference, annotation};
 use crate::base::error::{Context, Error, Problem, Result, refuse_on_error};
 use crate::base::paths;
@@ -15,7 +17,8 @@ use crate::cli::program;
 use crate::config::ignition::Merge;
 use crate::config::{Inputs, MachineConfig, Rendered, merge_rank, sha256};
 use crate::kube::MCO_API;
-use crate::plan::{self, Level, Options, Policy};
+use crate::plan::{self, Level, Options, Plan, Policy};
+use crate::rollout::Rollout;
 use crate::sys::logging::printable;
 
 /// The largest object that etcd accepts.
@@ -37,6 +40,15 @@ pub fn sources_of<'a>(pool: &Pool, all: impl IntoIterator<Item = &'a Source>) ->
     let mut sources = Vec::from_iter(all.into_iter().filter(is_selected));
     sources.sort_by_key(|source| merge_rank(source.role(), source.name()));
     sources
+}
+
+/// The configs from which an update to the new one must be reconcilable. A target that no node has
+/// reached is left out, so that it can still be withdrawn.
+pub fn origins<'a>(rollout: &Rollout<'a>) -> BTreeSet<&'a str> {
+    let [target, last] = rollout.pool.configs();
+    let currents = rollout.members.samples().filter_map(|member| member.current());
+    let reached = currents.filter(|current| last.is_empty() || *current == target);
+    reached.chain(Some(last).filter(|last| !last.is_empty())).collect()
 }
 
 /// A pool's config, and the warnings about its sources. `tolerates` picks the slips that may pass.
@@ -92,6 +104,17 @@ pub fn describe(problems: impl Iterator<Item = Problem>) -> String {
         .join("; ")
 }
 
+/// What a node changes between two rendered configs. Fails if that is unreconcilable.
+pub fn compare(old: &MachineConfig, new: &MachineConfig, policy: Option<&Policy>) -> Result<Plan> {
+    let [old, new] = [old, new].map(|config| {
+        let mut config = config.clone();
+        // The daemon takes these from the ControllerConfig, whatever a config says.
+        config.ignition.storage.files.retain(|file| !paths::CLUSTER_FILES.contains(&&*file.path));
+        config
+    });
+    plan::compare(&old, &new, &Options { policy: policy.cloned(), ..Options::default() })
+}
+
 pub struct Disruption {
     level: Level,
     reason: String,
@@ -104,18 +127,7 @@ impl Disruption {
         new: &MachineConfig,
         policy: Option<&Policy>,
     ) -> Result<Self> {
-        let [old, new] = [old, new].map(|config| {
-            let mut config = config.clone();
-            // The daemon takes these from the ControllerConfig, whatever a config says.
-            config
-                .ignition
-                .storage
-                .files
-                .retain(|file| !paths::CLUSTER_FILES.contains(&&*file.path));
-            config
-        });
-        let plan =
-            plan::compare(&old, &new, &Options { policy: policy.cloned(), ..Options::default() })?;
+        let plan = compare(old, new, policy)?;
         let (level, actions) = (plan.disruption.needs.level, &plan.disruption.needs.actions);
         let actions = actions.iter().map(|action| action.command.to_string());
         let needs = match level {

@@ -1,4 +1,4 @@
-//! The objects that only the controller reads.
+//! The objects that a render reads, and the others that only the controller does.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
