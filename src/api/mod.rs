@@ -5,4 +5,5 @@ pub mod objects;
 pub mod policy;
 pub mod pool;
 pub mod readiness;
+pub mod request;
 pub mod tls_profile;

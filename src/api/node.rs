@@ -36,7 +36,13 @@ pub mod annotation {
     pub const OUR_PREFIX: &str = "machine-config/";
     /// During a drain: who placed the cordon.
     pub const CORDON: &str = "machine-config/cordon";
+    /// Who holds the daemon, and why. An administrator may set or remove it.
     pub const HOLD: &str = "machine-config/hold";
+    /// The value of `HOLD` that the host last had too. If the two differ, the Node was changed.
+    pub const OBSERVED_HOLD: &str = "machine-config/observed-hold";
+    /// See `api::request`.
+    pub const REQUEST: &str = "machine-config/request";
+    pub const RESPONSE: &str = "machine-config/response";
     /// Why the controller cannot finish a drain that the daemon requested.
     pub const DRAIN_OBSTACLE: &str = "machine-config/drain-obstacle";
     /// The config that failed the health gate on this node.

@@ -94,6 +94,17 @@ impl<'a> Systemd<'a> {
         self.systemctl(&["restart", "--no-block", "--", unit]).map(drop)
     }
 
+    pub fn stop_if_active(&self, unit: &str) -> Result<()> {
+        if self.is_active(unit)? {
+            self.systemctl(&["stop", "--", unit])?;
+        }
+        Ok(())
+    }
+
+    pub fn reload_units(&self) -> Result<()> {
+        self.systemctl(&["daemon-reload"]).map(drop)
+    }
+
     pub fn reboot(&self) -> Result<()> {
         self.systemctl(&["reboot"]).map(drop)
     }

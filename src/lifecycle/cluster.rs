@@ -49,10 +49,13 @@ pub struct DesiredCache {
 }
 
 impl Hold {
+    pub fn new(note: &str) -> Self {
+        Self { time: now(), note: note.into() }
+    }
+
     /// One whose record cannot be read holds all the same.
     pub fn find(host: &Host) -> Option<Self> {
-        Self::read(host)
-            .unwrap_or_else(|error| Some(Self { time: now(), note: format!("held ({error})") }))
+        Self::read(host).unwrap_or_else(|error| Some(Self::new(&format!("held ({error})"))))
     }
 }
 

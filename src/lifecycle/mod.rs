@@ -26,6 +26,7 @@ pub mod rollback;
 mod state_update;
 mod status;
 mod store;
+pub mod uninstall;
 mod update;
 pub mod volatile;
 

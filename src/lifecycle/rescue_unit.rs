@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 
 use super::host_lock::HostLock;
+use super::record;
 use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::config::Mode;
@@ -39,4 +40,20 @@ pub fn take_over(lock: &HostLock<'_>) -> Result<()> {
     };
     lock.host.keep_own_program(&lock.state, paths::RESCUE)?;
     systemd.restart_later(UNIT)
+}
+
+/// Call it only while no update is pending.
+pub fn remove(lock: &HostLock<'_>) -> Result<()> {
+    let (host, systemd) = (lock.host, Systemd::if_running(lock.host)?);
+    systemd.iter().try_for_each(|systemd| systemd.stop_if_active(UNIT))?;
+    let plan = lock.edit("the removal of the rescue's unit", |edits| {
+        edits.remove(paths::RESCUE_LINK)?;
+        edits.remove(paths::RESCUE_UNIT).map(drop)
+    })?;
+    host.remove_transient(ARMED)?;
+    record::remove(host, paths::RESCUE)?;
+    match systemd {
+        Some(systemd) if !plan.operations.is_empty() => systemd.reload_units(),
+        _ => Ok(()),
+    }
 }

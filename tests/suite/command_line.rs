@@ -177,7 +177,10 @@ fn a_plan_as_json() {
 #[test]
 fn usage_errors_exit_2() {
     let host = Scratch::bare();
-    let wrong: [&[&str]; 8] = [
+    let wrong: [&[&str]; 11] = [
+        &["hold", "--kubeconfig", "a"],
+        &["repair", "--node", "a", "--reboot"],
+        &["apply", "--node", "a"],
         &[],
         &["frobnicate"],
         &["validate"],

@@ -85,6 +85,8 @@ pub struct Args {
     pub force: bool,
     pub watch: bool,
     pub kubeconfig: Option<PathBuf>,
+    pub node: Option<String>,
+    pub timeout: Option<Duration>,
     pub trial: Option<Duration>,
     pub health_timeout: Option<Duration>,
     /// The operands of `diff` and `rollback`.
@@ -123,6 +125,10 @@ impl Args {
                 Long("force") => args.force = true,
                 Short('w') | Long("watch") => args.watch = true,
                 Long("kubeconfig") => args.kubeconfig = Some(parser.value()?.into()),
+                Long("node") => args.node = Some(parser.value()?.string()?),
+                Long("timeout") => {
+                    args.timeout = Some(parser.value()?.parse_with(duration::parse)?)
+                }
                 Long("try") => args.trial = Some(parser.value()?.parse_with(duration::parse)?),
                 Long("health-timeout") => {
                     args.health_timeout = Some(parser.value()?.parse_with(duration::parse)?)
@@ -166,7 +172,7 @@ impl Args {
             ("--desired", self.desired, &[Plan]),
             ("--force", self.force, &[Apply]),
             ("--watch", self.watch, &[Pools]),
-            ("--kubeconfig", self.kubeconfig.is_some(), &[Pools]),
+            ("--node", self.node.is_some(), &[Hold, Release, Retry, Repair]),
             ("--allow-lockout", self.allow_lockout, &[Apply, Repair, Rollback]),
             ("--try", self.trial.is_some(), &[Apply]),
             ("--health-timeout", self.health_timeout.is_some(), &[Apply]),
@@ -198,6 +204,34 @@ impl Args {
         if self.root.as_os_str().is_empty() {
             return Err("was given an empty --root".into());
         }
-        Ok(())
+        self.check_cluster_options()
+    }
+
+    /// An option that was meant for a cluster must not leave the command acting on this machine.
+    fn check_cluster_options(&self) -> Result<(), String> {
+        use Command::*;
+        let uses_api = self.node.is_some() || self.command == Pools;
+        let hint = match self.command {
+            Hold | Release | Retry | Repair => " without --node",
+            _ => "",
+        };
+        for (option, is_given, is_allowed) in [
+            ("--kubeconfig", self.kubeconfig.is_some(), uses_api),
+            ("--timeout", self.timeout.is_some(), self.node.is_some()),
+        ] {
+            if is_given && !is_allowed {
+                return Err(format!("takes no {option}{hint}"));
+            }
+        }
+        let for_host = [
+            ("--policy", self.policy.is_some()),
+            ("--restart", !self.restarts.is_empty()),
+            ("--reboot", self.reboot),
+            ("--allow-lockout", self.allow_lockout),
+        ];
+        match for_host.iter().find(|(_, is_given)| *is_given && uses_api) {
+            Some((option, _)) => Err(format!("takes no {option} when it acts on a cluster")),
+            None => Ok(()),
+        }
     }
 }

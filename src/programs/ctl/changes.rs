@@ -53,7 +53,7 @@ pub fn rollback(args: &Args) -> Result<Exit> {
     })?;
     // Hold the daemon first, or after a crash it would undo the rollback.
     if NodeCache::read(&host)?.is_some() && Hold::find(&host).is_none() {
-        cluster::place_hold(&host, &format!("rollback to {}", prepared.update.plan.to))?;
+        cluster::place_hold(&host, format!("rollback to {}", prepared.update.plan.to))?;
         log::warn!("the daemon is held; `mcdctl release` lets it go back to the desired config");
     }
     carry_out(&host, args, prepared)

@@ -1,5 +1,7 @@
 //! `mcdctl` on a node of a cluster, where it shares the host with the daemon.
 
+use std::ffi::OsStr;
+
 use serde::Serialize;
 
 use super::args::Args;
@@ -12,7 +14,6 @@ use crate::host::Host;
 use crate::lifecycle::cluster::{DesiredCache, Hold, NodeCache};
 use crate::lifecycle::record::{self, Record};
 use crate::plan::Options;
-use crate::sys::now;
 
 const MAX_NOTE: usize = 500;
 
@@ -69,14 +70,18 @@ pub fn administrator() -> String {
     who.unwrap_or("an administrator".into())
 }
 
-pub fn place_hold(host: &Host, reason: &str) -> Result<()> {
+pub fn hold_note(reason: &OsStr) -> String {
     let separator = if reason.is_empty() { "" } else { ": " };
-    let note = format!("held by {}{separator}{reason}", administrator());
-    Hold { time: now(), note: format!("{note:.MAX_NOTE$}") }.write(host)
+    let note = format!("held by {}{separator}{}", administrator(), reason.display());
+    format!("{note:.MAX_NOTE$}")
+}
+
+pub fn place_hold(host: &Host, reason: impl AsRef<OsStr>) -> Result<()> {
+    Hold::new(&hold_note(reason.as_ref())).write(host)
 }
 
 pub fn hold(args: &Args) -> Result<Exit> {
-    place_hold(&open(args)?, &args.inputs.join(" ".as_ref()).to_string_lossy())?;
+    place_hold(&open(args)?, args.inputs.join(" ".as_ref()))?;
     let message = "Held. After any transaction that is under way, neither the daemon nor an unattended apply changes anything until `mcdctl release`.";
     report(args, true, message)
 }
@@ -91,7 +96,7 @@ fn open(args: &Args) -> Result<Host> {
     host.check_privilege().map(|()| host)
 }
 
-fn report(args: &Args, held: bool, message: &str) -> Result<Exit> {
+pub fn report(args: &Args, held: bool, message: &str) -> Result<Exit> {
     #[derive(Serialize)]
     struct Report {
         held: bool,

@@ -7,12 +7,14 @@ mod checks;
 mod cluster;
 mod complete;
 mod configs;
+mod connection;
 mod describe;
 mod diffs;
 mod generations;
 mod page;
 mod pools;
 mod prune;
+mod remote;
 mod verification;
 
 use std::ffi::OsString;
@@ -22,6 +24,7 @@ use std::process::ExitCode;
 use log::LevelFilter;
 
 use self::args::{Args, Command};
+use crate::api::request::Action;
 use crate::base::error::{Error, Result};
 use crate::cli::program::{self, Exit, VERSION};
 use crate::host::Host;
@@ -53,6 +56,16 @@ fn suggest_root(error: Error) -> Error {
 }
 
 fn run(args: &Args) -> Result<Exit> {
+    match (args.command, args.node.as_deref()) {
+        (Command::Hold, Some(node)) => remote::hold(args, node),
+        (Command::Release, Some(node)) => remote::release(args, node),
+        (Command::Retry, Some(node)) => remote::request(args, node, Action::Retry),
+        (Command::Repair, Some(node)) => remote::request(args, node, Action::Repair),
+        _ => run_without_node(args),
+    }
+}
+
+fn run_without_node(args: &Args) -> Result<Exit> {
     match args.command {
         Command::Help => program::print(include_str!("help.txt")).map(|()| Exit::Success),
         Command::Version => {

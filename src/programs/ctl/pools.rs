@@ -1,19 +1,19 @@
 //! `mcdctl pools`: each pool's rollout, node by node.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::args::Args;
+use super::connection;
 use super::page::{Page, Style};
 use crate::api::node::Node;
 use crate::api::objects::Bare;
 use crate::api::pool::{Pool, annotation, condition};
 use crate::base::error::{Error, Result};
 use crate::cli::program::{self, Exit};
-use crate::kube::{Client, InformerSet, Origin, Resource, Store, is_object_name};
+use crate::kube::{Client, InformerSet, Resource, Store, is_object_name};
 use crate::rollout::{Fleet, Member, NodeIndex, NodeStatus, Rollout};
 use crate::schedule::Window;
 
@@ -57,11 +57,7 @@ struct NodeReport {
 }
 
 pub fn pools(args: &Args) -> Result<Exit> {
-    let usual =
-        std::env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists());
-    let usual: Option<PathBuf> = usual.filter(|_| Origin::paths_from_environment().is_none());
-    let client = Client::new(Origin::own(args.kubeconfig.clone().or(usual))?);
-    client.check_credentials()?;
+    let client = connection::client(args)?;
     let (informers, mut cluster) =
         (InformerSet::<Cluster>::new(client.clone()), Cluster::default());
     informers.follow(Resource::POOLS.everything(), |it| &mut it.pools)?;

@@ -9,6 +9,7 @@ mod joining;
 mod operator;
 mod recovery;
 mod rendering;
+mod requests;
 mod rollouts;
 mod server;
 mod server_token;

@@ -11,12 +11,14 @@ mod cordon;
 mod download;
 mod drain;
 mod gate;
+mod hold;
 mod monitor;
 mod os;
 mod progress;
 mod queue;
 mod reboot;
 mod repair;
+mod requests;
 mod server_ca;
 mod startup;
 mod sync_result;
@@ -38,6 +40,7 @@ use self::monitor::Monitor;
 use self::progress::{Observed, Step, owes_reboot};
 use self::queue::{EventQueue, Wake};
 use self::reboot::RebootRequest;
+use self::requests::Requests;
 use self::sync_result::{LoopGuard, MAX_RETRY, POLL, RETRIES, Requeue, SyncError, SyncResult};
 use self::update::Updater;
 use self::validate::DriftGuard;
@@ -60,6 +63,7 @@ pub struct Agent {
     updater: Updater,
     reboot: RebootRequest,
     completion: Completion,
+    requests: Requests,
     has_started: bool,
     /// Whether it has put back what the boot took from the config.
     has_restored: bool,
@@ -79,6 +83,7 @@ impl Agent {
             certificates: Certificates::default(),
             reboot: RebootRequest::default(),
             completion: Completion::default(),
+            requests: Requests::default(),
             has_started: false,
             has_restored: false,
             cx,
@@ -90,7 +95,7 @@ impl Agent {
     pub fn run(mut self) -> Result<()> {
         let is_once = self.cx.is_once();
         let (mut retries, mut loop_guard) = (RETRIES, LoopGuard::default());
-        loop {
+        while !self.requests.is_uninstalled(&self.cx) {
             self.cx.shutdown_guard.set_busy(true);
             let outcome = self.step().and_then(|next| loop_guard.check(next, self.cx.activity()));
             let is_retry = outcome.is_err();
@@ -115,7 +120,7 @@ impl Agent {
                     Requeue::After(retries.delay(retry_after))
                 }
             };
-            if next != Requeue::NOW {
+            if next != Requeue::NOW && !self.requests.is_uninstalled(&self.cx) {
                 self.cx.publish_node_cache();
                 heap::release();
             }
@@ -126,6 +131,22 @@ impl Agent {
             self.cx.shutdown_guard.set_busy(false);
             self.wait(next, is_retry);
         }
+        self.stay_idle();
+        Ok(())
+    }
+
+    /// To exit would only have the kubelet or systemd start another daemon.
+    fn stay_idle(&mut self) {
+        self.updater.cancel();
+        self.guard.monitor.pause(&self.cx.host).unwrap_or_else(|error| log::warn!("{error}"));
+        self.cx.set_status("uninstalled, and doing nothing more".into());
+        for wake in &self.queue.receiver {
+            if let Wake::Node(Ok(Some(node))) = wake
+                && !node.means_the_same(&self.cx.cluster.node)
+            {
+                log::debug!("ignoring a change of the Node");
+            }
+        }
     }
 
     fn step(&mut self) -> SyncResult {
@@ -135,9 +156,9 @@ impl Agent {
         if let Some(pid) = record::go_daemon(&self.cx.host) {
             self.has_started = false;
             self.updater.cancel();
-            self.cx.set_status(format!(
-                "waiting, as the Go daemon (pid {pid}) is running on this host"
-            ));
+            let why = format!("the Go daemon (pid {pid}) is running on this host");
+            self.cx.set_status(format!("waiting, as {why}"));
+            self.answer_while_busy(&why);
             return Ok(POLL);
         }
         let hold = Hold::find(&self.cx.host);
@@ -152,10 +173,22 @@ impl Agent {
         let gate =
             if hold.is_none() { gate::reconcile(&mut self.cx, is_connected)? } else { Gate::Clear };
         match gate {
-            Gate::RollingBack(next) => Ok(next),
+            Gate::RollingBack(next) => {
+                self.answer_while_busy("an update is being rolled back");
+                Ok(next)
+            }
             Gate::Checking(ref wait) => Ok(self.follow_cluster(hold, &gate)?.within(wait.pause())),
             Gate::Stuck(_) => Ok(self.follow_cluster(hold, &gate)?.within(MAX_RETRY)),
             Gate::Clear => self.follow_cluster(hold, &gate),
+        }
+    }
+
+    /// A failure to answer must not delay the work that is under way.
+    fn answer_while_busy(&mut self, why: &str) {
+        if self.queue.obstacle(&self.cx.cluster).is_none()
+            && self.requests.serve(&mut self.cx, Some(why)).is_err()
+        {
+            log::warn!("the Node's request could not be answered yet");
         }
     }
 
@@ -170,10 +203,12 @@ impl Agent {
             self.cx.set_status(why);
             return Ok(Requeue::Never);
         }
+        if self.requests.serve(&mut self.cx, None)? || hold::sync(&mut self.cx, hold.as_ref())? {
+            return Ok(Requeue::NOW);
+        }
         if self.cx.metrics.values().logins > 0 {
             self.cx.cluster.annotate(annotation::SSH, Some("accessed"))?;
         }
-        self.cx.cluster.annotate(annotation::HOLD, hold.as_ref().map(|hold| hold.note.as_str()))?;
         if let Some(hold) = hold {
             return self.wait_for_release(&hold);
         }

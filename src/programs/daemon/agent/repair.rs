@@ -1,4 +1,4 @@
-//! `--on-drift=repair`.
+//! Repairs of drift, for `--on-drift=repair` or at an administrator's request.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,8 +8,8 @@ use super::context::Context;
 use super::sync_result::{SyncError, SyncResult};
 use crate::api::policy::MachineConfiguration;
 use crate::base::error::{Error, Result};
-use crate::lifecycle::{Update, UpdateKind};
-use crate::plan::{Drift, Options, OsTarget, Policy};
+use crate::lifecycle::{Update, UpdateKind, UpdateReport};
+use crate::plan::{Drift, Options, OsTarget, Plan, Policy};
 use crate::programs::daemon::PROGRAM;
 use crate::programs::daemon::args::OnDrift;
 use crate::programs::daemon::describe::log_plan;
@@ -61,13 +61,11 @@ impl Repairs {
         if !self.is_on(cx) || drift.changes.is_empty() {
             return Ok(false);
         }
-        let parse = |text: String| Policy::parse(MachineConfiguration::POLICY, text.into());
-        let policy = cx.cluster.policy()?.map(parse).transpose()?.map(|(policy, _)| policy);
+        let options = options(cx)?;
         if !self.admit(drift) {
             return Ok(false);
         }
-        match repair(cx, &Options { policy, os_target: OsTarget::Untouched, ..Options::default() })
-        {
+        match repair(cx, &options) {
             Ok(()) => cx.cluster.warn("ConfigDriftRepaired", &format!("put right: {drift}")),
             Err(error @ Error::Busy(_)) => return Err(error.into()),
             Err(error) => return Err(SyncError::degraded(format!("repairing {drift}: {error}"))),
@@ -77,14 +75,26 @@ impl Repairs {
     }
 }
 
+/// For a repair of all but the OS, under the cluster's policy.
+pub fn options(cx: &Context) -> SyncResult<Options> {
+    let parse = |text: String| Policy::parse(MachineConfiguration::POLICY, text.into());
+    let policy = cx.cluster.policy()?.map(parse).transpose()?.map(|(policy, _)| policy);
+    Ok(Options { policy, os_target: OsTarget::Untouched, ..Options::default() })
+}
+
+/// For a host whose current config is known to be the daemon's own.
 pub fn repair(cx: &mut Context, options: &Options) -> Result<()> {
+    cx.progress.digest = carry_out(cx, options)?.0.digest().into();
+    Ok(())
+}
+
+pub fn carry_out(cx: &Context, options: &Options) -> Result<(Plan, UpdateReport)> {
     let _inhibitor = cx.shutdown_guard.inhibit();
     let (update, _) =
         Update::prepare_unattended(&cx.host, PROGRAM, UpdateKind::Repair, |planner| {
             planner.repair(options)
         })?;
     log_plan(&cx.host, &update.plan);
-    update.carry_out(&DeferredStop::begin()?)?;
-    cx.progress.digest = update.plan.digest().into();
-    Ok(())
+    let report = update.carry_out(&DeferredStop::begin()?)?;
+    Ok((update.unlock().0, report))
 }
