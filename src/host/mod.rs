@@ -27,6 +27,8 @@ use crate::plan::{CurrentState, OsRelease, Planner, Tree};
 use crate::sys::Root;
 use crate::sys::command::{Runner, SEARCH_PATH};
 
+/// Where a pod sees its node's root.
+pub const POD_ROOT: &str = "/rootfs";
 const SYSTEMD_RUNNING: &str = "/run/systemd/system";
 const OSTREE_BOOTED: &str = "/run/ostree-booted";
 
@@ -55,6 +57,11 @@ impl Host {
             );
         }
         host.with_os()
+    }
+
+    /// Whether systemd is running from that root.
+    pub fn is_booted(path: &Path) -> bool {
+        Self::open_tree(path).and_then(|host| host.has(SYSTEMD_RUNNING)).unwrap_or_default()
     }
 
     /// Opens the same root again, for a caller that needs an owned `Host` and only reads files.

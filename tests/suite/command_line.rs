@@ -194,6 +194,7 @@ fn usage_errors_exit_2() {
         host.mcdctl(arguments).exits(2).says("see `mcdctl --help`");
     }
     host.mcdctl(&["validate", "--root", "", "a"]).exits(2);
+    host.mcdctl(&["hold", "--node", "a"]).exits(2).says("takes no --root");
     host.mcdctl(&["status", "--root", "missing"]).exits(1).says("opening the root missing");
 }
 

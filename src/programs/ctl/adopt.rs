@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::args::Args;
 use super::page::{Page, Style, print_json};
+use super::root::open_host;
 use super::{PROGRAM, describe};
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
@@ -26,7 +27,7 @@ struct Report {
 }
 
 pub fn adopt(args: &Args) -> Result<Exit> {
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     drop(HostLock::acquire_if_managed(&host, PROGRAM)?);
     let given = inputs::read(Inputs::for_adoption().with_roles(&args.roles), &args.inputs);
     let given = given.render()?.config;

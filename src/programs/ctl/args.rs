@@ -68,7 +68,7 @@ const COMMANDS: [(&str, Command); 23] = [
 pub struct Args {
     pub command: Command,
     pub inputs: Vec<OsString>,
-    pub root: PathBuf,
+    pub root: Option<PathBuf>,
     pub json: bool,
     pub verbose: bool,
     pub ignition: bool,
@@ -95,7 +95,7 @@ pub struct Args {
 
 impl Args {
     pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
-        let mut args = Self { root: "/".into(), ..Self::default() };
+        let mut args = Self::default();
         let mut parser = lexopt::Parser::from_args(arguments);
         let mut name = None;
         while let Some(argument) = parser.next()? {
@@ -104,7 +104,7 @@ impl Args {
                 Short('V') | Long("version") => {
                     return Ok(Self { command: Command::Version, ..Self::default() });
                 }
-                Long("root") => args.root = parser.value()?.into(),
+                Long("root") => args.root = Some(parser.value()?.into()),
                 Long("json") => args.json = true,
                 Short('v') | Long("verbose") => args.verbose = true,
                 Long("ignition") => args.ignition = true,
@@ -201,7 +201,7 @@ impl Args {
             return Err("--desired takes no INPUT".into());
         }
         // An unset shell variable must not come to mean this machine.
-        if self.root.as_os_str().is_empty() {
+        if self.root.as_ref().is_some_and(|root| root.as_os_str().is_empty()) {
             return Err("was given an empty --root".into());
         }
         self.check_cluster_options()
@@ -224,6 +224,7 @@ impl Args {
             }
         }
         let for_host = [
+            ("--root", self.root.is_some()),
             ("--policy", self.policy.is_some()),
             ("--restart", !self.restarts.is_empty()),
             ("--reboot", self.reboot),

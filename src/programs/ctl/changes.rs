@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::args::{Args, Command};
 use super::page::{Page, Style, ask, count, print_json};
+use super::root::open_host;
 use super::verification::VerificationStatus;
 use super::{PROGRAM, cluster, configs, describe};
 use crate::base::error::{Context, Error, Result};
@@ -24,7 +25,7 @@ use crate::sys::logging;
 use crate::sys::signals::DeferredStop;
 
 pub fn apply(args: &Args) -> Result<Exit> {
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     cluster::check_may_apply(&host, args)?;
     if args.trial.is_some() && Systemd::if_running(&host)?.is_none() {
         return Err(Error::new("--try needs the running host's systemd; nothing was changed"));
@@ -45,7 +46,7 @@ pub fn apply(args: &Args) -> Result<Exit> {
 }
 
 pub fn rollback(args: &Args) -> Result<Exit> {
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     let prepared = prepare(&host, args, |planner| {
         let asked = args.generations.first().copied();
         let (plan, to) = rollback::plan_by_hand(&host, planner, asked, configs::options(args)?)?;
@@ -60,7 +61,7 @@ pub fn rollback(args: &Args) -> Result<Exit> {
 }
 
 pub fn repair(args: &Args) -> Result<Exit> {
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     let options = configs::options(args)?;
     carry_out(
         &host,
@@ -74,7 +75,7 @@ pub fn recover(args: &Args) -> Result<Exit> {
     struct Report {
         recovered: Option<Recovered>,
     }
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     let recovered = HostLock::acquire_if_managed(&host, PROGRAM)?.and_then(|lock| lock.recovered);
     let is_reboot_due = recovered.as_ref().is_some_and(|recovered| recovered.reboot_due);
     let rebooter = Systemd::if_running(&host)?.filter(|_| args.reboot && is_reboot_due);

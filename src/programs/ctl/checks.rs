@@ -7,6 +7,7 @@ use super::cluster::Membership;
 use super::describe;
 use super::diffs::{self, Diff};
 use super::page::{Page, Style, count, print_json, some_of, span};
+use super::root::open_host;
 use super::verification::VerificationStatus;
 use crate::base::error::{Error, Result};
 use crate::base::paths;
@@ -30,7 +31,7 @@ pub fn verify(args: &Args) -> Result<Exit> {
         #[serde(skip_serializing_if = "Option::is_none")]
         diffs: Option<Vec<Diff>>,
     }
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     if let Some(unfinished) = Unfinished::find(&host)?.filter(Unfinished::is_midway) {
         return Err(Error::new(format!("cannot verify, as {unfinished}")));
     }
@@ -124,7 +125,7 @@ impl OsStatus {
 }
 
 pub fn status(args: &Args) -> Result<Exit> {
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     let unfinished_update = Unfinished::find(&host)?;
     let current_state = host.current_state()?;
     let is_midway = unfinished_update.as_ref().is_some_and(Unfinished::is_midway);

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::args::Args;
 use super::page::{Page, Style, print_json};
+use super::root::open_host;
 use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::cli::program::{Exit, log_problems};
@@ -92,7 +93,7 @@ pub fn release(args: &Args) -> Result<Exit> {
 }
 
 fn open(args: &Args) -> Result<Host> {
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     host.check_privilege().map(|()| host)
 }
 

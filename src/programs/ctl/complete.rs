@@ -5,9 +5,9 @@ use serde::Serialize;
 use super::PROGRAM;
 use super::args::Args;
 use super::page::{Page, Style, print_json};
+use super::root::open_host;
 use crate::base::error::{Context, Error, Result};
 use crate::cli::program::Exit;
-use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::lifecycle::executor::Executor;
 use crate::lifecycle::{Action, HostLock, Role, Status};
@@ -24,7 +24,7 @@ struct Report {
 }
 
 pub fn complete(args: &Args) -> Result<Exit> {
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     drop(HostLock::acquire_if_managed(&host, PROGRAM)?);
     let stop = DeferredStop::begin()?;
     let role = Role::OsFollower { is_wanted: true, rebooter: Rebooter::Administrator };

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::args::Args;
 use super::diffs::{self, Diff};
 use super::page::{Page, Style, count, print_json};
+use super::root::open_host;
 use super::{cluster, describe};
 use crate::base::error::{Context, Error, Problem, Result};
 use crate::base::paths;
@@ -83,7 +84,7 @@ pub fn plan(args: &Args) -> Result<Exit> {
         let new = merge(read(&args.inputs, args), Some(&old))?;
         return show(&plan::compare(&old, &new, &options)?, &NoDisk, args);
     }
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     let config =
         if args.desired { cluster::desired(&host, &mut options)? } else { load_for(&host, args)? };
     if let Some(unfinished) = Unfinished::find(&host)? {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::args::Args;
 use super::configs;
 use super::page::{Page, Style, print_json};
+use super::root::open_host;
 use crate::base::error::{Error, Result, Source};
 use crate::cli::program::Exit;
 use crate::config::MachineConfig;
@@ -24,7 +25,7 @@ pub fn history(args: &Args) -> Result<Exit> {
         generations: &'a [Generation],
         last_error: Option<LastError>,
     }
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     let (history, present) = (History::of(&host)?, host.current_state()?.identity());
     let report = Report {
         current: history
@@ -73,7 +74,7 @@ pub fn history(args: &Args) -> Result<Exit> {
 }
 
 pub fn diff(args: &Args) -> Result<Exit> {
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     let history = History::of(&host)?;
     let mut configs = args.generations.iter().map(|number| config_of(&host, history.get(*number)?));
     let (Some(old), new) = (configs.next().transpose()?, configs.next().transpose()?) else {
@@ -130,7 +131,7 @@ struct LastChange<'a> {
 }
 
 pub fn why(args: &Args) -> Result<Exit> {
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     let given = Path::new(args.inputs.first().map_or("".as_ref(), |path| path.as_os_str()));
     let path = match std::env::current_dir() {
         Ok(directory) if host.is_running() => directory.join(given),

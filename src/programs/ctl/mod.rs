@@ -15,6 +15,7 @@ mod page;
 mod pools;
 mod prune;
 mod remote;
+mod root;
 mod verification;
 
 use std::ffi::OsString;
@@ -24,10 +25,10 @@ use std::process::ExitCode;
 use log::LevelFilter;
 
 use self::args::{Args, Command};
+use self::root::open_host;
 use crate::api::request::Action;
 use crate::base::error::{Error, Result};
 use crate::cli::program::{self, Exit, VERSION};
-use crate::host::Host;
 use crate::lifecycle::rescue;
 use crate::sys::logging;
 
@@ -91,6 +92,6 @@ fn run_without_node(args: &Args) -> Result<Exit> {
         Command::Prune => prune::prune(args),
         Command::Confirm => verification::confirm(args),
         Command::Retry => verification::retry(args),
-        Command::Rescue => rescue::run(&Host::open(&args.root)?).map(|()| Exit::Success),
+        Command::Rescue => rescue::run(&open_host(args)?).map(|()| Exit::Success),
     }
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::PROGRAM;
 use super::args::Args;
 use super::page::{Page, Style, ask, count, print_json};
+use super::root::open_host;
 use crate::base::error::{Error, Result};
 use crate::cli::program::Exit;
 use crate::host::Host;
@@ -22,7 +23,7 @@ struct Report {
 }
 
 pub fn prune(args: &Args) -> Result<Exit> {
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     drop(HostLock::acquire_if_managed(&host, PROGRAM)?);
     let report = survey(&host)?;
     let what = format!(

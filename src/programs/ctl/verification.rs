@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::PROGRAM;
 use super::args::Args;
 use super::page::{Page, Style, print_json, span};
+use super::root::open_host;
 use crate::base::error::{Error, Result};
 use crate::cli::program::Exit;
 use crate::host::Host;
@@ -101,7 +102,7 @@ pub fn confirm(args: &Args) -> Result<Exit> {
         confirmed: u32,
         probation: Option<VerificationStatus>,
     }
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     let lock = HostLock::acquire_if_managed(&host, PROGRAM)?
         .ok_or_else(|| Error::new("no config has been applied here"))?;
     let report = Report {
@@ -122,7 +123,7 @@ pub fn retry(args: &Args) -> Result<Exit> {
     struct Report {
         config: Option<String>,
     }
-    let host = Host::open(&args.root)?;
+    let host = open_host(args)?;
     host.check_privilege()?;
     let config = Rejection::last_config(&host)?;
     lifecycle::edit(&host, PROGRAM, "the end of the rejection", |edits| {

@@ -22,13 +22,11 @@ use self::args::{Args, Command};
 use crate::base::error::Result;
 use crate::cli::go_flags;
 use crate::cli::program::{self, Exit};
-use crate::host::Host;
+use crate::host::{Host, POD_ROOT};
 use crate::lifecycle::rescue;
 use crate::sys::logging;
 
 const PROGRAM: &str = "machine-config-daemon";
-/// Where a pod sees its node's root.
-const POD_ROOT: &str = "/rootfs";
 
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let args = Args::parse(arguments);
