@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
-use ureq::http::{Method, Request, Response};
+use ureq::http::{Method, Request, Response, StatusCode};
 use ureq::{Body, BodyReader};
 
 use super::connection::Connection;
@@ -223,9 +223,14 @@ fn exchange(connection: &Connection, call: &Call<'_>, timeout: Duration) -> ApiR
     };
     let mut request =
         Request::builder().method(&call.method).uri(format!("{}{}", settings.server, call.path));
-    // As with kubectl, a token never travels in the clear.
-    if let Some(token) = settings.token.as_ref().filter(|_| settings.server.starts_with("https:")) {
-        request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+    // As with kubectl, credentials never travel in the clear.
+    if settings.server.starts_with("https:") {
+        if let Some(token) = &settings.token {
+            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
+        for (name, value) in &settings.headers {
+            request = request.header(name, value);
+        }
     }
     if let Some((content_type, _)) = call.body {
         request = request.header(CONTENT_TYPE, content_type);
@@ -242,6 +247,9 @@ fn exchange(connection: &Connection, call: &Call<'_>, timeout: Duration) -> ApiR
     };
     let response = response.map_err(|why| failure(&why))?;
     log::debug!("{} {}: {}", call.method, call.path, response.status());
+    if response.status() == StatusCode::UNAUTHORIZED {
+        connection.discard_credential();
+    }
     if response.status().is_success() { Ok(response.into_body()) } else { Err(refusal(response)) }
 }
 

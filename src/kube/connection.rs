@@ -11,9 +11,11 @@ use ureq::unversioned::transport::{
     ConnectProxyConnector, ConnectionDetails, Connector, RustlsConnector, TcpConnector, Transport,
 };
 
+use super::exec_plugin::CredentialCache;
 use super::origin::Origin;
 use super::pem;
 use super::settings::{Loaded, Settings};
+use super::socks::{self, SocksConnector};
 use crate::base::error::{Context, Error, Result};
 use crate::sys::sync::Shared;
 use crate::sys::{fetch, proxy};
@@ -24,6 +26,7 @@ const BUFFER_SIZE: usize = 16 << 10;
 pub struct Connection {
     origin: Origin,
     latest: Shared<Option<Arc<Session>>>,
+    from_plugin: Shared<CredentialCache>,
 }
 
 pub struct Session {
@@ -33,14 +36,30 @@ pub struct Session {
 
 impl Connection {
     pub fn new(origin: Origin) -> Self {
-        Self { origin, latest: Shared::default() }
+        Self { origin, latest: Shared::default(), from_plugin: Shared::default() }
+    }
+
+    /// For when the server has rejected the credential, so that its plugin is run again.
+    pub fn discard_credential(&self) {
+        self.from_plugin.lock().clear();
+    }
+
+    fn load(&self) -> Result<Loaded> {
+        let mut loaded = self.origin.load()?;
+        if let Loaded::Ready(Settings { plugin: Some(plugin), token, transport, .. }) = &mut loaded
+        {
+            let credential = self.from_plugin.lock().get(plugin)?;
+            *token = credential.token;
+            transport.certificate_and_key = credential.certificate_and_key;
+        }
+        Ok(loaded)
     }
 
     /// Reloads the credentials. If the files are unusable, as they may be during a rotation, the
     /// last good session is kept.
     pub fn session(&self) -> Result<Arc<Session>> {
         let mut latest = self.latest.lock();
-        let fresh = self.origin.load().and_then(|loaded| match (loaded, &*latest) {
+        let fresh = self.load().and_then(|loaded| match (loaded, &*latest) {
             (Loaded::Missing(path), _) => Err(Error::new(format!("{} is missing", path.display()))),
             (Loaded::Ready(settings), Some(session)) if session.settings == settings => {
                 Ok(session.clone())
@@ -76,9 +95,13 @@ fn agent_for(Settings { server, transport, .. }: &Settings) -> Result<Agent> {
         .client_cert(identity.transpose()?)
         .disable_verification(transport.skips_verification)
         .unversioned_rustls_crypto_provider(provider);
+    let proxy = match transport.proxy.as_deref().and_then(socks::proxy) {
+        Some(proxy) => Some(proxy),
+        None => proxy::choose(&server, transport.proxy.as_deref())?,
+    };
     let config = Agent::config_builder()
         .tls_config(tls.build())
-        .proxy(proxy::choose(&server, transport.proxy.as_deref())?)
+        .proxy(proxy)
         .http_status_as_error(false)
         .max_redirects(0)
         .timeout_resolve(Some(CONNECT_TIMEOUT))
@@ -93,7 +116,10 @@ fn agent_for(Settings { server, transport, .. }: &Settings) -> Result<Agent> {
         format!("https://{name}/").parse().context(|| "tls-server-name")
     });
     let tls = NamedTls { server, known_as: known_as.transpose()?, inner: Default::default() };
-    let connector = ConnectProxyConnector::default().chain(TcpConnector::default()).chain(tls);
+    let connector = SocksConnector::default()
+        .chain(ConnectProxyConnector::default())
+        .chain(TcpConnector::default())
+        .chain(tls);
     Ok(Agent::with_parts(config.build(), connector, DefaultResolver::default()))
 }
 

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use base64::prelude::*;
 use serde::Deserialize;
 
-use super::settings::{Loaded, ReadFile, Settings, Transport, token_from};
+use super::kubeconfig_user::User;
+use super::settings::{Loaded, ReadFile, Settings, Sources, Transport};
 use crate::base::error::{Context, Error, Result, Source, refuse_on_error};
 use crate::config::document::{self, Report, Text};
 
@@ -46,27 +46,17 @@ struct Cluster {
     certificate_authority_data: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-struct User {
-    client_certificate: String,
-    client_certificate_data: String,
-    client_key: String,
-    client_key_data: String,
-    token: String,
-    #[serde(rename = "tokenFile")]
-    token_file: String,
-    username: String,
-    r#as: String,
-    exec: Option<Unsupported>,
-    auth_provider: Option<Unsupported>,
+/// How a program uses its kubeconfig.
+#[derive(Default)]
+pub struct Usage<'a> {
+    /// In place of `current-context`.
+    pub context: Option<&'a str>,
+    /// A service has nobody to log in, and may be reading the files of another root.
+    pub runs_plugins: bool,
 }
 
-#[derive(Deserialize)]
-struct Unsupported {}
-
 /// Of several files, the first to define a thing wins, and those that are absent are passed over.
-pub fn load(paths: &[PathBuf], read: &ReadFile) -> Result<Loaded> {
+pub fn load(paths: &[PathBuf], read: &ReadFile, usage: &Usage<'_>) -> Result<Loaded> {
     let mut files = Vec::new();
     for path in paths {
         if let Some(bytes) = read(path)? {
@@ -77,8 +67,8 @@ pub fn load(paths: &[PathBuf], read: &ReadFile) -> Result<Loaded> {
         return Ok(Loaded::Missing(paths.first().cloned().unwrap_or_default()));
     };
     let mut sources = Sources { read, missing: None };
-    let settings =
-        resolve(&files, &mut sources).context(|| format!("the kubeconfig {}", first.display()))?;
+    let settings = resolve(&files, usage, &mut sources)
+        .context(|| format!("the kubeconfig {}", first.display()))?;
     Ok(sources.missing.map_or(Loaded::Ready(settings), Loaded::Missing))
 }
 
@@ -94,7 +84,11 @@ fn parse(path: &Path, bytes: Vec<u8>) -> Result<Option<Kubeconfig>> {
     Ok(Some(parsed))
 }
 
-fn resolve(files: &[(&Path, Kubeconfig)], sources: &mut Sources<'_>) -> Result<Settings> {
+fn resolve(
+    files: &[(&Path, Kubeconfig)],
+    usage: &Usage<'_>,
+    sources: &mut Sources<'_>,
+) -> Result<Settings> {
     let find = |list: fn(&Kubeconfig) -> &[Entry], kind: &str, name: &str| {
         let mut entries = files
             .iter()
@@ -104,10 +98,12 @@ fn resolve(files: &[(&Path, Kubeconfig)], sources: &mut Sources<'_>) -> Result<S
             .ok_or_else(|| Error::new(format!("it has no {kind} named {name:?}")))
     };
     let current = files.iter().map(|(_, file)| &file.current_context).find(|name| !name.is_empty());
+    let current = usage.context.or(current.map(String::as_str));
     let current = current.ok_or_else(|| Error::new("it has no current-context"))?;
     let (_, Entry { context, .. }) = find(|file| &file.contexts, "context", current)?;
 
-    let (file, Entry { cluster, .. }) = find(|file| &file.clusters, "cluster", &context.cluster)?;
+    let (cluster_file, Entry { cluster, .. }) =
+        find(|file| &file.clusters, "cluster", &context.cluster)?;
     let present = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
     let server = present(cluster.server.trim_end_matches('/'))
         .ok_or_else(|| Error::new("its cluster has no server"))?;
@@ -117,12 +113,16 @@ fn resolve(files: &[(&Path, Kubeconfig)], sources: &mut Sources<'_>) -> Result<S
             server_name: present(&cluster.tls_server_name),
             proxy: present(&cluster.proxy_url),
             authorities: sources
-                .get(&cluster.certificate_authority_data, &cluster.certificate_authority, file)
+                .get(
+                    &cluster.certificate_authority_data,
+                    &cluster.certificate_authority,
+                    cluster_file,
+                )
                 .context(|| "certificate-authority")?,
             skips_verification: cluster.insecure_skip_tls_verify,
             certificate_and_key: None,
         },
-        token: None,
+        ..Settings::default()
     };
     if settings.transport.skips_verification && settings.transport.authorities.is_some() {
         return Err(Error::new("it has both insecure-skip-tls-verify and a certificate-authority"));
@@ -132,60 +132,29 @@ fn resolve(files: &[(&Path, Kubeconfig)], sources: &mut Sources<'_>) -> Result<S
     }
 
     let (file, Entry { user, .. }) = find(|file| &file.users, "user", &context.user)?;
-    if let Some(kind) = user.unsupported_kind() {
+    let naming = || format!("the user {:?}", context.user);
+    user.add_to(&mut settings, file, sources).context(naming)?;
+    if settings.plugin.is_some() && !usage.runs_plugins {
         return Err(Error::new(format!(
-            "the user {:?} has a credential of the kind {kind:?}, which is not supported; use a client certificate, token or tokenFile",
-            context.user
+            "{} has a credential of the kind \"exec\", which is not supported; use a client certificate, token or tokenFile",
+            naming()
         )));
     }
-    let certificate = sources
-        .get(&user.client_certificate_data, &user.client_certificate, file)
-        .context(|| "client-certificate")?;
-    let key =
-        sources.get(&user.client_key_data, &user.client_key, file).context(|| "client-key")?;
-    if certificate.is_some() != key.is_some() {
-        return Err(Error::new("client-certificate and client-key must be given together"));
+    if let Some(info) = settings.plugin.as_mut().and_then(|plugin| plugin.cluster.as_mut()) {
+        info.config = plugin_config(cluster_file, &context.cluster, sources.read).into();
     }
-    settings.transport.certificate_and_key = certificate.zip(key);
-    let from_file = sources.get("", &user.token_file, file)?.map(|bytes| token_from(&bytes));
-    settings.token = from_file.or_else(|| present(&user.token));
     Ok(settings)
 }
 
-impl User {
-    fn unsupported_kind(&self) -> Option<&'static str> {
-        let kinds = [
-            ("exec", self.exec.is_some()),
-            ("auth-provider", self.auth_provider.is_some()),
-            ("username", !self.username.is_empty()),
-            ("as", !self.r#as.is_empty()),
-        ];
-        kinds.into_iter().find_map(|(kind, is_there)| is_there.then_some(kind))
-    }
-}
-
-struct Sources<'a> {
-    read: &'a ReadFile,
-    missing: Option<PathBuf>,
-}
-
-impl Sources<'_> {
-    /// Data that is given `inline`, else at a `path` that is relative to its `kubeconfig`.
-    fn get(&mut self, inline: &str, path: &str, kubeconfig: &Path) -> Result<Option<Vec<u8>>> {
-        if !inline.is_empty() {
-            let unwrapped: String = inline.split_whitespace().collect();
-            return BASE64_STANDARD.decode(unwrapped).map(Some).context(|| "not base64");
-        }
-        if path.is_empty() {
-            return Ok(None);
-        }
-        let path = kubeconfig.with_file_name("").join(path);
-        let bytes = (self.read)(&path)?.unwrap_or_default();
-        if bytes.is_empty() {
-            self.missing.get_or_insert(path);
-        }
-        Ok(Some(bytes))
-    }
+/// The cluster's extension for credential plugins. Its shape is the plugin's own affair.
+fn plugin_config(file: &Path, cluster: &str, read: &ReadFile) -> Option<serde_json::Value> {
+    let named = |list: &serde_json::Value, name: &str| {
+        list.as_array()?.iter().find(|item| item["name"] == name).cloned()
+    };
+    let whole = document::to_json(read(file).ok()??).ok()?;
+    let cluster = named(&whole["clusters"], cluster)?;
+    let extension = named(&cluster["cluster"]["extensions"], "client.authentication.k8s.io/exec")?;
+    extension.get("extension").cloned()
 }
 
 #[cfg(test)]
@@ -206,7 +175,7 @@ mod tests {
         let read: ReadFile = Arc::new(move |wanted| {
             Ok(files.iter().find(|(path, _)| path == wanted).map(|(_, bytes)| bytes.clone()))
         });
-        load(&paths, &read)
+        load(&paths, &read, &Usage::default())
     }
 
     fn with_user(user: &str) -> String {
@@ -237,7 +206,15 @@ mod tests {
             certificate_and_key: Some(("cert".into(), "key".into())),
         };
         let token = Some("fresh".into());
-        assert!(settings == Settings { server: "https://s:1".into(), transport, token });
+        assert!(
+            settings
+                == Settings {
+                    server: "https://s:1".into(),
+                    transport,
+                    token,
+                    ..Settings::default()
+                }
+        );
     }
 
     #[test]
@@ -251,9 +228,17 @@ mod tests {
     #[test]
     fn faults_are_named() {
         for (text, message) in [
-            (with_user("{exec: {command: aws}}"), "of the kind \"exec\""),
-            (with_user("{auth-provider: {name: oidc}}"), "of the kind \"auth-provider\""),
-            (with_user("{username: a, password: b}"), "of the kind \"username\""),
+            (
+                with_user(
+                    "{exec: {command: aws, apiVersion: client.authentication.k8s.io/v1beta1}}",
+                ),
+                "of the kind \"exec\"",
+            ),
+            (with_user("{exec: {command: aws}}"), "exec: apiVersion must be"),
+            (with_user("{auth-provider: {name: gcp}}"), "auth-provider \"gcp\" is not supported"),
+            (with_user("{auth-provider: {name: oidc}}"), "has no id-token"),
+            (with_user("{username: a, token: b}"), "both a token and a username"),
+            (with_user("{as-groups: [a]}"), "need as"),
             (with_user("{client-key-data: a2V5}"), "must be given together"),
             (with_user("{client-key-data: '!'}"), "client-key: not base64"),
             (PAIRED.into(), "no cluster named \"k\""),

@@ -7,7 +7,9 @@ mod connection;
 pub mod drain;
 mod error;
 pub mod events;
+mod exec_plugin;
 mod kubeconfig;
+mod kubeconfig_user;
 pub mod leader;
 mod lease;
 mod lease_guard;
@@ -19,6 +21,7 @@ pub mod quantity;
 pub mod selector;
 mod settings;
 pub mod shape;
+mod socks;
 mod watch;
 
 pub use client::Client;

@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::kubeconfig;
+use super::kubeconfig::{self, Usage};
 use super::settings::{Loaded, ReadFile, Settings, Transport, token_from};
 use crate::base::error::{Context, Error, Result};
 
@@ -14,6 +14,8 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 pub enum Origin {
     /// These files, merged as kubectl merges those in `$KUBECONFIG`.
     Kubeconfig(Vec<PathBuf>, ReadFile),
+    /// The same for a person, who may choose a context, and whose credential plugins are run.
+    User { paths: Vec<PathBuf>, context: Option<String> },
     /// The pod's service account, at this server.
     InCluster(String),
 }
@@ -25,6 +27,20 @@ impl Origin {
         let named = paths.map(|paths| Self::Kubeconfig(paths, Arc::new(Self::read_own)));
         let found = named.or_else(|| Self::server_from_environment().map(Self::InCluster));
         found.ok_or_else(|| Error::new("there is no service account here; pass --kubeconfig"))
+    }
+
+    /// Looks where kubectl does: `kubeconfig`, `$KUBECONFIG`, `~/.kube/config`, the service account.
+    pub fn of_user(kubeconfig: Option<PathBuf>, context: Option<String>) -> Result<Self> {
+        let usual = env::home_dir().map(|home| home.join(".kube/config"));
+        let usual = usual.filter(|path| path.exists()).map(|path| vec![path]);
+        let paths = kubeconfig.map(|path| vec![path]).or_else(Self::paths_from_environment);
+        match (paths.or(usual), Self::server_from_environment()) {
+            (Some(paths), _) => Ok(Self::User { paths, context }),
+            (None, Some(server)) if context.is_none() => Ok(Self::InCluster(server)),
+            (None, _) => {
+                Err(Error::new("there is no ~/.kube/config; set KUBECONFIG, or pass --kubeconfig"))
+            }
+        }
     }
 
     pub fn paths_from_environment() -> Option<Vec<PathBuf>> {
@@ -49,7 +65,11 @@ impl Origin {
 
     pub fn load(&self) -> Result<Loaded> {
         match self {
-            Self::Kubeconfig(paths, read) => kubeconfig::load(paths, read),
+            Self::Kubeconfig(paths, read) => kubeconfig::load(paths, read, &Usage::default()),
+            Self::User { paths, context } => {
+                let usage = Usage { context: context.as_deref(), runs_plugins: true };
+                kubeconfig::load(paths, &(Arc::new(Self::read_own) as ReadFile), &usage)
+            }
             Self::InCluster(server) => {
                 let [token, bundle] =
                     ["token", "ca.crt"].map(|name| Path::new(SERVICE_ACCOUNT).join(name));
@@ -61,6 +81,7 @@ impl Origin {
                     server: server.clone(),
                     transport: Transport { authorities, ..Transport::default() },
                     token: Some(token_from(&bytes)),
+                    ..Settings::default()
                 }))
             }
         }

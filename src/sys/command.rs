@@ -156,6 +156,23 @@ impl Runner {
     }
 }
 
+/// Runs a program that the user has chosen, in their environment and with their standard error, for
+/// as long as it takes. Only its standard output is captured.
+pub fn run_for_user(
+    program: &Path,
+    arguments: &[String],
+    environment: &[(String, String)],
+    is_interactive: bool,
+) -> std::io::Result<Output> {
+    log::debug!("running {}", program.display());
+    Command::new(program)
+        .args(arguments)
+        .envs(environment.iter().cloned())
+        .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
+        .stderr(Stdio::inherit())
+        .output()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -255,8 +255,20 @@ impl<'de> Deserializer<'de> for Reader<'_, '_, '_> {
         visitor.visit_map(MapDeserializer::new(readers))
     }
 
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let members = match self.value {
+            Value::Map(members) => members.as_slice(),
+            _ => self.mismatch("a mapping"),
+        };
+        let readers = members.iter().map(|member| {
+            let place = Place::Key(&self.place, &member.key);
+            (&*member.key, Reader { value: &member.value, place, ..self })
+        });
+        visitor.visit_map(MapDeserializer::new(readers))
+    }
+
     serde::forward_to_deserialize_any! {
         i8 i16 i32 u8 u16 u32 u64 f32 f64 char str bytes byte_buf unit unit_struct tuple
-        tuple_struct map enum identifier ignored_any
+        tuple_struct enum identifier ignored_any
     }
 }

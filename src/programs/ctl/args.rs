@@ -85,6 +85,7 @@ pub struct Args {
     pub force: bool,
     pub watch: bool,
     pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
     pub node: Option<String>,
     pub timeout: Option<Duration>,
     pub trial: Option<Duration>,
@@ -125,6 +126,7 @@ impl Args {
                 Long("force") => args.force = true,
                 Short('w') | Long("watch") => args.watch = true,
                 Long("kubeconfig") => args.kubeconfig = Some(parser.value()?.into()),
+                Long("context") => args.context = Some(parser.value()?.string()?),
                 Long("node") => args.node = Some(parser.value()?.string()?),
                 Long("timeout") => {
                     args.timeout = Some(parser.value()?.parse_with(duration::parse)?)
@@ -217,6 +219,7 @@ impl Args {
         };
         for (option, is_given, is_allowed) in [
             ("--kubeconfig", self.kubeconfig.is_some(), uses_api),
+            ("--context", self.context.is_some(), uses_api),
             ("--timeout", self.timeout.is_some(), self.node.is_some()),
         ] {
             if is_given && !is_allowed {

@@ -6,10 +6,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::kube::{Client, Origin, Resource, is_object_name};
 
 pub fn client(args: &Args) -> Result<Client> {
-    let usual =
-        std::env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists());
-    let usual = usual.filter(|_| Origin::paths_from_environment().is_none());
-    let client = Client::new(Origin::own(args.kubeconfig.clone().or(usual))?);
+    let client = Client::new(Origin::of_user(args.kubeconfig.clone(), args.context.clone())?);
     client.check_credentials()?;
     Ok(client)
 }

@@ -96,7 +96,9 @@ fn a_proxy_and_a_server_name_are_honoured() {
 #[ignore = "needs a cluster"]
 fn the_flags_go_before_the_environment_and_that_before_the_kubelet() {
     let mut node = ScratchNode::provision(Cluster::shared(), &empty());
-    node.save_kubeconfig(json!({"exec": {"command": "login"}}));
+    node.save_kubeconfig(
+        json!({"exec": {"command": "login", "apiVersion": "client.authentication.k8s.io/v1beta1"}}),
+    );
     let mut command = node.command();
     command.env("KUBECONFIG", "absent:kubeconfig").env("NODE_NAME", "from-environment");
     run(&mut command).exits(1).says("of the kind \"exec\", which is not supported");

@@ -6,6 +6,7 @@ mod credentials;
 mod drain;
 mod drift;
 mod joining;
+mod kubeconfigs;
 mod operator;
 mod recovery;
 mod rendering;
