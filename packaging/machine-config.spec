@@ -43,7 +43,8 @@ Requires(postun): systemd
 %description
 The programs that keep an RHCOS or Fedora CoreOS host at a MachineConfig, which
 comes from a cluster or from local files. Every update can be previewed, and is
-all or nothing. The installer of static pods comes with them.
+all or nothing. The installer of static pods and the plugin "kubectl mcd" come
+with them.
 
 %package cluster
 Summary:        The cluster's side of machine-config

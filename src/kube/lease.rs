@@ -1,5 +1,5 @@
 //! Leader election by a Lease, as client-go holds one, so that a Go program and ours exclude
-//! each other. No clock is compared with another machine's.
+//! each other. An election compares no clock with another machine's.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -9,18 +9,18 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{ApiResult, Client, LeaseGuard, Meta, Resource};
+use super::{ApiResult, Client, LeaseGuard, Meta, Object, Resource};
 
 const MAX_POLL: Duration = Duration::from_secs(2);
 
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
-struct Lease {
+pub struct Lease {
     metadata: Meta,
     spec: Spec,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     holder_identity: String,
@@ -28,6 +28,24 @@ struct Spec {
     acquire_time: Option<String>,
     renew_time: Option<String>,
     lease_transitions: i32,
+}
+
+impl Object for Lease {
+    fn name(&self) -> &str {
+        &self.metadata.name
+    }
+}
+
+impl Lease {
+    /// Why nobody holds it, if so. This trusts the holder's clock, so it serves only for reports.
+    pub fn vacancy(&self, now: Timestamp) -> Option<String> {
+        let renewed = self.spec.renew_time.as_ref().and_then(|it| it.parse::<Timestamp>().ok());
+        let Some(renewed) = renewed.filter(|_| !self.spec.holder_identity.is_empty()) else {
+            return Some("has no holder".into());
+        };
+        (now.duration_since(renewed).as_secs() > self.spec.lease_duration_seconds.into())
+            .then(|| format!("was last renewed at {renewed:.0}"))
+    }
 }
 
 pub struct Candidate {

@@ -26,7 +26,7 @@ mod watch;
 
 pub use client::Client;
 pub use error::{ApiError, ApiResult};
-pub use lease::Candidate;
+pub use lease::{Candidate, Lease};
 pub use lease_guard::LeaseGuard;
 pub use meta::{
     MCO_API, MCO_NAMESPACE, Meta, OwnerReference, Resource, is_object_name, null_as_default,

@@ -177,7 +177,11 @@ fn a_plan_as_json() {
 #[test]
 fn usage_errors_exit_2() {
     let host = Scratch::bare();
-    let wrong: [&[&str]; 11] = [
+    let wrong: [&[&str]; 15] = [
+        &["node"],
+        &["pause", "a", "b"],
+        &["plan", "--cluster"],
+        &["plan", "--context", "a", "b"],
         &["hold", "--kubeconfig", "a"],
         &["repair", "--node", "a", "--reboot"],
         &["apply", "--node", "a"],

@@ -55,7 +55,7 @@ fn mcdctl() {
     check(
         MCDCTL,
         &[
-            ("re", "recover release render repair rescue retry"),
+            ("re", "recover release render repair rescue resume retry"),
             ("--root plan ver", "verify"),
             ("--root=plan ver", "verify"),
             ("apply ", "dir doc.yaml"),

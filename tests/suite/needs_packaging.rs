@@ -61,7 +61,8 @@ fn all_files(page_suffix: &str) -> BTreeMap<String, u32> {
         (format!("lib/systemd/system/{name}.service.requires/{FIRST_BOOT_UNIT}"), 0o777)
     });
     let programs = PROGRAMS.map(|name| (format!("bin/{name}"), 0o755));
-    data.into_iter().map(|path| (path, 0o644)).chain(programs).chain(links).collect()
+    let plugin = [("bin/kubectl-mcd".to_owned(), 0o777)];
+    data.into_iter().map(|path| (path, 0o644)).chain(programs).chain(plugin).chain(links).collect()
 }
 
 /// Those of the base part, and those of the cluster's.

@@ -28,6 +28,10 @@ pub enum Command {
     Hold,
     Release,
     Pools,
+    Node,
+    Wait,
+    Pause,
+    Resume,
     History,
     Diff,
     Why,
@@ -38,7 +42,7 @@ pub enum Command {
     Rescue,
 }
 
-const COMMANDS: [(&str, Command); 23] = [
+const COMMANDS: [(&str, Command); 27] = [
     ("help", Command::Help),
     ("version", Command::Version),
     ("validate", Command::Validate),
@@ -54,6 +58,10 @@ const COMMANDS: [(&str, Command); 23] = [
     ("hold", Command::Hold),
     ("release", Command::Release),
     ("pools", Command::Pools),
+    ("node", Command::Node),
+    ("wait", Command::Wait),
+    ("pause", Command::Pause),
+    ("resume", Command::Resume),
     ("history", Command::History),
     ("diff", Command::Diff),
     ("why", Command::Why),
@@ -63,6 +71,12 @@ const COMMANDS: [(&str, Command); 23] = [
     ("retry", Command::Retry),
     ("rescue", Command::Rescue),
 ];
+
+impl Command {
+    fn takes_names(self) -> bool {
+        matches!(self, Self::Pools | Self::Node | Self::Wait | Self::Pause | Self::Resume)
+    }
+}
 
 #[derive(Default)]
 pub struct Args {
@@ -82,6 +96,7 @@ pub struct Args {
     pub reboot: bool,
     pub allow_lockout: bool,
     pub desired: bool,
+    pub cluster: bool,
     pub force: bool,
     pub watch: bool,
     pub kubeconfig: Option<PathBuf>,
@@ -92,6 +107,8 @@ pub struct Args {
     pub health_timeout: Option<Duration>,
     /// The operands of `diff` and `rollback`.
     pub generations: Vec<u32>,
+    /// The operands that name pools, or a node.
+    pub names: Vec<String>,
 }
 
 impl Args {
@@ -123,6 +140,10 @@ impl Args {
                 Long("reboot") => args.reboot = true,
                 Long("allow-lockout") => args.allow_lockout = true,
                 Long("desired") => args.desired = true,
+                Long("cluster") => {
+                    args.cluster = true;
+                    args.inputs.extend(parser.optional_value());
+                }
                 Long("force") => args.force = true,
                 Short('w') | Long("watch") => args.watch = true,
                 Long("kubeconfig") => args.kubeconfig = Some(parser.value()?.into()),
@@ -148,8 +169,13 @@ impl Args {
                 |text: &str| text.parse().map_err(|_| "expected a number from `mcdctl history`");
             let numbers = args.inputs.drain(..).map(|word| word.parse_with(number));
             args.generations = numbers.collect::<Result<_, _>>()?;
-            args.diff |= args.command == Command::Diff;
         }
+        if args.command.takes_names() {
+            args.names =
+                args.inputs.drain(..).map(|word| word.string()).collect::<Result<_, _>>()?;
+        }
+        args.diff |=
+            args.command == Command::Diff || (args.command == Command::Plan && args.cluster);
         args.check().map_err(|fault| Error::Usage(format!("{name} {fault}")))?;
         Ok(args)
     }
@@ -172,6 +198,7 @@ impl Args {
             ("--yes", self.yes, &[Apply, Repair, Rollback, Recover, Complete, Adopt, Prune]),
             ("--reboot", self.reboot, &[Apply, Repair, Rollback, Recover, Complete]),
             ("--desired", self.desired, &[Plan]),
+            ("--cluster", self.cluster, &[Plan]),
             ("--force", self.force, &[Apply]),
             ("--watch", self.watch, &[Pools]),
             ("--node", self.node.is_some(), &[Hold, Release, Retry, Repair]),
@@ -186,12 +213,16 @@ impl Args {
             return Err(format!("takes no {what}"));
         }
         if self.inputs.is_empty()
-            && (matches!(self.command, Validate | Render | Adopt) || !self.from.is_empty())
+            && (matches!(self.command, Validate | Render | Adopt)
+                || !self.from.is_empty()
+                || self.cluster)
         {
             return Err("needs an INPUT".into());
         }
         match (self.command, self.generations.len()) {
             (Why, _) if self.inputs.len() != 1 => return Err("needs one PATH".into()),
+            (Node, _) if self.names.len() != 1 => return Err("needs one NODE".into()),
+            (Pause | Resume, _) if self.names.len() != 1 => return Err("needs one POOL".into()),
             (Diff, 0 | 3..) => return Err("needs one generation or two".into()),
             (Rollback, 2..) => return Err("takes one generation at most".into()),
             _ => {}
@@ -212,15 +243,16 @@ impl Args {
     /// An option that was meant for a cluster must not leave the command acting on this machine.
     fn check_cluster_options(&self) -> Result<(), String> {
         use Command::*;
-        let uses_api = self.node.is_some() || self.command == Pools;
+        let uses_api = self.node.is_some() || self.cluster || self.command.takes_names();
         let hint = match self.command {
             Hold | Release | Retry | Repair => " without --node",
+            Plan if !self.cluster => " without --cluster",
             _ => "",
         };
         for (option, is_given, is_allowed) in [
             ("--kubeconfig", self.kubeconfig.is_some(), uses_api),
             ("--context", self.context.is_some(), uses_api),
-            ("--timeout", self.timeout.is_some(), self.node.is_some()),
+            ("--timeout", self.timeout.is_some(), self.node.is_some() || self.command == Wait),
         ] {
             if is_given && !is_allowed {
                 return Err(format!("takes no {option}{hint}"));
@@ -228,6 +260,9 @@ impl Args {
         }
         let for_host = [
             ("--root", self.root.is_some()),
+            ("--from", !self.from.is_empty()),
+            ("--desired", self.desired),
+            ("--role", !self.roles.is_empty()),
             ("--policy", self.policy.is_some()),
             ("--restart", !self.restarts.is_empty()),
             ("--reboot", self.reboot),

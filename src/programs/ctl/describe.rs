@@ -104,3 +104,10 @@ pub fn drift(page: &mut Page, drift: &Drift) {
             .line(Style::Plain, format_args!(": {}", problem.message));
     }
 }
+
+pub fn unselected(page: &mut Page, configs: &[String]) {
+    for name in configs {
+        let line = format_args!("No pool selects the MachineConfig {name}; check its labels.");
+        page.line(Style::Yellow, line);
+    }
+}

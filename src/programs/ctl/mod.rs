@@ -11,12 +11,19 @@ mod connection;
 mod describe;
 mod diffs;
 mod generations;
+mod manifests;
+mod node;
 mod page;
+mod pause;
 mod pools;
+mod preview;
 mod prune;
 mod remote;
+mod renderer;
 mod root;
 mod verification;
+mod wait;
+mod watch;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -74,6 +81,7 @@ fn run_without_node(args: &Args) -> Result<Exit> {
         }
         Command::Validate => configs::validate(args),
         Command::Render => configs::render(args),
+        Command::Plan if args.cluster => preview::plan(args),
         Command::Plan => configs::plan(args),
         Command::Verify => checks::verify(args),
         Command::Status => checks::status(args),
@@ -85,6 +93,10 @@ fn run_without_node(args: &Args) -> Result<Exit> {
         Command::Hold => cluster::hold(args),
         Command::Release => cluster::release(args),
         Command::Pools => pools::pools(args),
+        Command::Node => node::node(args),
+        Command::Wait => wait::wait(args),
+        Command::Pause => pause::set_paused(args, true),
+        Command::Resume => pause::set_paused(args, false),
         Command::History => generations::history(args),
         Command::Diff => generations::diff(args),
         Command::Why => generations::why(args),

@@ -8,27 +8,23 @@ use serde::Serialize;
 use super::args::Args;
 use super::connection;
 use super::page::{Page, Style};
-use crate::api::node::Node;
-use crate::api::objects::Bare;
-use crate::api::pool::{Pool, annotation, condition};
-use crate::base::error::{Error, Result};
+use super::watch::{Cluster, Scope, Watch};
+use crate::api::pool::{annotation, condition};
+use crate::base::error::Result;
 use crate::cli::program::{self, Exit};
-use crate::kube::{Client, InformerSet, Resource, Store, is_object_name};
-use crate::rollout::{Fleet, Member, NodeIndex, NodeStatus, Rollout};
+use crate::rollout::{Member, NodeStatus, Rollout};
 use crate::schedule::Window;
 
 /// A pool can become stalled with no event, so look again this often.
 const RECHECK: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
-struct Cluster {
-    pools: Store<Pool>,
-    nodes: Store<Node>,
-}
-
 #[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Report {
+    /// Why no controller is at work, if that is so.
+    no_leader: Option<String>,
     pools: Vec<PoolReport>,
+    unselected: Vec<String>,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -58,29 +54,10 @@ struct NodeReport {
 
 pub fn pools(args: &Args) -> Result<Exit> {
     let client = connection::client(args)?;
-    let (informers, mut cluster) =
-        (InformerSet::<Cluster>::new(client.clone()), Cluster::default());
-    informers.follow(Resource::POOLS.everything(), |it| &mut it.pools)?;
-    informers.follow(Resource::NODES.everything(), |it| &mut it.nodes)?;
-    while cluster.pools.is_starting() || cluster.nodes.is_starting() {
-        informers.wait(&mut cluster, None);
-    }
-    match (&cluster.pools.failure, &cluster.nodes.failure) {
-        (Some(error), _) if error.is_not_found() => {
-            return Err(Error::new("this cluster has no MachineConfigPools"));
-        }
-        (Some(error), _) | (_, Some(error)) => {
-            return Err(Error::new(format!("reading the cluster: {error}")));
-        }
-        (None, None) => {}
-    }
-    let (mut shown, mut costs) = (None, DisruptionCounts { client, known: Default::default() });
-    let mut index = NodeIndex::default();
+    let mut watch = Watch::start(&client, Scope::Rollouts)?;
+    let mut shown = None;
     loop {
-        index.update(&cluster.pools, &mut cluster.nodes);
-        let fleet = Fleet::of(&cluster.pools, &cluster.nodes, &index, Timestamp::now());
-        let report =
-            Report { pools: fleet.rollouts.values().map(|it| describe(it, &mut costs)).collect() };
+        let report = Report::of(&watch.cluster, &args.names)?;
         if shown.as_ref() != Some(&report) {
             show(&report, args)?;
             shown = Some(report);
@@ -88,35 +65,28 @@ pub fn pools(args: &Args) -> Result<Exit> {
         if !args.watch || program::has_lost_reader() {
             return Ok(Exit::Success);
         }
-        informers.wait(&mut cluster, Some(Instant::now() + RECHECK));
-        informers.catch_up(&mut cluster);
+        watch.wait(Instant::now() + RECHECK);
     }
 }
 
-struct DisruptionCounts {
-    client: Client,
-    /// By the pool's UID and generation.
-    known: std::collections::BTreeMap<(String, i64), Option<String>>,
-}
-
-impl DisruptionCounts {
-    fn of(&mut self, pool: &Pool) -> Option<String> {
-        let fetch = || {
-            let path = Resource::MACHINE_CONFIGS
-                .named(Some(pool.target()).filter(|it| is_object_name(it))?);
-            let Bare { metadata } = self.client.get(&path).ok()??;
-            metadata.annotation(annotation::DISRUPTION_REASON).map(String::from)
-        };
-        self.known
-            .entry((pool.metadata.uid.clone(), pool.metadata.generation))
-            .or_insert_with(fetch)
-            .clone()
+impl Report {
+    /// Of the pools that are named, or of all.
+    fn of(cluster: &Cluster, names: &[String]) -> Result<Self> {
+        cluster.check_has_pools(names)?;
+        let fleet = cluster.fleet();
+        let rollouts = fleet.rollouts.values();
+        let chosen =
+            rollouts.filter(|it| names.is_empty() || names.contains(&it.pool.metadata.name));
+        Ok(Self {
+            no_leader: cluster.leader_absence(),
+            pools: chosen.map(|rollout| describe(rollout, cluster)).collect(),
+            unselected: cluster.unselected(),
+        })
     }
 }
 
-fn describe(rollout: &Rollout<'_>, costs: &mut DisruptionCounts) -> PoolReport {
-    let (pool, finished) = (rollout.pool, rollout.is_finished());
-    let members = rollout.members.by_name();
+pub fn blockers(rollout: &Rollout<'_>) -> Vec<String> {
+    let (pool, members) = (rollout.pool, rollout.members.by_name());
     let has_work = members.iter().any(|member| member.node_status() != NodeStatus::Updated);
     let is_any_waiting = members.iter().any(Member::is_waiting);
     let window =
@@ -129,6 +99,14 @@ fn describe(rollout: &Rollout<'_>, costs: &mut DisruptionCounts) -> PoolReport {
         window.map(Window::to_string),
         rollout.stall(),
     ];
+    blockers.into_iter().flatten().chain(rollout.conflicts.clone()).collect()
+}
+
+fn describe(rollout: &Rollout<'_>, cluster: &Cluster) -> PoolReport {
+    let (pool, members) = (rollout.pool, rollout.members.by_name());
+    let has_work = members.iter().any(|member| member.node_status() != NodeStatus::Updated);
+    let target = cluster.configs.objects.get(pool.target()).filter(|_| has_work);
+    let cost = target.and_then(|config| config.metadata.annotation(annotation::DISRUPTION_REASON));
     let nodes = members.iter().map(|member| NodeReport {
         name: member.name().into(),
         node_status: member.node_status(),
@@ -139,11 +117,11 @@ fn describe(rollout: &Rollout<'_>, costs: &mut DisruptionCounts) -> PoolReport {
     PoolReport {
         name: pool.metadata.name.clone(),
         target: Some(pool.target().to_owned()).filter(|target| !target.is_empty()),
-        finished,
+        finished: rollout.is_finished(),
         paused: pool.spec.paused,
         max_unavailable: rollout.limit().ok(),
-        cost: has_work.then(|| costs.of(pool)).flatten(),
-        blockers: blockers.into_iter().flatten().chain(rollout.conflicts.clone()).collect(),
+        cost: cost.map(String::from),
+        blockers: blockers(rollout),
         nodes: nodes.collect(),
     }
 }
@@ -157,6 +135,9 @@ fn show(report: &Report, args: &Args) -> Result<()> {
     let mut page = Page::new();
     if args.watch {
         page.line(Style::Faint, format_args!("At {:.0}:", Timestamp::now()));
+    }
+    if let Some(why) = &report.no_leader {
+        page.line(Style::Red, format_args!("Nothing is rendered or rolled out: {why}."));
     }
     if report.pools.is_empty() {
         page.line(Style::Plain, "There are no pools.");
@@ -175,16 +156,21 @@ fn show(report: &Report, args: &Args) -> Result<()> {
         blockers.iter().for_each(|why| page.line(Style::Red, format_args!("  Blocked: {why}")));
         let width = nodes.iter().map(|node| node.name.len()).max().unwrap_or_default();
         for NodeReport { name, node_status, trouble, .. } in nodes {
-            let (style, word) = match node_status {
-                NodeStatus::Updated => (Style::Green, "updated"),
-                NodeStatus::Updating => (Style::Yellow, "updating"),
-                NodeStatus::Waiting => (Style::Faint, "waiting"),
-            };
+            let (style, word) = standing(*node_status);
             let trouble = trouble.as_ref().map(|it| format!(", {it}")).unwrap_or_default();
             page.write(Style::Plain, format_args!("  {name:width$}  "))
                 .write(style, word)
                 .line(Style::Red, trouble);
         }
     }
+    super::describe::unselected(&mut page, &report.unselected);
     page.print()
+}
+
+pub fn standing(node_status: NodeStatus) -> (Style, &'static str) {
+    match node_status {
+        NodeStatus::Updated => (Style::Green, "updated"),
+        NodeStatus::Updating => (Style::Yellow, "updating"),
+        NodeStatus::Waiting => (Style::Faint, "waiting"),
+    }
 }

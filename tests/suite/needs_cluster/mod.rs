@@ -18,3 +18,4 @@ mod slips;
 mod static_pod;
 mod updates;
 mod windows;
+mod workstation;
