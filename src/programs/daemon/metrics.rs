@@ -1,4 +1,5 @@
-//! Prometheus metrics, under the Go daemon's names so that its alerts go on working.
+//! Prometheus metrics, under the Go daemon's names so that its alerts go on working. No label
+//! holds free text, as each value would be a time series of its own.
 
 use std::sync::{Arc, MutexGuard};
 use std::thread;
@@ -11,6 +12,7 @@ use crate::http::metrics::Exposition;
 use crate::http::{self, Connections, Handler, Request, Response, Status};
 use crate::plan::os::Deployment;
 use crate::sys::backoff::Backoff;
+use crate::sys::now;
 use crate::sys::sync::{self, Shared};
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
@@ -25,10 +27,10 @@ pub struct Metrics {
 /// Times are in seconds since 1970.
 #[derive(Default)]
 pub struct Values {
-    /// With the reason, and when it was entered.
-    pub state: Option<(State, String, u64)>,
-    /// The config that was reached, or the error that kept us from it, and when.
-    pub update: Option<(Result<String, String>, u64)>,
+    /// With when it was entered.
+    state: Option<(State, u64)>,
+    /// The config that was reached, or None after a failure, and when.
+    update: Option<(Option<String>, u64)>,
     pub kubelet_failures: u64,
     pub has_drain_timed_out: bool,
     pub logins: u64,
@@ -46,10 +48,20 @@ impl Values {
         self.unsupported_packages = Some((node.into(), booted.unsupported_packages() as u64));
     }
 
-    pub fn reached(&mut self, config: &str) {
-        if self.update.as_ref().is_none_or(|(outcome, _)| outcome.as_deref() != Ok(config)) {
-            self.update = Some((Ok(config.into()), crate::sys::now()));
+    pub fn entered(&mut self, state: State) {
+        if self.state.is_none_or(|(old, _)| old != state) {
+            self.state = Some((state, now()));
         }
+    }
+
+    pub fn reached(&mut self, config: &str) {
+        if self.update.as_ref().is_none_or(|(reached, _)| reached.as_deref() != Some(config)) {
+            self.update = Some((Some(config.into()), now()));
+        }
+    }
+
+    pub fn failed(&mut self) {
+        self.update = Some((None, now()));
     }
 }
 
@@ -94,13 +106,13 @@ impl Metrics {
         let version = values.booted_version.as_ref().unwrap_or(&self.os_version);
         let os = [("os", self.os.as_str()), ("version", version)];
         add("mcd_host_os_and_version", "gauge", "The host's operating system.", &os, 1);
-        if let Some((state, reason, time)) = &values.state {
-            let labels = [("state", state.name()), ("reason", reason)];
+        if let Some((state, time)) = &values.state {
+            let labels = [("state", state.name())];
             add("mcd_state", "gauge", "When the node entered its state.", &labels, *time);
         }
         if let Some((outcome, time)) = &values.update {
             let config = outcome.as_ref().map(|name| format!("MachineConfig: {name}"));
-            let error = outcome.as_ref().err().map_or("", String::as_str);
+            let error = if outcome.is_none() { "failed" } else { "" };
             let labels = [("config", config.as_deref().unwrap_or_default()), ("err", error)];
             add("mcd_update_state", "gauge", "When the last update ended.", &labels, *time);
         }

@@ -100,13 +100,11 @@ fn metrics_have_the_go_names_and_a_500_is_an_unhealthy_kubelet() {
         "\nmcd_update_state{{config=\"MachineConfig: {}\",err=\"\"}} ",
         node.config("a")
     ));
-    node.wait_for_metric("\nmcd_state{state=\"Done\",reason=\"\"} ");
+    node.wait_for_metric("\nmcd_state{state=\"Done\"} ");
 
     node.files.remove(NOTE);
-    node.wait_for_metric("\nmcd_state{state=\"Degraded\"");
+    node.wait_for_metric("\nmcd_state{state=\"Degraded\"} ");
+    node.wait_for_metric("\nmcd_update_state{config=\"\",err=\"failed\"} ");
     let metrics = node.metrics();
-    assert!(
-        metrics.contains(r#"\"/etc/lab/note\" is missing"#) && !metrics.contains("\"Done\""),
-        "{metrics}"
-    );
+    assert!(!metrics.contains(NOTE) && !metrics.contains("\"Done\""), "{metrics}");
 }

@@ -12,7 +12,6 @@ use crate::kube::{ApiResult, Client, Resource, is_object_name};
 use crate::programs::daemon::credentials::Credentials;
 use crate::programs::daemon::metrics::Metrics;
 use crate::sys::logging::printable;
-use crate::sys::now;
 
 const MAX_REASON: usize = 2000;
 
@@ -54,12 +53,7 @@ impl Cluster {
 
     pub fn amend(&mut self, edit: impl Fn(&Node) -> Patch) -> ApiResult<()> {
         self.node.amend(&self.writer, edit)?;
-        let (state, reason) =
-            (self.node.state(), self.node.annotation(annotation::REASON).unwrap_or_default());
-        let shown = &mut self.metrics.values().state;
-        if shown.as_ref().is_none_or(|(old, why, _)| (*old, why.as_str()) != (state, reason)) {
-            *shown = Some((state, reason.into(), now()));
-        }
+        self.metrics.values().entered(self.node.state());
         Ok(())
     }
 

@@ -18,7 +18,7 @@ use crate::programs::daemon::args::Args;
 use crate::programs::daemon::credentials::Credentials;
 use crate::programs::daemon::metrics::Metrics;
 use crate::programs::daemon::shutdown_guard::ShutdownGuard;
-use crate::sys::{notify, now, sync};
+use crate::sys::{notify, sync};
 
 pub enum Mode {
     /// Whatever the Node's annotations ask for, for ever.
@@ -133,7 +133,7 @@ impl Context {
         if self.activity != line {
             log::error!("{line}");
             notify::status(&line);
-            self.metrics.values().update = Some((Err(reason.into()), now()));
+            self.metrics.values().failed();
             self.activity = line;
         }
         if self.cluster.has_node()
