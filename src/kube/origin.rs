@@ -17,7 +17,7 @@ pub enum Origin {
     /// The same for a person, who may choose a context, and whose credential plugins are run.
     User { paths: Vec<PathBuf>, context: Option<String> },
     /// The pod's service account, at this server.
-    InCluster(String),
+    InCluster { server: String, server_name: Option<String> },
 }
 
 impl Origin {
@@ -25,7 +25,7 @@ impl Origin {
     pub fn own(kubeconfig: Option<PathBuf>) -> Result<Self> {
         let paths = kubeconfig.map(|path| vec![path]).or_else(Self::paths_from_environment);
         let named = paths.map(|paths| Self::Kubeconfig(paths, Arc::new(Self::read_own)));
-        let found = named.or_else(|| Self::server_from_environment().map(Self::InCluster));
+        let found = named.or_else(|| Self::server_from_environment().map(Self::in_cluster));
         found.ok_or_else(|| Error::new("there is no service account here; pass --kubeconfig"))
     }
 
@@ -36,11 +36,20 @@ impl Origin {
         let paths = kubeconfig.map(|path| vec![path]).or_else(Self::paths_from_environment);
         match (paths.or(usual), Self::server_from_environment()) {
             (Some(paths), _) => Ok(Self::User { paths, context }),
-            (None, Some(server)) if context.is_none() => Ok(Self::InCluster(server)),
+            (None, Some(server)) if context.is_none() => Ok(Self::in_cluster(server)),
             (None, _) => {
                 Err(Error::new("there is no ~/.kube/config; set KUBECONFIG, or pass --kubeconfig"))
             }
         }
+    }
+
+    pub fn in_cluster(server: String) -> Self {
+        Self::InCluster { server, server_name: None }
+    }
+
+    /// The pod's service account, at the address that another client uses.
+    pub fn in_cluster_at(other: Settings) -> Self {
+        Self::InCluster { server: other.server, server_name: other.transport.server_name }
     }
 
     pub fn paths_from_environment() -> Option<Vec<PathBuf>> {
@@ -70,7 +79,7 @@ impl Origin {
                 let usage = Usage { context: context.as_deref(), runs_plugins: true };
                 kubeconfig::load(paths, &(Arc::new(Self::read_own) as ReadFile), &usage)
             }
-            Self::InCluster(server) => {
+            Self::InCluster { server, server_name } => {
                 let [token, bundle] =
                     ["token", "ca.crt"].map(|name| Path::new(SERVICE_ACCOUNT).join(name));
                 let Some(bytes) = Self::read_own(&token)? else {
@@ -79,7 +88,11 @@ impl Origin {
                 let authorities = Self::read_own(&bundle)?;
                 Ok(Loaded::Ready(Settings {
                     server: server.clone(),
-                    transport: Transport { authorities, ..Transport::default() },
+                    transport: Transport {
+                        authorities,
+                        server_name: server_name.clone(),
+                        ..Transport::default()
+                    },
                     token: Some(token_from(&bytes)),
                     ..Settings::default()
                 }))

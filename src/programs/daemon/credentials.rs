@@ -71,11 +71,13 @@ fn chosen(host: &Arc<Host>, args: &Args) -> Option<Origin> {
         });
         return Some(Origin::Kubeconfig(paths, read));
     }
-    // The service's address works only while the cluster's network does, which an update may end.
+    // The service's address works only while the cluster's network does, which an update may end,
+    // and after a boot only once kube-proxy has started.
     let service = Origin::server_from_environment()?;
-    let direct =
-        if_ready(&kubelet::credentials(host.clone(), Some(paths::BOOTSTRAP_KUBECONFIG.into())));
-    Some(Origin::InCluster(direct.map_or(service, |settings| settings.server)))
+    let on_host = [Some(paths::BOOTSTRAP_KUBECONFIG.into()), None]
+        .into_iter()
+        .find_map(|kubeconfig| if_ready(&kubelet::credentials(host.clone(), kubeconfig)));
+    Some(on_host.map_or(Origin::in_cluster(service), Origin::in_cluster_at))
 }
 
 fn if_ready(origin: &Origin) -> Option<Settings> {

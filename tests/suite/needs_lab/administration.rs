@@ -64,3 +64,22 @@ fn uninstalling_waits_for_the_health_gate_and_then_removes_the_rescue() {
     assert!(!node.host.files.exists(&format!("{STATE}/rescue")));
     node.host.run(&["mcdctl", "verify"]).ok();
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn in_a_pod_under_kubeadm_the_daemon_does_not_wait_for_the_services_address() {
+    let mut node = HostNode::provision(Cluster::shared(), &empty());
+    let files = &node.host.files;
+    let kubeconfig = files.read(KUBELET_KUBECONFIG).replace(": pki/", ": /var/lib/kubelet/pki/");
+    files.remove(KUBELET_KUBECONFIG).write("/etc/kubernetes/kubelet.conf", kubeconfig);
+    files.write("/srv/account/token", node.read_only_account("pod"));
+    files.write("/srv/account/ca.crt", node.cluster.authority.certificate());
+    node.drop_in(
+        "pod",
+        "BindReadOnlyPaths=/srv/account:/run/secrets/kubernetes.io/serviceaccount
+        Environment=KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT=1",
+    );
+    node.join();
+    let requests = node.cluster.requests_by(&format!("system:serviceaccount:{}:pod", node.name));
+    assert!(requests.contains(&format!("watch nodes {}", node.name)), "{requests:?}");
+}
