@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use jiff::{SignedDuration, Timestamp};
 use serde::de::IgnoredAny;
 
 use super::pod::Pod;
@@ -15,11 +16,13 @@ use crate::sys::sync;
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const CONCURRENT_EVICTIONS: usize = 16;
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
+/// Most finalizers are removed at once, so one counts as an obstacle only after this long.
+const FINALIZER_TIME: SignedDuration = SignedDuration::from_secs(5);
 
 /// A pod that is still on the node.
 pub struct PendingPod {
     pub pod: String,
-    /// Why its eviction was refused. None once it has been accepted.
+    /// Why its eviction was refused, or the finalizer that keeps it. None if it is on its way.
     pub obstacle: Option<String>,
 }
 
@@ -38,11 +41,14 @@ pub struct Drain {
     pods: HashMap<String, PodAction>,
     /// The UIDs of the controllers of the pods to be evicted.
     controllers: HashSet<String>,
+    /// Those of them from which a replacement has been evicted too. One may merely have been bound
+    /// as the node was cordoned, but a second shows that the controller ignores the cordon.
+    repeaters: HashSet<String>,
 }
 
 enum PodAction {
     Stays,
-    Goes { due: Instant, retries: Backoff, obstacle: Option<String> },
+    Goes { due: Instant, retries: Backoff, obstacle: Option<String>, is_replacement: bool },
 }
 
 impl Drain {
@@ -80,7 +86,7 @@ impl Drain {
                     Some(PodAction::Goes { obstacle, .. }) if pod.deletion_timestamp.is_none() => {
                         obstacle.clone()
                     }
-                    _ => None,
+                    _ => finalizer_obstacle(pod),
                 },
             }));
         pending_pods.sort_by_key(|pending_pod| pending_pod.obstacle.is_none());
@@ -91,8 +97,7 @@ impl Drain {
         let (is_finished, pod) = (pod.has_ended(), &pod.metadata);
         let stays = match pod.controller() {
             _ if pod.annotations.contains_key(MIRROR) => true,
-            // Its controller ignores the cordon and replaced an evicted pod, and would do so again.
-            Some(owner) if self.controllers.contains(&owner.uid) => true,
+            Some(owner) if self.repeaters.contains(&owner.uid) => true,
             Some(owner) if owner.kind == "DaemonSet" && !is_finished => {
                 let path = Resource::DAEMON_SETS.within(&pod.namespace).named(&owner.name);
                 match client.get::<IgnoredAny>(&path) {
@@ -102,14 +107,25 @@ impl Drain {
             }
             _ => false,
         };
-        let goes = PodAction::Goes { due: Instant::now(), retries: RETRIES, obstacle: None };
+        let is_replacement = pod.controller().is_some_and(|it| self.controllers.contains(&it.uid));
+        let goes = PodAction::Goes {
+            due: Instant::now(),
+            retries: RETRIES,
+            obstacle: None,
+            is_replacement,
+        };
         Ok(if stays { PodAction::Stays } else { goes })
     }
 
     fn note(&mut self, pod: &Meta, outcome: ApiResult<()>) -> ApiResult<()> {
-        let Some(PodAction::Goes { due, retries, obstacle }) = self.pods.get_mut(&pod.uid) else {
+        let Some(PodAction::Goes { due, retries, obstacle, is_replacement }) =
+            self.pods.get_mut(&pod.uid)
+        else {
             return Ok(());
         };
+        if *is_replacement && outcome.is_ok() {
+            self.repeaters.extend(pod.controller().map(|owner| owner.uid.clone()));
+        }
         *due =
             Instant::now() + retries.delay(outcome.as_ref().err().and_then(ApiError::retry_after));
         *obstacle = match outcome {
@@ -126,6 +142,13 @@ impl Drain {
         };
         Ok(())
     }
+}
+
+fn finalizer_obstacle(pod: &Meta) -> Option<String> {
+    let due: Timestamp = pod.deletion_timestamp.as_ref()?.parse().ok()?;
+    let is_held =
+        !pod.finalizers.is_empty() && Timestamp::now().duration_since(due) > FINALIZER_TIME;
+    is_held.then(|| format!("it is kept by the finalizer {}", pod.finalizers.join(" and ")))
 }
 
 /// Whether admission control denied the eviction. That concerns this pod, not our permissions.

@@ -73,6 +73,36 @@ fn an_overdue_drain_goes_on_and_clears_when_the_budget_does() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_pod_that_binds_late_is_evicted_unless_its_controller_keeps_sending_them() {
+    let node = ScratchNode::join(&empty());
+    node.pretend_pod("web-1", controlled_by("ReplicaSet", "web"));
+    node.protect("web-1");
+    node.roll_out("b", &noted("b"));
+    node.wait_for("Working", "keep-web-1");
+    let spec = json!({"containers": [{"name": "main", "image": "none"}], "terminationGracePeriodSeconds": 0});
+    node.create_pod("web-2", controlled_by("ReplicaSet", "web"), spec);
+    wait_until("the late pod is evicted", || (node.pods() == ["web-1"]).then_some(()));
+    node.pretend_pod("web-3", controlled_by("ReplicaSet", "web"));
+    node.unprotect("web-1");
+    node.wait_for_due_reboot("b");
+    assert_eq!(node.pods(), ["web-3"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_finalizer_that_keeps_a_pod_is_named() {
+    let node = ScratchNode::join(&empty());
+    node.pretend_pod("web", json!({"finalizers": ["example.com/keep"]}));
+    node.roll_out("b", &noted("b"));
+    let blocked = "web cannot be evicted: it is kept by the finalizer example.com/keep";
+    node.wait_for("Working", blocked);
+    node.wait_for_event("DrainBlocked", blocked);
+    node.cluster.api.patch(&node.pod_path("web"), &json!({"metadata": {"finalizers": null}}));
+    node.wait_for_due_reboot("b");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn an_administrators_cordon_stays() {
     let mut node = ScratchNode::join(&empty());
     node.cordon(true);
