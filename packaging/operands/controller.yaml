@@ -29,6 +29,13 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
+  # Who may read its metrics.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [hostnetwork]
+    verbs: [use]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -59,15 +66,26 @@ kind: Deployment
 metadata: {name: machine-config-controller, namespace: openshift-machine-config-operator}
 spec:
   replicas: 1
+  # Two pods on one node would want the same port.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
   selector:
     matchLabels: {k8s-app: machine-config-controller}
   template:
     metadata:
       labels: {k8s-app: machine-config-controller}
+      annotations: {machine-config/metrics-port: "9011"}
     spec:
       serviceAccountName: machine-config-controller
       priorityClassName: system-cluster-critical
       nodeSelector: {kubernetes.io/os: linux}
+      # The host's network, so that a config which breaks the pod network can still be withdrawn.
+      hostNetwork: true
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
       tolerations:
         - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
@@ -79,7 +97,16 @@ spec:
           resources:
             requests: {cpu: 20m, memory: 50Mi}
           terminationMessagePolicy: FallbackToLogsOnError
-          args: [start, --resourcelock-namespace=openshift-machine-config-operator, --v=2]
+          args:
+            [start, --resourcelock-namespace=openshift-machine-config-operator, --v=2, "--secure-listen-address=:9011"]
+          livenessProbe:
+            httpGet: {scheme: HTTPS, port: 9011, path: /healthz}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {scheme: HTTPS, port: 9011, path: /readyz}
+            timeoutSeconds: 10
+            periodSeconds: 5
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

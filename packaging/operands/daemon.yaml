@@ -15,10 +15,11 @@ rules:
     verbs: [get, watch]
   - {apiGroups: [operator.openshift.io], resources: [machineconfigurations], resourceNames: [cluster], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeconfig-data], verbs: [get]}
-  # A drain.
+  # The health gate. Evictions are left to the controller, as no policy can limit them to one node.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
+  # Who may read its metrics.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]
     resourceNames: [privileged]
@@ -62,6 +63,7 @@ spec:
   template:
     metadata:
       labels: {k8s-app: machine-config-daemon}
+      annotations: {machine-config/metrics-port: "9001"}
     spec:
       serviceAccountName: machine-config-daemon
       priorityClassName: system-node-critical
@@ -80,7 +82,7 @@ spec:
           resources:
             requests: {cpu: 20m, memory: 50Mi}
           terminationMessagePolicy: FallbackToLogsOnError
-          args: [start]
+          args: [start, --drain=controller, "--secure-listen-address=:9001"]
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           securityContext: {privileged: true}

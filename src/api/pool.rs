@@ -11,8 +11,12 @@ pub const WORKER: &str = "worker";
 pub const ARBITER: &str = "arbiter";
 /// A pool's annotation: when it may start disruptive updates.
 pub const WINDOW: &str = "machine-config/window";
+/// A new pool's annotation: it may replace the configs that its nodes have from elsewhere.
+pub const ADOPT: &str = "machine-config/adopt";
 /// The reason of `WindowOpen` between windows.
 pub const CLOSED: &str = "Closed";
+/// The reason of `RenderDegraded`.
+pub const RENDER_FAILED: &str = "RenderFailed";
 
 pub mod condition {
     pub const UPDATED: &str = "Updated";
@@ -21,6 +25,8 @@ pub mod condition {
     pub const RENDER_DEGRADED: &str = "RenderDegraded";
     pub const RENDER_WARNINGS: &str = "RenderWarnings";
     pub const DEGRADED: &str = "Degraded";
+    pub const READY: &str = "Ready";
+    pub const RECONCILING: &str = "Reconciling";
     pub const STALLED: &str = "Stalled";
     pub const NODE_CONFLICT: &str = "NodeConflict";
     pub const WINDOW_OPEN: &str = "WindowOpen";

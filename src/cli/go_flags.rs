@@ -46,6 +46,15 @@ pub fn setting(parser: &mut lexopt::Parser) -> Result<Option<OsString>> {
     Ok(Some(parser.value()?).filter(|value| !value.is_empty()))
 }
 
+/// An address to listen at, for which empty means unset.
+pub fn address(parser: &mut lexopt::Parser) -> Result<Option<String>> {
+    let parse = |text: &str| match text.rsplit_once(':') {
+        Some((host, port)) if port.parse::<u16>().is_ok() && !host.contains('/') => Ok(text.into()),
+        _ => Err("expected HOST:PORT or :PORT"),
+    };
+    Ok(setting(parser)?.map(|value| value.parse_with(parse)).transpose()?)
+}
+
 /// A list flag, which is one record of CSV. Empty items are dropped.
 pub fn list(parser: &mut lexopt::Parser) -> Result<Vec<String>> {
     let text = parser.value()?.string()?;

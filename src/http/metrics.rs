@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Response, Status};
 use crate::sys::logging::printable;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Exposition {
     text: String,
     name: &'static str,

@@ -5,6 +5,7 @@ mod connections;
 mod message;
 pub mod metrics;
 mod socket;
+pub mod tls;
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};

@@ -146,6 +146,11 @@ impl Client {
         self.write(Method::POST, path, "application/json", object).map(drop)
     }
 
+    /// As `create`, and returns the server's reply.
+    pub fn post<T: DeserializeOwned>(&self, path: &str, object: &impl Serialize) -> ApiResult<T> {
+        decode(&self.write(Method::POST, path, "application/json", object)?)
+    }
+
     /// Sends a JSON merge patch, and returns the updated object.
     pub fn patch<T: DeserializeOwned>(&self, path: &str, patch: &impl Serialize) -> ApiResult<T> {
         decode(&self.write(Method::PATCH, path, "application/merge-patch+json", patch)?)

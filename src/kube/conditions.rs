@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys::logging::printable;
 
+/// The reason of a condition that reports no problem.
+pub const AS_EXPECTED: &str = "AsExpected";
 const MAX_MESSAGE: usize = 4000;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -64,9 +66,10 @@ impl Conditions {
         }
     }
 
-    /// Sets the condition to True with `message`, or to False if there is none.
-    pub fn flag(&mut self, kind: &str, message: Option<&str>) {
-        self.set(kind, message.is_some(), "", message.unwrap_or_default());
+    /// Sets the condition to True with `reason` and `message`, or to False if there is no message.
+    pub fn flag(&mut self, kind: &str, reason: &str, message: Option<&str>) {
+        let reason = message.map_or(AS_EXPECTED, |_| reason);
+        self.set(kind, message.is_some(), reason, message.unwrap_or_default());
     }
 
     pub fn remove(&mut self, kind: &str) {

@@ -1,29 +1,44 @@
 //! The leader election and reconcile loop that the controller and the operator share.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lexopt::prelude::*;
 
-use super::{Candidate, Client, Origin};
+use super::monitoring::{self, Addresses, Monitored};
+use super::{Candidate, Client, LeaseGuard, Origin};
 use crate::base::error::{Error, Result};
 use crate::config::duration;
+use crate::http::metrics::Exposition;
 use crate::sys::signals::{StopRequests, Woken};
-use crate::sys::sync::spawn;
+use crate::sys::sync::{Shared, spawn};
 use crate::sys::{heap, notify};
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(60);
 const MIN_LEASE: Duration = Duration::from_secs(2);
+/// A pass that takes longer than this fails the liveness probe.
+const MAX_PASS: Duration = Duration::from_mins(10);
 
 pub trait Reconciler: Send + 'static {
     /// Reconciles once. Returns when to run again, even if nothing changes.
     fn pass(&mut self) -> Option<Instant>;
 
+    /// The state after the last pass.
+    fn snapshot(&self) -> Snapshot;
+
     /// Blocks until a watched object changes, or until `until`.
     fn wait(&mut self, until: Option<Instant>);
 }
 
+#[derive(Default)]
+pub struct Snapshot {
+    pub is_ready: bool,
+    pub metrics: Exposition,
+}
+
 pub struct LeaderElector {
+    pub addresses: Addresses,
     pub kubeconfig: Option<PathBuf>,
     pub namespace: String,
     pub lease: &'static str,
@@ -32,7 +47,8 @@ pub struct LeaderElector {
 
 impl LeaderElector {
     pub fn new(namespace: &str, lease: &'static str) -> Self {
-        Self { kubeconfig: None, namespace: namespace.into(), lease, duration: DEFAULT_LEASE }
+        let (addresses, namespace) = (Addresses::default(), namespace.into());
+        Self { addresses, kubeconfig: None, namespace, lease, duration: DEFAULT_LEASE }
     }
 
     pub fn read_duration(&mut self, parser: &mut lexopt::Parser) -> Result<()> {
@@ -52,19 +68,23 @@ impl LeaderElector {
         client.check_credentials()?;
         let mut candidate =
             Candidate::new(client.clone(), &self.namespace, self.lease, self.duration);
+        let lease_guard = candidate.lease_guard.clone();
+        let health = Arc::new(Health { lease: self.lease, lease_guard, state: Shared::default() });
+        monitoring::serve(&self.addresses, &client, health.clone())?;
         notify::ready();
 
         let mut begin = Some(begin);
         loop {
             let next = candidate.campaign();
+            health.state.lock().has_other_leader = candidate.has_other_leader;
             if let Some(begin) = begin.take_if(|_| candidate.lease_guard.is_held()) {
-                let lease_guard = candidate.lease_guard.clone();
+                let (lease_guard, health) = (candidate.lease_guard.clone(), health.clone());
                 let mut reconciler = begin(client.clone().writing_during(lease_guard.clone()))?;
                 spawn("reconciler", move || {
                     let mut released = Instant::now();
                     loop {
                         lease_guard.wait();
-                        let next = reconciler.pass();
+                        let next = health.observe_pass(&mut reconciler);
                         // Rate-limited, as it walks the whole heap and rollouts make many passes.
                         if next.is_none() || released.elapsed() > Duration::from_secs(1) {
                             heap::release();
@@ -81,6 +101,59 @@ impl LeaderElector {
         notify::stopping();
         candidate.resign().unwrap_or_else(|error| log::warn!("giving up the Lease: {error}"));
         Ok(())
+    }
+}
+
+/// What the probes and the metrics say of a candidate.
+struct Health {
+    lease: &'static str,
+    lease_guard: Arc<LeaseGuard>,
+    state: Shared<HealthState>,
+}
+
+#[derive(Default)]
+struct HealthState {
+    has_other_leader: bool,
+    pass_began: Option<Instant>,
+    snapshot: Snapshot,
+}
+
+impl Health {
+    fn observe_pass(&self, reconciler: &mut impl Reconciler) -> Option<Instant> {
+        self.state.lock().pass_began = Some(Instant::now());
+        let next = reconciler.pass();
+        let (snapshot, mut state) = (reconciler.snapshot(), self.state.lock());
+        (state.pass_began, state.snapshot) = (None, snapshot);
+        next
+    }
+}
+
+impl Monitored for Health {
+    fn is_live(&self) -> bool {
+        self.state.lock().pass_began.is_none_or(|began| began.elapsed() < MAX_PASS)
+    }
+
+    fn is_ready(&self) -> bool {
+        let state = self.state.lock();
+        state.has_other_leader || (self.lease_guard.is_held() && state.snapshot.is_ready)
+    }
+
+    fn metrics(&self) -> Exposition {
+        // What a former leader last saw is out of date.
+        let is_leader = self.lease_guard.is_held();
+        let mut metrics = if is_leader {
+            self.state.lock().snapshot.metrics.clone()
+        } else {
+            Exposition::default()
+        };
+        metrics
+            .metric(
+                "leader_election_master_status",
+                "gauge",
+                "Whether this process holds the Lease.",
+            )
+            .sample(&[("name", self.lease)], is_leader.into());
+        metrics
     }
 }
 

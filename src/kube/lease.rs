@@ -55,6 +55,8 @@ pub struct Candidate {
     duration: Duration,
     identity: String,
     pub lease_guard: Arc<LeaseGuard>,
+    /// As of the last campaign.
+    pub has_other_leader: bool,
     /// A version of the Lease, and when we first saw it.
     seen: (String, Instant),
     last_status: String,
@@ -70,6 +72,7 @@ impl Candidate {
             duration,
             identity: format!("{host}_{:016x}", RandomState::new().hash_one(())),
             lease_guard: Arc::default(),
+            has_other_leader: false,
             seen: (String::new(), Instant::now()),
             last_status: String::new(),
         }
@@ -78,7 +81,9 @@ impl Candidate {
     /// Takes or renews the Lease if it can. Returns when to do so again.
     pub fn campaign(&mut self) -> Instant {
         let (began, interval) = (Instant::now(), self.duration / 6);
-        let (last_status, pause) = match self.claim() {
+        let claim = self.claim();
+        self.has_other_leader = matches!(claim, Ok(Some(_)));
+        let (last_status, pause) = match claim {
             Ok(None) => {
                 // Keep the last third as a margin for writes in flight and for clock drift.
                 self.lease_guard.extend(began + self.duration * 2 / 3);

@@ -14,6 +14,7 @@ pub mod leader;
 mod lease;
 mod lease_guard;
 mod meta;
+pub mod monitoring;
 mod origin;
 pub mod pem;
 pub mod pod;

@@ -42,6 +42,18 @@ pub fn sources_of<'a>(pool: &Pool, all: impl IntoIterator<Item = &'a Source>) ->
     sources
 }
 
+/// The MachineConfigs that somebody has written, and that have no effect.
+pub fn unselected<'a>(pools: &[&Pool], mut all: Vec<&'a Source>) -> Vec<&'a Source> {
+    let selectors = pools.iter().filter_map(|pool| pool.spec.machine_config_selector.as_ref());
+    all.retain(|source| {
+        source.spec.is_some()
+            && !source.is_ours()
+            && !source.is_from_templates()
+            && !selectors.clone().any(|selector| selector.matches(&source.metadata.labels))
+    });
+    all
+}
+
 /// The configs from which an update to the new one must be reconcilable. A target that no node has
 /// reached is left out, so that it can still be withdrawn.
 pub fn origins<'a>(rollout: &Rollout<'a>) -> BTreeSet<&'a str> {

@@ -4,9 +4,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::api::node::{Node, State, annotation};
+use crate::kube::conditions::Condition;
 
 /// An update that takes longer than this is reported as stuck.
 const MAX_UPDATE: SignedDuration = SignedDuration::from_mins(30);
+/// A node that is NotReady or short of disk or network often recovers within this time.
+const RECOVERY_TIME: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
@@ -21,6 +24,10 @@ pub enum NodeStatus {
     Updated,
     Updating,
     Waiting,
+}
+
+fn time(text: Option<&str>) -> Option<Timestamp> {
+    text?.parse().ok()
 }
 
 impl<'a> Member<'a> {
@@ -77,7 +84,7 @@ impl<'a> Member<'a> {
     }
 
     /// Whether the target has failed the health gate here.
-    pub(super) fn has_rejected_target(&self) -> bool {
+    pub fn has_rejected_target(&self) -> bool {
         self.node_status() == NodeStatus::Updating
             && self.node.annotation(annotation::ROLLED_BACK) == Some(self.target)
     }
@@ -117,17 +124,47 @@ impl<'a> Member<'a> {
     }
 
     fn health_problem(&self) -> Option<&'static str> {
-        let has = |kind| self.node.condition(kind).is_some_and(|found| found.status != "False");
-        let ailments = [
-            (self.is_not_ready(), "is NotReady"),
-            (has("DiskPressure"), "has DiskPressure"),
-            (has("NetworkUnavailable"), "has NetworkUnavailable"),
-            (self.node.spec.unschedulable, "is cordoned"),
-        ];
-        ailments.into_iter().find_map(|(applies, health_problem)| applies.then_some(health_problem))
+        let cordon = self.node.spec.unschedulable.then_some("is cordoned");
+        self.failing_condition().map(|(_, problem)| problem).or(cordon)
     }
 
-    /// Why the node is stuck, as a phrase to follow its name.
+    fn failing_condition(&self) -> Option<(&'a Condition, &'static str)> {
+        let expectations = [
+            ("Ready", "True", "is NotReady"),
+            ("DiskPressure", "False", "has DiskPressure"),
+            ("NetworkUnavailable", "False", "has NetworkUnavailable"),
+        ];
+        expectations.into_iter().find_map(|(kind, status, problem)| {
+            Some((self.node.condition(kind).filter(|found| found.status != status)?, problem))
+        })
+    }
+
+    /// As `trouble`, but only if it is unlikely to pass unless a person acts.
+    pub(super) fn lasting_trouble(&self) -> Option<String> {
+        let node = self.node;
+        let is_delayed = [annotation::REASON, annotation::DRAIN_OBSTACLE]
+            .iter()
+            .any(|key| node.annotation(key).is_some());
+        let may_pass = if self.is_degraded() || node.annotation(annotation::HOLD).is_some() {
+            false
+        } else if self.is_busy() && (is_delayed || !self.is_not_ready()) {
+            self.overdue_since().is_none()
+        } else {
+            self.failing_condition().is_some_and(|(condition, _)| {
+                let since = time(condition.last_transition_time.as_deref());
+                since.is_some_and(|since| self.now.duration_since(since) < RECOVERY_TIME)
+            })
+        };
+        self.trouble().filter(|_| !may_pass)
+    }
+
+    /// When the node was given its turn, if its update has taken too long.
+    fn overdue_since(&self) -> Option<Timestamp> {
+        time(self.node.annotation(annotation::TURN))
+            .filter(|turn| self.now.duration_since(*turn) > MAX_UPDATE)
+    }
+
+    /// What is in the node's way, as a phrase to follow its name.
     pub fn trouble(&self) -> Option<String> {
         let (node, reason) = (self.node, self.node.annotation(annotation::REASON));
         if self.is_degraded() {
@@ -143,7 +180,6 @@ impl<'a> Member<'a> {
         {
             return Some(format!("is held up: {why}"));
         }
-        let time = |text: Option<&str>| text?.parse::<Timestamp>().ok();
         let turn = time(node.annotation(annotation::TURN));
         let since = time(node.condition("Ready").and_then(|it| it.last_transition_time.as_deref()));
         // NotReady is taken for a reboot if the node is cordoned, and it began during the update.
@@ -152,8 +188,7 @@ impl<'a> Member<'a> {
         if self.is_not_ready() && !is_rebooting {
             return self.health_problem().map(String::from);
         }
-        let is_overdue = |turn: &Timestamp| self.now.duration_since(*turn) > MAX_UPDATE;
-        let overdue = turn.filter(is_overdue)?;
+        let overdue = self.overdue_since()?;
         Some(match node.annotation(annotation::STATE) {
             Some(_) => format!("has been updating since {overdue:.0}"),
             None => format!("has had no answer from a daemon since {overdue:.0}"),

@@ -18,7 +18,7 @@ use self::index::{Group, Service};
 use crate::api::node::Node;
 use crate::api::node::annotation::{CURRENT_CONFIG, DESIRED_CONFIG};
 use crate::api::pool::{ARBITER, MASTER, Pool};
-use crate::kube::Store;
+use crate::kube::{Object, Store};
 
 pub struct Fleet<'a> {
     pub rollouts: BTreeMap<&'a str, Rollout<'a>>,
@@ -71,6 +71,13 @@ impl<'a> Fleet<'a> {
             }
         }
         Self { rollouts, index, nodes }
+    }
+
+    /// Halts each new pool that has a node whose config is not among `configs`, if those are listed.
+    pub fn check_adoption<T: Object>(&mut self, configs: &Store<T>) {
+        for rollout in self.rollouts.values_mut().filter(|_| configs.is_filled()) {
+            rollout.check_adoption(|config| configs.objects.contains_key(config));
+        }
     }
 
     pub fn home_of(&self, node: &str) -> Option<(&Rollout<'a>, Member<'a>)> {

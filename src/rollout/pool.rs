@@ -6,7 +6,7 @@ use super::index::SortKey;
 use super::member::{Member, NodeStatus};
 use super::pool_nodes::PoolNodes;
 use crate::api::node::Node;
-use crate::api::pool::{ARBITER, MASTER, Pool, Share, WINDOW};
+use crate::api::pool::{ADOPT, ARBITER, MASTER, Pool, Share, WINDOW};
 use crate::base::text::truncate_list;
 use crate::kube::Store;
 use crate::schedule::Window;
@@ -23,6 +23,8 @@ pub struct Rollout<'a> {
     /// The pool that must go first.
     pub waits_for: Option<&'static str>,
     pub window: Option<Window>,
+    /// A node whose config this pool would replace, if the pool has to be told to do that.
+    pub(super) unadopted: Option<Member<'a>>,
 }
 
 impl<'a> Rollout<'a> {
@@ -35,6 +37,17 @@ impl<'a> Rollout<'a> {
             absent: 0,
             waits_for: None,
             window,
+            unadopted: None,
+        }
+    }
+
+    /// After a reinstall or a restore, the first target lacks whatever has yet to be applied. It
+    /// would strip the hosts, so a new pool waits if a node has a config that the cluster lacks.
+    pub(super) fn check_adoption(&mut self, has_config: impl Fn(&str) -> bool) {
+        let [target, last] = self.pool.configs();
+        if last.is_empty() && !self.pool.metadata.annotations.contains_key(ADOPT) {
+            let is_unknown = |config: &str| config != target && !has_config(config);
+            self.unadopted = self.members.samples().find(|it| it.current().is_some_and(is_unknown));
         }
     }
 
@@ -74,6 +87,7 @@ impl<'a> Rollout<'a> {
     /// available nodes with the same config alike. The node named `last` goes after the others.
     pub fn candidates(&self, last: &str, admits: impl Fn(&Member<'a>) -> bool) -> Vec<Member<'a>> {
         let is_halted = matches!(self.window, Some(Window::Unreadable(_)))
+            || self.unadopted.is_some()
             || self.members.out.iter().any(Member::has_rejected_target);
         let Some(limit) = self.limit().ok().filter(|_| self.is_active() && !is_halted) else {
             return Vec::new();
@@ -106,21 +120,36 @@ impl<'a> Rollout<'a> {
         turns
     }
 
-    /// Why the rollout will not finish by itself, if that is so.
+    /// Why the pool cannot go on unless a person acts, if that is so.
     pub fn stall(&self) -> Option<String> {
+        self.stall_with_reason().map(|(_, message)| message)
+    }
+
+    pub(super) fn stall_with_reason(&self) -> Option<(&'static str, String)> {
         if let Some(fault) = self.pool.spec.node_selector.as_ref().and_then(|it| it.fault()) {
-            return Some(format!("nodeSelector: {fault}"));
+            return Some(("InvalidSpec", format!("nodeSelector: {fault}")));
+        }
+        if let Err(fault) = self.limit() {
+            return Some(("InvalidSpec", fault.into()));
+        }
+        if let Some(window @ Window::Unreadable(_)) = &self.window {
+            return Some(("InvalidWindow", window.to_string()));
         }
         if !self.is_active() || self.is_finished() {
             return None;
         }
-        if let Err(fault) = self.limit() {
-            return Some(fault.into());
+        if let Some(member) = self.unadopted {
+            let message = format!(
+                "{} has {}, which this cluster lacks; apply the MachineConfigs that it was made \
+                 from, or replace it with `kubectl annotate mcp {} {ADOPT}=`",
+                member.name(),
+                member.current().unwrap_or_default(),
+                self.pool.metadata.name,
+            );
+            return Some(("AdoptionRequired", message));
         }
-        if let Some(window @ Window::Unreadable(_)) = &self.window {
-            return Some(window.to_string());
-        }
-        let is_moving = |member: &Member<'_>| member.is_busy() && member.trouble().is_none();
+        let is_moving =
+            |member: &Member<'_>| member.is_busy() && member.lasting_trouble().is_none();
         if self.members.out.iter().any(is_moving) || !self.candidates("", |_| true).is_empty() {
             return None;
         }
@@ -128,7 +157,8 @@ impl<'a> Rollout<'a> {
             .members
             .out
             .iter()
-            .filter_map(|it| Some(format!("{} {}", it.name(), it.trouble()?)));
-        Some(truncate_list(troubles, MAX_LISTED).join("; ")).filter(|troubles| !troubles.is_empty())
+            .filter_map(|it| Some(format!("{} {}", it.name(), it.lasting_trouble()?)));
+        let message = truncate_list(troubles, MAX_LISTED).join("; ");
+        (!message.is_empty()).then_some(("NodesBlocked", message))
     }
 }

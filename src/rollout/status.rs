@@ -3,9 +3,12 @@
 use super::member::{Member, NodeStatus};
 use super::pool::{MAX_LISTED, Rollout};
 use crate::api::node::annotation;
-use crate::api::pool::{CLOSED, Status, condition};
+use crate::api::pool::{CLOSED, RENDER_FAILED, Status, condition};
 use crate::base::text::truncate_list;
+use crate::kube::conditions::AS_EXPECTED;
 use crate::schedule::Window;
+
+const PAUSED: &str = "Paused";
 
 impl Rollout<'_> {
     /// Updates `status`, which already holds the render conditions. `refusal` is the API server's
@@ -24,34 +27,58 @@ impl Rollout<'_> {
         if is_finished {
             status.configuration.clone_from(&self.pool.spec.configuration);
         }
+        let progress = match self.pool.spec.paused {
+            _ if is_finished => "AllNodesUpdated",
+            _ if target.is_empty() => "NotRendered",
+            true => PAUSED,
+            false if self.is_outside_window() && self.members.out.is_empty() => "WaitingForWindow",
+            false => "RollingOut",
+        };
         let conditions = &mut status.conditions;
         let updated = format!("All nodes are updated with MachineConfig {target}");
-        conditions.flag(condition::UPDATED, is_finished.then_some(&updated));
-        let (is_updating, message) = match self.pool.spec.paused {
+        conditions.set(
+            condition::UPDATED,
+            is_finished,
+            progress,
+            if is_finished { &updated } else { "" },
+        );
+        let (is_updating, updating) = match self.pool.spec.paused {
             _ if is_finished || target.is_empty() => (false, String::new()),
             true => (false, format!("Pool is paused; will not update to MachineConfig {target}")),
             false => (true, format!("All nodes are updating to MachineConfig {target}")),
         };
-        conditions.set(condition::UPDATING, is_updating, "", &message);
+        conditions.set(condition::UPDATING, is_updating, progress, &updating);
 
         let reports = self.members.out.iter().filter(|it| it.is_degraded()).filter_map(|member| {
             let reason = member.node.annotation(annotation::REASON)?;
             Some(format!("Node {} is reporting: {reason:?}", member.name()))
         });
-        let reason = match status.degraded_machine_count {
-            0 => String::new(),
-            count => format!("{count} nodes are reporting degraded status on sync"),
-        };
+        // The Go controller's reason is a sentence too.
+        let degraded = status.degraded_machine_count;
+        let reason = format!("{degraded} nodes are reporting degraded status on sync");
         let message = truncate_list(reports, MAX_LISTED).join(", ");
-        conditions.set(condition::NODE_DEGRADED, !reason.is_empty(), &reason, &message);
+        conditions.flag(condition::NODE_DEGRADED, &reason, (degraded > 0).then_some(&message));
         let causes = [condition::NODE_DEGRADED, condition::RENDER_DEGRADED];
-        let is_degraded = causes.iter().any(|cause| conditions.is_true(cause));
-        conditions.set(condition::DEGRADED, is_degraded, "", "");
+        let cause = causes.into_iter().find(|cause| conditions.is_true(cause));
+        conditions.set(condition::DEGRADED, cause.is_some(), cause.unwrap_or(AS_EXPECTED), "");
 
-        conditions
-            .flag(condition::STALLED, self.stall().as_deref().or(refusal.filter(|_| !is_finished)));
+        // These three follow kstatus, which Flux and other tools go by. At most one is true.
+        let render_failure = conditions.if_true(condition::RENDER_DEGRADED);
+        let stall = (render_failure.map(|it| (RENDER_FAILED, it.message.clone())))
+            .or_else(|| self.stall_with_reason())
+            .or_else(|| Some(("UpdateRefused", refusal.filter(|_| !is_finished)?.into())));
+        let (reason, message) = match &stall {
+            Some((reason, message)) => (*reason, message),
+            None => (progress, if is_finished { &updated } else { &updating }),
+        };
+        let is_reconciling = stall.is_none() && !is_finished && progress != PAUSED;
+        conditions.set(condition::READY, stall.is_none() && is_finished, reason, message);
+        conditions.set(condition::RECONCILING, is_reconciling, reason, "");
+        conditions.flag(condition::STALLED, reason, stall.is_some().then_some(message));
+
         let conflicts = truncate_list(self.conflicts.iter().cloned(), MAX_LISTED).join("; ");
-        conditions.flag(condition::NODE_CONFLICT, Some(&*conflicts).filter(|it| !it.is_empty()));
+        let conflicts = Some(&*conflicts).filter(|it| !it.is_empty());
+        conditions.flag(condition::NODE_CONFLICT, "SeveralPoolsMatch", conflicts);
         match &self.window {
             None => conditions.remove(condition::WINDOW_OPEN),
             Some(window) => {

@@ -198,7 +198,13 @@ fn a_reboot_is_no_stall_but_a_dead_node_is() {
             ">t turn=2030-01-01T11:00:00Z",
             Some("n0 has had no answer from a daemon since 2030-01-01T11:00:00Z"),
         ),
-        ("a>t Working cordoned reason=budget", Some("n0 is held up: budget")),
+        ("a>t Working cordoned reason=budget turn=2030-01-01T11:59:00Z", None),
+        (
+            "a>t Working cordoned reason=budget turn=2030-01-01T11:00:00Z",
+            Some("n0 is held up: budget"),
+        ),
+        ("t>t NotReady=2030-01-01T11:59:00Z", None),
+        ("t>t NotReady=2030-01-01T11:50:00Z", Some("n0 is NotReady")),
         ("a>t Degraded reason=full", Some("n0 is Degraded: full")),
         (
             "t>t Working turn=2030-01-01T11:00:00Z",
@@ -213,6 +219,42 @@ fn a_reboot_is_no_stall_but_a_dead_node_is() {
         );
     }
     assert_eq!(stall(&["worker t>t"]), None);
+}
+
+#[test]
+fn at_most_one_of_the_conditions_of_kstatus_is_true_and_each_has_a_reason() {
+    for (spec, node, expected) in [
+        (json!({}), "t>t", "Ready AllNodesUpdated"),
+        (json!({}), "a>a", "Reconciling RollingOut"),
+        (json!({}), "a>t Working cordoned reason=budget turn", "Reconciling RollingOut"),
+        (json!({}), "a>t Degraded reason=full", "Stalled NodesBlocked"),
+        (json!({"maxUnavailable": "banana"}), "t>t", "Stalled InvalidSpec"),
+        (json!({"paused": true}), "a>a", ""),
+        (json!({"paused": true}), "t>t", "Ready AllNodesUpdated"),
+    ] {
+        let status = with_fleet(spec, &[&format!("worker {node}")], |fleet| {
+            fleet.rollouts[WORKER].status(Default::default(), None)
+        });
+        let kinds = [condition::READY, condition::RECONCILING, condition::STALLED];
+        let held = kinds.into_iter().filter_map(|kind| status.conditions.if_true(kind));
+        assert_eq!(
+            String::from_iter(held.map(|it| format!("{} {}", it.r#type, it.reason))),
+            expected
+        );
+        assert!(status.conditions.0.iter().all(|it| !it.reason.is_empty()), "{node}");
+    }
+}
+
+#[test]
+fn a_new_pool_waits_only_if_a_node_has_a_config_that_the_cluster_lacks() {
+    for (other, waits) in [(">", false), ("known>known", false), ("t>t", false), ("a>a", true)] {
+        with_fleet(json!({}), &["worker >", &format!("worker {other}")], |mut fleet| {
+            let rollout = fleet.rollouts.get_mut(WORKER).unwrap();
+            rollout.check_adoption(|config| config == "known");
+            let found = (rollout.candidates("", |_| true).is_empty(), rollout.stall().is_some());
+            assert_eq!(found, (waits, waits), "{other}");
+        });
+    }
 }
 
 #[test]

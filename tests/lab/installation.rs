@@ -4,7 +4,7 @@
 use std::process::Command;
 use std::sync::Arc;
 
-use super::{Cluster, MCO_API, MCO_NAMESPACE};
+use super::{Cluster, MCO_API, MCO_NAMESPACE, loopback_address};
 use crate::support::*;
 
 pub const ROLE: &str = "machineconfiguration.openshift.io/role";
@@ -17,6 +17,12 @@ pub enum Platform {
     PlainWithRealApis,
     /// With all of the corpus's definitions, and the inputs that an installer leaves.
     OpenShift,
+}
+
+pub enum Method {
+    /// With the definitions and the admission policies.
+    Kustomize,
+    OperatorAlone,
 }
 
 pub struct Installation {
@@ -32,6 +38,10 @@ pub fn workload(name: &str) -> String {
     format!("/apis/apps/v1/namespaces/{MCO_NAMESPACE}/{name}")
 }
 
+pub fn listen_at(address: std::net::SocketAddr) -> String {
+    format!("--secure-listen-address={address}")
+}
+
 /// As in `True: the message`, or nothing if the object has no such condition.
 pub fn condition(object: &Value, kind: &str) -> String {
     let mut all = object["status"]["conditions"].as_array().into_iter().flatten();
@@ -43,10 +53,20 @@ pub fn condition(object: &Value, kind: &str) -> String {
 impl Installation {
     /// The operator's manifest is applied, and nothing runs.
     pub fn prepare(platform: Platform) -> Self {
+        Self::prepare_by(Method::OperatorAlone, platform)
+    }
+
+    pub fn prepare_by(method: Method, platform: Platform) -> Self {
         let (cluster, files) = (Cluster::start_empty(), Scratch::bare());
         let installation = Self { operator: None, controller: None, platform, files, cluster };
         let kubectl = |arguments: &[&str]| _ = installation.cluster.kubectl(arguments).ok();
-        kubectl(&["apply", "-f", &format!("{PROJECT}/packaging/manifests/operator.yaml")]);
+        let manifests = format!("{PROJECT}/packaging/manifests");
+        match method {
+            Method::Kustomize => kubectl(&["apply", "-k", &manifests]),
+            Method::OperatorAlone => {
+                kubectl(&["apply", "-f", &format!("{manifests}/operator.yaml")])
+            }
+        }
         for directory in &["crds", "crds-openshift"][..platform as usize] {
             kubectl(&["create", "-f", corpus(directory).to_str().unwrap()]);
         }
@@ -59,6 +79,7 @@ impl Installation {
         }
         if platform == Platform::OpenShift {
             installation.publish_openshift_inputs();
+            kubectl(&["apply", "-f", &format!("{manifests}/openshift-rbac.yaml")]);
         }
         installation
     }
@@ -107,10 +128,34 @@ impl Installation {
         self.files.write(&format!("/{name}"), kubeconfig.to_string());
         let mut command = Command::new(program);
         command.env_clear().current_dir(&self.files.root).env("KUBECONFIG", name);
-        command.args(
-            pod["containers"][0]["args"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()),
-        );
+        for argument in pod["containers"][0]["args"].as_array().unwrap() {
+            // A pod listens at all of its node's addresses.
+            match argument.as_str().unwrap().strip_prefix("--secure-listen-address=:") {
+                Some(port) => command.arg(listen_at(loopback_address(port.parse().unwrap()))),
+                None => command.arg(argument.as_str().unwrap()),
+            };
+        }
+        if program == OPERATOR {
+            command.env("POD_NAME", self.create_pod(pod)["metadata"]["name"].as_str().unwrap());
+        }
         command
+    }
+
+    pub fn create_pod(&self, spec: &Value) -> Value {
+        let pod = json!({"metadata": {"generateName": "pod-"}, "spec": spec});
+        self.cluster.api.create(&format!("/api/v1/namespaces/{MCO_NAMESPACE}/pods"), &pod)
+    }
+
+    /// The token that a daemon's pod on this node would have.
+    pub fn daemon_token(&self, node: &str) -> String {
+        let name = "machine-config-daemon";
+        let set =
+            wait_until(name, || self.cluster.api.find(&workload(&format!("daemonsets/{name}"))));
+        let spec = with(set["spec"]["template"]["spec"].clone(), json!({"nodeName": node}));
+        let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": self.create_pod(&spec)["metadata"]["name"]});
+        let path = format!("/api/v1/namespaces/{MCO_NAMESPACE}/serviceaccounts/{name}/token");
+        let request = self.cluster.api.create(&path, &json!({"spec": {"boundObjectRef": bound}}));
+        request["status"]["token"].as_str().unwrap().into()
     }
 
     /// As the user in a kubeconfig.

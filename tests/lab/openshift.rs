@@ -9,7 +9,12 @@ pub const CONFIG_API: &str = "/apis/config.openshift.io/v1";
 impl Installation {
     pub(super) fn publish_openshift_inputs(&self) {
         let api = &self.cluster.api;
-        for name in ["openshift-config", "openshift-config-managed", "openshift-machine-api"] {
+        for name in [
+            "openshift-config",
+            "openshift-config-managed",
+            "openshift-kube-apiserver-operator",
+            "openshift-machine-api",
+        ] {
             api.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
         }
         let authority = self.cluster.authority.certificate();

@@ -7,7 +7,7 @@ use lexopt::prelude::*;
 
 use super::PROGRAM;
 use crate::base::error::{Error, Result};
-use crate::cli::go_flags::{is_ignored_setting, is_ignored_switch, setting, switch};
+use crate::cli::go_flags::{address, is_ignored_setting, is_ignored_switch, setting, switch};
 use crate::kube::leader::LeaderElector;
 
 pub struct Args {
@@ -45,12 +45,11 @@ impl Args {
                 Long("manifest-dir") => manifests = path(&mut parser)?,
                 Long("dest-dir") => destination = path(&mut parser)?,
                 Long("pull-secret") => pull_secret = path(&mut parser)?,
-                Long(
-                    "templates"
-                    | "metrics-listen-address"
-                    | "tls-cipher-suites"
-                    | "tls-min-version",
-                ) => _ = parser.value()?,
+                Long("metrics-listen-address") => elector.addresses.plain = address(&mut parser)?,
+                Long("secure-listen-address") => elector.addresses.secure = address(&mut parser)?,
+                Long("templates" | "tls-cipher-suites" | "tls-min-version") => {
+                    _ = parser.value()?
+                }
                 Long(flag) if is_ignored_setting(flag) => _ = parser.value()?,
                 Long(flag) if is_ignored_switch(flag) => _ = switch(&mut parser)?,
                 Value(value) if word.is_none() => word = Some(value.string()?),

@@ -24,13 +24,27 @@ pub struct Cluster {
     pub secrets: BTreeMap<String, Store<Secret>>,
 }
 
+#[derive(Default, PartialEq)]
+pub enum Topology {
+    /// OpenShift's `controlPlaneTopology`.
+    Declared(String),
+    /// A plain cluster in which evicted pods would have nowhere to go.
+    OneNode,
+    #[default]
+    Unknown,
+}
+
 impl Cluster {
     pub fn controller_config(&self) -> Option<&FullControllerConfig> {
         self.controller_config.objects.values().next().map(|controller_config| &**controller_config)
     }
 
-    pub fn topology(&self) -> Option<&str> {
-        self.controller_config()?.topology()
+    pub fn topology(&self) -> Topology {
+        match self.controller_config().and_then(FullControllerConfig::topology) {
+            Some(declared) => Topology::Declared(declared.into()),
+            None if self.nodes.objects.len() == 1 => Topology::OneNode,
+            None => Topology::Unknown,
+        }
     }
 
     pub fn disruption_policy(&self) -> Option<Policy> {

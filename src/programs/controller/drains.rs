@@ -13,10 +13,9 @@ use crate::kube::{ApiResult, Resource, Store};
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
 /// The time budget per pass, so that many drains do not delay the scheduling of updates.
 const ALLOWANCE: Duration = Duration::from_millis(100);
-const WARNINGS: [(&str, Duration); 2] = [
-    ("DrainThresholdExceeded", Duration::from_secs(10 * 60)),
-    ("DrainFailed", Duration::from_secs(60 * 60)),
-];
+const FAILURE_TIME: Duration = Duration::from_secs(60 * 60);
+const WARNINGS: [(&str, Duration); 2] =
+    [("DrainThresholdExceeded", Duration::from_secs(10 * 60)), ("DrainFailed", FAILURE_TIME)];
 
 #[derive(Default)]
 pub struct Drains {
@@ -42,6 +41,11 @@ fn pending(node: &Node) -> Option<&str> {
 impl Drains {
     pub fn note(&mut self, changed: &BTreeSet<String>) {
         self.watched.extend(changed.iter().cloned());
+    }
+
+    /// Each node with an open request, and whether that counts as failed.
+    pub fn open(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.requests.iter().map(|(node, it)| (node.as_str(), it.began.elapsed() > FAILURE_TIME))
     }
 
     pub fn serve(&mut self, nodes: &Store<Node>, writer: &mut Writer) {

@@ -16,6 +16,7 @@ use super::writer::Writer;
 use crate::api::objects::template_condition as condition;
 use crate::api::pool::ARBITER;
 use crate::base::error::{Context, Error, Result};
+use crate::kube::conditions::AS_EXPECTED;
 use crate::kube::{Resource, Store};
 use crate::render::objects::{FullControllerConfig, Source};
 
@@ -120,9 +121,10 @@ impl Syncer<'_> {
             (controller_config.status.clone(), stored.err().map(|it| it.to_string()));
         status.observed_generation = controller_config.metadata.generation;
         status.controller_certificates = cluster_inputs::certificates(&controller_config.spec);
-        status.conditions.flag(condition::RUNNING, None);
-        status.conditions.set(condition::COMPLETED, failure.is_none(), "", "");
-        status.conditions.flag(condition::FAILING, failure.as_deref());
+        status.conditions.set(condition::RUNNING, false, AS_EXPECTED, "");
+        let reason = if failure.is_none() { AS_EXPECTED } else { "InvalidInput" };
+        status.conditions.set(condition::COMPLETED, failure.is_none(), reason, "");
+        status.conditions.flag(condition::FAILING, reason, failure.as_deref());
         if status != controller_config.status {
             failure.iter().for_each(|why| log::warn!("rendering nothing: {why}"));
             self.has_work = true;
@@ -177,9 +179,9 @@ impl Syncer<'_> {
         };
         status.conditions.remove(other);
         if component.kind == "KubeletConfig" {
-            status.conditions.set("Accepted", stored.is_ok(), "", &message);
+            status.conditions.set("Accepted", stored.is_ok(), kind, &message);
         }
-        status.conditions.set(kind, stored.is_ok(), "", &message);
+        status.conditions.set(kind, stored.is_ok(), kind, &message);
         // Readers take the last condition as the result.
         status.conditions.0.sort_by_key(|condition| condition.r#type == kind);
         self.has_work |= status != tuning.status;

@@ -7,11 +7,13 @@ mod disruptions;
 mod drains;
 mod generated;
 mod generators;
+mod metrics;
 mod node_metadata;
 mod pass;
 mod prune;
 mod scheduler;
 mod targets;
+mod unselected;
 mod writer;
 
 use std::ffi::OsString;

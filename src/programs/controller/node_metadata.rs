@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Topology};
 use super::writer::Writer;
 use crate::api::node::{Node, Patch, UPDATE_TAINT, annotation};
 use crate::kube::Resource;
@@ -13,6 +13,8 @@ use crate::rollout::{Fleet, Member, NodeStatus, Rollout};
 
 /// The time budget per pass, so that tainting a large pool does not delay its updates.
 const ALLOWANCE: Duration = Duration::from_millis(25);
+/// Marks a topology that we inferred, so that one which an administrator has set is not removed.
+const ONLY_NODE: &str = "machine-config/only-node";
 const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -27,7 +29,7 @@ pub struct NodeMetadataSync {
 
 #[derive(Default, PartialEq)]
 struct Context {
-    topology: Option<String>,
+    topology: Topology,
     /// Of each active pool: its name, its target, and whether it is between windows.
     pools: Vec<(String, String, bool)>,
 }
@@ -45,11 +47,10 @@ impl NodeMetadataSync {
         cluster: &Cluster,
         writer: &mut Writer,
     ) {
-        let topology = cluster.topology();
         let active = fleet.rollouts.iter().filter(|(_, rollout)| rollout.is_active());
         let pools = active
             .map(|(name, it)| (name.to_string(), it.pool.target().into(), it.is_outside_window()));
-        let context = Context { topology: topology.map(String::from), pools: pools.collect() };
+        let context = Context { topology: cluster.topology(), pools: pools.collect() };
         if context != self.context {
             self.context = context;
             self.unchecked = cluster.nodes.objects.keys().cloned().collect();
@@ -65,9 +66,9 @@ impl NodeMetadataSync {
             };
             let Some(node) = cluster.nodes.objects.get(&name) else { continue };
             let patch = match fleet.home_of(&name) {
-                None => idle_patch(node, None),
+                None => idle_patch(node, &Topology::Unknown),
                 Some((rollout, member)) if rollout.is_active() => {
-                    wanted(rollout, &member, topology)
+                    wanted(rollout, &member, &self.context.topology)
                 }
                 Some(_) => continue,
             };
@@ -81,14 +82,23 @@ impl NodeMetadataSync {
 }
 
 /// The patch for a node that is not waiting to be updated.
-pub fn idle_patch(node: &Node, topology: Option<&str>) -> Patch {
+pub fn idle_patch(node: &Node, topology: &Topology) -> Patch {
     let patch = Patch::default()
         .without_taint(node, UPDATE_TAINT)
         .set_or_remove(annotation::OUTSIDE_WINDOW, None);
-    topology.into_iter().fold(patch, |patch, topology| patch.set(annotation::TOPOLOGY, topology))
+    match topology {
+        Topology::Declared(declared) => patch.set(annotation::TOPOLOGY, declared),
+        Topology::OneNode => {
+            patch.set(annotation::TOPOLOGY, "SingleReplica").set(ONLY_NODE, "true")
+        }
+        Topology::Unknown if node.annotation(ONLY_NODE).is_some() => {
+            patch.set_or_remove(annotation::TOPOLOGY, None).set_or_remove(ONLY_NODE, None)
+        }
+        Topology::Unknown => patch,
+    }
 }
 
-fn wanted(rollout: &Rollout<'_>, member: &Member<'_>, topology: Option<&str>) -> Patch {
+fn wanted(rollout: &Rollout<'_>, member: &Member<'_>, topology: &Topology) -> Patch {
     let (node, mut patch) = (member.node, idle_patch(member.node, topology));
     // The taint steers evicted pods away from nodes that have yet to update.
     if member.is_waiting() {

@@ -9,15 +9,18 @@ use super::drains::Drains;
 use super::generated::cluster_inputs::KUBELET_CA_BUNDLE;
 use super::generated::tunings::COMPONENT_KINDS;
 use super::generators::Generators;
+use super::metrics;
 use super::node_metadata::NodeMetadataSync;
 use super::scheduler::Scheduler;
 use super::targets::Targets;
+use super::unselected::Unselected;
 use super::writer::Writer;
 use crate::api::objects::ControllerConfig;
 use crate::api::policy::MachineConfiguration;
-use crate::api::pool::{Expiry, condition};
+use crate::api::pool::{Expiry, RENDER_FAILED, condition};
 use crate::base::error::Result;
-use crate::kube::leader::Reconciler;
+use crate::http::metrics::Exposition;
+use crate::kube::leader::{Reconciler, Snapshot};
 use crate::kube::{Client, InformerSet, MCO_NAMESPACE, Resource, Store};
 use crate::rollout::{Fleet, NodeIndex, Rollout};
 
@@ -31,6 +34,9 @@ pub struct Controller {
     scheduler: Scheduler,
     node_metadata: NodeMetadataSync,
     drains: Drains,
+    unselected: Unselected,
+    /// As of the last pass.
+    pool_metrics: Exposition,
 }
 
 impl Controller {
@@ -65,6 +71,8 @@ impl Controller {
             scheduler,
             node_metadata,
             drains,
+            unselected: Unselected::default(),
+            pool_metrics: Exposition::default(),
         })
     }
 
@@ -97,13 +105,16 @@ impl Reconciler for Controller {
             scheduler,
             node_metadata,
             drains,
+            unselected,
+            pool_metrics,
             ..
         } = self;
         let changed = index.update(&cluster.pools, &mut cluster.nodes);
         node_metadata.note(&changed);
         drains.note(&changed);
         if cluster.is_known() {
-            let fleet = Fleet::of(&cluster.pools, &cluster.nodes, index, Timestamp::now());
+            let mut fleet = Fleet::of(&cluster.pools, &cluster.nodes, index, Timestamp::now());
+            fleet.check_adoption(&cluster.configs);
             if generators.settle(cluster, writer) {
                 targets.follow(&fleet, cluster, writer);
             }
@@ -112,9 +123,17 @@ impl Reconciler for Controller {
                 report(rollout, cluster, targets, scheduler, writer);
             }
             node_metadata.reconcile(&fleet, &chosen, cluster, writer);
+            unselected.report(cluster, writer);
+            *pool_metrics = metrics::of_pools(&fleet, cluster);
         }
         drains.serve(&cluster.nodes, writer);
         writer.end_pass()
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let mut metrics = self.pool_metrics.clone();
+        metrics::add_drains(&mut metrics, &self.drains);
+        Snapshot { is_ready: self.cluster.is_known(), metrics }
     }
 
     fn wait(&mut self, until: Option<Instant>) {
@@ -135,14 +154,17 @@ fn report(
     }
     let mut status = pool.status.clone();
     if let Some(verdict) = verdict {
-        status
-            .conditions
-            .flag(condition::RENDER_DEGRADED, verdict.as_ref().err().map(String::as_str));
+        let failure = verdict.as_ref().err().map(String::as_str);
+        status.conditions.flag(condition::RENDER_DEGRADED, RENDER_FAILED, failure);
         match verdict {
             Ok(warnings) if warnings.is_empty() => {
                 status.conditions.remove(condition::RENDER_WARNINGS)
             }
-            Ok(warnings) => status.conditions.flag(condition::RENDER_WARNINGS, Some(warnings)),
+            Ok(warnings) => status.conditions.flag(
+                condition::RENDER_WARNINGS,
+                "SourcesHaveWarnings",
+                Some(warnings),
+            ),
             Err(_) => {}
         }
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Topology};
 use super::disruptions::Disruptions;
 use super::node_metadata::idle_patch;
 use super::writer::Writer;
@@ -102,7 +102,7 @@ impl Scheduler {
         writer.refusal = None;
         if self.cache_is_fresh(rollout, candidates, cluster, writer) {
             self.refusals.remove(pool);
-            grant(rollout, candidates, cluster.topology(), writer);
+            grant(rollout, candidates, &cluster.topology(), writer);
         }
         if let Some(why) = writer.refusal.take() {
             self.refusals.insert(
@@ -151,7 +151,7 @@ impl Scheduler {
 fn grant(
     rollout: &Rollout<'_>,
     candidates: &[Member<'_>],
-    topology: Option<&str>,
+    topology: &Topology,
     writer: &mut Writer,
 ) {
     // Read the live pool: the cache may have missed a pause, window, lower limit or new target.

@@ -19,6 +19,8 @@ use crate::sys::backoff::Backoff;
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
 /// The longest that a repeat of a patch is suppressed while the cache has yet to show it.
 const MEMORY: Duration = Duration::from_secs(60);
+/// How long a cause of failure that was logged is not logged again.
+const LOG_INTERVAL: Duration = Duration::from_mins(5);
 
 pub struct Writer {
     pub client: Client,
@@ -26,6 +28,8 @@ pub struct Writer {
     pub alarm: Alarm,
     /// The last patch sent to each path, including the resourceVersion that it was for.
     sent: HashMap<String, (String, Instant)>,
+    /// When each cause of failure was last logged.
+    logged: HashMap<String, Instant>,
     swept: Instant,
     /// The last error, if it is permanent.
     pub refusal: Option<String>,
@@ -37,12 +41,13 @@ pub struct Writer {
 impl Writer {
     pub fn new(client: Client) -> Result<Self> {
         let events = Recorder::start(client.clone(), "machineconfigcontroller")?;
-        let (alarm, sent) = Default::default();
+        let (alarm, sent, logged) = Default::default();
         Ok(Self {
             client,
             events,
             alarm,
             sent,
+            logged,
             swept: Instant::now(),
             refusal: None,
             retries: RETRIES,
@@ -98,14 +103,20 @@ impl Writer {
 
     pub fn fail(&mut self, doing: impl Display, error: &ApiError) {
         let is_serious = !error.is_conflict() && !error.is_not_found();
-        log::log!(
-            if is_serious { log::Level::Warn } else { log::Level::Debug },
-            "{doing}: {error}"
-        );
+        let is_news = is_serious && self.is_new_cause(error);
+        log::log!(if is_news { log::Level::Warn } else { log::Level::Debug }, "{doing}: {error}");
         if is_serious && !error.is_transient() {
             self.refusal = Some(error.to_string());
         }
         self.failure = self.failure.max(Some(is_serious));
+    }
+
+    /// One cause, such as an API server that is away, fails the write to every node alike.
+    fn is_new_cause(&mut self, error: &ApiError) -> bool {
+        // The server quotes the names of objects.
+        let cause = String::from_iter(error.to_string().split('"').step_by(2));
+        self.logged.retain(|_, time| time.elapsed() < LOG_INTERVAL);
+        !self.logged.contains_key(&cause) && self.logged.insert(cause, Instant::now()).is_none()
     }
 
     pub fn emit_event(&self, pool: &Pool, severity: Severity, reason: &'static str, message: &str) {

@@ -10,6 +10,7 @@ use crate::api::policy::MachineConfiguration;
 use crate::api::pool::Pool;
 use crate::base::error::{Error, Result};
 use crate::kube::{ApiError, Client, InformerSet, Lease, MCO_NAMESPACE, Object, Resource, Store};
+use crate::render;
 use crate::render::objects::{ComponentConfig, FullControllerConfig, Source};
 use crate::rollout::{Fleet, NodeIndex};
 
@@ -118,7 +119,9 @@ impl Cluster {
     }
 
     pub fn fleet(&self) -> Fleet<'_> {
-        Fleet::of(&self.pools, &self.nodes, &self.index, Timestamp::now())
+        let mut fleet = Fleet::of(&self.pools, &self.nodes, &self.index, Timestamp::now());
+        fleet.check_adoption(&self.configs);
+        fleet
     }
 
     pub fn check_has_pools(&self, names: &[String]) -> Result<()> {
@@ -142,16 +145,8 @@ impl Cluster {
         Some(format!("no controller leads, as the Lease {MCO_NAMESPACE}/{CONTROLLER_LEASE} {why}"))
     }
 
-    /// The MachineConfigs that somebody has written, and that have no effect.
     pub fn unselected(&self) -> Vec<String> {
-        let selectors = self.pools.objects.values();
-        let selectors = selectors.filter_map(|pool| pool.spec.machine_config_selector.as_ref());
-        let is_unselected = |source: &&Source| {
-            source.spec.is_some()
-                && !source.is_ours()
-                && !source.is_from_templates()
-                && !selectors.clone().any(|selector| selector.matches(&source.metadata.labels))
-        };
-        self.configs.all().into_iter().filter(is_unselected).map(|it| it.name().into()).collect()
+        let unselected = render::unselected(&self.pools.all(), self.configs.all());
+        unselected.into_iter().map(|it| it.name().into()).collect()
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use lexopt::prelude::*;
 
 use crate::base::error::{Error, Result};
-use crate::cli::go_flags::{is_ignored_setting, is_ignored_switch, setting, switch};
+use crate::cli::go_flags::{address, is_ignored_setting, is_ignored_switch, setting, switch};
 use crate::config::duration;
 use crate::kube::Origin;
 use crate::lifecycle::ClusterChecks;
@@ -52,6 +52,7 @@ pub struct Args {
     pub checks_kubelet: bool,
     pub kubelet_endpoint: String,
     pub metrics_address: String,
+    pub secure_address: Option<String>,
     pub machineconfig_file: Option<String>,
     pub persists_nics: bool,
     /// For `pivot`. With none, the host names it.
@@ -76,6 +77,7 @@ impl Default for Args {
             checks_kubelet: true,
             kubelet_endpoint: "http://localhost:10248/healthz".into(),
             metrics_address: "127.0.0.1:8797".into(),
+            secure_address: None,
             machineconfig_file: None,
             persists_nics: false,
             image: None,
@@ -110,8 +112,9 @@ impl Args {
                     args.kubelet_endpoint = parser.value()?.string()?
                 }
                 Long("metrics-url") => {
-                    args.metrics_address = parser.value()?.parse_with(address)?
+                    args.metrics_address = address(&mut parser)?.unwrap_or(":8797".into())
                 }
+                Long("secure-listen-address") => args.secure_address = address(&mut parser)?,
                 Long("desired-configmap") => {
                     if setting(&mut parser)?.is_some() {
                         return Err(Error::Usage(
@@ -188,13 +191,5 @@ fn on_drift(text: &str) -> Result<OnDrift, &'static str> {
         "degrade" => Ok(OnDrift::Degrade),
         "repair" => Ok(OnDrift::Repair),
         _ => Err("expected degrade or repair"),
-    }
-}
-
-fn address(text: &str) -> Result<String, &'static str> {
-    match text.rsplit_once(':') {
-        None if text.is_empty() => Ok(":8797".into()),
-        Some((host, port)) if port.parse::<u16>().is_ok() && !host.contains('/') => Ok(text.into()),
-        _ => Err("expected HOST:PORT or :PORT"),
     }
 }

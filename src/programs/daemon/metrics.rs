@@ -1,22 +1,16 @@
 //! Prometheus metrics, under the Go daemon's names so that its alerts go on working. No label
 //! holds free text, as each value would be a time series of its own.
 
-use std::sync::{Arc, MutexGuard};
-use std::thread;
-use std::time::Duration;
+use std::sync::MutexGuard;
 
 use crate::api::node::State;
 use crate::base::error::Result;
 use crate::host::Host;
 use crate::http::metrics::Exposition;
-use crate::http::{self, Connections, Handler, Request, Response, Status};
+use crate::kube::monitoring::Monitored;
 use crate::plan::os::Deployment;
-use crate::sys::backoff::Backoff;
 use crate::sys::now;
-use crate::sys::sync::{self, Shared};
-
-const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
-const MAX_CONNECTIONS: usize = 32;
+use crate::sys::sync::Shared;
 
 pub struct Metrics {
     os: String,
@@ -79,26 +73,10 @@ impl Metrics {
     pub fn values(&self) -> MutexGuard<'_, Values> {
         self.values.lock()
     }
+}
 
-    /// A Go daemon that we are to take over from has the port, so a failure to bind is not final.
-    pub fn serve(self: &Arc<Self>, address: &str) -> Result<()> {
-        let metrics = self.clone();
-        let address = address.to_owned();
-        sync::spawn("metrics", move || {
-            let (mut retries, mut level) = (RETRIES, log::Level::Warn);
-            let listener = loop {
-                match http::listen(&address) {
-                    Ok(listener) => break listener,
-                    Err(error) => log::log!(level, "listening for metrics at {address}: {error}"),
-                }
-                level = log::Level::Debug;
-                thread::sleep(retries.delay(None));
-            };
-            http::serve(&listener, None, &Connections::at_most(MAX_CONNECTIONS), metrics);
-        })
-    }
-
-    fn render(&self) -> Exposition {
+impl Monitored for Metrics {
+    fn metrics(&self) -> Exposition {
         let (values, mut page) = (self.values(), Exposition::default());
         let mut add = |name, kind: &str, help: &str, labels: &[(&str, &str)], value: u64| {
             page.metric(name, kind, help).sample(labels, value)
@@ -151,14 +129,5 @@ impl Metrics {
             add(name, kind, help, &[], value);
         }
         page
-    }
-}
-
-impl Handler for Metrics {
-    fn answer(&self, request: &Request<'_>) -> Response {
-        match request.path.as_str() {
-            "/metrics" => self.render().into_response(),
-            _ => Response::empty(Status::NOT_FOUND),
-        }
     }
 }

@@ -13,6 +13,7 @@ use super::{PROGRAM, credentials, kubelet_health};
 use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::host::Host;
+use crate::kube::monitoring;
 use crate::lifecycle::record;
 use crate::sys::lock::Lock;
 use crate::sys::signals::{self, DeferredStop};
@@ -38,7 +39,7 @@ fn serve(host: Arc<Host>, args: Args, mode: Mode) -> Result<()> {
     heap::share();
     let metrics = Arc::new(Metrics::of(&host)?);
     if let Mode::Desired = mode {
-        metrics.serve(&args.metrics_address)?;
+        monitoring::serve_plain(&args.metrics_address, metrics.clone())?;
         if args.checks_kubelet {
             kubelet_health::monitor(args.kubelet_endpoint.clone(), metrics.clone())?;
         }
@@ -52,7 +53,12 @@ fn serve(host: Arc<Host>, args: Args, mode: Mode) -> Result<()> {
             log::warn!("{error}");
         }
         let agent = credentials::wait_for(&host, &args)
-            .and_then(|credentials| Context::new(host, args, mode, credentials, metrics, shared))
+            .and_then(|credentials| {
+                if let (Mode::Desired, Some(address)) = (&mode, &args.secure_address) {
+                    monitoring::serve_secure(address, &credentials.client, metrics.clone())?;
+                }
+                Context::new(host, args, mode, credentials, metrics, shared)
+            })
             .and_then(Agent::start);
         _ = ended.send(agent.and_then(Agent::run));
     })?;

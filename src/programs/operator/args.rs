@@ -8,7 +8,7 @@ use std::time::Duration;
 use lexopt::prelude::*;
 
 use crate::base::error::{Context, Error, Result};
-use crate::cli::go_flags::{is_ignored_setting, is_ignored_switch, setting, switch};
+use crate::cli::go_flags::{address, is_ignored_setting, is_ignored_switch, setting, switch};
 use crate::cli::inputs::read_file;
 use crate::cli::program::VERSION;
 use crate::config::{document, duration};
@@ -30,12 +30,17 @@ pub enum Command {
 pub struct Options {
     /// The OpenShift release version, if we are part of a release.
     pub release: Option<String>,
+    /// If empty, the operands get the image of our own pod.
     pub image: String,
+    /// The name of our own pod.
+    pub pod: Option<String>,
     /// What images.json holds.
     pub images: BTreeMap<String, String>,
     pub daemon: Daemon,
     /// More arguments for the daemon's pods.
     pub daemon_options: Vec<String>,
+    /// The labels of the nodes that are managed.
+    pub node_selector: BTreeMap<String, String>,
     pub enables_server: bool,
     pub allows_anonymous: bool,
     /// For how long after a rotation the server still takes the earlier token.
@@ -70,6 +75,9 @@ impl Args {
                     })?
                 }
                 Long("daemon-option") => options.daemon_options.push(parser.value()?.string()?),
+                Long("node-selector") => {
+                    options.node_selector.extend(parser.value()?.parse_with(labels)?)
+                }
                 Long("enable-server") => options.enables_server = switch(&mut parser)?,
                 Long("allow-anonymous") => options.allows_anonymous = switch(&mut parser)?,
                 Long("token-overlap") => {
@@ -81,7 +89,8 @@ impl Args {
                 }
                 Long("kubeconfig") => elector.kubeconfig = setting(&mut parser)?.map(PathBuf::from),
                 Long("leader-elect-lease-duration") => elector.read_duration(&mut parser)?,
-                Long("metrics-listen-address") => _ = parser.value()?,
+                Long("metrics-listen-address") => elector.addresses.plain = address(&mut parser)?,
+                Long("secure-listen-address") => elector.addresses.secure = address(&mut parser)?,
                 Long(flag) if is_ignored_setting(flag) => _ = parser.value()?,
                 Long(flag) if is_ignored_switch(flag) => _ = switch(&mut parser)?,
                 Value(value) if word.is_none() => word = Some(value.string()?),
@@ -98,9 +107,23 @@ impl Args {
     }
 }
 
+/// As in `a=b,c=`.
+fn labels(text: &str) -> Result<Vec<(String, String)>, &'static str> {
+    let is_plain = |text: &str, also: &str| {
+        text.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))
+    };
+    let pairs = text.split(',').map(|pair| {
+        let (key, value) = pair.split_once('=')?;
+        let is_label = !key.is_empty() && is_plain(key, "-_./") && is_plain(value, "-_.");
+        is_label.then(|| (key.into(), value.into()))
+    });
+    pairs.collect::<Option<_>>().ok_or("expected labels, as in KEY=VALUE,KEY=VALUE")
+}
+
 impl Options {
     fn completed(mut self, images: Option<&Path>) -> Result<Self> {
-        self.release = std::env::var("RELEASE_VERSION").ok().filter(|it| !it.is_empty());
+        let variable = |name| std::env::var(name).ok().filter(|it| !it.is_empty());
+        (self.release, self.pod) = (variable("RELEASE_VERSION"), variable("POD_NAME"));
         if let Some(path) = images {
             let json =
                 read_file(path).and_then(|bytes| document::to_json(bytes).map_err(Error::new));
@@ -110,9 +133,10 @@ impl Options {
         if self.image.is_empty() {
             self.image = self.images.get("machineConfigOperator").cloned().unwrap_or_default();
         }
-        if self.image.is_empty() {
+        if self.image.is_empty() && self.pod.is_none() {
             return Err(Error::Usage(
-                "start needs --image, or --images-json with machineConfigOperator".into(),
+                "start needs --image, --images-json with machineConfigOperator, or $POD_NAME"
+                    .into(),
             ));
         }
         Ok(self)

@@ -103,21 +103,56 @@ pub struct PodSpec {
     /// Each of our pods has exactly one container.
     pub containers: (Container,),
     pub node_selector: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub image_pull_secrets: Vec<Named>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub security_context: Option<Value>,
     #[serde(flatten)]
     rest: Map<String, Value>,
 }
 
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Named {
+    name: String,
+}
+
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Container {
+    pub name: String,
     pub image: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_pull_policy: Option<String>,
     args: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     env: Vec<Value>,
     #[serde(flatten)]
     rest: Map<String, Value>,
+}
+
+/// A control-plane Node, reduced to its addresses.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Master {
+    metadata: Named,
+    pub status: MasterStatus,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct MasterStatus {
+    pub addresses: Vec<NodeAddress>,
+}
+
+#[derive(PartialEq, Deserialize)]
+pub struct NodeAddress {
+    pub address: String,
+}
+
+impl Object for Master {
+    fn name(&self) -> &str {
+        &self.metadata.name
+    }
 }
 
 const CORE: &str = "/api/v1";
@@ -140,6 +175,13 @@ impl Object for Document {
 }
 
 impl Kind {
+    pub fn is_rbac(self) -> bool {
+        matches!(
+            self,
+            Self::ClusterRole | Self::ClusterRoleBinding | Self::Role | Self::RoleBinding
+        )
+    }
+
     pub fn is_workload(self) -> bool {
         matches!(self, Self::DaemonSet | Self::Deployment)
     }

@@ -43,7 +43,7 @@ impl Steps<'_> {
             workload.annotate(RELEASE, self.release());
             let mut spec: WorkloadSpec = typed(&workload.document.spec)?;
             spec.template.metadata.annotations.insert(BUILD.into(), program::build());
-            spec.template.spec.containers.0.image.clone_from(&self.options.image);
+            self.image.put_in(&mut spec.template.spec);
             adapt(&mut spec.template.spec);
             workload.document.spec = json!(spec);
         }
@@ -79,11 +79,10 @@ impl Steps<'_> {
         Ok(())
     }
 
-    /// Deletes a manifest's workload, role bindings and Secrets.
+    /// Deletes a manifest's workload, roles, role bindings and Secrets.
     pub fn withdraw(&mut self, manifest: Manifest) -> Result<()> {
         for object in manifest.objects()?.iter().rev() {
-            let is_grant =
-                matches!(object.kind, Kind::ClusterRoleBinding | Kind::RoleBinding | Kind::Secret);
+            let is_grant = object.kind.is_rbac() || object.kind == Kind::Secret;
             // Keep this binding: nodes that have joined need it to renew their certificates.
             let is_needed = object.document.metadata.name == "system-bootstrap-node-renewal";
             if object.kind.is_workload() || (is_grant && !is_needed) {
@@ -113,7 +112,7 @@ impl Steps<'_> {
     }
 
     fn release(&self) -> String {
-        format!("{} {} {}", self.options.version(), self.options.image, program::build())
+        format!("{} {} {}", self.options.version(), self.image.name, program::build())
     }
 
     /// The live object, if it is from another release and its upgrade must wait for now.

@@ -12,7 +12,7 @@ macro_rules! built_in {
 }
 
 built_in! {
-    DEFINITIONS = "operands/definitions.yaml";
+    DEFINITIONS = "manifests/definitions.yaml";
     POOLS = "operands/pools.yaml";
     DAEMON_POD = "operands/daemon.yaml";
     DAEMON_HOST = "manifests/daemon-node-rbac.yaml";

@@ -2,6 +2,7 @@
 
 mod args;
 mod documents;
+mod image;
 mod inputs;
 mod install;
 mod manifests;
@@ -15,6 +16,7 @@ mod server_ca;
 mod server_tls;
 mod server_token;
 mod steps;
+mod uninstall;
 mod waits;
 
 use std::ffi::OsString;

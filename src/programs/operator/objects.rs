@@ -9,7 +9,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::PROGRAM;
-use super::documents::{Document, Kind, Operand};
+use super::documents::{Document, Kind, Master, Operand};
+use crate::api::node::CONTROL_PLANE;
 use crate::api::objects::{Bare, typed};
 use crate::api::pool::Pool;
 use crate::base::error::{Context, Error, Result};
@@ -34,6 +35,7 @@ pub struct Stores {
     single: BTreeMap<String, Store<Document>>,
     pub pools: Store<Pool>,
     pub configs: Store<Bare>,
+    masters: Store<Master>,
 }
 
 struct Reply {
@@ -51,6 +53,7 @@ pub struct Objects {
     pub has_transient_error: bool,
     informers: InformerSet<Stores>,
     follows_pools: bool,
+    follows_masters: bool,
     replies: BTreeMap<String, Reply>,
 }
 
@@ -65,6 +68,7 @@ impl Objects {
             has_transient_error: false,
             informers,
             follows_pools: false,
+            follows_masters: false,
             replies,
         }
     }
@@ -85,6 +89,20 @@ impl Objects {
             self.informers.follow(Resource::MACHINE_CONFIGS.everything(), |it| &mut it.configs)?;
         }
         Ok(())
+    }
+
+    pub fn masters(&mut self) -> Result<Vec<&Master>> {
+        if !std::mem::replace(&mut self.follows_masters, true) {
+            self.informers.follow(Resource::NODES.labelled(CONTROL_PLANE), |it| &mut it.masters)?;
+            while self.stores.masters.is_starting() {
+                self.informers.wait(&mut self.stores, None);
+            }
+            self.alarm.set(Duration::ZERO);
+        }
+        match self.stores.masters.failure.clone().filter(|_| !self.stores.masters.is_filled()) {
+            Some(error) => self.check(Err(error), || "listing the control plane".into()),
+            None => Ok(self.stores.masters.all()),
+        }
     }
 
     pub fn is_served(&mut self, resource: Resource<'_>, name: &str) -> Result<bool> {

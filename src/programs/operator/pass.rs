@@ -3,13 +3,15 @@
 use std::time::{Duration, Instant};
 
 use super::args::Options;
+use super::image::Image;
 use super::objects::Objects;
 use super::report::{PassResult, Reporter};
-use super::steps::Steps;
+use super::steps::{REQUIRED_POOLS, Steps, UNINSTALL};
 use super::waits::{Failure, ProgressDeadlines, Wait};
 use crate::base::error::Result;
+use crate::http::metrics::Exposition;
 use crate::kube::Client;
-use crate::kube::leader::Reconciler;
+use crate::kube::leader::{Reconciler, Snapshot};
 use crate::sys::backoff::Backoff;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(60));
@@ -22,25 +24,29 @@ pub struct Operator {
     reporter: Reporter,
     deadlines: ProgressDeadlines,
     retries: Backoff,
+    /// Whether all operands have been seen to run. A node that goes down later does not undo it.
+    has_deployed: bool,
 }
 
 impl Operator {
     pub fn start(client: Client, options: Options) -> Result<Self> {
         let (reporter, deadlines) =
             (Reporter::start(client.clone(), options.version())?, ProgressDeadlines::default());
-        Ok(Self { objects: Objects::new(client), options, reporter, deadlines, retries: RETRIES })
+        let objects = Objects::new(client);
+        Ok(Self { objects, options, reporter, deadlines, retries: RETRIES, has_deployed: false })
     }
 }
 
 impl Reconciler for Operator {
     fn pass(&mut self) -> Option<Instant> {
-        let Self { objects, options, reporter, deadlines, retries } = self;
+        let Self { objects, options, reporter, deadlines, retries, has_deployed } = self;
         objects.catch_up();
         let is_upgrade = reporter.is_upgrade(objects);
-        let mut steps =
-            Steps { objects, options, deadlines, is_upgrade, step: "", waits: Vec::new() };
+        let (image, waits) = (Image::default(), Vec::new());
+        let mut steps = Steps { objects, options, image, deadlines, is_upgrade, step: "", waits };
         let outcome = steps.run();
         let Steps { step, mut waits, .. } = steps;
+        *has_deployed |= step == REQUIRED_POOLS && waits.iter().all(|it| it.step == step);
         let mut failure =
             outcome.as_ref().err().map(|error| Failure { step, why: error.to_string() });
         if let Some(Failure { why, .. }) = failure.take_if(|_| objects.has_transient_error) {
@@ -58,8 +64,9 @@ impl Reconciler for Operator {
         let overdue = deadlines.first_overdue(&waits, Instant::now(), &mut objects.alarm);
         let waiting =
             waits.first().map(|Wait { name, obstacle, .. }| format!("{name}: {obstacle}"));
-        let reported =
-            reporter.report(&PassResult { failure: failure.or(overdue), waiting }, objects);
+        let result =
+            PassResult { failure: failure.or(overdue), waiting, uninstalls: step == UNINSTALL };
+        let reported = reporter.report(&result, objects);
         if let Err(error) = &reported {
             log::log!(
                 if objects.has_transient_error { log::Level::Debug } else { log::Level::Warn },
@@ -71,6 +78,17 @@ impl Reconciler for Operator {
             Err(_) => objects.alarm.set(retries.delay(None)),
         }
         objects.alarm.0.take()
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let (result, mut metrics) = (self.reporter.last.as_ref(), Exposition::default());
+        metrics
+            .metric("mco_operator_degraded", "gauge", "Whether the last pass failed.")
+            .sample(&[], result.is_some_and(|it| it.failure.is_some()).into());
+        metrics
+            .metric("mco_operator_progressing", "gauge", "Whether an operand or a pool is awaited.")
+            .sample(&[], result.is_some_and(|it| it.waiting.is_some()).into());
+        Snapshot { is_ready: self.has_deployed, metrics }
     }
 
     fn wait(&mut self, until: Option<Instant>) {

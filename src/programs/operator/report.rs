@@ -13,7 +13,7 @@ use super::waits::{self, Failure};
 use crate::api::objects::{Bare, ControllerConfig};
 use crate::api::pool::{MASTER, WORKER, condition};
 use crate::base::error::Result;
-use crate::kube::conditions::Conditions;
+use crate::kube::conditions::{AS_EXPECTED, Conditions};
 use crate::kube::events::{Recorder, Severity, Subject};
 use crate::kube::{Client, MCO_NAMESPACE, Meta, null_as_default};
 
@@ -27,6 +27,7 @@ pub struct PassResult {
     pub failure: Option<Failure>,
     /// The first thing that is not ready, and why.
     pub waiting: Option<String>,
+    pub uninstalls: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,7 +62,7 @@ impl Status {
 pub struct Reporter {
     events: Recorder,
     version: String,
-    last: Option<PassResult>,
+    pub last: Option<PassResult>,
 }
 
 impl Reporter {
@@ -86,7 +87,7 @@ impl Reporter {
             found.map_or_else(|| Meta { name: PROGRAM.into(), ..Meta::default() }, |it| it.metadata)
         });
         self.announce(result, deployment);
-        if !is_served? {
+        if !is_served? || result.uninstalls {
             return Ok(());
         }
         let Some(ClusterOperator { metadata, status: old }) =
@@ -143,6 +144,9 @@ impl Reporter {
             (None, Some(waiting)) => {
                 (Severity::Normal, PROGRESSING, format!("waiting for {waiting}"))
             }
+            (None, None) if result.uninstalls => {
+                (Severity::Normal, "Uninstalled", "the operands are uninstalled".into())
+            }
             (None, None) => (
                 Severity::Normal,
                 "Available",
@@ -153,7 +157,7 @@ impl Reporter {
             if result.failure.is_some() { log::Level::Warn } else { log::Level::Info },
             "{message}"
         );
-        let gist = |it: &PassResult| (it.failure.clone(), it.waiting.is_some());
+        let gist = |it: &PassResult| (it.failure.clone(), it.waiting.is_some(), it.uninstalls);
         if let Some(deployment) = deployment
             && last.as_ref().map(gist) != Some(gist(result))
         {
@@ -169,7 +173,7 @@ impl Reporter {
     fn status(
         &self,
         mut status: Status,
-        PassResult { failure, waiting }: &PassResult,
+        PassResult { failure, waiting, .. }: &PassResult,
         stores: &Stores,
     ) -> Status {
         let (version, is_clean) = (self.version.as_str(), failure.is_none() && waiting.is_none());
@@ -193,23 +197,25 @@ impl Reporter {
             (None, Some(waiting)) => format!("Waiting for {waiting}"),
         };
         let conditions = &mut status.conditions;
-        conditions.set(
-            PROGRESSING,
-            is_progressing,
-            if is_new && !is_clean { "Bootstrapping" } else { "" },
-            &message,
-        );
-        let (reason, message) =
-            failure.as_ref().map_or(Default::default(), |Failure { step, why }| {
+        let reason = match is_progressing {
+            true if is_new => "Bootstrapping",
+            true => "Deploying",
+            false => AS_EXPECTED,
+        };
+        conditions.set(PROGRESSING, is_progressing, reason, &message);
+        let (reason, message) = failure.as_ref().map_or(
+            (AS_EXPECTED.into(), String::new()),
+            |Failure { step, why }| {
                 let lead = if is_same {
                     format!("Failed to resync {version} because")
                 } else {
                     format!("Unable to apply {version}")
                 };
                 (format!("{step}Failed"), format!("{lead}: {why}"))
-            });
+            },
+        );
         conditions.set("Degraded", failure.is_some(), &reason, &message);
-        conditions.set("Available", true, "AsExpected", &format!("Cluster has deployed {version}"));
+        conditions.set("Available", true, AS_EXPECTED, &format!("Cluster has deployed {version}"));
 
         let pools = stores.pools.all();
         match pools.iter().find(|pool| pool.status.conditions.is_true(condition::DEGRADED)) {
@@ -219,7 +225,7 @@ impl Reporter {
                 "DegradedPool",
                 &format!("Pool {} is degraded", pool.metadata.name),
             ),
-            None => conditions.set("Upgradeable", true, "AsExpected", ""),
+            None => conditions.set("Upgradeable", true, AS_EXPECTED, ""),
         }
         let valid = pools.iter().filter(|pool| waits::invalidity(pool, stores, version).is_none());
         status.extension =

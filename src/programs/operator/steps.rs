@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::args::{Daemon, Options};
 use super::documents::{Document, INFRASTRUCTURES};
+use super::image::Image;
 use super::inputs::Inputs;
 use super::manifests;
 use super::objects::{Objects, is_ours_alone};
@@ -17,11 +18,16 @@ use crate::api::pool::{MASTER, condition};
 use crate::base::error::{Error, Result};
 use crate::kube::MCO_NAMESPACE;
 
+pub const UNINSTALL: &str = "Uninstall";
+/// The last step. All those before it install something.
+pub const REQUIRED_POOLS: &str = "RequiredPools";
 const MACHINE_API_NAMESPACE: &str = "openshift-machine-api";
 
 pub struct Steps<'a> {
     pub objects: &'a mut Objects,
     pub options: &'a Options,
+    /// Known from the first step on.
+    pub image: Image,
     pub deadlines: &'a ProgressDeadlines,
     /// Whether the cluster has yet to be at our version.
     pub is_upgrade: bool,
@@ -33,6 +39,11 @@ pub struct Steps<'a> {
 impl Steps<'_> {
     pub fn run(&mut self) -> Result<()> {
         self.step = "RenderConfig";
+        if self.is_to_uninstall()? {
+            self.step = UNINSTALL;
+            return self.uninstall();
+        }
+        self.image = Image::find(self.objects, self.options)?;
         let definition = self.definitions()?;
         if !self.waits.is_empty() {
             return Ok(());
@@ -50,7 +61,7 @@ impl Steps<'_> {
         self.controller(&inputs, &definition)?;
         self.step = "MachineConfigServer";
         self.server(&inputs)?;
-        self.step = "RequiredPools";
+        self.step = REQUIRED_POOLS;
         self.required_pools()
     }
 
@@ -78,6 +89,10 @@ impl Steps<'_> {
                 pool.document.spec["nodeSelector"] =
                     json!({"matchExpressions": [{"key": CONTROL_PLANE, "operator": operator}]});
             }
+            // A node with no daemon would never finish its update, and so would stop the pool.
+            for (key, value) in &self.options.node_selector {
+                pool.document.spec["nodeSelector"]["matchLabels"][key] = json!(value);
+            }
             self.install(&pool)?;
         }
         Ok(())
@@ -91,6 +106,7 @@ impl Steps<'_> {
         self.withdraw(unwanted)?;
         let options = self.options;
         self.install_all(&[wanted], |pod| {
+            pod.node_selector.extend(options.node_selector.clone());
             options.daemon_options.iter().for_each(|option| pod.add_argument(option));
             for (name, value) in inputs.spec.proxy.iter().flat_map(|proxy| proxy.variables()) {
                 pod.add_variable(name, value);

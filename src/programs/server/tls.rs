@@ -1,6 +1,5 @@
 //! TLS: the versions and suites that are allowed, and a key pair that may be replaced at any time.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,13 +9,13 @@ use rustls::pki_types::pem::PemObject;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::version::{TLS12, TLS13};
-use rustls::{InconsistentKeys, ServerConfig, ServerConnection, StreamOwned, SupportedCipherSuite};
+use rustls::{InconsistentKeys, ServerConfig, SupportedCipherSuite};
 use serde::Deserialize;
 
 use super::args::Args;
 use crate::api::tls_profile::{NamedProfile, Profile};
 use crate::base::error::{Context, Error, Result};
-use crate::http::{Layer, Stream, Timed};
+use crate::http::{self, Layer};
 use crate::kube::pem;
 use crate::sys::sync::Shared;
 use crate::sys::watched::Watched;
@@ -106,18 +105,7 @@ pub fn layer(args: &Args, profile: &Profile) -> Result<Layer> {
     // Disable session resumption, as each machine connects only once.
     config.send_tls13_tickets = 0;
     config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-    let config = Arc::new(config);
-    Ok(Arc::new(move |socket| {
-        let connection = ServerConnection::new(config.clone()).map_err(io::Error::other)?;
-        Ok(Box::new(StreamOwned::new(connection, socket)))
-    }))
-}
-
-impl Stream for StreamOwned<ServerConnection, Timed> {
-    fn finish(&mut self) -> io::Result<()> {
-        self.conn.send_close_notify();
-        self.flush().and_then(|()| self.sock.finish())
-    }
+    Ok(http::tls::layer(config))
 }
 
 struct KeyPair {

@@ -1,13 +1,17 @@
 //! The programs against a real API server, with scratch roots for hosts.
 
 mod administration;
+mod admission;
 mod certificates;
 mod credentials;
 mod drain;
 mod drift;
+mod installing;
 mod joining;
 mod kubeconfigs;
+mod monitoring;
 mod operator;
+mod pool_status;
 mod recovery;
 mod rendering;
 mod requests;

@@ -139,10 +139,11 @@ fn it_repairs_its_operands_and_otherwise_writes_nothing(platform: Platform) {
     lab.report_pods(DAEMON_SET, 0);
     wait_until("the controller is next", || image_of(&lab, DEPLOYMENT).filter(|it| it == "next"));
 
-    for (options, arguments) in [
-        (&["--daemon-option=--on-drift=repair"][..], json!(["start", "--on-drift=repair"])),
-        (&[], json!(["start"])),
-    ] {
+    let usual = ["start", "--drain=controller", "--secure-listen-address=:9001"];
+    for (options, added) in
+        [(&["--daemon-option=--on-drift=repair"][..], &["--on-drift=repair"][..]), (&[], &[])]
+    {
+        let arguments = json!([&usual, added].concat());
         lab.start_operator(options);
         wait_until(&format!("the daemon has {arguments}"), || {
             let pod = &api.get(&workload(DAEMON_SET))["spec"]["template"]["spec"];
@@ -161,6 +162,8 @@ fn a_daemon_pod_needs_no_other_rights(platform: Platform) {
     settle(&mut lab);
     let (node, host) = (Node::register(lab.cluster.clone()), Scratch::coreos());
     lab.enrol(&node, "worker");
+    // A cluster's only node is not drained.
+    let [_master] = lab.add_nodes("master");
     node.pretend_pod("web", json!({}));
     let start = |boot| {
         host.write("/proc/sys/kernel/random/boot_id", boot);
@@ -237,9 +240,23 @@ fn on_plain_kubernetes_the_server_gets_its_own_certificate_and_token() {
 
     lab.start_operator(&["--daemon=host", "--enable-server"]);
     lab.operator.as_ref().unwrap().wait_for_output("waiting for");
+    assert_eq!(secrets(&lab), made);
+
+    // A master that joins is added, under the authority that machines already trust.
+    let [second] = lab.add_nodes("master");
+    let status = json!({"addresses": [{"type": "InternalIP", "address": "192.0.2.7"}]});
+    lab.cluster.api.patch(&format!("{NODES}/{}/status", second.name), &json!({"status": status}));
+    let reissued = wait_until("it is reissued", || Some(secrets(&lab)).filter(|it| *it != made));
+    let certificate = BASE64_STANDARD.decode(reissued[0]["data"]["tls.crt"].as_str().unwrap());
+    lab.files.write("/new.crt", certificate.unwrap());
+    for ip in ["192.0.2.7".into(), address.ip().to_string()] {
+        let words = ["verify", "-CAfile", "ca.crt", "-verify_ip", &ip, "new.crt"];
+        run(Command::new("openssl").current_dir(&lab.files.root).args(words)).ok();
+    }
+
     lab.start_operator(&["--daemon=host"]);
     wait_until("the server is gone", || image_of(&lab, SERVER_SET).is_none().then_some(()));
-    assert_eq!(secrets(&lab), made);
+    assert_eq!(secrets(&lab), reissued);
     for binding in ["system-bootstrap-node-bootstrapper", "machine-config-server"] {
         let path = format!("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{binding}");
         wait_until("its rights are gone", || lab.cluster.api.find(&path).is_none().then_some(()));

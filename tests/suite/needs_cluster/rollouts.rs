@@ -51,11 +51,11 @@ fn nodes_take_turns_and_a_stall_is_reported(platform: Platform) {
     watching.wait_for_output("updating, is Degraded: the disk is full");
     let table = lab.cluster.kubectl(&["get", "mcp", "worker"]).ok().stdout.clone();
     let table = Vec::from_iter(table.split_whitespace()).join(" ");
-    let heading = "NAME CONFIG UPDATED UPDATING DEGRADED MACHINECOUNT READYMACHINECOUNT UPDATEDMACHINECOUNT DEGRADEDMACHINECOUNT AGE";
-    assert!(
-        table.starts_with(&format!("{heading} worker {first} False True True 4 1 1 1 ")),
-        "{table}"
-    );
+    let heading = "NAME CONFIG UPDATED UPDATING DEGRADED MACHINECOUNT READYMACHINECOUNT UPDATEDMACHINECOUNT DEGRADEDMACHINECOUNT";
+    let (more, values) =
+        if platform == Platform::Plain { (" PAUSED STALLED", "false True ") } else { ("", "") };
+    let expected = format!("{heading}{more} AGE worker {first} False True True 4 1 1 1 {values}");
+    assert!(table.starts_with(&expected), "{table}");
 
     // The failing node needs no place to move on to a corrected config.
     let corrected = lab.retarget("worker", || lab.apply_config("10-note", "worker", &noted("b")));
@@ -188,7 +188,17 @@ fn a_daemons_request_to_drain_is_served(platform: Platform) {
     node.annotate("desiredDrain", "drain-a");
     node.annotate("state", "Working");
     lab.wait_for_event("DrainBlocked", "keep-web");
-    lab.wait_for_pool("worker", "Stalled", "web cannot be evicted: The disruption budget keep-web");
+    let obstacle = "web cannot be evicted: The disruption budget keep-web";
+    node.wait_until("the obstacle is named", |seen| {
+        seen.annotation("machine-config/drain-obstacle").contains(obstacle)
+    });
+    // Budgets usually let go by themselves, so it is a stall only once the update is overdue.
+    assert_eq!(
+        condition(&lab.wait_for_pool("worker", "Reconciling", "True"), "Stalled"),
+        "False: "
+    );
+    node.annotate("machine-config/turn", "2020-01-01T00:00:00Z");
+    lab.wait_for_pool("worker", "Stalled", obstacle);
     assert!(node.get().is_cordoned() && node.get().annotation("lastAppliedDrain").is_empty());
     node.cordon(false);
     node.wait_until("it is cordoned again", Seen::is_cordoned);

@@ -57,6 +57,8 @@ spec:
         - {name: ReadyMachineCount, type: number, jsonPath: .status.readyMachineCount}
         - {name: UpdatedMachineCount, type: number, jsonPath: .status.updatedMachineCount}
         - {name: DegradedMachineCount, type: number, jsonPath: .status.degradedMachineCount}
+        - {name: Paused, type: boolean, jsonPath: .spec.paused}
+        - {name: Stalled, type: string, jsonPath: '.status.conditions[?(@.type=="Stalled")].status'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -82,7 +84,7 @@ spec:
                           operator: {type: string, enum: [In, NotIn, Exists, DoesNotExist]}
                           values: {type: array, items: {type: string}}
                 nodeSelector: *selector
-                paused: {type: boolean, description: No further node is given the target.}
+                paused: {type: boolean, default: false, description: No further node is given the target.}
                 maxUnavailable:
                   description: How many nodes may be out at once, as a count or a percentage. The default is 1.
                   x-kubernetes-int-or-string: true
@@ -100,6 +102,8 @@ spec:
                         properties: {apiVersion: {type: string}, kind: {type: string}, name: {type: string}}
             status:
               type: object
+              # Tools that follow kstatus would take a pool with no status for one that is ready.
+              default: {observedGeneration: -1}
               properties:
                 observedGeneration: {type: integer, format: int64}
                 configuration: *configuration
