@@ -1,5 +1,6 @@
-//! Tests that need strace, systemctl and openssl, but not root.
+//! Tests that need strace, systemctl, openssl and promtool, but not root.
 
+mod alerts;
 mod faults;
 mod https;
 mod server_tls;
