@@ -127,3 +127,4 @@ systemd-sysusers machine-config-cluster.conf || :
 %files cluster -f cluster.files
 %dir %{_datadir}/%{name}
 %dir %{_datadir}/%{name}/manifests
+%dir %{_datadir}/%{name}/monitoring

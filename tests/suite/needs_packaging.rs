@@ -53,6 +53,7 @@ fn all_files(page_suffix: &str) -> BTreeMap<String, u32> {
         ("systemd", "lib/systemd/system"),
         (EXAMPLES, "share/doc/machine-config/examples"),
         ("packaging/manifests", "share/machine-config/manifests"),
+        ("packaging/monitoring", "share/machine-config/monitoring"),
     ] {
         data.extend(names_in(source).iter().map(|name| format!("{target}/{name}")));
     }
@@ -68,7 +69,7 @@ fn all_files(page_suffix: &str) -> BTreeMap<String, u32> {
 /// Those of the base part, and those of the cluster's.
 fn parts(page_suffix: &str) -> (BTreeMap<String, u32>, BTreeMap<String, u32>) {
     let is_base = |path: &str| {
-        ["-controller", "-operator", "-server", "-cluster", "/manifests/"]
+        ["-controller", "-operator", "-server", "-cluster", "/manifests/", "/monitoring/"]
             .iter()
             .all(|sign| !path.contains(sign))
     };
