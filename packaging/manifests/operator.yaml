@@ -168,7 +168,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: machine-config-operator, namespace: openshift-machine-config-operator}
 spec:
-  # Two pods on one node would want the same port.
+  # Two pods on one node would want the same port. With `maxUnavailable: 1` it would be Available with none.
   strategy: {type: Recreate}
   selector:
     matchLabels: {k8s-app: machine-config-operator}

@@ -25,6 +25,8 @@ rules:
     resources: [machineconfigurations]
     resourceNames: [cluster]
     verbs: [list, watch]
+  # `kubectl describe` looks in `default` for the events of a MachineConfig.
+  - {apiGroups: [""], resources: [events], verbs: [create]}
   # A drain.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -50,7 +52,6 @@ metadata: {name: machine-config-controller, namespace: openshift-machine-config-
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [machine-config-controller], verbs: [get, patch]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
   # The operator's own master is updated last.
   - {apiGroups: [""], resources: [pods], verbs: [watch]}
 ---
@@ -73,7 +74,8 @@ spec:
   template:
     metadata:
       labels: {k8s-app: machine-config-controller}
-      annotations: {machine-config/metrics-port: "9011"}
+      # Every drain and uncordon needs it, so it stays through a drain, and can start on a cordoned node.
+      annotations: {machine-config/metrics-port: "9011", machine-config/skip-drain: ""}
     spec:
       serviceAccountName: machine-config-controller
       priorityClassName: system-cluster-critical
@@ -89,6 +91,7 @@ spec:
       tolerations:
         - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 120}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 120}
       containers:

@@ -17,6 +17,10 @@ pub const ADOPT: &str = "machine-config/adopt";
 pub const CLOSED: &str = "Closed";
 /// The reason of `RenderDegraded`.
 pub const RENDER_FAILED: &str = "RenderFailed";
+/// The reason of `Stalled` when the API server refuses to start a node's update.
+pub const UPDATE_REFUSED: &str = "UpdateRefused";
+/// The label of the pools whose selectors the operator keeps.
+pub const BUILT_IN: &str = "machineconfiguration.openshift.io/mco-built-in";
 
 pub mod condition {
     pub const UPDATED: &str = "Updated";
@@ -28,6 +32,7 @@ pub mod condition {
     pub const READY: &str = "Ready";
     pub const RECONCILING: &str = "Reconciling";
     pub const STALLED: &str = "Stalled";
+    pub const NEW: &str = "New";
     pub const NODE_CONFLICT: &str = "NodeConflict";
     pub const WINDOW_OPEN: &str = "WindowOpen";
 }
@@ -112,6 +117,11 @@ pub struct Expiry {
 
 impl Pool {
     pub const KIND: &str = "MachineConfigPool";
+
+    /// Whether it has yet to finish a rollout with a node in it.
+    pub fn is_new(&self) -> bool {
+        self.status.configuration.name.is_empty() || self.status.conditions.is_true(condition::NEW)
+    }
 
     pub fn awaits_window(&self) -> bool {
         self.status.conditions.get(condition::WINDOW_OPEN).is_some_and(|it| it.reason == CLOSED)

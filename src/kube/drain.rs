@@ -9,11 +9,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde::de::IgnoredAny;
 
 use super::pod::Pod;
-use super::{ApiError, ApiResult, Client, Meta, Resource};
+use super::{ApiError, ApiResult, Client, MCO_NAMESPACE, Meta, Resource};
 use crate::sys::backoff::Backoff;
 use crate::sys::sync;
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
+/// Counts only in our own namespace.
+const SKIP_DRAIN: &str = "machine-config/skip-drain";
 const CONCURRENT_EVICTIONS: usize = 16;
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
 /// Most finalizers are removed at once, so one counts as an obstacle only after this long.
@@ -97,6 +99,7 @@ impl Drain {
         let (is_finished, pod) = (pod.has_ended(), &pod.metadata);
         let stays = match pod.controller() {
             _ if pod.annotations.contains_key(MIRROR) => true,
+            _ if pod.namespace == MCO_NAMESPACE && pod.annotations.contains_key(SKIP_DRAIN) => true,
             Some(owner) if self.repeaters.contains(&owner.uid) => true,
             Some(owner) if owner.kind == "DaemonSet" && !is_finished => {
                 let path = Resource::DAEMON_SETS.within(&pod.namespace).named(&owner.name);

@@ -192,7 +192,10 @@ impl EventSink {
 
     fn post(&self, occurrence: &Occurrence) -> ApiResult<()> {
         let Occurrence { ref subject, severity, reason, ref message, time } = *occurrence;
-        let (namespace, component) = (self.namespaces[0], self.component);
+        // `kubectl describe` looks only there. The other kinds are where the Go programs put them.
+        let namespace =
+            if subject.kind == "MachineConfig" { "default" } else { self.namespaces[0] };
+        let component = self.component;
         let host = if subject.kind == "Node" { subject.name.as_str() } else { "" };
         // Outside `default`, the server wants an event in its object's namespace.
         let home = if namespace == MCO_NAMESPACE { namespace } else { "" };

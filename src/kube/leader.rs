@@ -21,6 +21,9 @@ const MIN_LEASE: Duration = Duration::from_secs(2);
 const MAX_PASS: Duration = Duration::from_mins(10);
 
 pub trait Reconciler: Send + 'static {
+    /// Whether the readiness probe passes while another process holds the Lease.
+    const IS_READY_ON_STANDBY: bool = true;
+
     /// Reconciles once. Returns when to run again, even if nothing changes.
     fn pass(&mut self) -> Option<Instant>;
 
@@ -76,7 +79,8 @@ impl LeaderElector {
         let mut begin = Some(begin);
         loop {
             let next = candidate.campaign();
-            health.state.lock().has_other_leader = candidate.has_other_leader;
+            health.state.lock().is_ready_standby =
+                D::IS_READY_ON_STANDBY && candidate.has_other_leader;
             if let Some(begin) = begin.take_if(|_| candidate.lease_guard.is_held()) {
                 let (lease_guard, health) = (candidate.lease_guard.clone(), health.clone());
                 let mut reconciler = begin(client.clone().writing_during(lease_guard.clone()))?;
@@ -113,7 +117,7 @@ struct Health {
 
 #[derive(Default)]
 struct HealthState {
-    has_other_leader: bool,
+    is_ready_standby: bool,
     pass_began: Option<Instant>,
     snapshot: Snapshot,
 }
@@ -135,7 +139,7 @@ impl Monitored for Health {
 
     fn is_ready(&self) -> bool {
         let state = self.state.lock();
-        state.has_other_leader || (self.lease_guard.is_held() && state.snapshot.is_ready)
+        state.is_ready_standby || (self.lease_guard.is_held() && state.snapshot.is_ready)
     }
 
     fn metrics(&self) -> Exposition {

@@ -50,10 +50,11 @@ impl<'a> Fleet<'a> {
                     })),
                 }
             }
-            if let Some(masters) = rollouts.get_mut(MASTER).filter(|_| matching_pools.len() > 1) {
-                let disputed = places.iter().filter_map(|place| masters.members.named(&place.name));
+            let is_out_and_in_no_pool = *service == Service::Out && matching_pools.len() != 1;
+            if let Some(masters) = rollouts.get_mut(MASTER).filter(|_| is_out_and_in_no_pool) {
+                let others = places.iter().filter_map(|place| masters.members.named(&place.name));
                 masters.absent +=
-                    disputed.filter(|it| it.is_not_ready() && it.node.is_control_plane()).count();
+                    others.filter(|it| it.is_not_ready() && it.node.is_control_plane()).count();
             }
         }
 

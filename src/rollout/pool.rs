@@ -12,6 +12,7 @@ use crate::kube::Store;
 use crate::schedule::Window;
 
 pub(super) const MAX_LISTED: usize = 10;
+const NODES_BLOCKED: &str = "NodesBlocked";
 
 pub struct Rollout<'a> {
     pub pool: &'a Pool,
@@ -44,8 +45,8 @@ impl<'a> Rollout<'a> {
     /// After a reinstall or a restore, the first target lacks whatever has yet to be applied. It
     /// would strip the hosts, so a new pool waits if a node has a config that the cluster lacks.
     pub(super) fn check_adoption(&mut self, has_config: impl Fn(&str) -> bool) {
-        let [target, last] = self.pool.configs();
-        if last.is_empty() && !self.pool.metadata.annotations.contains_key(ADOPT) {
+        let target = self.pool.target();
+        if self.pool.is_new() && !self.pool.metadata.annotations.contains_key(ADOPT) {
             let is_unknown = |config: &str| config != target && !has_config(config);
             self.unadopted = self.members.samples().find(|it| it.current().is_some_and(is_unknown));
         }
@@ -125,15 +126,26 @@ impl<'a> Rollout<'a> {
         self.stall_with_reason().map(|(_, message)| message)
     }
 
-    pub(super) fn stall_with_reason(&self) -> Option<(&'static str, String)> {
+    /// As `stall`, but only if the cause is the pool itself, and not the state of its nodes.
+    pub fn refusal(&self) -> Option<String> {
+        self.stall_with_reason().filter(|(reason, _)| *reason != NODES_BLOCKED).map(|it| it.1)
+    }
+
+    /// What is wrong with the pool's own fields, as a condition's reason and message.
+    pub fn invalidity(&self) -> Option<(&'static str, String)> {
         if let Some(fault) = self.pool.spec.node_selector.as_ref().and_then(|it| it.fault()) {
             return Some(("InvalidSpec", format!("nodeSelector: {fault}")));
         }
         if let Err(fault) = self.limit() {
             return Some(("InvalidSpec", fault.into()));
         }
-        if let Some(window @ Window::Unreadable(_)) = &self.window {
-            return Some(("InvalidWindow", window.to_string()));
+        let window = self.window.as_ref().filter(|it| matches!(it, Window::Unreadable(_)))?;
+        Some(("InvalidWindow", window.to_string()))
+    }
+
+    pub(super) fn stall_with_reason(&self) -> Option<(&'static str, String)> {
+        if let Some(invalidity) = self.invalidity() {
+            return Some(invalidity);
         }
         if !self.is_active() || self.is_finished() {
             return None;
@@ -159,6 +171,6 @@ impl<'a> Rollout<'a> {
             .iter()
             .filter_map(|it| Some(format!("{} {}", it.name(), it.lasting_trouble()?)));
         let message = truncate_list(troubles, MAX_LISTED).join("; ");
-        (!message.is_empty()).then_some(("NodesBlocked", message))
+        (!message.is_empty()).then_some((NODES_BLOCKED, message))
     }
 }

@@ -3,7 +3,7 @@
 use super::member::{Member, NodeStatus};
 use super::pool::{MAX_LISTED, Rollout};
 use crate::api::node::annotation;
-use crate::api::pool::{CLOSED, RENDER_FAILED, Status, condition};
+use crate::api::pool::{CLOSED, RENDER_FAILED, Status, UPDATE_REFUSED, condition};
 use crate::base::text::truncate_list;
 use crate::kube::conditions::AS_EXPECTED;
 use crate::schedule::Window;
@@ -35,6 +35,11 @@ impl Rollout<'_> {
             false => "RollingOut",
         };
         let conditions = &mut status.conditions;
+        if self.pool.is_new() && !(is_finished && status.machine_count > 0) {
+            conditions.set(condition::NEW, true, "NoRolloutYet", "");
+        } else {
+            conditions.remove(condition::NEW);
+        }
         let updated = format!("All nodes are updated with MachineConfig {target}");
         conditions.set(
             condition::UPDATED,
@@ -66,7 +71,7 @@ impl Rollout<'_> {
         let render_failure = conditions.if_true(condition::RENDER_DEGRADED);
         let stall = (render_failure.map(|it| (RENDER_FAILED, it.message.clone())))
             .or_else(|| self.stall_with_reason())
-            .or_else(|| Some(("UpdateRefused", refusal.filter(|_| !is_finished)?.into())));
+            .or_else(|| Some((UPDATE_REFUSED, refusal.filter(|_| !is_finished)?.into())));
         let (reason, message) = match &stall {
             Some((reason, message)) => (*reason, message),
             None => (progress, if is_finished { &updated } else { &updating }),

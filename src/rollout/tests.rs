@@ -258,6 +258,37 @@ fn a_new_pool_waits_only_if_a_node_has_a_config_that_the_cluster_lacks() {
 }
 
 #[test]
+fn a_pool_is_new_until_it_has_finished_with_a_node() {
+    let mut pool = pool(WORKER, json!({}));
+    for (nodes, is_new) in [
+        (&[][..], true),
+        (&["worker a>a"], true),
+        (&["worker t>t"], false),
+        (&[], false),
+        (&["worker a>a"], false),
+    ] {
+        let (mut pools, mut store) = (Store::default(), Store::default());
+        pools.apply(Change::Listed(vec![pool.clone()]), "");
+        store.apply(Change::Listed(nodes.iter().map(|it| node(0, it)).collect()), "");
+        let mut index = NodeIndex::default();
+        index.update(&pools, &mut store);
+        let fleet = Fleet::of(&pools, &store, &index, NOW.parse().unwrap());
+        pool.status = fleet.rollouts[WORKER].status(pool.status.clone(), None);
+        assert_eq!(pool.is_new(), is_new, "{nodes:?}");
+    }
+}
+
+#[test]
+fn a_master_that_is_down_counts_against_the_quorum_even_in_no_pool() {
+    for (other, turns) in [("a>a", 1), ("a>a NotReady", 0)] {
+        let other = format!("{} {other}", crate::api::node::CONTROL_PLANE);
+        with_fleet(json!({}), &["master a>a", "master a>a", &other], |fleet| {
+            assert_eq!(fleet.rollouts[MASTER].candidates("", |_| true).len(), turns);
+        });
+    }
+}
+
+#[test]
 fn the_status_counts_as_the_go_controller_does() {
     let nodes = [
         "worker t>t",

@@ -240,10 +240,27 @@ impl Args {
         self.check_cluster_options()
     }
 
+    fn uses_api(&self) -> bool {
+        self.node.is_some() || self.cluster || self.command.takes_names()
+    }
+
+    /// Whoever types `kubectl mcd hold worker-1` does not mean this machine.
+    pub fn check_for_plugin(self) -> Result<Self> {
+        use Command::*;
+        let remedy = match self.command {
+            _ if self.uses_api() || !self.from.is_empty() => return Ok(self),
+            Help | Version | Validate | Render => return Ok(self),
+            Hold | Release | Retry | Repair => "pass --node NODE",
+            Plan => "pass --cluster",
+            _ => "use `pools` or `node`",
+        };
+        Err(Error::Usage(format!("that would act on this machine; {remedy}, or run it as mcdctl")))
+    }
+
     /// An option that was meant for a cluster must not leave the command acting on this machine.
     fn check_cluster_options(&self) -> Result<(), String> {
         use Command::*;
-        let uses_api = self.node.is_some() || self.cluster || self.command.takes_names();
+        let uses_api = self.uses_api();
         let hint = match self.command {
             Hold | Release | Retry | Repair => " without --node",
             Plan if !self.cluster => " without --cluster",

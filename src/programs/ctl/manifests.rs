@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::watch::Cluster;
 use crate::api::objects::typed;
 use crate::api::policy::MachineConfiguration;
-use crate::api::pool::Pool;
+use crate::api::pool::{BUILT_IN, Pool};
 use crate::base::error::{Context, Error, Result};
 use crate::cli::inputs::read_file;
 use crate::config::document;
@@ -111,9 +111,7 @@ impl Manifest {
                 self.check()?;
                 let mut pool: Pool = typed(object)?;
                 if let Some(old) = cluster.pools.objects.get(&name) {
-                    pool.status = old.status.clone();
-                    pool.spec.configuration = old.spec.configuration.clone();
-                    pool.spec.paused |= old.spec.paused && object["spec"]["paused"].is_null();
+                    pool = self.merged(old, pool);
                 }
                 cluster.pools.objects.insert(name, Arc::new(pool));
             }
@@ -130,6 +128,37 @@ impl Manifest {
             kind => log::warn!("{}: passed over, as it is a {kind:.80}", self.file),
         }
         Ok(())
+    }
+
+    /// A field that the manifest leaves out keeps its value.
+    fn merged(&self, old: &Pool, new: Pool) -> Pool {
+        let mut pool = old.clone();
+        pool.metadata.labels.extend(new.metadata.labels);
+        pool.metadata.annotations.extend(new.metadata.annotations);
+        pool.spec.paused = self.object["spec"]["paused"].as_bool().unwrap_or(old.spec.paused);
+        pool.spec.max_unavailable = new.spec.max_unavailable.or(pool.spec.max_unavailable);
+        for (field, live, given) in [
+            ("nodeSelector", &mut pool.spec.node_selector, new.spec.node_selector),
+            (
+                "machineConfigSelector",
+                &mut pool.spec.machine_config_selector,
+                new.spec.machine_config_selector,
+            ),
+        ] {
+            if given.is_none() || given == *live {
+                continue;
+            }
+            if old.metadata.labels.contains_key(BUILT_IN) {
+                log::warn!(
+                    "{}: the operator would put back the {field} of {}",
+                    self.file,
+                    self.name
+                );
+            } else {
+                *live = given;
+            }
+        }
+        pool
     }
 
     /// What the API server would refuse before the controller saw it.

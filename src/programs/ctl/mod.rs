@@ -27,6 +27,7 @@ mod watch;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::process::ExitCode;
 
 use log::LevelFilter;
@@ -40,9 +41,14 @@ use crate::lifecycle::rescue;
 use crate::sys::logging;
 
 const PROGRAM: &str = "mcdctl";
+/// The name that kubectl runs us by.
+const PLUGIN: &str = "kubectl-mcd";
 
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let args = Args::parse(arguments);
+    let mut args = Args::parse(arguments);
+    if std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(PLUGIN)) {
+        args = args.and_then(Args::check_for_plugin);
+    }
     let level = match &args {
         Ok(args) if args.verbose => LevelFilter::Debug,
         // On a terminal, the milestones serve as progress.

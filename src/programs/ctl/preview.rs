@@ -83,6 +83,9 @@ impl Previewer<'_> {
         let pool = rollout.pool;
         let (name, paused) = (pool.metadata.name.clone(), pool.spec.paused);
         let mut preview = PoolPreview { name, paused, ..PoolPreview::default() };
+        if let Some((_, why)) = rollout.invalidity() {
+            return Ok(PoolPreview { refused: Some(why), ..preview });
+        }
         let rendered = match self.renderer.render(self.cluster, rollout)? {
             Render::Accepted(rendered) => *rendered,
             Render::Refused(why) => return Ok(PoolPreview { refused: Some(why), ..preview }),

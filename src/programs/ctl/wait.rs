@@ -15,7 +15,7 @@ use super::watch::{Cluster, Scope, Watch};
 use super::{connection, pools};
 use crate::api::node::State;
 use crate::api::objects::template_condition;
-use crate::api::pool::{Pool, annotation, condition};
+use crate::api::pool::{Pool, UPDATE_REFUSED, annotation, condition};
 use crate::base::error::{Error, Result};
 use crate::cli::program::{self, Exit};
 use crate::render;
@@ -229,7 +229,12 @@ impl Waiter {
             !member.is_waiting()
                 && matches!(member.node.state(), State::Degraded | State::Unreconcilable)
         };
-        let failures = Vec::from_iter(members.iter().filter(has_failed).map(describe));
+        let mut failures = Vec::from_iter(members.iter().filter(has_failed).map(describe));
+        if !rollout.is_finished() {
+            let stalled = pool.status.conditions.if_true(condition::STALLED);
+            let by_server = stalled.filter(|it| it.reason == UPDATE_REFUSED);
+            failures.extend(rollout.refusal().or(by_server.map(|it| it.message.clone())));
+        }
         let name = pool.metadata.name.clone();
         if failures.is_empty() {
             self.failing_since.remove(&name);

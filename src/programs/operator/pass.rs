@@ -38,6 +38,9 @@ impl Operator {
 }
 
 impl Reconciler for Operator {
+    /// `Available` is to mean that the operands run this pod's image.
+    const IS_READY_ON_STANDBY: bool = false;
+
     fn pass(&mut self) -> Option<Instant> {
         let Self { objects, options, reporter, deadlines, retries, has_deployed } = self;
         objects.catch_up();

@@ -47,6 +47,10 @@ impl Steps<'_> {
 
     fn stage(&mut self) -> Result<Option<String>> {
         let own: Option<Bare> = self.objects.read(DEPLOYMENTS.within(MCO_NAMESPACE), PROGRAM)?;
+        // Our pod outlives its Deployment for a moment, and must not install everything again.
+        if self.options.pod.is_some() && own.is_none() {
+            return Err(Error::new(format!("the Deployment {PROGRAM} has been deleted")));
+        }
         Ok(own.and_then(|mut it| it.metadata.annotations.remove(UNINSTALL)))
     }
 
@@ -75,7 +79,14 @@ impl Steps<'_> {
                 let request = Request::new(Action::Uninstall);
                 self.amend(&mut node, |_| request.patch().conditional())?;
             }
-            let why = response.map_or("its daemon has yet to answer".into(), |it| it.message);
+            let labels = &node.metadata.labels;
+            let missing =
+                self.options.node_selector.iter().find(|(k, v)| labels.get(*k) != Some(v));
+            let why = match (response, missing) {
+                (Some(response), _) => response.message,
+                (None, Some((key, value))) => format!("it has no daemon; label it {key}={value}"),
+                (None, None) => "its daemon has yet to answer".into(),
+            };
             awaited.push(format!("{}: {why}", node.metadata.name));
         }
         if awaited.is_empty() {

@@ -133,6 +133,18 @@ fn a_reinstall_changes_no_host_and_waits_for_its_configs() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn an_operator_whose_deployment_is_deleted_installs_nothing_again() {
+    let lab = shipped();
+    lab.wait_for_pool("worker", "Ready", "True");
+    lab.cluster.kubectl(&["annotate", "-n", MCO_NAMESPACE, OWN, &format!("{UNINSTALL}=")]).ok();
+    lab.wait_for_event("Uninstalled", "");
+    lab.cluster.kubectl(&["delete", "-n", MCO_NAMESPACE, OWN]).ok();
+    lab.wait_for_event("Degraded", "has been deleted");
+    assert!(pod_of(&lab, DEPLOYMENT).is_none());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn a_new_pool_replaces_an_unknown_config_once_it_is_told_to() {
     let mut lab = Installation::prepare_by(Method::Kustomize, Platform::Plain);
     let node = Node::register(lab.cluster.clone());
@@ -141,6 +153,9 @@ fn a_new_pool_replaces_an_unknown_config_once_it_is_told_to() {
     start(&mut lab);
     lab.wait_for_pool("worker", "Stalled", "`kubectl annotate mcp worker machine-config/adopt=`");
     assert!(!node.get().is_updating());
+    let mut wait = std::process::Command::new(MCDCTL);
+    wait.args(["wait", "worker", "--kubeconfig"]).arg(lab.cluster.admin_kubeconfig());
+    run(&mut wait).exits(1).says("which this cluster lacks");
     lab.cluster.kubectl(&["annotate", "mcp", "worker", "machine-config/adopt="]).ok();
     node.wait_until("it has its turn", Seen::is_updating);
 }

@@ -8,8 +8,8 @@ use crate::support::*;
 fn a_mistake_shows_on_its_object_or_its_pool() {
     let lab = Installation::running(Platform::Plain);
     lab.apply_config("10-note", "wroker", &noted("a"));
-    let event = lab.wait_for_event("NotSelected", "/role is \"wroker\"");
-    assert_eq!(event["involvedObject"]["name"], "10-note");
+    lab.wait_for_event("NotSelected", "/role is \"wroker\"");
+    lab.cluster.kubectl(&["describe", "machineconfig", "10-note"]).ok().says("NotSelected");
 
     lab.apply_config("90-bad", "worker", &files([json!({"path": "relative"})]));
     let pool = lab.wait_for_pool("worker", "Stalled", "90-bad");

@@ -56,6 +56,10 @@ fn a_hold_is_placed_and_released_on_either_side() {
     assert!(!is_held(&node.files));
     node.remotely(&["release"]).ok().says("no hold");
 
+    node.annotate(HOLD, "");
+    wait_until("a hold with no note holds", || is_held(&node.files).then_some(()));
+    node.remotely(&["release"]).ok().says("Released");
+
     // A daemon that was away obeys before it does anything else.
     node.daemon = None;
     node.remotely(&["hold", "--timeout=1s"]).exits(1).says("has not answered in 1 second");

@@ -63,6 +63,13 @@ fn a_preview_names_the_config_that_is_then_rendered_and_counts_each_nodes_disrup
     preview.ok().says("Pool master: no new config; 1 node unchanged").says("-old\n+new\n");
     preview.says("Pool worker (paused): 3 nodes would drain and reboot");
     lab.mcdctl(&["plan", "--cluster", "note", "policy.json"]).ok().says("3 nodes would reload");
+    let worker = |spec: Value| json!({"apiVersion": "machineconfiguration.openshift.io/v1", "kind": "MachineConfigPool", "metadata": {"name": "worker"}, "spec": spec});
+    for spec in [json!({"maxUnavailable": 2}), json!({"nodeSelector": {"matchLabels": {"a": ""}}})]
+    {
+        lab.files.write("/pool.json", worker(spec).to_string());
+        let preview = lab.mcdctl(&["plan", "--cluster", "note", "pool.json"]);
+        preview.ok().says("Pool worker (paused): 3 nodes would drain and reboot");
+    }
     let directory = lab.files.path("/note");
     lab.retarget("worker", || {
         lab.cluster.kubectl(&["apply", "-f", directory.to_str().unwrap()]).ok();
@@ -75,6 +82,7 @@ fn a_preview_names_the_config_that_is_then_rendered_and_counts_each_nodes_disrup
         (for_role("a", "worker", &disks), "disks"),
         (for_role("A", "worker", &empty()), "lower-case"),
         (tuning("KubeletConfig", "a", json!({})), "cannot be previewed"),
+        (worker(json!({"maxUnavailable": "banana"})), "refused: maxUnavailable"),
         (empty(), "needs a kind"),
     ] {
         let mut command = lab.workstation(&["plan", "--cluster", "-"]);
@@ -184,4 +192,8 @@ fn pools_says_when_nobody_leads_and_which_configs_have_no_pool() {
     kubectl.env_clear().env("PATH", lab.files.path("/bin")).env("HOME", &lab.files.root);
     kubectl.args(["mcd", "pools", "--kubeconfig"]).arg(lab.cluster.admin_kubeconfig());
     run(&mut kubectl).ok().says("does not exist").says("No pool selects the MachineConfig 10-typo");
+
+    let host = Scratch::bare();
+    let mut plugin = Command::new(lab.files.path("/bin/kubectl-mcd"));
+    run(plugin.args(["hold", "worker-1", "--root"]).arg(&host.root)).exits(2).says("--node NODE");
 }

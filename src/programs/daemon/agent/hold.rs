@@ -2,20 +2,20 @@
 
 use super::context::Context;
 use super::sync_result::SyncResult;
-use crate::api::node::Patch;
 use crate::api::node::annotation::{HOLD, OBSERVED_HOLD};
+use crate::api::node::{Node, Patch};
 use crate::lifecycle::cluster::Hold;
 use crate::lifecycle::record::Record;
 
 /// Returns whether `on_host` is out of date, so that the step must start again.
 pub fn sync(cx: &mut Context, on_host: Option<&Hold>) -> SyncResult<bool> {
-    let on_host = on_host.map(|hold| if hold.note.is_empty() { "held" } else { &hold.note });
-    let on_node = cx.cluster.node.annotation(HOLD).map(String::from);
+    let on_host = on_host.map(|hold| or_default(&hold.note));
+    let on_node = note_on(&cx.cluster.node).map(String::from);
     let on_node = on_node.as_deref();
     if on_node == cx.cluster.node.annotation(OBSERVED_HOLD) {
         cx.cluster.amend(|node| {
             // An administrator has changed it meanwhile.
-            if node.annotation(HOLD) != on_node {
+            if note_on(node) != on_node {
                 return Patch::default();
             }
             let patch = Patch::default().conditional();
@@ -30,4 +30,13 @@ pub fn sync(cx: &mut Context, on_host: Option<&Hold>) -> SyncResult<bool> {
         cx.cluster.annotate(OBSERVED_HOLD, on_node)?;
     }
     Ok([HOLD, OBSERVED_HOLD].iter().any(|key| cx.cluster.node.annotation(key) != on_host))
+}
+
+fn note_on(node: &Node) -> Option<&str> {
+    node.metadata.annotations.get(HOLD).map(|note| or_default(note))
+}
+
+/// A hold with no note is a hold all the same.
+fn or_default(note: &str) -> &str {
+    if note.is_empty() { "held" } else { note }
 }
