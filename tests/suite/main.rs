@@ -43,6 +43,7 @@ mod needs_ignition;
 mod needs_ignition_validate;
 mod needs_lab;
 mod needs_packaging;
+mod needs_pods;
 mod needs_root;
 mod needs_tools;
 mod needs_vm;
