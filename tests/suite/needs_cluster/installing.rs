@@ -71,7 +71,7 @@ fn the_operands_take_an_overlays_image_and_pull_secrets() {
 /// Uninstalls in the middle of a drain. Returns the node, which has the note `a`, and its config.
 fn uninstall(lab: &mut Installation) -> (ScratchNode, String) {
     lab.wait_for_pool("worker", "Ready", "True");
-    let [_master] = lab.add_nodes("master");
+    let [down] = lab.add_nodes("master");
     lab.retarget("worker", || lab.apply_config("10-note", "worker", &noted("a")));
     let first = lab.target("worker");
     let mut node = ScratchNode::provision(lab.cluster.clone(), &noted("a"));
@@ -84,6 +84,10 @@ fn uninstall(lab: &mut Installation) -> (ScratchNode, String) {
     waiting.wait_until("it is tainted", Seen::is_tainted);
 
     lab.cluster.kubectl(&["annotate", "-n", MCO_NAMESPACE, OWN, &format!("{UNINSTALL}=")]).ok();
+    // As the manual says to, for a node whose daemon will not answer.
+    let awaited = format!("{}: its daemon has yet to answer", down.name);
+    lab.operator.as_ref().unwrap().wait_for_output(&awaited);
+    down.patch(json!({"metadata": {"annotations": {annotation_key("state"): null}}}));
     wait_until("it is done", || {
         (lab.cluster.api.get(&workload(OWN))["metadata"]["annotations"][UNINSTALL] == "done")
             .then_some(())

@@ -59,6 +59,6 @@ fn the_daemon_refuses_a_new_slip_and_escapes_its_reason() {
     let escaped = r"/etc/a\u{1b}\u{7}\nb: mode 400 is decimal";
     node.wait_for("Unreconcilable", escaped);
     node.wait_for_event("FailedToReconcile", escaped);
-    node.wait_for_metric("mode 400 is decimal");
-    assert!(!node.metrics().contains(['\u{1b}', '\u{7}']));
+    node.wait_for_metric("\nmcd_state{state=\"Unreconcilable\"} ");
+    assert!(!node.metrics().contains("/etc/a"));
 }
