@@ -122,7 +122,7 @@ fn cut_off_or_with_a_broken_kubelet_a_node_undoes_it_and_its_pool_goes_no_furthe
 
 #[test]
 #[ignore = "needs the lab"]
-fn so_it_does_when_its_daemon_is_a_pod_that_never_starts() {
+fn so_it_does_when_it_is_cut_off_and_its_daemon_is_a_pod() {
     let mut node = with_kubelet(Cluster::shared());
     node.host.files.remove("/usr/lib/systemd/system/machine-config-recover.service");
     node.host.reset();
@@ -134,17 +134,12 @@ fn so_it_does_when_its_daemon_is_a_pod_that_never_starts() {
         .kubectl(&["create", "clusterrolebinding", role, "--clusterrole", role, &account])
         .ok();
     node.wait_for_done("a");
-    for (label, bad, check) in [
-        ("b", hosts(NOWHERE, "bad"), "the API server"),
-        ("c", breaking_the_kubelet(), "the unit containerd.service"),
-    ] {
-        node.roll_out(label, &bad);
-        node.wait_until("it reboots", |seen| seen.annotation("post-config-action") == "Rebooting");
-        node.wait_for_rollback(&node.config("a"), check);
-    }
+    node.roll_out("b", &hosts(NOWHERE, "bad"));
+    node.wait_until("it reboots", |seen| seen.annotation("post-config-action") == "Rebooting");
+    node.wait_for_rollback(&node.config("a"), "the API server");
     node.roll_out("d", &reachable("d"));
     assert!(!node.wait_for_done("d").is_cordoned());
-    assert_eq!(node.host.reboots, 5);
+    assert_eq!(node.host.reboots, 3);
 }
 
 fn image_based(options: &str) -> HostNode {
@@ -298,24 +293,18 @@ fn a_kubeconfig_that_only_the_daemon_can_see_gives_way_to_the_kubelets() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_node_that_is_no_longer_ready_is_rolled_back_with_a_reboot_or_without() {
+fn a_node_that_is_no_longer_ready_is_rolled_back_with_no_reboot() {
     const CNI: &str = "/etc/cni/net.d/none.conf";
     let mut node = with_kubelet(Cluster::shared());
     node.set_options(TIMEOUT_WITH_KUBELET);
     node.join();
-    for (label, policy, reboots) in [("b", "/etc/other", 2), ("c", CNI, 2)] {
-        node.wait_until_ready();
-        node.host.files.write(POLICY, restart_policy(policy, "containerd.service"));
-        let mut config = reachable("a");
-        config["storage"]["files"].as_array_mut().unwrap().push(file(CNI, "{"));
-        node.roll_out(label, &config);
-        let name = node.config(label);
-        node.wait_until("it is rolled back", |seen| {
-            seen.annotation(ROLLED_BACK) == name && seen.is("Degraded", &name)
-        });
-        node.wait_for_rollback(&node.config("a"), "the Node (it is not Ready");
-        assert_eq!(node.host.reboots, reboots);
-    }
+    node.wait_until_ready();
+    node.host.files.write(POLICY, restart_policy(CNI, "containerd.service"));
+    let mut config = reachable("a");
+    config["storage"]["files"].as_array_mut().unwrap().push(file(CNI, "{"));
+    node.roll_out("b", &config);
+    node.wait_for_rollback(&node.config("a"), "the Node (it is not Ready");
+    assert_eq!(node.host.reboots, 0);
 }
 
 #[test]

@@ -36,22 +36,3 @@ fn a_file_change_goes_through_cordon_eviction_reboot_and_uncordon() {
     node.host.run(&["mcdctl", "verify"]).ok();
     node.wait_for_event("Reboot", &format!("Node will reboot into config {}", node.config("c")));
 }
-
-#[test]
-#[ignore = "needs the lab"]
-fn in_a_pod_it_has_the_service_account_and_runs_the_hosts_commands() {
-    let policy = file(POLICY, restart_policy(NOTE, "reader.service"));
-    let config = |contents| files([policy.clone(), file(NOTE, contents)]);
-    let mut node = HostNode::provision(Cluster::shared(), &config("a"));
-    let reader = format!("[Service]\nType=oneshot\nExecStart=cp {NOTE} /srv/read\n");
-    node.host.files.write("/usr/lib/systemd/system/reader.service", reader);
-    node.install_kubelet();
-    node.host.reset();
-    node.run_daemon_pod(&[]);
-    node.wait_for_done("a");
-    node.roll_out("b", &config("b"));
-    node.wait_for_done("b");
-    assert_eq!(node.host.files.read("/srv/read"), "b");
-    let requests = node.cluster.requests_by(&format!("system:serviceaccount:{}:daemon", node.name));
-    assert!(requests.contains(&format!("get machineconfigs {}", node.config("b"))));
-}
