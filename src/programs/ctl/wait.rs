@@ -133,7 +133,7 @@ impl Waiter {
     fn look(&mut self, cluster: &Cluster, names: &[String]) -> Result<Vec<PoolProgress>> {
         cluster.check_has_pools(names)?;
         if cluster.pools.objects.is_empty() {
-            return Err(Error::new("there are no pools"));
+            return Err(Error::new("there are no pools yet; wait until the operator is Available"));
         }
         let (fleet, mut all) = (cluster.fleet(), Vec::new());
         for rollout in fleet.rollouts.values() {
