@@ -42,6 +42,21 @@ impl<S: 'static> InformerSet<S> {
         })
     }
 
+    /// As `follow`, and returns once the first list has arrived or failed. Changes to the other
+    /// stores are applied meanwhile.
+    pub fn list_and_follow<T: Object + Send + 'static>(
+        &self,
+        state: &mut S,
+        selection: String,
+        find: impl Fn(&mut S) -> &mut Store<T> + Clone + Send + 'static,
+    ) -> Result<()> {
+        self.follow(selection, find.clone())?;
+        while find(state).is_starting() {
+            self.wait(state, None);
+        }
+        Ok(())
+    }
+
     /// Applies queued changes until one is relevant, or until `until`.
     pub fn wait(&self, state: &mut S, until: Option<Instant>) {
         loop {

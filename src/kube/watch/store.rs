@@ -63,6 +63,11 @@ impl<T: Object> Store<T> {
         self.last_known == LastKnown::Listed
     }
 
+    /// As `failure`, but only while there is no list to go by.
+    pub fn list_failure(&self) -> Option<ApiError> {
+        self.failure.clone().filter(|_| !self.is_filled())
+    }
+
     /// As `failure`, but ignores 403 and 404, for a resource that we can do without.
     pub fn failure_if_optional(&self) -> Option<&ApiError> {
         self.failure.as_ref().filter(|error| !error.is_not_found() && !error.is_forbidden())

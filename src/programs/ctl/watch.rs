@@ -92,12 +92,8 @@ impl Watch {
         selection: String,
         find: fn(&mut Cluster) -> &mut Store<T>,
     ) -> Result<Option<ApiError>> {
-        self.informers.follow(selection, find)?;
-        while find(&mut self.cluster).is_starting() {
-            self.informers.wait(&mut self.cluster, None);
-        }
-        let store = find(&mut self.cluster);
-        Ok(store.failure.clone().filter(|_| !store.is_filled()))
+        self.informers.list_and_follow(&mut self.cluster, selection, find)?;
+        Ok(find(&mut self.cluster).list_failure())
     }
 
     /// Blocks until something changes, or until then.

@@ -93,13 +93,11 @@ impl Objects {
 
     pub fn masters(&mut self) -> Result<Vec<&Master>> {
         if !std::mem::replace(&mut self.follows_masters, true) {
-            self.informers.follow(Resource::NODES.labelled(CONTROL_PLANE), |it| &mut it.masters)?;
-            while self.stores.masters.is_starting() {
-                self.informers.wait(&mut self.stores, None);
-            }
+            let selection = Resource::NODES.labelled(CONTROL_PLANE);
+            self.informers.list_and_follow(&mut self.stores, selection, |it| &mut it.masters)?;
             self.alarm.set(Duration::ZERO);
         }
-        match self.stores.masters.failure.clone().filter(|_| !self.stores.masters.is_filled()) {
+        match self.stores.masters.list_failure() {
             Some(error) => self.check(Err(error), || "listing the control plane".into()),
             None => Ok(self.stores.masters.all()),
         }
@@ -126,11 +124,9 @@ impl Objects {
         let selection = resource.only(name);
         if !self.stores.single.contains_key(&selection) {
             let key = selection.clone();
-            self.informers
-                .follow(selection.clone(), move |it| it.single.entry(key.clone()).or_default())?;
-            while self.stores.single.get(&selection).is_none_or(Store::is_starting) {
-                self.informers.wait(&mut self.stores, None);
-            }
+            self.informers.list_and_follow(&mut self.stores, selection.clone(), move |it| {
+                it.single.entry(key.clone()).or_default()
+            })?;
             // Requeue, as waiting may have updated objects that this pass has already read.
             self.alarm.set(Duration::ZERO);
         }
