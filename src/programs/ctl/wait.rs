@@ -19,6 +19,7 @@ use crate::api::pool::{Pool, UPDATE_REFUSED, annotation, condition};
 use crate::base::error::{Error, Result};
 use crate::cli::program::{self, Exit};
 use crate::render;
+use crate::render::objects::Source;
 use crate::rollout::{Member, NodeStatus, Rollout};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
@@ -169,10 +170,10 @@ impl Waiter {
         if let Some(verdict) = generator_verdict(cluster, pool) {
             return Ok(Some(verdict));
         }
-        let expected = self.expectation(cluster, rollout)?;
+        let sources = render::sources_of(pool, cluster.configs.all());
+        let expected = self.expectation(cluster, rollout, &sources)?;
         let is_overdue =
             expected.since.elapsed() > RENDER_GRACE && cluster.leader_absence().is_none();
-        let sources = render::sources_of(pool, cluster.configs.all());
         let has_sources = render::configuration(pool.target(), &sources)
             .source
             .iter()
@@ -194,9 +195,13 @@ impl Waiter {
         })
     }
 
-    fn expectation(&mut self, cluster: &Cluster, rollout: &Rollout<'_>) -> Result<&Expectation> {
+    fn expectation(
+        &mut self,
+        cluster: &Cluster,
+        rollout: &Rollout<'_>,
+        sources: &[&Source],
+    ) -> Result<&Expectation> {
         let pool = rollout.pool;
-        let sources = render::sources_of(pool, cluster.configs.all());
         let rendered = pool.configs().into_iter().filter_map(|it| cluster.configs.objects.get(it));
         let objects = (sources.iter().map(|source| &source.metadata))
             .chain(rendered.map(|config| &config.metadata))
