@@ -89,6 +89,13 @@ fn metrics_need_the_readers_role_and_come_from_the_leader() {
     wait_for(standby, "/readyz", "", (200, ""));
     let page = wait_for(standby, "/metrics", &token, (200, "-controller\"} 0\n"));
     assert!(!page.contains("pool="), "{page}");
+
+    // Its Deployment would be Available while the operands still ran another's image.
+    let waiting = loopback_address(19012);
+    let second = lab.launch(lab.command(OPERATOR, "deployments").arg(listen_at(waiting)));
+    second.wait_for_output("standing by, as");
+    wait_for(waiting, "/healthz", "", (200, ""));
+    assert_eq!(get(waiting, "/readyz", "").unwrap().0, 503);
 }
 
 #[test]
