@@ -1,5 +1,6 @@
 //! Merges a pool's sources into its rendered config, and works out the disruption. No I/O.
 
+pub mod generated;
 pub mod objects;
 pub mod slips;
 

@@ -7,8 +7,6 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::args::Bootstrap;
-use super::generated::tunings::COMPONENT_KINDS;
-use super::generated::{Generated, cluster_inputs};
 use crate::api::objects::{ControllerConfig, Secret, typed};
 use crate::api::pool::{ARBITER, Pool};
 use crate::base::error::{Context, Error, Result};
@@ -16,6 +14,8 @@ use crate::cli::inputs::read_file;
 use crate::config::document;
 use crate::kube::is_object_name;
 use crate::render;
+use crate::render::generated::tunings::COMPONENT_KINDS;
+use crate::render::generated::{Generated, cluster_inputs};
 use crate::render::objects::{ComponentConfig, FullControllerConfig, Source};
 use crate::sys::durable;
 

@@ -8,16 +8,16 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
-use super::generated::tunings::{
-    COMPONENT_KINDS, ComponentKind, FAILURE, Outcome, SUCCESS, SUFFIX,
-};
-use super::generated::{Generated, cluster_inputs};
 use super::writer::Writer;
 use crate::api::objects::template_condition as condition;
 use crate::api::pool::ARBITER;
 use crate::base::error::{Context, Error, Result};
 use crate::kube::conditions::AS_EXPECTED;
 use crate::kube::{Resource, Store};
+use crate::render::generated::tunings::{
+    COMPONENT_KINDS, ComponentKind, FAILURE, Outcome, SUCCESS, SUFFIX,
+};
+use crate::render::generated::{Generated, cluster_inputs};
 use crate::render::objects::{FullControllerConfig, Source};
 
 /// One object whose writes keep failing must not stop every pool from being rendered.

@@ -5,7 +5,7 @@ mod bootstrap;
 mod cluster;
 mod disruptions;
 mod drains;
-mod generated;
+
 mod generators;
 mod metrics;
 mod node_metadata;

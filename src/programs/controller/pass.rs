@@ -6,8 +6,6 @@ use jiff::Timestamp;
 
 use super::cluster::Cluster;
 use super::drains::Drains;
-use super::generated::cluster_inputs::KUBELET_CA_BUNDLE;
-use super::generated::tunings::COMPONENT_KINDS;
 use super::generators::Generators;
 use super::metrics;
 use super::node_metadata::NodeMetadataSync;
@@ -22,6 +20,8 @@ use crate::base::error::Result;
 use crate::http::metrics::Exposition;
 use crate::kube::leader::{Reconciler, Snapshot};
 use crate::kube::{Client, InformerSet, MCO_NAMESPACE, Resource, Store};
+use crate::render::generated::cluster_inputs::KUBELET_CA_BUNDLE;
+use crate::render::generated::tunings::COMPONENT_KINDS;
 use crate::rollout::{Fleet, NodeIndex, Rollout};
 
 pub struct Controller {
