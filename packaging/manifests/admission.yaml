@@ -88,3 +88,30 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: machine-config-daemon}
 spec: {policyName: machine-config-daemon, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: machine-config-node-status}
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [machineconfiguration.openshift.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [machineconfignodes/status]
+  matchConditions:
+    - name: is-a-daemon-or-a-kubelet
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:openshift-machine-config-operator:machine-config-daemon' ||
+        request.userInfo.username.startsWith('system:node:')
+  validations:
+    - expression: >-
+        request.userInfo.username == 'system:node:' + object.metadata.name ||
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
+      message: a daemon may change only the MachineConfigNode of its own node
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: machine-config-node-status}
+spec: {policyName: machine-config-node-status, validationActions: [Deny]}

@@ -1,5 +1,5 @@
-# Lets machine-config-daemon run as its node's kubelet. The Node authorizer already allows all that
-# it writes: its own Node, events, and the eviction of its own pods.
+# Lets machine-config-daemon run as its node's kubelet. The Node authorizer already allows all else
+# that it writes: its own Node, events, and the eviction of its own pods.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -13,6 +13,9 @@ rules:
     resources: [controllerconfigs]
     resourceNames: [machine-config-controller]
     verbs: [get, watch]
+  # How far its update has come. A policy in admission.yaml keeps each node to its own object.
+  - {apiGroups: [machineconfiguration.openshift.io], resources: [machineconfignodes], verbs: [get, watch]}
+  - {apiGroups: [machineconfiguration.openshift.io], resources: [machineconfignodes/status], verbs: [patch]}
   # The NodeDisruptionPolicy.
   - apiGroups: [operator.openshift.io]
     resources: [machineconfigurations]

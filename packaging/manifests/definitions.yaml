@@ -236,7 +236,7 @@ spec:
                   description: Laid over the KubeletConfiguration at /etc/kubernetes/kubelet.conf.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
-                logLevel: {type: integer, format: int32, description: From 1 to 10.}
+                logLevel: {type: integer, format: int32, description: From 0 to 10.}
                 autoSizingReserved: {type: boolean}
                 tlsSecurityProfile: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 machineConfigPoolSelector:
@@ -305,6 +305,11 @@ spec:
                     logSizeMax: {x-kubernetes-int-or-string: true}
                     overlaySize: {x-kubernetes-int-or-string: true}
                     defaultRuntime: {type: string}
+                    additionalLayerStores: &stores
+                      type: array
+                      items: {type: object, required: [path], properties: {path: {type: string}}}
+                    additionalImageStores: *stores
+                    additionalArtifactStores: *stores
                 machineConfigPoolSelector:
                   type: object
                   x-kubernetes-map-type: atomic
@@ -331,5 +336,57 @@ spec:
                       type: {type: string}
                       status: {type: string}
                       lastTransitionTime: {type: string, format: date-time, nullable: true}
+                      reason: {type: string}
+                      message: {type: string}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: machineconfignodes.machineconfiguration.openshift.io}
+spec:
+  group: machineconfiguration.openshift.io
+  scope: Cluster
+  names: {kind: MachineConfigNode, plural: machineconfignodes, singular: machineconfignode, shortNames: [mcn]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: PoolName, type: string, jsonPath: .spec.pool.name}
+        - {name: DesiredConfig, type: string, priority: 1, jsonPath: .spec.configVersion.desired}
+        - {name: CurrentConfig, type: string, priority: 1, jsonPath: .status.configVersion.current}
+        - {name: Updated, type: string, jsonPath: '.status.conditions[?(@.type=="Updated")].status'}
+        - {name: Step, type: string, jsonPath: '.status.conditions[?(@.type=="Updated")].reason'}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Updated")].message'}
+      schema:
+        openAPIV3Schema:
+          description: How far the update of one node has come. The controller makes it, and the daemon writes its status.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              properties:
+                node: &named {type: object, properties: {name: {type: string}}}
+                pool: *named
+                configVersion: {type: object, properties: {desired: {type: string}}}
+            status:
+              type: object
+              properties:
+                observedGeneration: {type: integer, format: int64}
+                configVersion: {type: object, properties: {current: {type: string}, desired: {type: string}}}
+                configImage: {type: object, properties: {currentImage: {type: string}, desiredImage: {type: string}}}
+                irreconcilableChanges:
+                  type: array
+                  items: {type: object, properties: {fieldPath: {type: string}, diff: {type: string}}}
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      lastTransitionTime: {type: string, format: date-time}
                       reason: {type: string}
                       message: {type: string}

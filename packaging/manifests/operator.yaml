@@ -21,6 +21,7 @@ rules:
       - containerruntimeconfigs.machineconfiguration.openshift.io
       - controllerconfigs.machineconfiguration.openshift.io
       - kubeletconfigs.machineconfiguration.openshift.io
+      - machineconfignodes.machineconfiguration.openshift.io
       - machineconfigpools.machineconfiguration.openshift.io
       - machineconfigs.machineconfiguration.openshift.io
     verbs: [list, watch, create, patch]
@@ -51,7 +52,7 @@ rules:
       - system:node-bootstrapper
       - system:certificates.k8s.io:certificatesigningrequests:selfnodeclient
     verbs: [bind]
-  # The pointer configs. On OpenShift they are in the namespace of the Machine API.
+  # The pointer configs.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [master-user-data-managed, worker-user-data-managed]
@@ -80,6 +81,10 @@ rules:
   - apiGroups: [machineconfiguration.openshift.io]
     resources: [machineconfigs]
     verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [machineconfiguration.openshift.io]
+    resources: [machineconfignodes]
+    verbs: [get, list, watch, create, patch, delete]
+  - {apiGroups: [machineconfiguration.openshift.io], resources: [machineconfignodes/status], verbs: [patch]}
   - apiGroups: [machineconfiguration.openshift.io]
     resources: [machineconfigpools, kubeletconfigs, containerruntimeconfigs]
     verbs: [get, list, watch, patch]
@@ -175,7 +180,8 @@ spec:
   template:
     metadata:
       labels: {k8s-app: machine-config-operator}
-      annotations: {machine-config/metrics-port: "9012"}
+      # On OpenShift, the Go operator's pod names a constraint that does not allow the host's network.
+      annotations: {machine-config/metrics-port: "9012", openshift.io/required-scc: privileged}
     spec:
       serviceAccountName: machine-config-operator
       priorityClassName: system-cluster-critical

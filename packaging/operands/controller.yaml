@@ -1,4 +1,4 @@
-# The operator adds the image, and on OpenShift keeps the pod to the masters.
+# The operator adds the image, and on OpenShift keeps the pod to the masters and off the host's network.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: machine-config-controller, namespace: openshift-machine-config-operator}
@@ -16,6 +16,9 @@ rules:
     resources: [kubeletconfigs, containerruntimeconfigs]
     verbs: [list, watch, patch]
   - {apiGroups: [machineconfiguration.openshift.io], resources: [controllerconfigs], verbs: [list, watch]}
+  - apiGroups: [machineconfiguration.openshift.io]
+    resources: [machineconfignodes]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [machineconfiguration.openshift.io]
     resources:
       [machineconfigpools/status, controllerconfigs/status, kubeletconfigs/status, containerruntimeconfigs/status]

@@ -13,6 +13,8 @@ rules:
     resources: [controllerconfigs]
     resourceNames: [machine-config-controller]
     verbs: [get, watch]
+  - {apiGroups: [machineconfiguration.openshift.io], resources: [machineconfignodes], verbs: [get, watch]}
+  - {apiGroups: [machineconfiguration.openshift.io], resources: [machineconfignodes/status], verbs: [patch]}
   - {apiGroups: [operator.openshift.io], resources: [machineconfigurations], resourceNames: [cluster], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeconfig-data], verbs: [get]}
   # The health gate. Evictions are left to the controller, as no policy can limit them to one node.

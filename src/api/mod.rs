@@ -1,5 +1,6 @@
 //! The objects and annotations of the MachineConfig API, and related objects of other APIs.
 
+pub mod machine_config_node;
 pub mod node;
 pub mod objects;
 pub mod policy;

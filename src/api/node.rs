@@ -27,6 +27,7 @@ pub mod annotation {
         LAST_APPLIED_DRAIN = "lastAppliedDrain";
         POST_CONFIG_ACTION = "post-config-action";
         FIRST_PIVOT_CONFIG = "firstPivotConfig";
+        POOL_LABELS_APPLIED = "customPoolLabelsApplied";
         PRE_BUILT_IMAGE = "pre-built-image";
         FINALIZE_FAILURE = "ostree-finalize-staged-failure";
         SYNCED_CONTROLLER_CONFIG = "lastSyncedControllerConfigResourceVersion";

@@ -1,9 +1,15 @@
-//! The MachineConfiguration object, which holds the cluster's NodeDisruptionPolicy.
+//! The MachineConfiguration object, which holds the cluster's NodeDisruptionPolicy and other choices.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::kube::Meta;
+use crate::kube::{Meta, Resource};
+
+/// What only the Go daemon does, and the kind of object that asks for it.
+pub const DAEMON_FEATURES: [(&str, &str, Resource<'_>); 2] = [
+    ("pinned images", "PinnedImageSet", Resource::PINNED_IMAGE_SETS),
+    ("registries on the nodes", "InternalReleaseImage", Resource::INTERNAL_RELEASE_IMAGES),
+];
 
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -13,10 +19,32 @@ pub struct MachineConfiguration {
     status: Value,
 }
 
+/// A part of Ignition's `storage` that only provisioning acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StorageSection {
+    Disks,
+    FileSystems,
+    Raid,
+}
+
 impl MachineConfiguration {
     pub const NAME: &str = "cluster";
     /// The policy's name in messages.
     pub const POLICY: &str = "the cluster's NodeDisruptionPolicy";
+
+    /// The sections that a config may change for the sake of new machines. Nodes ignore the change.
+    pub fn overrides(&self) -> Vec<StorageSection> {
+        let listed = self.spec["irreconcilableValidationOverrides"]["storage"].as_array();
+        listed.into_iter().flatten().filter_map(|it| StorageSection::deserialize(it).ok()).collect()
+    }
+
+    /// Whether the Go controller would keep the boot images of any machines current.
+    pub fn manages_boot_images(&self) -> bool {
+        let managers = self.spec["managedBootImages"]["machineManagers"].as_array();
+        let managers =
+            managers.or(self.status["managedBootImagesStatus"]["machineManagers"].as_array());
+        managers.into_iter().flatten().any(|it| it["selection"]["mode"] != "None")
+    }
 
     /// The NodeDisruptionPolicy, as JSON.
     pub fn policy(&self) -> String {

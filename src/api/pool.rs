@@ -66,6 +66,13 @@ pub struct Spec {
     pub max_unavailable: Option<Share>,
     /// The pool's target: the rendered config to roll out.
     pub configuration: Configuration,
+    pub os_image_stream: Option<StreamName>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StreamName {
+    pub name: String,
 }
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -89,6 +96,8 @@ pub struct Status {
     pub conditions: Conditions,
     #[serde(deserialize_with = "null_as_default")]
     pub cert_expirys: Vec<Expiry>,
+    /// The stream that all nodes are at, if there is one.
+    pub os_image_stream: Option<StreamName>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -125,6 +134,11 @@ impl Pool {
 
     pub fn awaits_window(&self) -> bool {
         self.status.conditions.get(condition::WINDOW_OPEN).is_some_and(|it| it.reason == CLOSED)
+    }
+
+    /// The OS image stream that it names itself.
+    pub fn stream(&self) -> Option<&str> {
+        Some(self.spec.os_image_stream.as_ref()?.name.as_str()).filter(|name| !name.is_empty())
     }
 
     pub fn target(&self) -> &str {

@@ -2,8 +2,13 @@
 
 use serde::Deserialize;
 
-/// For TLS 1.2, by OpenSSL's name and Go's. The Intermediate profile has the first six.
-const SUITES: [(&str, &str); 18] = [
+pub use crate::http::tls::Profile;
+
+/// By OpenSSL's name and Go's. Each built-in profile has the first so many.
+const SUITES: [(&str, &str); 21] = [
+    ("TLS_AES_128_GCM_SHA256", "TLS_AES_128_GCM_SHA256"),
+    ("TLS_AES_256_GCM_SHA384", "TLS_AES_256_GCM_SHA384"),
+    ("TLS_CHACHA20_POLY1305_SHA256", "TLS_CHACHA20_POLY1305_SHA256"),
     ("ECDHE-ECDSA-AES128-GCM-SHA256", "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"),
     ("ECDHE-RSA-AES128-GCM-SHA256", "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"),
     ("ECDHE-ECDSA-AES256-GCM-SHA384", "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384"),
@@ -23,14 +28,30 @@ const SUITES: [(&str, &str); 18] = [
     ("AES256-SHA", "TLS_RSA_WITH_AES_256_CBC_SHA"),
     ("DES-CBC3-SHA", "TLS_RSA_WITH_3DES_EDE_CBC_SHA"),
 ];
-const INTERMEDIATE: usize = 6;
+const MODERN: usize = 3;
+const INTERMEDIATE: usize = 9;
 
+/// What we read of the APIServer `cluster`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Profile {
-    #[serde(rename = "minTLSVersion")]
-    pub min_version: String,
-    pub ciphers: Vec<String>,
+pub struct ApiServer {
+    pub spec: ApiServerSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ApiServerSpec {
+    tls_security_profile: Option<NamedProfile>,
+}
+
+impl ApiServerSpec {
+    pub fn profile(self) -> Profile {
+        self.tls_security_profile.unwrap_or_default().resolve()
+    }
+}
+
+pub fn is_tls13(suite: &str) -> bool {
+    SUITES[..MODERN].iter().any(|(_, go)| *go == suite)
 }
 
 #[derive(Default, Deserialize)]
@@ -45,7 +66,7 @@ impl NamedProfile {
         let (version, suites) = match (self.r#type.as_str(), self.custom) {
             ("Custom", Some(custom)) => return custom,
             ("Old", _) => ("VersionTLS10", &SUITES[..]),
-            ("Modern", _) => ("VersionTLS13", &[][..]),
+            ("Modern", _) => ("VersionTLS13", &SUITES[..MODERN]),
             _ => ("VersionTLS12", &SUITES[..INTERMEDIATE]),
         };
         let ciphers = suites.iter().map(|(name, _)| (*name).into()).collect();

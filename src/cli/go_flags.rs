@@ -37,7 +37,7 @@ pub fn is_ignored_switch(flag: &str) -> bool {
 }
 
 /// klog spells its flags with underscores, and Kubernetes programs take either.
-fn is_among(flags: &[&str], flag: &str) -> bool {
+pub fn is_among(flags: &[&str], flag: &str) -> bool {
     flags.contains(&flag.replace('_', "-").as_str())
 }
 

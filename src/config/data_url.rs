@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 /// Go's decoder wants the padding, but does not mind spare bits in the last character.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -136,6 +137,22 @@ fn decode_base64(url: &str, start: usize) -> Result<Vec<u8>, String> {
 
 fn char_at(text: &str, at: usize) -> char {
     text.get(at..).and_then(|rest| rest.chars().next()).unwrap_or(char::REPLACEMENT_CHARACTER)
+}
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'!')
+    .remove(b'~')
+    .remove(b'*')
+    .remove(b'\'')
+    .remove(b'(')
+    .remove(b')');
+
+/// Spelt as the Go programs spell it.
+pub fn escaped_data_url(bytes: &[u8]) -> String {
+    format!("data:,{}", percent_encode(bytes, ESCAPED))
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ pub mod ssh_key;
 pub mod unit_file;
 
 pub use contents::{Contents, Hash, sha256};
+pub use data_url::escaped_data_url;
 pub use ignition::Mode;
 pub use input::{Input, Inputs, Rendered, merge_rank, read_for_provisioning, read_record};
 pub use kinds::{ROLE_LABEL, holds_config};

@@ -2,6 +2,7 @@
 //! a bound on everything that a client could use up.
 
 mod connections;
+mod key_pair;
 mod message;
 pub mod metrics;
 mod socket;

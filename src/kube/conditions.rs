@@ -50,7 +50,11 @@ impl Conditions {
 
     /// `lastTransitionTime` changes only with the status. A changed condition moves to the end.
     pub fn set(&mut self, kind: &str, is_true: bool, reason: &str, message: &str) {
-        let status = if is_true { "True" } else { "False" };
+        self.set_status(kind, if is_true { "True" } else { "False" }, reason, message);
+    }
+
+    /// As `set`, for a status that may also be `Unknown`.
+    pub fn set_status(&mut self, kind: &str, status: &str, reason: &str, message: &str) {
         let since = self.get(kind).filter(|old| old.status == status);
         let since = since.and_then(|old| old.last_transition_time.clone());
         let new = Condition {

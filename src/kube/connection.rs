@@ -13,10 +13,10 @@ use ureq::unversioned::transport::{
 
 use super::exec_plugin::CredentialCache;
 use super::origin::Origin;
-use super::pem;
 use super::settings::{Loaded, Settings};
 use super::socks::{self, SocksConnector};
 use crate::base::error::{Context, Error, Result};
+use crate::sys::pem;
 use crate::sys::sync::Shared;
 use crate::sys::{fetch, proxy};
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use lexopt::prelude::*;
 
-use super::monitoring::{self, Addresses, Monitored};
+use super::monitoring::{self, Listeners, Monitored};
 use super::{Candidate, Client, LeaseGuard, Origin};
 use crate::base::error::{Error, Result};
 use crate::config::duration;
@@ -41,7 +41,7 @@ pub struct Snapshot {
 }
 
 pub struct LeaderElector {
-    pub addresses: Addresses,
+    pub listeners: Listeners,
     pub kubeconfig: Option<PathBuf>,
     pub namespace: String,
     pub lease: &'static str,
@@ -50,8 +50,8 @@ pub struct LeaderElector {
 
 impl LeaderElector {
     pub fn new(namespace: &str, lease: &'static str) -> Self {
-        let (addresses, namespace) = (Addresses::default(), namespace.into());
-        Self { addresses, kubeconfig: None, namespace, lease, duration: DEFAULT_LEASE }
+        let (listeners, namespace) = (Listeners::default(), namespace.into());
+        Self { listeners, kubeconfig: None, namespace, lease, duration: DEFAULT_LEASE }
     }
 
     pub fn read_duration(&mut self, parser: &mut lexopt::Parser) -> Result<()> {
@@ -73,7 +73,7 @@ impl LeaderElector {
             Candidate::new(client.clone(), &self.namespace, self.lease, self.duration);
         let lease_guard = candidate.lease_guard.clone();
         let health = Arc::new(Health { lease: self.lease, lease_guard, state: Shared::default() });
-        monitoring::serve(&self.addresses, &client, health.clone())?;
+        monitoring::serve(&self.listeners, &client, health.clone())?;
         notify::ready();
 
         let mut begin = Some(begin);

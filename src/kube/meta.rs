@@ -34,6 +34,10 @@ impl<'a> Resource<'a> {
     pub const RUNTIME_CONFIGS: Self = Self::new(Self::MCO, "containerruntimeconfigs");
     pub const OS_CONFIGS: Self = Self::new(Self::MCO, "machineosconfigs");
     pub const OS_BUILDS: Self = Self::new(Self::MCO, "machineosbuilds");
+    pub const OS_IMAGE_STREAMS: Self = Self::new(Self::MCO, "osimagestreams");
+    pub const MACHINE_CONFIG_NODES: Self = Self::new(Self::MCO, "machineconfignodes");
+    pub const PINNED_IMAGE_SETS: Self = Self::new(Self::MCO, "pinnedimagesets");
+    pub const INTERNAL_RELEASE_IMAGES: Self = Self::new(Self::MCO, "internalreleaseimages");
     pub const ROUTES: Self = Self::new("/apis/route.openshift.io/v1", "routes");
     pub const MACHINE_CONFIGURATIONS: Self =
         Self::new("/apis/operator.openshift.io/v1", "machineconfigurations");

@@ -16,7 +16,6 @@ mod lease_guard;
 mod meta;
 pub mod monitoring;
 mod origin;
-pub mod pem;
 pub mod pod;
 pub mod quantity;
 pub mod selector;

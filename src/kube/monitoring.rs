@@ -1,17 +1,21 @@
 //! Serves a program's probes and metrics. Over TLS, the API server decides who may read metrics.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use lexopt::ValueExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{ApiResult, Client};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
+use crate::cli::go_flags;
 use crate::config::sha256;
 use crate::http::metrics::Exposition;
+use crate::http::tls::Profile;
 use crate::http::{self, Connections, Handler, Layer, Request, Response, Status};
 use crate::sys::backoff::Backoff;
 use crate::sys::sync::{Shared, spawn};
@@ -35,37 +39,91 @@ pub trait Monitored: Send + Sync + 'static {
     }
 }
 
-/// Each is a `HOST:PORT`.
 #[derive(Default)]
-pub struct Addresses {
+pub struct Listeners {
+    /// A `HOST:PORT`.
     pub plain: Option<String>,
-    pub secure: Option<String>,
+    pub secure: SecureListener,
 }
 
-pub fn serve(addresses: &Addresses, client: &Client, program: Arc<dyn Monitored>) -> Result<()> {
-    if let Some(address) = &addresses.plain {
+#[derive(Clone, Default)]
+pub struct SecureListener {
+    /// A `HOST:PORT`.
+    pub address: Option<String>,
+    certificate: Option<PathBuf>,
+    key: Option<PathBuf>,
+    profile: Profile,
+}
+
+impl SecureListener {
+    /// They are kube-rbac-proxy's, whose place this takes.
+    pub fn has_flag(flag: &str) -> bool {
+        let flags = [
+            "secure-listen-address",
+            "tls-cert-file",
+            "tls-private-key-file",
+            "tls-min-version",
+            "tls-cipher-suites",
+        ];
+        go_flags::is_among(&flags, flag)
+    }
+
+    pub fn read_flag(&mut self, flag: String, parser: &mut lexopt::Parser) -> Result<()> {
+        match &*flag.replace('_', "-") {
+            "secure-listen-address" => self.address = go_flags::address(parser)?,
+            "tls-cert-file" => self.certificate = go_flags::setting(parser)?.map(PathBuf::from),
+            "tls-private-key-file" => self.key = go_flags::setting(parser)?.map(PathBuf::from),
+            "tls-min-version" => self.profile.min_version = parser.value()?.string()?,
+            _ => self.profile.ciphers.extend(go_flags::list(parser)?),
+        }
+        Ok(())
+    }
+
+    pub fn serve(&self, client: &Client, program: Arc<dyn Monitored>) -> Result<()> {
+        let Self { address: Some(address), certificate, key, profile } = self.clone() else {
+            return Ok(());
+        };
+        if certificate.is_some() != key.is_some() {
+            return Err(Error::Usage(
+                "--tls-cert-file and --tls-private-key-file go together".into(),
+            ));
+        }
+        let files = certificate.zip(key).map(<[_; 2]>::from);
+        let client = client.clone().with_timeout(REVIEW_TIMEOUT);
+        let reviewer = Some(Reviewer { client, allowed: Shared::default() });
+        listen(
+            address,
+            move || http::tls::layer(&profile, files.clone()).map(Some),
+            Endpoint { program, reviewer },
+        )
+    }
+}
+
+pub fn serve(listeners: &Listeners, client: &Client, program: Arc<dyn Monitored>) -> Result<()> {
+    if let Some(address) = &listeners.plain {
         serve_plain(address, program.clone())?;
     }
-    addresses.secure.as_ref().map_or(Ok(()), |address| serve_secure(address, client, program))
+    listeners.secure.serve(client, program)
 }
 
 pub fn serve_plain(address: &str, program: Arc<dyn Monitored>) -> Result<()> {
-    listen(address.into(), None, Endpoint { program, reviewer: None })
+    listen(address.into(), || Ok(None), Endpoint { program, reviewer: None })
 }
 
-pub fn serve_secure(address: &str, client: &Client, program: Arc<dyn Monitored>) -> Result<()> {
-    let client = client.clone().with_timeout(REVIEW_TIMEOUT);
-    let reviewer = Some(Reviewer { client, allowed: Shared::default() });
-    listen(address.into(), Some(http::tls::self_signed()?), Endpoint { program, reviewer })
-}
-
-/// The program that we are to take over from may have the port, so a failure to bind is not final.
-fn listen(address: String, layer: Option<Layer>, endpoint: Endpoint) -> Result<()> {
+/// A failure is not final: the program that we are to take over from may have the port, or the
+/// certificate may have yet to be issued.
+fn listen(
+    address: String,
+    layer: impl Fn() -> Result<Option<Layer>> + Send + 'static,
+    endpoint: Endpoint,
+) -> Result<()> {
     spawn("metrics", move || {
         let (mut retries, mut level) = (RETRIES, log::Level::Warn);
-        let listener = loop {
-            match http::listen(&address) {
-                Ok(listener) => break listener,
+        let (layer, listener) = loop {
+            match layer()
+                .and_then(|layer| Ok((layer, http::listen(&address).map_err(Error::from_source)?)))
+            {
+                Ok(both) => break both,
                 Err(error) => log::log!(level, "listening for metrics at {address}: {error}"),
             }
             level = log::Level::Debug;

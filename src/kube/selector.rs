@@ -36,6 +36,17 @@ impl Selector {
             && self.match_expressions.iter().all(|it| it.evaluate(labels) == Some(true))
     }
 
+    /// The labels that an object must have to match, as far as their values can be told.
+    pub fn required_labels(&self) -> BTreeMap<&str, &str> {
+        let implied =
+            self.match_expressions.iter().filter_map(|it| match (&*it.operator, &*it.values) {
+                ("In", [value]) => Some((&*it.key, &**value)),
+                ("Exists", _) => Some((&*it.key, "")),
+                _ => None,
+            });
+        implied.chain(self.match_labels.iter().map(|(key, value)| (&**key, &**value))).collect()
+    }
+
     pub fn fault(&self) -> Option<String> {
         let faulty =
             self.match_expressions.iter().find(|it| it.evaluate(&BTreeMap::new()).is_none());

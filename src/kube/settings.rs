@@ -6,8 +6,8 @@ use std::sync::Arc;
 use base64::prelude::*;
 
 use super::exec_plugin::Plugin;
-use super::pem;
 use crate::base::error::{Context, Result};
+use crate::sys::pem;
 
 /// Reads a file that may be absent. A kubeconfig's paths may be those of another root than ours.
 pub type ReadFile = Arc<dyn Fn(&Path) -> Result<Option<Vec<u8>>> + Send + Sync>;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Record;
 use crate::api::node::State;
-use crate::api::policy::MachineConfiguration;
+use crate::api::policy::StorageSection;
 use crate::base::error::{Problem, Result};
 use crate::base::state_file::Format;
 use crate::config::{Input, Inputs, MachineConfig};
@@ -46,6 +46,8 @@ pub struct DesiredCache {
     pub config: String,
     /// The NodeDisruptionPolicy, as JSON, if the cluster has one.
     pub policy: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<StorageSection>,
 }
 
 impl Hold {
@@ -72,8 +74,7 @@ impl DesiredCache {
         let mut rendered = inputs.render()?;
         let mut options = Options { image: self.image.clone(), ..Options::default() };
         if let Some(text) = &self.policy {
-            let (policy, warnings) =
-                Policy::parse(MachineConfiguration::POLICY, text.clone().into())?;
+            let (policy, warnings) = Policy::of_cluster(text.clone(), self.overrides.clone())?;
             options.policy = Some(policy);
             rendered.warnings.extend(warnings);
         }

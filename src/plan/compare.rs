@@ -21,7 +21,8 @@ const UNSET: &str = "unset";
 
 pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> Result<Plan> {
     let provisioned = if options.is_rollback { new } else { old };
-    let mut problems = reconcile::check(&provisioned.ignition, &new.ignition, None);
+    let mut problems =
+        reconcile::check(&provisioned.ignition, &new.ignition, None, options.overrides());
     let [before, after] = [old, new].map(|config| Desired::new(&config.ignition));
     let mut changes = entry_changes(&before, &after)?;
     changes.extend(enablement_changes(&before, &after));
@@ -58,7 +59,7 @@ pub fn means_the_same(a: &MachineConfig, b: &MachineConfig) -> Result<bool> {
         ..config.ignition.ignition.clone()
     });
     let is_reconcilable = |old: &MachineConfig, new: &MachineConfig| {
-        !reconcile::check(&old.ignition, &new.ignition, None).iter().any(Problem::is_error)
+        !reconcile::check(&old.ignition, &new.ignition, None, &[]).iter().any(Problem::is_error)
     };
     Ok(a.os == b.os
         && settings == other_settings

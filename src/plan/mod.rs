@@ -209,7 +209,12 @@ impl Planner<'_> {
         }
         let mut builder = Builder::new(Tree::new(self.disk))?;
         let provisioned = if options.is_rollback { &config.ignition } else { current };
-        builder.problems = reconcile::check(provisioned, &config.ignition, Some(&builder.accounts));
+        builder.problems = reconcile::check(
+            provisioned,
+            &config.ignition,
+            Some(&builder.accounts),
+            options.overrides(),
+        );
         for entry in old.entries.iter().chain(&new.entries) {
             builder.originals.note_managed(&entry.tag.declared);
         }

@@ -3,6 +3,7 @@
 use super::disruption::policy::Policy;
 use super::manifest::Manifest;
 use super::os::OsTarget;
+use crate::api::policy::StorageSection;
 
 #[derive(Default)]
 pub struct Options {
@@ -28,6 +29,10 @@ pub struct Options {
 }
 
 impl Options {
+    pub(super) fn overrides(&self) -> &[StorageSection] {
+        self.policy.as_ref().map_or(&[], |policy| &policy.overrides)
+    }
+
     /// Whether the plan corrects all drift, whoever caused it.
     pub(super) fn is_repair(&self) -> bool {
         self.is_forced && !self.is_rollback

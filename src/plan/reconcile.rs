@@ -1,6 +1,7 @@
 //! Changes that only provisioning can make.
 
 use super::disk::users::{Account, Accounts};
+use crate::api::policy::StorageSection;
 use crate::base::error::{Problem, Source};
 use crate::config::ignition::{Config, File, Group, Keyed, Origin, User, is_absent};
 
@@ -8,18 +9,30 @@ use crate::config::ignition::{Config, File, Group, Keyed, Origin, User, is_absen
 const DEFAULT_USER: &str = "core";
 
 /// A value is no change if the old config has it too, or if the host's accounts already show it.
-pub fn check(old: &Config, new: &Config, accounts: Option<&Accounts>) -> Vec<Problem> {
+pub fn check(
+    old: &Config,
+    new: &Config,
+    accounts: Option<&Accounts>,
+    overrides: &[StorageSection],
+) -> Vec<Problem> {
     let mut problems = Vec::new();
     let (before, after) = (&old.storage, &new.storage);
-    problems.extend(changed("storage.disks", &before.disks, &after.disks, |disk| &disk.origin));
-    problems.extend(changed(
-        "storage.filesystems",
-        &before.filesystems,
-        &after.filesystems,
-        |filesystem| &filesystem.origin,
-    ));
+    let sections = [
+        (
+            StorageSection::Disks,
+            changed("storage.disks", &before.disks, &after.disks, |it| &it.origin),
+        ),
+        (
+            StorageSection::FileSystems,
+            changed("storage.filesystems", &before.filesystems, &after.filesystems, |it| {
+                &it.origin
+            }),
+        ),
+        (StorageSection::Raid, changed("storage.raid", &before.raid, &after.raid, |it| &it.origin)),
+    ];
+    problems
+        .extend(sections.into_iter().filter(|(it, _)| !overrides.contains(it)).flat_map(|it| it.1));
     problems.extend(changed("storage.luks", &before.luks, &after.luks, |luks| &luks.origin));
-    problems.extend(changed("storage.raid", &before.raid, &after.raid, |raid| &raid.origin));
     if old.kernel_arguments != new.kernel_arguments {
         let why = "Ignition's kernelArguments act only at provisioning; use spec.kernelArguments of a MachineConfig";
         problems.push(unreconcilable(&new.kernel_arguments.origin.0, "kernelArguments", why));

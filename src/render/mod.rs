@@ -2,6 +2,8 @@
 
 pub mod generated;
 pub mod objects;
+pub mod os_images;
+pub mod settings;
 pub mod slips;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::objects::{FullControllerConfig, Source};
+use self::os_images::OsImages;
 use crate::api::pool::{Configuration, Pool, Reference, annotation};
 use crate::base::error::{Context, Error, Problem, Result, refuse_on_error};
 use crate::base::paths;
@@ -68,7 +71,7 @@ pub fn origins<'a>(rollout: &Rollout<'a>) -> BTreeSet<&'a str> {
 pub fn merge(
     pool: &Pool,
     sources: &[&Source],
-    controller_config: &FullControllerConfig,
+    images: &OsImages,
     tolerates: impl Fn(&Problem) -> bool,
 ) -> Result<Rendered> {
     if let Some(fault) = pool.spec.machine_config_selector.as_ref().and_then(|it| it.fault()) {
@@ -88,14 +91,14 @@ pub fn merge(
         .iter()
         .filter(|it| !it.is_from_templates())
         .filter_map(|it| it.spec.as_ref()?.read::<Images>().ok());
-    let (mut image, mut extensions) =
-        (controller_config.image().to_owned(), controller_config.spec.extensions_image.clone());
+    let (mut image, mut extensions) = (images.os.clone(), images.extensions.clone());
     for Images { os, of_extensions } in chosen {
         image.merge(os.unwrap_or_default());
         extensions.merge(of_extensions.unwrap_or_default());
     }
     config.os.image.merge(image);
     config.os.extensions_image.merge(extensions);
+    images.check(pool, config)?;
     config.name.clear();
     let json = config.to_json()?;
     if json.len() > MAX_CONFIG {
@@ -174,10 +177,11 @@ impl Disruption {
 pub fn annotations(
     Rendered { config, warnings, .. }: &Rendered,
     controller_config: &FullControllerConfig,
+    images: &OsImages,
     cost: Option<&Disruption>,
 ) -> BTreeMap<&'static str, Option<String>> {
     let release = controller_config.metadata.annotation(annotation::RELEASE_VERSION);
-    let is_overridden = config.os.image != controller_config.image();
+    let is_overridden = config.os.image != images.os;
     let mut annotations = BTreeMap::from([
         (annotation::CONTROLLER_VERSION, Some(program::build())),
         (annotation::RELEASE_VERSION, release.map(String::from)),

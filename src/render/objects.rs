@@ -31,6 +31,10 @@ impl From<Box<RawValue>> for RawSpec {
 }
 
 impl RawSpec {
+    pub fn of(spec: &Value) -> Self {
+        Self(spec.to_string())
+    }
+
     fn text(&self) -> &str {
         if matches!(&*self.0, "" | "null") { "{}" } else { &self.0 }
     }
@@ -155,6 +159,10 @@ impl FullControllerConfig {
 
     pub fn image(&self) -> &str {
         if self.spec.image.is_empty() { &self.spec.old_image } else { &self.spec.image }
+    }
+
+    pub fn is_openshift(&self) -> bool {
+        self.spec.infra.is_object()
     }
 
     pub fn topology(&self) -> Option<&str> {

@@ -86,6 +86,12 @@ impl<'a> Fleet<'a> {
         Some((rollout, rollout.members.named(node)?))
     }
 
+    /// The nodes that are in no pool because several match them.
+    pub fn conflicting_nodes(&self) -> impl Iterator<Item = &'a str> {
+        let groups = self.index.groups.iter().filter(|(group, _)| group.matching_pools.len() > 1);
+        groups.flat_map(|(_, places)| places).map(|place| place.name.as_str())
+    }
+
     /// The current and desired configs of all nodes, including nodes that are in no pool.
     pub fn configs_in_use(&self) -> BTreeSet<&'a str> {
         let samples = self.index.groups.iter().flat_map(|(group, places)| {

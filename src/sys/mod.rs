@@ -11,6 +11,7 @@ pub mod lock;
 pub mod logging;
 pub mod network;
 pub mod notify;
+pub mod pem;
 pub mod proxy;
 mod root;
 pub mod signals;

@@ -12,10 +12,13 @@ use crate::support::*;
 
 pub const MCO_API: &str = "/apis/machineconfiguration.openshift.io/v1";
 
+#[derive(Clone)]
 pub struct Api {
     agent: Agent,
     pub server: String,
     pub token: String,
+    /// Headers that have the server take us for another.
+    impersonation: Vec<(&'static str, String)>,
 }
 
 impl Api {
@@ -34,7 +37,13 @@ impl Api {
             .max_idle_connections(16)
             .max_idle_connections_per_host(16)
             .http_status_as_error(false);
-        Self { agent: config.build().into(), server, token }
+        Self { agent: config.build().into(), server, token, impersonation: Vec::new() }
+    }
+
+    pub fn as_node(&self, user: &str) -> Self {
+        let impersonation =
+            vec![("Impersonate-User", user.into()), ("Impersonate-Group", "system:nodes".into())];
+        Self { impersonation, ..self.clone() }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -133,6 +142,8 @@ impl Api {
             .uri(format!("{}{path}", self.server))
             .header("Authorization", format!("Bearer {}", self.token))
             .header("Content-Type", format!("application/{kind}"));
+        let request =
+            self.impersonation.iter().fold(request, |it, (name, value)| it.header(*name, value));
         match body {
             Some(body) => self.agent.run(request.body(body.to_string())?),
             None => self.agent.run(request.body(())?),

@@ -51,7 +51,17 @@ impl Cluster {
         Self::start_with("")
     }
 
+    /// As `start_empty`. DaemonSets get pods, and admission policies may change objects.
+    pub fn start_with_daemon_sets() -> Arc<Self> {
+        let options = "--feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1";
+        Self::start_with_controllers(options, &format!("{CONTROLLERS},daemonset"))
+    }
+
     fn start_with(options: &'static str) -> Arc<Self> {
+        Self::start_with_controllers(options, CONTROLLERS)
+    }
+
+    fn start_with_controllers(options: &'static str, controllers: &str) -> Arc<Self> {
         let (files, address) = (Scratch::bare(), loopback_address(16443));
         let authority = Authority::create(&files.root);
         let names = format!("IP:{},IP:127.0.0.1,DNS:{SERVER_NAME}", address.ip());
@@ -76,7 +86,7 @@ impl Cluster {
         cluster.others.push(cluster.run(which("etcd"), &etcd));
         cluster.start_api_server();
         let manager = format!(
-            "--kubeconfig=kubeconfig --controllers={CONTROLLERS} --leader-elect=false --secure-port=0"
+            "--kubeconfig=kubeconfig --controllers={controllers} --leader-elect=false --secure-port=0"
         );
         cluster.others.push(cluster.run(which("kube-controller-manager"), &manager));
         Arc::new(cluster)

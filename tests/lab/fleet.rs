@@ -10,7 +10,9 @@ impl Installation {
     /// On plain Kubernetes a worker has no label.
     fn labels(&self, role: &str) -> Value {
         let role = match (self.platform, role) {
-            (Platform::OpenShift, _) => role,
+            (Platform::OpenShift, _) => {
+                return json!({format!("node-role.kubernetes.io/{role}"): "", "kubernetes.io/os": "linux"});
+            }
             (_, "master") => "control-plane",
             (_, "worker") => return json!({}),
             _ => role,

@@ -1,6 +1,7 @@
 //! An empty cluster, and what its operator installs. The test plays the workload controllers and
 //! the kubelets: it runs each program with its pod's arguments, under its pod's account.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
@@ -57,31 +58,57 @@ impl Installation {
     }
 
     pub fn prepare_by(method: Method, platform: Platform) -> Self {
-        let (cluster, files) = (Cluster::start_empty(), Scratch::bare());
-        let installation = Self { operator: None, controller: None, platform, files, cluster };
-        let kubectl = |arguments: &[&str]| _ = installation.cluster.kubectl(arguments).ok();
-        let manifests = format!("{PROJECT}/packaging/manifests");
+        let installation = Self::empty(Cluster::start_empty(), platform);
         match method {
-            Method::Kustomize => kubectl(&["apply", "-k", &manifests]),
-            Method::OperatorAlone => {
-                kubectl(&["apply", "-f", &format!("{manifests}/operator.yaml")])
+            Method::Kustomize => {
+                let manifests = format!("{PROJECT}/packaging/manifests");
+                installation.cluster.kubectl(&["apply", "-k", &manifests]).ok();
+            }
+            Method::OperatorAlone => installation.apply_manifests(&["operator.yaml"]),
+        }
+        match platform {
+            Platform::Plain => {}
+            Platform::PlainWithRealApis => installation.install_definitions(&[corpus("crds")]),
+            Platform::OpenShift => {
+                let extra = [
+                    "apiservers",
+                    "images",
+                    "imagedigestmirrorsets",
+                    "imagetagmirrorsets",
+                    "machineconfignodes",
+                ]
+                .map(|name| corpus(&format!("crds-openshift-extra/{name}.yaml")));
+                installation.install_definitions(
+                    &[&["crds", "crds-openshift"].map(corpus)[..], &extra].concat(),
+                );
+                installation.publish_openshift_inputs();
+                installation.apply_manifests(&["openshift-rbac.yaml"]);
             }
         }
-        for directory in &["crds", "crds-openshift"][..platform as usize] {
-            kubectl(&["create", "-f", corpus(directory).to_str().unwrap()]);
-        }
-        if platform != Platform::Plain {
-            let is_established = |it: &Value| condition(it, "Established").starts_with("True");
-            let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-            wait_until("the APIs are served", || {
-                installation.cluster.api.list(path).iter().all(is_established).then_some(())
-            });
-        }
-        if platform == Platform::OpenShift {
-            installation.publish_openshift_inputs();
-            kubectl(&["apply", "-f", &format!("{manifests}/openshift-rbac.yaml")]);
-        }
         installation
+    }
+
+    pub fn empty(cluster: Arc<Cluster>, platform: Platform) -> Self {
+        Self { operator: None, controller: None, platform, files: Scratch::bare(), cluster }
+    }
+
+    pub fn apply_manifests(&self, names: &[&str]) {
+        for name in names {
+            self.cluster
+                .kubectl(&["apply", "-f", &format!("{PROJECT}/packaging/manifests/{name}")])
+                .ok();
+        }
+    }
+
+    /// From these files and directories. Returns once the APIs are served.
+    pub fn install_definitions(&self, paths: &[PathBuf]) {
+        let files = paths.iter().flat_map(|path| ["-f", path.to_str().unwrap()]);
+        self.cluster.kubectl(&Vec::from_iter(["create"].into_iter().chain(files))).ok();
+        let is_established = |it: &Value| condition(it, "Established").starts_with("True");
+        let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+        wait_until("the APIs are served", || {
+            self.cluster.api.list(path).iter().all(is_established).then_some(())
+        });
     }
 
     /// With the daemon left to the hosts, and both pools rendered.
@@ -132,7 +159,7 @@ impl Installation {
             // A pod listens at all of its node's addresses.
             match argument.as_str().unwrap().strip_prefix("--secure-listen-address=:") {
                 Some(port) => command.arg(listen_at(loopback_address(port.parse().unwrap()))),
-                None => command.arg(argument.as_str().unwrap()),
+                None => command.arg(argument.as_str().unwrap().replace("=/etc/tls/private/", "=")),
             };
         }
         if program == OPERATOR {
@@ -152,7 +179,12 @@ impl Installation {
         let set =
             wait_until(name, || self.cluster.api.find(&workload(&format!("daemonsets/{name}"))));
         let spec = with(set["spec"]["template"]["spec"].clone(), json!({"nodeName": node}));
-        let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": self.create_pod(&spec)["metadata"]["name"]});
+        self.token_of(&self.create_pod(&spec))
+    }
+
+    pub fn token_of(&self, pod: &Value) -> String {
+        let name = pod["spec"]["serviceAccountName"].as_str().unwrap();
+        let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"]});
         let path = format!("/api/v1/namespaces/{MCO_NAMESPACE}/serviceaccounts/{name}/token");
         let request = self.cluster.api.create(&path, &json!({"spec": {"boundObjectRef": bound}}));
         request["status"]["token"].as_str().unwrap().into()
@@ -224,6 +256,14 @@ impl Installation {
                 && it["status"]["observedGeneration"] == it["metadata"]["generation"]
         };
         wait_until(&format!("{kind} of {path} has {text:?}"), || self.find(path).filter(is_so))
+    }
+
+    /// As `wait_for`, whatever generation the status is of.
+    #[track_caller]
+    pub fn wait_for_condition(&self, path: &str, kind: &str, text: &str) -> Value {
+        wait_until(&format!("{kind} of {path} has {text:?}"), || {
+            self.find(path).filter(|it| condition(it, kind).contains(text))
+        })
     }
 
     #[track_caller]

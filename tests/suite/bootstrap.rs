@@ -6,7 +6,6 @@ use crate::lab::*;
 use crate::support::static_pod::secret;
 use crate::support::*;
 
-const KUBELET_SETTINGS: &str = "/etc/kubernetes/kubelet.conf";
 const STORAGE: &str = "/etc/containers/storage.conf";
 
 /// Holds the pools `master` and `worker`, and a source for the workers.
@@ -40,7 +39,7 @@ fn source(name: &str, ignition: Value) -> Value {
 fn bootstrap(directory: &Scratch, options: &[&str]) -> Ran {
     let mut command = Command::new(CONTROLLER);
     command.current_dir(&directory.root).args(["bootstrap", "--manifest-dir=in", "--dest-dir=out"]);
-    run(command.arg("--templates=/etc/mcc/templates").args(options))
+    run(command.args(options))
 }
 
 fn rendered(directory: &Scratch, pool: &str) -> Value {
@@ -53,10 +52,16 @@ fn rendered(directory: &Scratch, pool: &str) -> Value {
     ))
 }
 
-fn tuned(kind: &str, spec: Value) -> Value {
+/// The workers' config, with these objects among the manifests.
+pub fn rendered_with(objects: Vec<Value>) -> Value {
     let directory = manifests(json!({}));
-    bootstrap(directory.write("/in/tuning.json", tuning(kind, "t", spec).to_string()), &[]).ok();
+    directory.write("/in/more.json", json!({"kind": "List", "items": objects}).to_string());
+    bootstrap(&directory, &[]).ok();
     rendered(&directory, "worker")
+}
+
+fn tuned(kind: &str, spec: Value) -> Value {
+    rendered_with(vec![tuning(kind, "t", spec)])
 }
 
 #[test]
@@ -122,6 +127,79 @@ fn a_runtime_config_gives_a_file_for_each_field() {
 }
 
 #[test]
+fn a_runtime_config_may_add_stores() {
+    let store = |path| json!([{"path": path}]);
+    let wishes = json!({"additionalLayerStores": store("/a"), "additionalImageStores": store("/b"), "additionalArtifactStores": store("/c")});
+    let config = tuned("ContainerRuntimeConfig", json!({"containerRuntimeConfig": wishes}));
+    let options = "[storage.options]\nadditionalimagestores = [\"/b\"]\nadditionallayerstores = [\"/a:ref\"]\n";
+    assert!(file_in(&config, STORAGE).unwrap().ends_with(options));
+    let artifacts = file_in(&config, "/etc/crio/crio.conf.d/01-ctrcfg-additionalArtifactStores");
+    assert_eq!(artifacts.unwrap(), "[crio.runtime]\nadditional_artifact_stores = [\"/c\"]\n");
+}
+
+#[test]
+fn a_reserved_cgroup_is_dropped_where_the_kubelet_would_refuse_it() {
+    let base = "{kind: KubeletConfiguration, systemReservedCgroup: /s, enforceNodeAllocatable: [pods, system-reserved-compressible]}";
+    for (overrides, cgroup, enforced) in [
+        (json!({"maxPods": 1, "cgroupDriver": "", "clusterDNS": []}), json!("/s"), 2),
+        (json!({"reservedSystemCPUs": "0-1"}), Value::Null, 1),
+        (json!({"enforceNodeAllocatable": ["pods"]}), Value::Null, 1),
+    ] {
+        let tuning =
+            tuning("KubeletConfig", "t", json!({"kubeletConfig": overrides, "logLevel": 0}));
+        let config = rendered_with(vec![
+            source("02-kubelet", files([file(KUBELET_SETTINGS, base)])),
+            tuning,
+        ]);
+        let settings: Value =
+            serde_json::from_str(&file_in(&config, KUBELET_SETTINGS).unwrap()).unwrap();
+        assert_eq!(settings["systemReservedCgroup"], cgroup);
+        assert_eq!(settings["enforceNodeAllocatable"].as_array().unwrap().len(), enforced);
+    }
+}
+
+#[test]
+fn a_config_that_would_lack_openshifts_templates_is_refused() {
+    let directory = manifests(json!({}));
+    bootstrap(&directory, &["--templates=/etc/mcc/templates"])
+        .exits(2)
+        .says("cannot render --templates");
+    let directory = manifests(json!({"infra": {"kind": "Infrastructure"}}));
+    bootstrap(&directory, &[]).exits(1).says("no MachineConfig has kubelet.service");
+    assert!(!directory.exists("/out"));
+}
+
+#[test]
+fn a_pool_that_does_not_go_with_its_stream_is_refused() {
+    let streams = json!({"defaultStream": "rhel-10", "availableStreams": [{"name": "rhel-10", "osImage": "os.test/10"}]});
+    let streams =
+        json!({"kind": "OSImageStream", "metadata": {"name": "cluster"}, "status": streams});
+    assert_eq!(rendered_with(vec![streams.clone()])["spec"]["osImageURL"], "os.test/10");
+    let pool = |stream| {
+        let mut pool = custom_pool("infra", json!({"matchLabels": {ROLE: "worker"}}));
+        pool["spec"]["osImageStream"] = json!({"name": stream});
+        pool
+    };
+    let mut image = source("50-image", empty());
+    image["spec"]["osImageURL"] = json!("os.test/own");
+    let runc = tuning(
+        "ContainerRuntimeConfig",
+        "t",
+        json!({"containerRuntimeConfig": {"defaultRuntime": "runc"}}),
+    );
+    for (objects, message) in [
+        (vec![pool("rhel-10")], "the OSImageStream cluster: it does not exist"),
+        (vec![streams.clone(), pool("rhel-11")], r#"has no stream "rhel-11""#),
+        (vec![streams.clone(), pool("rhel-10"), image], "a MachineConfig sets osImageURL"),
+        (vec![streams, runc], "the stream rhel-10 has no runc"),
+    ] {
+        let directory = manifests(json!({}));
+        directory.write("/in/more.json", json!({"kind": "List", "items": objects}).to_string());
+        bootstrap(&directory, &[]).exits(1).says(message);
+    }
+}
+
+#[test]
 fn whatever_is_wrong_is_named_and_nothing_is_written() {
     let kubelet = |spec| vec![tuning("KubeletConfig", "t", spec)];
     let runtime = |wishes| {
@@ -133,8 +211,11 @@ fn whatever_is_wrong_is_named_and_nothing_is_written() {
     let eleven = (0..11).map(|i| tuning("KubeletConfig", &format!("t{i}"), json!({"logLevel": 1})));
     let noise = Vec::from_iter(std::iter::repeat_n(b'x', 1_200_000));
     for (objects, message) in [
-        (kubelet(json!({"logLevel": 11})), "KubeletConfig t: logLevel must be from 1 to 10"),
-        (kubelet(json!({"kubeletConfig": {"featureGates": {}}})), "featureGates may not be set"),
+        (kubelet(json!({"logLevel": 11})), "KubeletConfig t: logLevel must be from 0 to 10"),
+        (
+            kubelet(json!({"kubeletConfig": {"featureGates": {"A": true}}})),
+            "featureGates may not be set",
+        ),
         (
             kubelet(json!({"autoSizingReserved": true, "kubeletConfig": reserved("1Gi")})),
             "exclude each other",
@@ -155,7 +236,21 @@ fn whatever_is_wrong_is_named_and_nothing_is_written() {
         (runtime(json!({"logSizeMax": 8192})), "logSizeMax: expected"),
         (runtime(json!({"defaultRuntime": "kata"})), "defaultRuntime: expected"),
         (runtime(json!({"overlaySize": "-1G"})), "overlaySize: it cannot be negative"),
-        (runtime(json!({"additionalImageStores": []})), "additionalImageStores"),
+        (runtime(json!({"additionalImageStore": []})), "additionalImageStore"),
+        (runtime(json!({"additionalLayerStores": [{"path": "/a\n"}]})), "must be an absolute path"),
+        (
+            kubelet(
+                json!({"kubeletConfig": {"systemReservedCgroup": "/a", "systemCgroups": "/b"}}),
+            ),
+            "must be systemCgroups",
+        ),
+        (
+            vec![image_setting(
+                json!({"allowedRegistries": ["a.test"], "blockedRegistries": ["b.test"]}),
+            )],
+            "has both",
+        ),
+        (vec![image_setting(json!({"blockedRegistries": ["a.*.test"]}))], "is no registry"),
         (
             vec![source("50-bad", files([json!({"path": "relative"})]))],
             "pool worker: 50-bad: spec.config.storage.files[0].path",

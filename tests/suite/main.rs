@@ -30,6 +30,7 @@ mod originals;
 mod property;
 mod reconcile;
 mod refusals;
+mod registries;
 mod render;
 mod secrets;
 mod server;

@@ -98,8 +98,16 @@ pub fn changed_paths(report: &Value) -> Vec<&str> {
 /// What a MachineConfig has at `path`, if that is in base64.
 pub fn file_in(config: &Value, path: &str) -> Option<String> {
     let mut files = config["spec"]["config"]["storage"]["files"].as_array()?.iter();
-    let source = files.find(|file| file["path"] == path)?["contents"]["source"].as_str()?;
-    String::from_utf8(BASE64_STANDARD.decode(source.strip_prefix("data:;base64,")?).ok()?).ok()
+    let contents = &files.find(|file| file["path"] == path)?["contents"];
+    let (header, data) = contents["source"].as_str()?.split_once(',')?;
+    let bytes = match header.ends_with(";base64") {
+        true => BASE64_STANDARD.decode(data).ok()?,
+        false => percent_encoding::percent_decode_str(data).collect(),
+    };
+    match contents["compression"] == "gzip" {
+        true => std::io::read_to_string(flate2::read::GzDecoder::new(&bytes[..])).ok(),
+        false => String::from_utf8(bytes).ok(),
+    }
 }
 
 /// For the nodes that have the role of its name.

@@ -50,6 +50,13 @@ impl<T> Default for Store<T> {
 }
 
 impl<T: Object> Store<T> {
+    /// With objects that were listed once, and are not watched.
+    pub fn of(objects: Vec<T>) -> Self {
+        let mut store = Self::default();
+        store.apply(Change::Listed(objects), "");
+        store
+    }
+
     /// Whether the API server has yet to give any answer.
     pub fn is_starting(&self) -> bool {
         self.last_known == LastKnown::None && self.failure.is_none()

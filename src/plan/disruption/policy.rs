@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::api::policy::{MachineConfiguration, StorageSection};
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::paths;
 use crate::config::document::{self, Report, Text, Value};
@@ -40,6 +41,8 @@ pub struct Policy {
     files: HashMap<PathBuf, Rule>,
     units: HashMap<String, Rule>,
     pub logins: Rule,
+    /// Only a cluster can set these.
+    pub(in crate::plan) overrides: Vec<StorageSection>,
 }
 
 impl Default for Policy {
@@ -76,6 +79,7 @@ impl Default for Policy {
             )]
             .into(),
             logins: rule(vec![]),
+            overrides: Vec::new(),
         }
     }
 }
@@ -123,6 +127,15 @@ struct Service {
 }
 
 impl Policy {
+    /// From the two parts of a MachineConfiguration.
+    pub fn of_cluster(
+        json: String,
+        overrides: Vec<StorageSection>,
+    ) -> Result<(Self, Vec<Problem>)> {
+        let (policy, warnings) = Self::parse(MachineConfiguration::POLICY, json.into())?;
+        Ok((Self { overrides, ..policy }, warnings))
+    }
+
     /// Merges a policy file over the defaults. It may be bare, or a whole MachineConfiguration.
     pub fn parse(label: &str, bytes: Vec<u8>) -> Result<(Self, Vec<Problem>)> {
         let source = Source::new(label);

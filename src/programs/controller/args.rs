@@ -9,6 +9,7 @@ use super::PROGRAM;
 use crate::base::error::{Error, Result};
 use crate::cli::go_flags::{address, is_ignored_setting, is_ignored_switch, setting, switch};
 use crate::kube::leader::LeaderElector;
+use crate::kube::monitoring::SecureListener;
 
 pub struct Args {
     pub command: Command,
@@ -32,7 +33,8 @@ impl Args {
     pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
         let (mut elector, mut word, mut verbosity) =
             (LeaderElector::new("kube-system", PROGRAM), None, 0);
-        let (mut manifests, mut destination, mut pull_secret) = (None, None, None);
+        let (mut manifests, mut destination, mut pull_secret, mut templates) =
+            (None, None, None, None);
         let mut parser = lexopt::Parser::from_args(arguments);
         let path = |parser: &mut _| setting(parser).map(|value| value.map(PathBuf::from));
         while let Some(argument) = parser.next()? {
@@ -45,11 +47,12 @@ impl Args {
                 Long("manifest-dir") => manifests = path(&mut parser)?,
                 Long("dest-dir") => destination = path(&mut parser)?,
                 Long("pull-secret") => pull_secret = path(&mut parser)?,
-                Long("metrics-listen-address") => elector.addresses.plain = address(&mut parser)?,
-                Long("secure-listen-address") => elector.addresses.secure = address(&mut parser)?,
-                Long("templates" | "tls-cipher-suites" | "tls-min-version") => {
-                    _ = parser.value()?
+                Long("metrics-listen-address") => elector.listeners.plain = address(&mut parser)?,
+                Long(flag) if SecureListener::has_flag(flag) => {
+                    elector.listeners.secure.read_flag(flag.into(), &mut parser)?
                 }
+                Long("templates") => templates = path(&mut parser)?,
+                Long("streams-cache") => _ = parser.value()?,
                 Long(flag) if is_ignored_setting(flag) => _ = parser.value()?,
                 Long(flag) if is_ignored_switch(flag) => _ = switch(&mut parser)?,
                 Value(value) if word.is_none() => word = Some(value.string()?),
@@ -60,6 +63,11 @@ impl Args {
             (Some("help"), ..) => Command::Help,
             (Some("version"), ..) => Command::Version,
             (Some("start"), ..) => Command::Start(elector),
+            (Some("bootstrap"), ..) if templates.is_some() => {
+                return Err(Error::Usage(
+                    "bootstrap cannot render --templates; install with the Go controller, and take over afterwards".into(),
+                ));
+            }
             (Some("bootstrap"), Some(manifests), Some(destination)) => {
                 Command::Bootstrap(Bootstrap { manifests, destination, pull_secret })
             }

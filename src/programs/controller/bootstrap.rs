@@ -8,15 +8,18 @@ use serde_json::{Value, json};
 
 use super::args::Bootstrap;
 use crate::api::objects::{ControllerConfig, Secret, typed};
-use crate::api::pool::{ARBITER, Pool};
+use crate::api::pool::{Pool, WORKER};
 use crate::base::error::{Context, Error, Result};
 use crate::cli::inputs::read_file;
 use crate::config::document;
 use crate::kube::is_object_name;
+use crate::plan::KUBELET;
 use crate::render;
+use crate::render::generated::cluster_wide::ClusterWide;
 use crate::render::generated::tunings::COMPONENT_KINDS;
-use crate::render::generated::{Generated, cluster_inputs};
 use crate::render::objects::{ComponentConfig, FullControllerConfig, Source};
+use crate::render::os_images::OsImages;
+use crate::render::settings::{Kind, Settings};
 use crate::sys::durable;
 
 /// The objects read, each with the file that it came from.
@@ -37,12 +40,10 @@ pub fn run(request: &Bootstrap) -> Result<()> {
             "{directory} must hold a ControllerConfig and a MachineConfigPool"
         )));
     };
-    let sources = with_generated(
-        request,
-        &manifests,
-        &controller_config,
-        &Vec::from_iter(pools.iter().map(|it| &it.0)),
-    )?;
+    let (settings, all_pools) =
+        (manifests.settings()?, Vec::from_iter(pools.iter().map(|it| &it.0)));
+    let sources = with_generated(request, &manifests, &controller_config, &settings, &all_pools)?;
+    let worker = all_pools.iter().copied().find(|pool| pool.metadata.name == WORKER);
 
     let mut results =
         vec![("controller-config", ControllerConfig::NAME.into(), settings_manifest.clone())];
@@ -55,11 +56,19 @@ pub fn run(request: &Bootstrap) -> Result<()> {
     let mut rendered_pools = Vec::new();
     for (pool, manifest) in &pools {
         let (name, sources) = (&pool.metadata.name, render::sources_of(pool, &sources));
-        let rendered =
-            render::merge(pool, &sources, &controller_config, |_| false).map_err(render::explain);
-        let rendered = rendered.context(|| format!("rendering for pool {name}"))?;
+        let rendering = || format!("rendering for pool {name}");
+        let images =
+            OsImages::of(pool, worker, &controller_config, &settings).context(rendering)?;
+        let rendered = render::merge(pool, &sources, &images, |_| false).map_err(render::explain);
+        let rendered = rendered.context(rendering)?;
+        let units = &rendered.config.ignition.systemd.units;
+        if controller_config.is_openshift() && units.iter().all(|unit| unit.name != KUBELET) {
+            let why = "no MachineConfig has kubelet.service, and OpenShift's node templates are not rendered";
+            return Err(format!("{why}; install with the Go controller, and take over afterwards"))
+                .context(rendering);
+        }
         crate::cli::program::log_problems(&rendered.warnings);
-        let annotations = render::annotations(&rendered, &controller_config, None);
+        let annotations = render::annotations(&rendered, &controller_config, &images, None);
         let config = rendered.config;
         let object = render::object(&config, pool, &annotations)?;
         let mut manifest = (*manifest).clone();
@@ -90,17 +99,9 @@ fn with_generated(
     request: &Bootstrap,
     manifests: &Manifests,
     controller_config: &FullControllerConfig,
+    settings: &Settings,
     pools: &[&Pool],
 ) -> Result<Vec<Source>> {
-    let mut sources =
-        Vec::from_iter(manifests.all::<Source>("MachineConfig")?.into_iter().map(|it| it.0));
-    let add = |sources: &mut Vec<Source>, configs: Vec<Generated>| -> Result<()> {
-        for config in configs {
-            sources.retain(|source| source.name() != config.name);
-            sources.push(typed(&config.object())?);
-        }
-        Ok(())
-    };
     let pull_secret = match &request.pull_secret {
         Some(path) => Some(pull_secret(path).context(|| path.display())?),
         None if controller_config.spec.pull_secret.name.is_empty() => None,
@@ -110,29 +111,12 @@ fn with_generated(
             ));
         }
     };
-    let has_arbiter = pools.iter().any(|pool| pool.metadata.name == ARBITER);
-    let inputs = cluster_inputs::generate(
-        controller_config,
-        pull_secret.as_ref(),
-        has_arbiter,
-        &Vec::from_iter(&sources),
-    )?;
-    add(&mut sources, inputs)?;
-    for component in &COMPONENT_KINDS {
-        let (tunings, mut configs) =
-            (manifests.all::<ComponentConfig>(component.kind)?, Vec::new());
-        for outcome in component.outcomes(
-            tunings.iter().map(|it| &it.0).collect(),
-            pools,
-            &Vec::from_iter(&sources),
-        ) {
-            let name = &outcome.tuning.metadata.name;
-            configs
-                .extend(outcome.wanted.context(|| format!("{} {name}", component.kind))?.configs);
-        }
-        add(&mut sources, configs)?;
-    }
-    Ok(sources)
+    let [kubelet, runtime] =
+        COMPONENT_KINDS.map(|it| manifests.objects::<ComponentConfig>(it.kind));
+    let tunings = [kubelet?, runtime?];
+    let (pull_secret, tunings) = (pull_secret.as_ref(), tunings.each_ref().map(Vec::from_iter));
+    ClusterWide { controller_config, pull_secret, settings, pools, tunings }
+        .settle(manifests.objects("MachineConfig")?)
 }
 
 fn pull_secret(path: &Path) -> Result<Value> {
@@ -163,6 +147,22 @@ impl Manifests {
 
     fn of_kind(&self, kind: &str) -> impl Iterator<Item = &(String, Value)> {
         self.0.iter().filter(move |(_, manifest)| manifest["kind"] == kind)
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::default();
+        for kind in Kind::ALL {
+            let objects = self.objects(kind.name())?;
+            // Mirror sets are rendered even if there is no Image.
+            if !objects.is_empty() || kind == Kind::Image {
+                settings.fill(kind, objects);
+            }
+        }
+        Ok(settings)
+    }
+
+    fn objects<T: DeserializeOwned>(&self, kind: &str) -> Result<Vec<T>> {
+        Ok(self.all(kind)?.into_iter().map(|it| it.0).collect())
     }
 
     fn all<T: DeserializeOwned>(&self, kind: &str) -> Result<Vec<(T, &Value)>> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::machine_config_nodes::NodeSpec;
 use crate::api::node::Node;
 use crate::api::objects::Secret;
 use crate::api::policy::MachineConfiguration;
@@ -9,6 +10,7 @@ use crate::api::pool::Pool;
 use crate::kube::{LastKnown, Resource, Store};
 use crate::plan::Policy;
 use crate::render::objects::{ComponentConfig, FullControllerConfig, Placed, Source};
+use crate::render::settings::Settings;
 
 #[derive(Default)]
 pub struct Cluster {
@@ -20,6 +22,9 @@ pub struct Cluster {
     pub tunings: [Store<ComponentConfig>; 2],
     pub policy: Store<MachineConfiguration>,
     pub operators: Store<Placed>,
+    pub node_specs: Store<NodeSpec>,
+    /// Followed only on OpenShift.
+    pub settings: Settings,
     /// A cache for each Secret that the ControllerConfig has named as pull secret, by selection.
     pub secrets: BTreeMap<String, Store<Secret>>,
 }
@@ -39,6 +44,10 @@ impl Cluster {
         self.controller_config.objects.values().next().map(|controller_config| &**controller_config)
     }
 
+    pub fn is_openshift(&self) -> bool {
+        self.controller_config().is_some_and(FullControllerConfig::is_openshift)
+    }
+
     pub fn topology(&self) -> Topology {
         match self.controller_config().and_then(FullControllerConfig::topology) {
             Some(declared) => Topology::Declared(declared.into()),
@@ -48,8 +57,8 @@ impl Cluster {
     }
 
     pub fn disruption_policy(&self) -> Option<Policy> {
-        let text = self.policy.objects.values().next()?.policy();
-        let parsed = Policy::parse(MachineConfiguration::POLICY, text.into());
+        let object = self.policy.objects.values().next()?;
+        let parsed = Policy::of_cluster(object.policy(), object.overrides());
         Some(parsed.inspect_err(|error| log::warn!("{error}")).ok()?.0)
     }
 

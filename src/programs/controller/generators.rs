@@ -10,15 +10,18 @@ use serde_json::{Value, json};
 use super::cluster::Cluster;
 use super::writer::Writer;
 use crate::api::objects::template_condition as condition;
-use crate::api::pool::ARBITER;
 use crate::base::error::{Context, Error, Result};
 use crate::kube::conditions::AS_EXPECTED;
 use crate::kube::{Resource, Store};
+use crate::render::generated::cluster_wide::{Changes, ClusterWide};
+use crate::render::generated::templates::Amendment;
 use crate::render::generated::tunings::{
     COMPONENT_KINDS, ComponentKind, FAILURE, Outcome, SUCCESS, SUFFIX,
 };
 use crate::render::generated::{Generated, cluster_inputs};
 use crate::render::objects::{FullControllerConfig, Source};
+use crate::render::os_images::Streams;
+use crate::render::settings::Kind;
 
 /// One object whose writes keep failing must not stop every pool from being rendered.
 const MAX_DELAY: Duration = Duration::from_secs(20);
@@ -34,6 +37,9 @@ impl Generators {
     /// Syncs the generated configs. Returns whether the cache shows them all up to date, so that a
     /// render would not be followed at once by another.
     pub fn settle(&mut self, cluster: &Cluster, writer: &mut Writer) -> bool {
+        if cluster.is_openshift() && !cluster.settings.is_known() {
+            return false;
+        }
         let digest = digest(cluster);
         if let Some((_, verdict)) = self.settled.filter(|(known, _)| *known == digest) {
             return verdict;
@@ -47,6 +53,7 @@ impl Generators {
                 false
             }
         };
+        syncer.confirm_default_stream(cluster);
         for (component, tunings) in COMPONENT_KINDS.iter().zip(&cluster.tunings) {
             for outcome in component.outcomes(tunings.all(), &pools, &sources) {
                 syncer.follow_tuning(component, outcome);
@@ -65,8 +72,9 @@ fn digest(cluster: &Cluster) -> u64 {
     let mut hasher = DefaultHasher::new();
     let configs = cluster.configs.objects.values().map(|it| &it.metadata);
     let tunings = cluster.tunings.iter().flat_map(|it| it.objects.values()).map(|it| &it.metadata);
-    for metadata in configs.chain(tunings).chain(cluster.controller_config().map(|it| &it.metadata))
-    {
+    let settings = cluster.settings.all().map(|it| &it.metadata);
+    let settings = settings.chain(cluster.controller_config().map(|it| &it.metadata));
+    for metadata in configs.chain(tunings).chain(settings) {
         metadata.resource_version.hash(&mut hasher);
     }
     for pool in cluster.pools.objects.values().map(|it| &it.metadata) {
@@ -108,17 +116,20 @@ impl Syncer<'_> {
         sources: &[&Source],
     ) -> bool {
         let Some(pull_secret) = pull_secret(cluster) else { return false };
-        let has_arbiter = cluster.pools.objects.contains_key(ARBITER);
-        let stored = pull_secret
-            .and_then(|secret| {
-                cluster_inputs::generate(controller_config, secret.as_ref(), has_arbiter, sources)
-            })
-            .and_then(|configs| self.store(&configs));
-        if let Ok(false) = stored {
-            return false;
-        }
-        let (mut status, failure) =
-            (controller_config.status.clone(), stored.err().map(|it| it.to_string()));
+        let (settings, pools) = (&cluster.settings, &cluster.pools.all());
+        let tunings = cluster.tunings.each_ref().map(Store::all);
+        let outcome = pull_secret.and_then(|secret| {
+            let pull_secret = secret.as_ref();
+            let changes = ClusterWide { controller_config, pull_secret, settings, pools, tunings }
+                .changes(sources)?;
+            Ok((self.store_changes(&changes)?, changes.failure))
+        });
+        let (is_complete, failure) = match outcome {
+            Ok((false, _)) => return false,
+            Ok((true, failure)) => (true, failure.map(|it| format!("the registry settings: {it}"))),
+            Err(error) => (false, Some(error.to_string())),
+        };
+        let mut status = controller_config.status.clone();
         status.observed_generation = controller_config.metadata.generation;
         status.controller_certificates = cluster_inputs::certificates(&controller_config.spec);
         status.conditions.set(condition::RUNNING, false, AS_EXPECTED, "");
@@ -126,7 +137,7 @@ impl Syncer<'_> {
         status.conditions.set(condition::COMPLETED, failure.is_none(), reason, "");
         status.conditions.flag(condition::FAILING, reason, failure.as_deref());
         if status != controller_config.status {
-            failure.iter().for_each(|why| log::warn!("rendering nothing: {why}"));
+            failure.iter().for_each(|why| log::warn!("cannot render {why}"));
             self.has_work = true;
         }
         self.writer.set_status(
@@ -135,7 +146,39 @@ impl Syncer<'_> {
             &controller_config.status,
             &status,
         );
-        failure.is_none()
+        is_complete
+    }
+
+    /// Returns whether all was up to date already.
+    fn store_changes(&mut self, changes: &Changes<'_>) -> Result<bool> {
+        for Amendment { source, spec } in &changes.amendments {
+            if self.writer.patch(
+                Resource::MACHINE_CONFIGS,
+                &source.metadata,
+                &json!({"spec": spec}),
+            ) {
+                log::info!("brought {} up to date", source.name());
+            }
+        }
+        for source in changes.superseded.iter().filter(|_| changes.amendments.is_empty()) {
+            self.writer.delete_config(&source.metadata, "as the templates' configs have its files");
+        }
+        let is_stored = changes.amendments.is_empty() && changes.superseded.is_empty();
+        self.has_work |= !is_stored;
+        Ok(self.store(&changes.configs)? && is_stored)
+    }
+
+    /// Has the OSImageStream's status name the default that its spec asks for.
+    fn confirm_default_stream(&mut self, cluster: &Cluster) {
+        let Some(object) = cluster.settings.single(Kind::OsImageStream) else { return };
+        let (Ok(old), Ok(new)) = (object.status.read::<Streams>(), Streams::of(object)) else {
+            return;
+        };
+        if new.available_streams.iter().any(|it| it.stream == new.default_stream) {
+            let [old, new] = [old, new].map(|it| json!({"defaultStream": it.default_stream}));
+            self.has_work |= old != new;
+            self.writer.set_status(Resource::OS_IMAGE_STREAMS, &object.metadata, &old, &new);
+        }
     }
 
     fn follow_tuning(

@@ -36,6 +36,9 @@ pub fn of_pools(fleet: &Fleet<'_>, cluster: &Cluster) -> Exposition {
         (flag == Some("true")).into()
     });
 
+    page.metric("mcc_pool_alert", "gauge", "Whether several custom pools match the node.");
+    fleet.conflicting_nodes().for_each(|node| page.sample(&[("node", node)], 1));
+
     page.metric("mco_state", "gauge", "When each of a pool's true conditions became so.");
     for (pool, rollout) in &fleet.rollouts {
         for held in rollout.pool.status.conditions.0.iter().filter(|it| it.is_true()) {

@@ -6,7 +6,9 @@ mod cluster;
 mod disruptions;
 mod drains;
 
+mod first_pools;
 mod generators;
+mod machine_config_nodes;
 mod metrics;
 mod node_metadata;
 mod pass;

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 
 use super::cluster::Cluster;
 use super::drains::Drains;
+use super::first_pools::FirstPools;
 use super::generators::Generators;
+use super::machine_config_nodes::MachineConfigNodes;
 use super::metrics;
 use super::node_metadata::NodeMetadataSync;
 use super::scheduler::Scheduler;
@@ -15,13 +17,14 @@ use super::unselected::Unselected;
 use super::writer::Writer;
 use crate::api::objects::ControllerConfig;
 use crate::api::policy::MachineConfiguration;
-use crate::api::pool::{Expiry, RENDER_FAILED, condition};
+use crate::api::pool::{Expiry, RENDER_FAILED, StreamName, condition};
 use crate::base::error::Result;
 use crate::http::metrics::Exposition;
 use crate::kube::leader::{Reconciler, Snapshot};
 use crate::kube::{Client, InformerSet, MCO_NAMESPACE, Resource, Store};
 use crate::render::generated::cluster_inputs::KUBELET_CA_BUNDLE;
 use crate::render::generated::tunings::COMPONENT_KINDS;
+use crate::render::settings::Kind;
 use crate::rollout::{Fleet, NodeIndex, Rollout};
 
 pub struct Controller {
@@ -33,6 +36,9 @@ pub struct Controller {
     index: NodeIndex,
     scheduler: Scheduler,
     node_metadata: NodeMetadataSync,
+    first_pools: FirstPools,
+    machine_config_nodes: MachineConfigNodes,
+    follows_settings: bool,
     drains: Drains,
     unselected: Unselected,
     /// As of the last pass.
@@ -58,6 +64,7 @@ impl Controller {
         let operators =
             Resource::PODS.within(MCO_NAMESPACE).labelled("k8s-app=machine-config-operator");
         informers.follow(operators, |it| &mut it.operators)?;
+        informers.follow(Resource::MACHINE_CONFIG_NODES.everything(), |it| &mut it.node_specs)?;
         let (cluster, generators, targets, index, scheduler, node_metadata, drains) =
             Default::default();
         let writer = Writer::new(client)?;
@@ -71,9 +78,23 @@ impl Controller {
             scheduler,
             node_metadata,
             drains,
+            first_pools: FirstPools::default(),
+            machine_config_nodes: MachineConfigNodes::default(),
+            follows_settings: false,
             unselected: Unselected::default(),
             pool_metrics: Exposition::default(),
         })
+    }
+
+    fn follow_settings(&mut self) {
+        if !self.follows_settings && self.cluster.is_openshift() {
+            let follow = |kind: Kind| {
+                self.informers
+                    .follow(kind.resource().everything(), move |it| it.settings.store(kind))
+            };
+            let started = Kind::ALL.into_iter().try_for_each(follow);
+            self.follows_settings = started.inspect_err(|error| log::warn!("{error}")).is_ok();
+        }
     }
 
     fn follow_pull_secret(&mut self) {
@@ -96,6 +117,7 @@ impl Reconciler for Controller {
     fn pass(&mut self) -> Option<Instant> {
         self.informers.catch_up(&mut self.cluster);
         self.follow_pull_secret();
+        self.follow_settings();
         let Self {
             cluster,
             writer,
@@ -104,6 +126,8 @@ impl Reconciler for Controller {
             index,
             scheduler,
             node_metadata,
+            first_pools,
+            machine_config_nodes,
             drains,
             unselected,
             pool_metrics,
@@ -112,17 +136,22 @@ impl Reconciler for Controller {
         let changed = index.update(&cluster.pools, &mut cluster.nodes);
         node_metadata.note(&changed);
         drains.note(&changed);
+        first_pools.note(&changed);
+        machine_config_nodes.note(&changed);
+        machine_config_nodes.note(&cluster.node_specs.take_changed());
         if cluster.is_known() {
             let mut fleet = Fleet::of(&cluster.pools, &cluster.nodes, index, Timestamp::now());
             fleet.check_adoption(&cluster.configs);
             if generators.settle(cluster, writer) {
                 targets.follow(&fleet, cluster, writer);
             }
-            let chosen = scheduler.give(&fleet, cluster, writer);
+            let misplaced = first_pools.label(cluster, writer);
+            let chosen = scheduler.give(&fleet, misplaced, cluster, writer);
             for rollout in fleet.rollouts.values() {
                 report(rollout, cluster, targets, scheduler, writer);
             }
             node_metadata.reconcile(&fleet, &chosen, cluster, writer);
+            machine_config_nodes.reconcile(&cluster.nodes, &cluster.node_specs, index, writer);
             unselected.report(cluster, writer);
             *pool_metrics = metrics::of_pools(&fleet, cluster);
         }
@@ -176,6 +205,12 @@ fn report(
         expiry: it.not_after.clone(),
     });
     status.cert_expirys = expiries.collect();
-    let status = rollout.status(status, scheduler.refusal(pool));
+    let mut status = rollout.status(status, scheduler.refusal(pool));
+    if let Some(stream) = targets.stream(pool) {
+        let is_there = status.conditions.is_true(condition::UPDATED)
+            && !status.conditions.is_true(condition::DEGRADED);
+        status.os_image_stream =
+            (is_there && !stream.is_empty()).then(|| StreamName { name: stream.into() });
+    }
     writer.set_status(Resource::POOLS, &pool.metadata, &pool.status, &status);
 }

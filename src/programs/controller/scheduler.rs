@@ -47,10 +47,12 @@ impl Scheduler {
         Some(&self.refusals.get(&pool.metadata.name)?.0)
     }
 
-    /// Starts node updates. Returns the nodes that were given the target, or are about to be.
+    /// Starts node updates, but none of the `misplaced`, which are about to change pools. Returns the
+    /// nodes that were given the target, or are about to be.
     pub fn give<'a>(
         &mut self,
         fleet: &Fleet<'a>,
+        misplaced: &BTreeSet<String>,
         cluster: &Cluster,
         writer: &mut Writer,
     ) -> BTreeSet<&'a str> {
@@ -72,7 +74,8 @@ impl Scheduler {
                     || non_disruptive.as_ref().is_none_or(|from| from.contains(&it.current()))
             };
             let last = if rollout.pool.metadata.name == MASTER { operator } else { "" };
-            let candidates = rollout.candidates(last, admits);
+            let mut candidates = rollout.candidates(last, admits);
+            candidates.retain(|it| !misplaced.contains(it.name()));
             self.give_to(rollout, &candidates, cluster, writer);
             chosen.extend(candidates.iter().map(Member::name));
             if !rollout.is_finished() {

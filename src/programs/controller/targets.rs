@@ -10,13 +10,15 @@ use super::cluster::Cluster;
 use super::prune::prune;
 use super::writer::Writer;
 use crate::api::objects::Bare;
-use crate::api::pool::Pool;
+use crate::api::pool::{Pool, WORKER};
 use crate::base::error::Error;
 use crate::config::{MachineConfig, Rendered, read_record};
 use crate::kube::events::Severity;
 use crate::kube::{ApiError, Meta, Resource, is_object_name};
 use crate::plan;
 use crate::render::objects::{FullControllerConfig, Source};
+use crate::render::os_images::OsImages;
+use crate::render::settings::Kind;
 use crate::render::slips::Tolerated;
 use crate::render::{self, Disruption};
 use crate::rollout::Fleet;
@@ -39,6 +41,8 @@ struct Target {
     context: Vec<String>,
     /// The warnings about the sources, or why they were refused.
     verdict: Option<Result<String, String>>,
+    /// The config that was rendered last, and the stream whose image it has. That may be empty.
+    stream: [String; 2],
 }
 
 enum SyncError {
@@ -64,6 +68,12 @@ impl Targets {
         self.0.get(&pool.metadata.uid)?.verdict.as_ref()
     }
 
+    /// The OS image stream of the pool's target: empty for none, and None if it is not known.
+    pub fn stream(&self, pool: &Pool) -> Option<&str> {
+        let [config, stream] = &self.0.get(&pool.metadata.uid)?.stream;
+        (config == pool.target()).then_some(stream)
+    }
+
     pub fn follow(&mut self, fleet: &Fleet<'_>, cluster: &Cluster, writer: &mut Writer) {
         // While their watch is down, the sources may be older than a pool's target.
         let Some(controller_config) =
@@ -77,8 +87,8 @@ impl Targets {
             let (pool, origins) = (rollout.pool, render::origins(rollout));
             let sources = render::sources_of(pool, cluster.configs.all());
             let target = self.0.entry(pool.metadata.uid.clone()).or_default();
-            target
-                .follow(&Job { pool, sources, origins, controller_config, fleet, cluster }, writer);
+            let job = Job { pool, sources, origins, controller_config, fleet, cluster };
+            target.follow(&job, writer);
         }
     }
 }
@@ -113,7 +123,9 @@ impl Target {
                 "an empty selector is taken to select nothing",
             );
         }
-        let verdict = match if selects_all_configs { Ok(String::new()) } else { job.run(writer) } {
+        let outcome =
+            if selects_all_configs { Ok(String::new()) } else { job.run(&mut self.stream, writer) };
+        let verdict = match outcome {
             Ok(warnings) => Ok(warnings),
             Err(SyncError::Refused(error)) => Err(render::explain(error)),
             Err(SyncError::Api(error)) => {
@@ -162,25 +174,42 @@ impl Job<'_> {
         let configs =
             pool.configs().map(|name| cluster.configs.objects.get(name).map(|it| &it.metadata));
         let policy = cluster.policy.objects.values().next().map(|it| &it.metadata);
-        let objects = configs.into_iter().chain([policy, Some(&controller_config.metadata)]);
+        let streams = cluster.settings.single(Kind::OsImageStream).map(|it| &it.metadata);
+        let objects =
+            configs.into_iter().chain([policy, streams, Some(&controller_config.metadata)]);
         let versions =
             objects.map(|it| it.map(|it| it.resource_version.clone()).unwrap_or_default());
         let origins = self.origins.iter().map(|name| name.to_string());
-        versions.chain(origins).chain([pool.metadata.generation.to_string()]).collect()
+        let inherited = self.worker().and_then(Pool::stream).unwrap_or_default();
+        versions
+            .chain(origins)
+            .chain([pool.metadata.generation.to_string(), inherited.into()])
+            .collect()
+    }
+
+    fn worker(&self) -> Option<&Pool> {
+        self.cluster.pools.objects.get(WORKER).map(|it| &**it)
     }
 
     /// Returns the warnings about the sources.
-    fn run(&self, writer: &Writer) -> Result<String, SyncError> {
+    fn run(&self, stream: &mut [String; 2], writer: &Writer) -> Result<String, SyncError> {
         let Self { pool, sources, controller_config, cluster, .. } = self;
         let tolerated = Tolerated::in_cluster(&cluster.pools, &cluster.configs);
-        let mut rendered =
-            render::merge(pool, sources, controller_config, |slip| tolerated.has(slip))?;
-        self.publish(&mut rendered, writer)?;
+        let images = OsImages::of(pool, self.worker(), controller_config, &cluster.settings)?;
+        let mut rendered = render::merge(pool, sources, &images, |slip| tolerated.has(slip))?;
+        self.publish(&mut rendered, &images, writer)?;
+        let followed = Some(images.stream).filter(|_| rendered.config.os.image == images.os);
+        *stream = [rendered.config.name, followed.unwrap_or_default()];
         Ok(render::describe(rendered.warnings.into_iter()))
     }
 
     /// Stores the config, and makes it the pool's target.
-    fn publish(&self, rendered: &mut Rendered, writer: &Writer) -> Result<(), SyncError> {
+    fn publish(
+        &self,
+        rendered: &mut Rendered,
+        images: &OsImages,
+        writer: &Writer,
+    ) -> Result<(), SyncError> {
         let Self { pool, sources, controller_config, .. } = self;
         // Fetch each config once, as these names mostly coincide.
         let mut stored = BTreeMap::new();
@@ -215,7 +244,7 @@ impl Job<'_> {
             .or_else(|| from(target))
             .or_else(|| from(nothing.as_ref()));
 
-        let annotations = render::annotations(rendered, controller_config, cost.as_ref());
+        let annotations = render::annotations(rendered, controller_config, images, cost.as_ref());
         let present =
             stored.remove(&*config.name).map_or_else(|| fetch(&config.name, writer), Ok)?;
         self.store(config, present, &annotations, writer)?;
@@ -231,7 +260,7 @@ impl Job<'_> {
             let message =
                 cost.map_or(message.clone(), |cost| format!("{message}; {}", cost.reason()));
             writer.emit_event(pool, Severity::Normal, "RolloutPlanned", &message);
-            if config.os.image != controller_config.image() {
+            if config.os.image != images.os {
                 let message = format!("{} has the image {}", config.name, config.os.image);
                 writer.emit_event(pool, Severity::Normal, "OSImageURLOverridden", &message);
             }

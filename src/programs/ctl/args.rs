@@ -32,6 +32,7 @@ pub enum Command {
     Wait,
     Pause,
     Resume,
+    SwapDaemon,
     History,
     Diff,
     Why,
@@ -42,7 +43,7 @@ pub enum Command {
     Rescue,
 }
 
-const COMMANDS: [(&str, Command); 27] = [
+const COMMANDS: [(&str, Command); 28] = [
     ("help", Command::Help),
     ("version", Command::Version),
     ("validate", Command::Validate),
@@ -62,6 +63,7 @@ const COMMANDS: [(&str, Command); 27] = [
     ("wait", Command::Wait),
     ("pause", Command::Pause),
     ("resume", Command::Resume),
+    ("swap-daemon", Command::SwapDaemon),
     ("history", Command::History),
     ("diff", Command::Diff),
     ("why", Command::Why),
@@ -74,7 +76,10 @@ const COMMANDS: [(&str, Command); 27] = [
 
 impl Command {
     fn takes_names(self) -> bool {
-        matches!(self, Self::Pools | Self::Node | Self::Wait | Self::Pause | Self::Resume)
+        matches!(
+            self,
+            Self::Pools | Self::Node | Self::Wait | Self::Pause | Self::Resume | Self::SwapDaemon
+        )
     }
 }
 
@@ -98,6 +103,7 @@ pub struct Args {
     pub desired: bool,
     pub cluster: bool,
     pub force: bool,
+    pub undo: bool,
     pub watch: bool,
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
@@ -107,7 +113,7 @@ pub struct Args {
     pub health_timeout: Option<Duration>,
     /// The operands of `diff` and `rollback`.
     pub generations: Vec<u32>,
-    /// The operands that name pools, or a node.
+    /// The operands that name pools, a node or an image.
     pub names: Vec<String>,
 }
 
@@ -145,6 +151,7 @@ impl Args {
                     args.inputs.extend(parser.optional_value());
                 }
                 Long("force") => args.force = true,
+                Long("undo") => args.undo = true,
                 Short('w') | Long("watch") => args.watch = true,
                 Long("kubeconfig") => args.kubeconfig = Some(parser.value()?.into()),
                 Long("context") => args.context = Some(parser.value()?.string()?),
@@ -199,7 +206,8 @@ impl Args {
             ("--reboot", self.reboot, &[Apply, Repair, Rollback, Recover, Complete]),
             ("--desired", self.desired, &[Plan]),
             ("--cluster", self.cluster, &[Plan]),
-            ("--force", self.force, &[Apply]),
+            ("--force", self.force, &[Apply, SwapDaemon]),
+            ("--undo", self.undo, &[SwapDaemon]),
             ("--watch", self.watch, &[Pools]),
             ("--node", self.node.is_some(), &[Hold, Release, Retry, Repair]),
             ("--allow-lockout", self.allow_lockout, &[Apply, Repair, Rollback]),
@@ -223,6 +231,9 @@ impl Args {
             (Why, _) if self.inputs.len() != 1 => return Err("needs one PATH".into()),
             (Node, _) if self.names.len() != 1 => return Err("needs one NODE".into()),
             (Pause | Resume, _) if self.names.len() != 1 => return Err("needs one POOL".into()),
+            (SwapDaemon, _) if self.names.len() != usize::from(!self.undo) => {
+                return Err("needs either one IMAGE or --undo".into());
+            }
             (Diff, 0 | 3..) => return Err("needs one generation or two".into()),
             (Rollback, 2..) => return Err("takes one generation at most".into()),
             _ => {}
@@ -269,7 +280,11 @@ impl Args {
         for (option, is_given, is_allowed) in [
             ("--kubeconfig", self.kubeconfig.is_some(), uses_api),
             ("--context", self.context.is_some(), uses_api),
-            ("--timeout", self.timeout.is_some(), self.node.is_some() || self.command == Wait),
+            (
+                "--timeout",
+                self.timeout.is_some(),
+                self.node.is_some() || matches!(self.command, Wait | SwapDaemon),
+            ),
         ] {
             if is_given && !is_allowed {
                 return Err(format!("takes no {option}{hint}"));

@@ -16,6 +16,7 @@ use crate::cli::inputs::read_file;
 use crate::config::document;
 use crate::kube::{MCO_API, is_object_name};
 use crate::render::objects::Source;
+use crate::render::settings::Kind;
 
 /// Those that kubectl reads in a directory.
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -119,7 +120,10 @@ impl Manifest {
                 let policy = typed(&serde_json::json!({"spec": object["spec"]}))?;
                 cluster.policy.objects.insert(name, Arc::new(policy));
             }
-            "KubeletConfig" | "ContainerRuntimeConfig" | "ControllerConfig" => {
+            kind if ["KubeletConfig", "ContainerRuntimeConfig", "ControllerConfig"]
+                .contains(&kind)
+                || Kind::ALL.iter().any(|it| it.name() == kind) =>
+            {
                 return Err(Error::new("its effect cannot be previewed; leave it out"));
             }
             _ if object["apiVersion"] == MCO_API => {
@@ -136,6 +140,7 @@ impl Manifest {
         pool.metadata.labels.extend(new.metadata.labels);
         pool.metadata.annotations.extend(new.metadata.annotations);
         pool.spec.paused = self.object["spec"]["paused"].as_bool().unwrap_or(old.spec.paused);
+        pool.spec.os_image_stream = new.spec.os_image_stream.or(pool.spec.os_image_stream);
         pool.spec.max_unavailable = new.spec.max_unavailable.or(pool.spec.max_unavailable);
         for (field, live, given) in [
             ("nodeSelector", &mut pool.spec.node_selector, new.spec.node_selector),

@@ -21,6 +21,7 @@ mod prune;
 mod remote;
 mod renderer;
 mod root;
+mod swap;
 mod verification;
 mod wait;
 mod watch;
@@ -103,6 +104,7 @@ fn run_without_node(args: &Args) -> Result<Exit> {
         Command::Wait => wait::wait(args),
         Command::Pause => pause::set_paused(args, true),
         Command::Resume => pause::set_paused(args, false),
+        Command::SwapDaemon => swap::swap_daemon(args),
         Command::History => generations::history(args),
         Command::Diff => generations::diff(args),
         Command::Why => generations::why(args),

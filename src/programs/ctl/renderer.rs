@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::watch::Cluster;
-use crate::api::policy::MachineConfiguration;
+use crate::api::pool::WORKER;
 use crate::base::error::{Context, Result};
 use crate::config::{MachineConfig, Rendered, read_record};
 use crate::kube::{Client, Resource};
 use crate::plan::{self, Policy};
 use crate::render;
+use crate::render::os_images::OsImages;
 use crate::render::slips::Tolerated;
 use crate::rollout::Rollout;
 
@@ -51,7 +52,9 @@ impl Renderer {
         let pool = rollout.pool;
         let sources = render::sources_of(pool, cluster.configs.all());
         let tolerated = Tolerated::in_cluster(&cluster.pools, &cluster.configs);
-        let merged = render::merge(pool, &sources, controller_config, |slip| tolerated.has(slip));
+        let worker = cluster.pools.objects.get(WORKER).map(|it| &**it);
+        let merged = OsImages::of(pool, worker, controller_config, &cluster.settings)
+            .and_then(|images| render::merge(pool, &sources, &images, |slip| tolerated.has(slip)));
         let mut rendered = match merged {
             Ok(rendered) => Box::new(rendered),
             Err(error) => return Ok(Render::Refused(render::explain(error))),
@@ -78,5 +81,5 @@ impl Renderer {
 
 pub fn policy(cluster: &Cluster) -> Result<Option<Policy>> {
     let Some(object) = cluster.policy.objects.values().next() else { return Ok(None) };
-    Ok(Some(Policy::parse(MachineConfiguration::POLICY, object.policy().into())?.0))
+    Ok(Some(Policy::of_cluster(object.policy(), object.overrides())?.0))
 }

@@ -15,6 +15,7 @@ use super::watch::{Cluster, Scope, Watch};
 use super::{connection, pools};
 use crate::api::node::State;
 use crate::api::objects::template_condition;
+use crate::api::pool::WORKER;
 use crate::api::pool::{Pool, UPDATE_REFUSED, annotation, condition};
 use crate::base::error::{Error, Result};
 use crate::cli::program::{self, Exit};
@@ -208,6 +209,9 @@ impl Waiter {
             .chain(cluster.controller_config.objects.values().map(|it| &it.metadata));
         let mut inputs = Vec::from_iter(objects.map(|it| it.resource_version.clone()));
         inputs.push(pool.metadata.generation.to_string());
+        inputs.extend(cluster.settings.all().map(|it| it.metadata.resource_version.clone()));
+        inputs
+            .extend(cluster.pools.objects.get(WORKER).and_then(|it| it.stream()).map(String::from));
         inputs.extend(render::origins(rollout).into_iter().map(String::from));
 
         let name = &pool.metadata.name;

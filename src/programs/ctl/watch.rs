@@ -12,6 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::kube::{ApiError, Client, InformerSet, Lease, MCO_NAMESPACE, Object, Resource, Store};
 use crate::render;
 use crate::render::objects::{ComponentConfig, FullControllerConfig, Source};
+use crate::render::settings::{Kind, Settings};
 use crate::rollout::{Fleet, NodeIndex};
 
 const CONTROLLER_LEASE: &str = "machine-config-controller";
@@ -36,6 +37,8 @@ pub struct Cluster {
     pub policy: Store<MachineConfiguration>,
     pub kubelet_configs: Store<ComponentConfig>,
     pub runtime_configs: Store<ComponentConfig>,
+    /// Only the OSImageStream. The others reach a render through generated configs.
+    pub settings: Settings,
     lease: Store<Lease>,
     index: NodeIndex,
 }
@@ -79,6 +82,9 @@ impl Watch {
         let policy = Resource::MACHINE_CONFIGURATIONS.only(MachineConfiguration::NAME);
         let failures = [
             self.list(policy, |it| &mut it.policy)?,
+            self.list(Resource::OS_IMAGE_STREAMS.everything(), |it| {
+                it.settings.store(Kind::OsImageStream)
+            })?,
             self.list(Resource::KUBELET_CONFIGS.everything(), |it| &mut it.kubelet_configs)?,
             self.list(Resource::RUNTIME_CONFIGS.everything(), |it| &mut it.runtime_configs)?,
         ];

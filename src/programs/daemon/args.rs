@@ -10,6 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::cli::go_flags::{address, is_ignored_setting, is_ignored_switch, setting, switch};
 use crate::config::duration;
 use crate::kube::Origin;
+use crate::kube::monitoring::SecureListener;
 use crate::lifecycle::ClusterChecks;
 use crate::lifecycle::pending::DEFAULT_HEALTH_TIMEOUT;
 
@@ -52,7 +53,7 @@ pub struct Args {
     pub checks_kubelet: bool,
     pub kubelet_endpoint: String,
     pub metrics_address: String,
-    pub secure_address: Option<String>,
+    pub secure_listener: SecureListener,
     pub machineconfig_file: Option<String>,
     pub persists_nics: bool,
     /// For `pivot`. With none, the host names it.
@@ -77,7 +78,7 @@ impl Default for Args {
             checks_kubelet: true,
             kubelet_endpoint: "http://localhost:10248/healthz".into(),
             metrics_address: "127.0.0.1:8797".into(),
-            secure_address: None,
+            secure_listener: SecureListener::default(),
             machineconfig_file: None,
             persists_nics: false,
             image: None,
@@ -114,7 +115,9 @@ impl Args {
                 Long("metrics-url") => {
                     args.metrics_address = address(&mut parser)?.unwrap_or(":8797".into())
                 }
-                Long("secure-listen-address") => args.secure_address = address(&mut parser)?,
+                Long(flag) if SecureListener::has_flag(flag) => {
+                    args.secure_listener.read_flag(flag.into(), &mut parser)?
+                }
                 Long("desired-configmap") => {
                     if setting(&mut parser)?.is_some() {
                         return Err(Error::Usage(
@@ -131,10 +134,6 @@ impl Args {
                 Long("from-etc-pullspec") => reads_pullspec = switch(&mut parser)?,
                 Long("root-mount") => args.root_mount = Some(parser.value()?.into()),
                 Short('v') | Long("v") => args.verbosity = parser.value()?.parse()?,
-                Long(
-                    "tls-cipher-suites" | "tls-min-version" | "tls_cipher_suites"
-                    | "tls_min_version",
-                ) => _ = parser.value()?,
                 Long(flag) if is_ignored_setting(flag) => _ = parser.value()?,
                 Long(flag) if is_ignored_switch(flag) => _ = switch(&mut parser)?,
                 Value(word) if command.is_none() => {

@@ -54,8 +54,8 @@ fn serve(host: Arc<Host>, args: Args, mode: Mode) -> Result<()> {
         }
         let agent = credentials::wait_for(&host, &args)
             .and_then(|credentials| {
-                if let (Mode::Desired, Some(address)) = (&mode, &args.secure_address) {
-                    monitoring::serve_secure(address, &credentials.client, metrics.clone())?;
+                if let Mode::Desired = mode {
+                    args.secure_listener.serve(&credentials.client, metrics.clone())?;
                 }
                 Context::new(host, args, mode, credentials, metrics, shared)
             })

@@ -14,6 +14,7 @@ use crate::cli::program::VERSION;
 use crate::config::{document, duration};
 use crate::kube::MCO_NAMESPACE;
 use crate::kube::leader::LeaderElector;
+use crate::kube::monitoring::SecureListener;
 
 pub struct Args {
     pub command: Command,
@@ -23,6 +24,8 @@ pub struct Args {
 pub enum Command {
     Help,
     Version,
+    /// With a kubeconfig, unless it is the user's usual one.
+    Check(Option<PathBuf>, Box<Options>),
     Start(LeaderElector, Box<Options>),
 }
 
@@ -43,6 +46,8 @@ pub struct Options {
     pub node_selector: BTreeMap<String, String>,
     pub enables_server: bool,
     pub allows_anonymous: bool,
+    /// Whether to take over from the Go operator even if that changes hosts.
+    pub forces_takeover: bool,
     /// For how long after a rotation the server still takes the earlier token.
     pub token_overlap: Duration,
     pub api_server_url: Option<String>,
@@ -80,6 +85,7 @@ impl Args {
                 }
                 Long("enable-server") => options.enables_server = switch(&mut parser)?,
                 Long("allow-anonymous") => options.allows_anonymous = switch(&mut parser)?,
+                Long("force-takeover") => options.forces_takeover = switch(&mut parser)?,
                 Long("token-overlap") => {
                     options.token_overlap = parser.value()?.parse_with(duration::parse)?
                 }
@@ -89,8 +95,10 @@ impl Args {
                 }
                 Long("kubeconfig") => elector.kubeconfig = setting(&mut parser)?.map(PathBuf::from),
                 Long("leader-elect-lease-duration") => elector.read_duration(&mut parser)?,
-                Long("metrics-listen-address") => elector.addresses.plain = address(&mut parser)?,
-                Long("secure-listen-address") => elector.addresses.secure = address(&mut parser)?,
+                Long("metrics-listen-address") => elector.listeners.plain = address(&mut parser)?,
+                Long(flag) if SecureListener::has_flag(flag) => {
+                    elector.listeners.secure.read_flag(flag.into(), &mut parser)?
+                }
                 Long(flag) if is_ignored_setting(flag) => _ = parser.value()?,
                 Long(flag) if is_ignored_switch(flag) => _ = switch(&mut parser)?,
                 Value(value) if word.is_none() => word = Some(value.string()?),
@@ -100,6 +108,7 @@ impl Args {
         let command = match word.as_deref() {
             Some("help") => Command::Help,
             Some("version") => Command::Version,
+            Some("check") => Command::Check(elector.kubeconfig, options.into()),
             Some("start") => Command::Start(elector, options.completed(images.as_deref())?.into()),
             other => return Err(Error::unknown_command(other)),
         };
@@ -130,7 +139,8 @@ impl Options {
             self.images = serde_json::from_value(json.context(|| path.display())?)
                 .context(|| path.display())?;
         }
-        if self.image.is_empty() {
+        // On OpenShift that file names the Go image, which our own pod does not run.
+        if self.image.is_empty() && self.pod.is_none() {
             self.image = self.images.get("machineConfigOperator").cloned().unwrap_or_default();
         }
         if self.image.is_empty() && self.pod.is_none() {

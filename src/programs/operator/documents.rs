@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::api::tls_profile::Profile;
 use crate::kube::{Object, Resource};
 
 /// The desired state of an object that the operator installs.
@@ -107,13 +108,17 @@ pub struct PodSpec {
     pub image_pull_secrets: Vec<Named>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub security_context: Option<Value>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub host_network: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    volumes: Vec<Value>,
     #[serde(flatten)]
     rest: Map<String, Value>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Named {
-    name: String,
+    pub name: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -126,6 +131,8 @@ pub struct Container {
     args: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     env: Vec<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    volume_mounts: Vec<Value>,
     #[serde(flatten)]
     rest: Map<String, Value>,
 }
@@ -157,10 +164,16 @@ impl Object for Master {
 
 const CORE: &str = "/api/v1";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
-const CONFIG: &str = "/apis/config.openshift.io/v1";
+pub const CONFIG: &str = "/apis/config.openshift.io/v1";
+/// The name of each of OpenShift's settings.
+pub const THE_ONE: &str = "cluster";
+/// Where OpenShift's Prometheus scrapes the operands.
+const OPENSHIFT_METRICS_PORT: u16 = 9001;
+const METRICS_PORT: &str = "machine-config/metrics-port";
 
 pub const DEPLOYMENTS: Resource<'_> = Resource::new("/apis/apps/v1", "deployments");
 pub const SERVICES: Resource<'_> = Resource::new(CORE, "services");
+pub const SERVICE_ACCOUNTS: Resource<'_> = Resource::new(CORE, "serviceaccounts");
 pub const CLUSTER_OPERATORS: Resource<'_> = Resource::new(CONFIG, "clusteroperators");
 pub const INFRASTRUCTURES: Resource<'_> = Resource::new(CONFIG, "infrastructures");
 pub const NETWORKS: Resource<'_> = Resource::new(CONFIG, "networks");
@@ -207,6 +220,12 @@ impl Operand {
         self
     }
 
+    /// Sets a field of `metadata`.
+    pub fn with_metadata(mut self, field: &str, value: Value) -> Self {
+        self.document.metadata.rest.insert(field.into(), value);
+        self
+    }
+
     pub fn annotate(&mut self, key: &str, value: impl Into<String>) {
         self.document.metadata.annotations.insert(key.into(), value.into());
     }
@@ -228,7 +247,7 @@ impl Operand {
             Kind::Role => Resource::new(RBAC, "roles"),
             Kind::RoleBinding => Resource::new(RBAC, "rolebindings"),
             Kind::Secret => Resource::SECRETS,
-            Kind::ServiceAccount => Resource::new(CORE, "serviceaccounts"),
+            Kind::ServiceAccount => SERVICE_ACCOUNTS,
         };
         let Metadata { name, namespace, .. } = &self.document.metadata;
         (namespace.as_ref().map_or(resource, |namespace| resource.within(namespace)), name)
@@ -242,7 +261,34 @@ impl fmt::Display for Operand {
     }
 }
 
+impl PodTemplate {
+    /// Serves the metrics where OpenShift's Prometheus looks for them, with the certificate that the
+    /// cluster issues into `secret`.
+    pub fn serve_metrics_to_openshift(&mut self, secret: &str) {
+        const DIRECTORY: &str = "/etc/tls/private";
+        let (pod, port) = (&mut self.spec, OPENSHIFT_METRICS_PORT);
+        self.metadata.annotations.insert(METRICS_PORT.into(), port.to_string());
+        pod.volumes.push(json!({"name": "proxy-tls", "secret": {"secretName": secret}}));
+        let container = &mut pod.containers.0;
+        container.volume_mounts.push(json!({"name": "proxy-tls", "mountPath": DIRECTORY}));
+        container.args.retain(|it| !it.starts_with("--secure-listen-address="));
+        container.args.extend([
+            format!("--secure-listen-address=:{port}"),
+            format!("--tls-cert-file={DIRECTORY}/tls.crt"),
+            format!("--tls-private-key-file={DIRECTORY}/tls.key"),
+        ]);
+        for (_, probe) in container.rest.iter_mut().filter(|(key, _)| key.ends_with("Probe")) {
+            probe["httpGet"]["port"] = port.into();
+        }
+    }
+}
+
 impl PodSpec {
+    pub fn set_tls_profile(&mut self, profile: &Profile) {
+        self.add_argument(&format!("--tls-min-version={}", profile.min_version));
+        self.add_argument(&format!("--tls-cipher-suites={}", profile.suites_for_go().join(",")));
+    }
+
     pub fn add_argument(&mut self, argument: &str) {
         self.containers.0.args.push(literal(argument));
     }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::documents::{Document, Kind, Operand};
 use crate::api::objects::{ControllerConfig, Proxy};
+use crate::api::tls_profile::Profile;
 use crate::kube::MCO_API;
 
 #[derive(Default)]
@@ -18,6 +19,10 @@ pub struct Inputs {
     /// The API server URL that new machines use.
     pub api_server_url: Option<String>,
     pub api_server_ca: Option<Vec<u8>>,
+    /// The config server's address, on platforms where new machines cannot yet resolve names.
+    pub server_address: Option<IpAddr>,
+    /// OpenShift's TLS security profile.
+    pub tls_profile: Option<Profile>,
 }
 
 /// The ControllerConfig's spec. Empty fields are sent too, to clear values that others have set.
@@ -35,6 +40,7 @@ pub struct Spec {
     #[serde(rename = "etcdMetricCAData")]
     pub etcd_metric_ca: Option<Bytes>,
     pub additional_trust_bundle: Option<Bytes>,
+    pub internal_registry_pull_secret: Option<Bytes>,
     pub image_registry_bundle_data: Vec<RegistryBundle>,
     pub image_registry_bundle_user_data: Vec<RegistryBundle>,
     pub cloud_provider_config: String,

@@ -4,10 +4,11 @@
 //! deadline. So a node that is down cannot keep a certificate or a fix from the other nodes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::json;
 
-use super::documents::{Document, Kind, Operand, PodSpec, WorkloadSpec};
+use super::documents::{Document, Kind, Operand, PodTemplate, WorkloadSpec};
 use super::manifests::Manifest;
 use super::steps::Steps;
 use super::waits::{self, USUAL_LIMIT, Wait};
@@ -26,11 +27,11 @@ const RELEASED: [&str; 4] =
     ["osImageURL", "baseOSContainerImage", "baseOSExtensionsContainerImage", "images"];
 
 impl Steps<'_> {
-    /// Applies a workload together with its RBAC, or neither. `adapt` edits the pod spec.
+    /// Applies a workload together with its RBAC, or neither. `adapt` edits the pod template.
     pub fn install_all(
         &mut self,
         manifests: &[Manifest],
-        adapt: impl Fn(&mut PodSpec),
+        adapt: impl Fn(&mut PodTemplate),
     ) -> Result<()> {
         let mut objects = Vec::new();
         for manifest in manifests {
@@ -44,7 +45,7 @@ impl Steps<'_> {
             let mut spec: WorkloadSpec = typed(&workload.document.spec)?;
             spec.template.metadata.annotations.insert(BUILD.into(), program::build());
             self.image.put_in(&mut spec.template.spec);
-            adapt(&mut spec.template.spec);
+            adapt(&mut spec.template);
             workload.document.spec = json!(spec);
         }
         objects.iter().try_for_each(|object| self.install(object))
@@ -98,8 +99,11 @@ impl Steps<'_> {
     }
 
     pub fn await_ready(&mut self, wanted: &Operand, live: &Document) {
-        let limit =
-            if wanted.kind == Kind::ControllerConfig { USUAL_LIMIT / 2 } else { USUAL_LIMIT };
+        let limit = match wanted.kind {
+            Kind::ControllerConfig if waits::has_failed(live) => Duration::ZERO,
+            Kind::ControllerConfig => USUAL_LIMIT / 2,
+            _ => USUAL_LIMIT,
+        };
         if let Some((obstacle, progress)) = waits::obstacle(wanted.kind, live) {
             self.waits.push(Wait {
                 step: self.step,

@@ -17,7 +17,7 @@ built_in! {
     DAEMON_POD = "operands/daemon.yaml";
     DAEMON_HOST = "manifests/daemon-node-rbac.yaml";
     CONTROLLER = "operands/controller.yaml";
-    PULL_SECRET_ACCESS = "operands/pull-secret-rbac.yaml";
+    CONTROLLER_ON_OPENSHIFT = "operands/controller-openshift-rbac.yaml";
     SERVER_ACCESS = "manifests/server-rbac.yaml";
     SERVER = "operands/server.yaml";
 }

@@ -11,21 +11,28 @@ mod openshift;
 mod pass;
 mod plain;
 mod pointers;
+mod registry_secret;
 mod report;
 mod server_ca;
 mod server_tls;
 mod server_token;
 mod steps;
+mod takeover;
 mod uninstall;
+mod unsupported;
 mod waits;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use self::args::{Args, Command};
+use self::args::{Args, Command, Options};
+use self::objects::Objects;
 use self::pass::Operator;
+use crate::base::error::{Error, Result};
 use crate::cli::go_flags;
 use crate::cli::program::{self, Exit};
+use crate::kube::{Client, Origin};
 use crate::sys::logging;
 
 const PROGRAM: &str = "machine-config-operator";
@@ -36,9 +43,21 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let result = args.and_then(|args| match args.command {
         Command::Help => program::print(include_str!("help.txt")),
         Command::Version => program::print_version("MachineConfigOperator"),
+        Command::Check(kubeconfig, options) => check(kubeconfig, &options),
         Command::Start(elector, options) => elector
             .hold(|client| Operator::start(client, *options))
             .inspect_err(program::note_termination),
     });
     program::exit_code(PROGRAM, result.map(|()| Exit::Success))
+}
+
+fn check(kubeconfig: Option<PathBuf>, options: &Options) -> Result<()> {
+    let client = Client::new(Origin::of_user(kubeconfig, None)?);
+    client.check_credentials()?;
+    let obstacles = takeover::check(&mut Objects::new(client), options)?;
+    if obstacles.is_empty() {
+        return program::print("Taking over would change no host.\n");
+    }
+    program::print(&String::from_iter(obstacles.iter().map(|it| logging::printable(it) + "\n")))?;
+    Err(Error::new("the operator would not take over"))
 }

@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::PROGRAM;
-use super::documents::{Document, Kind, Master, Operand};
+use super::documents::{Document, Kind, ManagedFields, Master, Operand};
 use crate::api::node::CONTROL_PLANE;
 use crate::api::objects::{Bare, typed};
 use crate::api::pool::Pool;
@@ -104,11 +104,24 @@ impl Objects {
     }
 
     pub fn is_served(&mut self, resource: Resource<'_>, name: &str) -> Result<bool> {
-        Ok(self.store(resource, name)?.is_filled())
+        Ok(self.store(resource.only(name), &resource.named(name))?.is_filled())
     }
 
     pub fn get(&mut self, resource: Resource<'_>, name: &str) -> Result<Option<Arc<Document>>> {
-        Ok(self.store(resource, name)?.objects.values().next().cloned())
+        Ok(self.store(resource.only(name), &resource.named(name))?.objects.values().next().cloned())
+    }
+
+    /// The name of any one object of a kind.
+    pub fn first_name(&mut self, resource: Resource<'_>) -> Result<Option<String>> {
+        Ok(self.store(resource.everything(), &resource.all())?.objects.keys().next().cloned())
+    }
+
+    /// Asks the server, and starts no watch. An API that is not served has no objects.
+    pub fn list<T: DeserializeOwned>(&mut self, resource: Resource<'_>) -> Result<Vec<T>> {
+        match self.client.list(&resource.everything()) {
+            Err(error) if error.is_not_found() => Ok(Vec::new()),
+            listed => self.check(listed, || format!("listing {}", resource.all())),
+        }
     }
 
     pub fn read<T: DeserializeOwned>(
@@ -120,8 +133,7 @@ impl Objects {
         found.transpose().context(|| resource.named(name))
     }
 
-    fn store(&mut self, resource: Resource<'_>, name: &str) -> Result<&Store<Document>> {
-        let selection = resource.only(name);
+    fn store(&mut self, selection: String, path: &str) -> Result<&Store<Document>> {
         if !self.stores.single.contains_key(&selection) {
             let key = selection.clone();
             self.informers.list_and_follow(&mut self.stores, selection.clone(), move |it| {
@@ -134,7 +146,7 @@ impl Objects {
         match (store.last_known, &store.failure) {
             (LastKnown::None | LastKnown::Forbidden, Some(error)) => {
                 self.has_transient_error |= error.is_transient();
-                Err(Error::new(format!("reading {}: {error}", resource.named(name))))
+                Err(Error::new(format!("reading {path}: {error}")))
             }
             _ => Ok(store),
         }
@@ -161,6 +173,7 @@ impl Objects {
         stamped.annotate(APPLIED, &digest[..32]);
         if let Some(live) =
             before.clone().filter(|live| holds(&json!(**live), &json!(stamped.document)))
+            && !(wanted.kind.is_workload() && is_gos(&live))
         {
             return Ok(live);
         }
@@ -198,11 +211,12 @@ impl Objects {
         Ok(after)
     }
 
-    /// Deletes the object, but only if we applied it.
+    /// Deletes the object, but only if we applied it, or it is a workload of the Go operator's.
     pub fn withdraw(&mut self, unwanted: &Operand) -> Result<()> {
         let (resource, name) = unwanted.address();
         let Some(live) = self.get(resource, name)? else { return Ok(()) };
-        if live.metadata.annotations.contains_key(APPLIED)
+        if (live.metadata.annotations.contains_key(APPLIED)
+            || (unwanted.kind.is_workload() && is_gos(&live)))
             && live.metadata.deletion_timestamp.is_none()
         {
             log::info!("deleting {unwanted}, which {PROGRAM} no longer installs");
@@ -233,15 +247,23 @@ pub fn is_ours_alone(Document { metadata, .. }: &Document) -> bool {
     metadata.annotations.contains_key(APPLIED) && of_spec.all(|entry| entry.manager == MANAGER)
 }
 
+fn is_go_entry(entry: &ManagedFields) -> bool {
+    entry.manager == PROGRAM
+        && entry.subresource.is_none()
+        && entry.fields_v1.contains_key("f:spec")
+}
+
+/// Whether the Go operator has written a workload's spec since we last took that over.
+pub fn is_gos(workload: &Document) -> bool {
+    workload.metadata.managed_fields.iter().any(is_go_entry)
+}
+
 /// A patch that takes over the Go operator's fields, so that our apply removes the unwanted ones.
 fn take_over_fields(Document { metadata, .. }: &Document) -> Option<Value> {
     let mut managers = metadata.managed_fields.clone();
-    if managers.iter().any(|entry| entry.manager == MANAGER) {
-        return None;
-    }
-    let theirs = managers
-        .iter_mut()
-        .find(|entry| entry.manager == PROGRAM && entry.subresource.is_none())?;
+    // Our entry from before the Go operator came back.
+    managers.retain(|entry| entry.manager != MANAGER);
+    let theirs = managers.iter_mut().find(|entry| is_go_entry(entry))?;
     theirs.manager = MANAGER.into();
     theirs.operation = "Apply".into();
     Some(
@@ -249,12 +271,22 @@ fn take_over_fields(Document { metadata, .. }: &Document) -> Option<Value> {
     )
 }
 
-/// The ControllerConfig to PUT if a `COPIED` field differs. Server-side apply would keep what
+/// The object to PUT, if a ConfigMap has too many keys or a `COPIED` field differs. Server-side apply would keep what
 /// others added there, and turns an emptied mapping into a null, which the schema refuses.
 fn replacement(
     live: &Document,
     Operand { kind, document: wanted, .. }: &Operand,
 ) -> Option<Document> {
+    if *kind == Kind::ConfigMap {
+        let data = wanted
+            .rest
+            .get("data")
+            .filter(|it| live.rest.get("data").is_some_and(|live| !holds(it, live)))?;
+        let mut whole = live.clone();
+        whole.rest.insert("data".into(), data.clone());
+        whole.metadata.annotations.extend(wanted.metadata.annotations.clone());
+        return Some(whole);
+    }
     let differs = |key: &&str| !holds(&wanted.spec[key], &live.spec[key]);
     if *kind != Kind::ControllerConfig || !COPIED.iter().any(differs) {
         return None;

@@ -1,37 +1,40 @@
 //! The inputs, as OpenShift publishes them.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::*;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::args::Options;
-use super::documents::{DNSES, IMAGES, INFRASTRUCTURES, NETWORKS, PROXIES};
+use super::documents::{DNSES, IMAGES, INFRASTRUCTURES, Kind, NETWORKS, Operand, PROXIES, THE_ONE};
 use super::inputs::{Bytes, Inputs, RegistryBundle, SecretName, Spec, dns_address, ip_families};
 use super::objects::Objects;
-use crate::api::objects::{ConfigMap, Proxy};
+use super::registry_secret;
+use crate::api::objects::{ConfigMap, Proxy, Secret};
+use crate::api::tls_profile::ApiServer;
 use crate::base::error::{Context, Error, Result};
-use crate::kube::{MCO_NAMESPACE, Resource, null_as_default, pem};
+use crate::kube::{MCO_NAMESPACE, Resource, null_as_default};
+use crate::render::settings;
+use crate::sys::pem;
 
-pub const THE_ONE: &str = "cluster";
 const CONFIG: &str = "openshift-config";
 const MANAGED: &str = "openshift-config-managed";
+const PULL_SECRET: &str = "pull-secret";
 const BUNDLE: &str = "ca-bundle.crt";
 
 /// The key in the ControllerConfig, and that in images.json.
-const IMAGE_KEYS: [(&str, &str); 12] = [
+const IMAGE_KEYS: [(&str, &str); 9] = [
     ("machineConfigOperator", "machineConfigOperator"),
-    ("setupEtcdEnvKey", "machineConfigOperator"),
-    ("gcpRoutesControllerKey", "machineConfigOperator"),
-    ("etcdKey", "etcd"),
+    ("apiServerWatcherKey", "machineConfigOperator"),
     ("infraImageKey", "infraImage"),
-    ("kubeClientAgentImageKey", "kubeClientAgentImage"),
     ("keepalivedImage", "keepalivedImage"),
     ("corednsImage", "corednsImage"),
-    ("mdnsPublisherImage", "mdnsPublisherImage"),
     ("haproxyImage", "haproxyImage"),
     ("baremetalRuntimeCfgImage", "baremetalRuntimeCfgImage"),
     ("kubeRbacProxyImage", "kubeRbacProxy"),
+    ("dockerRegistryImage", "dockerRegistryImage"),
 ];
 
 #[derive(Default, Deserialize)]
@@ -72,6 +75,26 @@ struct Infrastructure {
     url: Option<String>,
 }
 
+pub fn is_served(objects: &mut Objects) -> Result<bool> {
+    objects.is_served(INFRASTRUCTURES, THE_ONE)
+}
+
+pub fn pull_secret(objects: &mut Objects) -> Result<Value> {
+    let secret: Option<Secret> = objects.read(Resource::SECRETS.within(CONFIG), PULL_SECRET)?;
+    let found =
+        secret.ok_or_else(|| Error::new("it does not exist")).and_then(|it| it.docker_config());
+    found.context(|| format!("the pull secret {CONFIG}/{PULL_SECRET}"))
+}
+
+/// The CAs of all registries in one ConfigMap, which the cluster's other operators read.
+pub fn merged_registry_cas(spec: &Spec) -> Operand {
+    let bundles =
+        spec.image_registry_bundle_data.iter().chain(&spec.image_registry_bundle_user_data);
+    let data = bundles.map(|it| (it.file.clone(), String::from_utf8_lossy(&it.data.0).into()));
+    Operand::new("v1", Kind::ConfigMap, Some(MANAGED), "merged-trusted-image-registry-ca")
+        .with("data", Value::Object(data.collect()))
+}
+
 pub fn read(objects: &mut Objects, options: &Options) -> Result<Inputs> {
     let mut reader = Reader(objects);
     let infra: Object<SettingSpec, Infrastructure> =
@@ -81,9 +104,12 @@ pub fn read(objects: &mut Objects, options: &Options) -> Result<Inputs> {
     let image: Object<SettingSpec, Value> = reader.0.read(IMAGES, THE_ONE)?.unwrap_or_default();
 
     let os = reader.required_map(MCO_NAMESPACE, "machine-config-osimageurl")?.data;
-    options.check_release("images.json", options.images.get("releaseVersion"))?;
+    let listed = if options.images.is_empty() { reader.images()? } else { options.images.clone() };
+    options.check_release("images.json", listed.get("releaseVersion"))?;
     options.check_release("the ConfigMap machine-config-osimageurl", os.get("releaseVersion"))?;
-    let os_image = |key| os.get(key).cloned().unwrap_or_default();
+    // As with the Go operator, streams are then the only source of images.
+    let has_streams = reader.0.is_served(Resource::OS_IMAGE_STREAMS, THE_ONE)?;
+    let os_image = |key| os.get(key).filter(|_| !has_streams).cloned().unwrap_or_default();
     let networks = network.spec.service_network.iter().map(|network| dns_address(network));
     let addresses = networks.collect::<Option<Vec<_>>>().filter(|addresses| !addresses.is_empty());
     let addresses =
@@ -94,14 +120,12 @@ pub fn read(objects: &mut Objects, options: &Options) -> Result<Inputs> {
     let platform =
         platform_status["type"].as_str().into_iter().chain([&*platform]).find(|it| !it.is_empty());
     let migration = &network.status["migration"]["mtu"];
-    let images = IMAGE_KEYS
-        .iter()
-        .filter_map(|(ours, theirs)| Some((*ours, options.images.get(*theirs)?.clone())));
+    let images =
+        IMAGE_KEYS.iter().filter_map(|(ours, theirs)| Some((*ours, listed.get(*theirs)?.clone())));
 
     let spec = Spec {
-        root_ca: reader
-            .bundle("kube-system", "root-ca", "ca.crt")?
-            .ok_or_else(|| absent("kube-system", "root-ca"))?,
+        root_ca: reader.server_ca()?,
+        internal_registry_pull_secret: reader.registry_secret()?,
         kubelet_ca: reader.kubelet_ca()?,
         cloud_ca,
         etcd_ca: reader.bundle(CONFIG, "etcd-serving-ca", BUNDLE)?,
@@ -123,14 +147,28 @@ pub fn read(objects: &mut Objects, options: &Options) -> Result<Inputs> {
         release_image: String::new(),
         images: images.collect(),
         proxy: Some(proxy.status).filter(|proxy| *proxy != Proxy::default()),
-        pull_secret: Some(SecretName { namespace: CONFIG, name: "pull-secret" }),
+        pull_secret: Some(SecretName { namespace: CONFIG, name: PULL_SECRET }),
         infra: reader.embedded(INFRASTRUCTURES, "Infrastructure")?,
         dns: reader.embedded(DNSES, "DNS")?,
         network: if migration.is_null() { Value::Null } else { json!({"mtuMigration": migration}) },
     };
     let api_server_ca = reader.bundle(MANAGED, "kube-apiserver-server-ca", BUNDLE)?.map(|it| it.0);
     let api_server_url = [internal_url, url].into_iter().flatten().find(|url| !url.is_empty());
-    Ok(Inputs { is_openshift: true, spec, api_server_url, api_server_ca })
+    let server_address =
+        ["baremetal", "openstack", "ovirt", "vsphere"].iter().find_map(|platform| {
+            platform_status[platform]["apiServerInternalIPs"][0].as_str()?.parse().ok()
+        });
+    let api_server: Option<ApiServer> =
+        reader.0.read(settings::Kind::ApiServer.resource(), THE_ONE)?;
+    let tls_profile = api_server.map(|it| it.spec.profile());
+    Ok(Inputs {
+        is_openshift: true,
+        spec,
+        api_server_url,
+        api_server_ca,
+        server_address,
+        tls_profile,
+    })
 }
 
 fn absent(namespace: &str, name: &str) -> Error {
@@ -187,6 +225,30 @@ impl Reader<'_> {
             .binary(key)
             .and_then(|binary| binary.or(text).ok_or_else(|| Error::new("it is missing")));
         Ok(Some(Bytes(bytes.context(|| format!("{key} in the ConfigMap {namespace}/{name}"))?)))
+    }
+
+    /// What the Go operator's pod has as images.json.
+    fn images(&mut self) -> Result<BTreeMap<String, String>> {
+        let map = self.map(MCO_NAMESPACE, "machine-config-operator-images")?.unwrap_or_default();
+        let json = map.data.get("images.json").map_or("{}", String::as_str);
+        serde_json::from_str(json)
+            .context(|| "images.json in the ConfigMap machine-config-operator-images")
+    }
+
+    /// The authority of the config server's certificate. The first is there once that was rotated.
+    fn server_ca(&mut self) -> Result<Bytes> {
+        match self.bundle(MCO_NAMESPACE, "machine-config-server-ca", BUNDLE)? {
+            Some(rotated) => Ok(rotated),
+            None => self
+                .bundle("kube-system", "root-ca", "ca.crt")?
+                .ok_or_else(|| absent("kube-system", "root-ca")),
+        }
+    }
+
+    /// Without a pull secret the nodes keep what they have, and the controller says why.
+    fn registry_secret(&mut self) -> Result<Option<Bytes>> {
+        let pull_secret = pull_secret(self.0).ok();
+        Ok(registry_secret::merge(self.0, pull_secret.as_ref())?.map(Bytes))
     }
 
     fn kubelet_ca(&mut self) -> Result<Bytes> {

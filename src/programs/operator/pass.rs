@@ -6,7 +6,7 @@ use super::args::Options;
 use super::image::Image;
 use super::objects::Objects;
 use super::report::{PassResult, Reporter};
-use super::steps::{REQUIRED_POOLS, Steps, UNINSTALL};
+use super::steps::{REQUIRED_POOLS, Steps, UNINSTALL, UNSUPPORTED};
 use super::waits::{Failure, ProgressDeadlines, Wait};
 use crate::base::error::Result;
 use crate::http::metrics::Exposition;
@@ -49,7 +49,8 @@ impl Reconciler for Operator {
         let mut steps = Steps { objects, options, image, deadlines, is_upgrade, step: "", waits };
         let outcome = steps.run();
         let Steps { step, mut waits, .. } = steps;
-        *has_deployed |= step == REQUIRED_POOLS && waits.iter().all(|it| it.step == step);
+        *has_deployed |= [REQUIRED_POOLS, UNSUPPORTED].contains(&step)
+            && waits.iter().all(|it| it.step == REQUIRED_POOLS);
         let mut failure =
             outcome.as_ref().err().map(|error| Failure { step, why: error.to_string() });
         if let Some(Failure { why, .. }) = failure.take_if(|_| objects.has_transient_error) {

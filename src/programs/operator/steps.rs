@@ -5,22 +5,25 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::args::{Daemon, Options};
-use super::documents::{Document, INFRASTRUCTURES};
+use super::documents::Document;
 use super::image::Image;
 use super::inputs::Inputs;
 use super::manifests;
 use super::objects::{Objects, is_ours_alone};
 use super::pointers::Pointer;
+use super::unsupported::{self, FROZEN_SETTINGS, FrozenSettings};
 use super::waits::{self, ProgressDeadlines, USUAL_LIMIT, WINDOW_LIMIT, Wait};
-use super::{openshift, plain, server_ca, server_tls, server_token};
+use super::{openshift, plain, server_ca, server_tls, server_token, takeover};
 use crate::api::node::{CONTROL_PLANE, MASTER_ROLE};
 use crate::api::pool::{MASTER, condition};
 use crate::base::error::{Error, Result};
 use crate::kube::MCO_NAMESPACE;
 
+const RENDER_CONFIG: &str = "RenderConfig";
 pub const UNINSTALL: &str = "Uninstall";
 /// The last step. All those before it install something.
 pub const REQUIRED_POOLS: &str = "RequiredPools";
+pub const UNSUPPORTED: &str = "UnsupportedSettings";
 const MACHINE_API_NAMESPACE: &str = "openshift-machine-api";
 
 pub struct Steps<'a> {
@@ -38,31 +41,61 @@ pub struct Steps<'a> {
 
 impl Steps<'_> {
     pub fn run(&mut self) -> Result<()> {
-        self.step = "RenderConfig";
+        self.step = RENDER_CONFIG;
         if self.is_to_uninstall()? {
             self.step = UNINSTALL;
             return self.uninstall();
         }
         self.image = Image::find(self.objects, self.options)?;
+        let (mut of_openshift, mut frozen) = (None, None);
+        if openshift::is_served(self.objects)? {
+            let inputs = of_openshift.insert(openshift::read(self.objects, self.options)?);
+            self.step = "Takeover";
+            self.check_takeover(inputs)?;
+            self.step = RENDER_CONFIG;
+            let has_go_controller = takeover::has_go_controller(self.objects)?;
+            frozen = Some(FrozenSettings::read(self.objects, has_go_controller)?);
+        }
         let definition = self.definitions()?;
         if !self.waits.is_empty() {
             return Ok(());
         }
         self.objects.follow_pools()?;
-        let inputs = match self.objects.is_served(INFRASTRUCTURES, openshift::THE_ONE)? {
-            true => openshift::read(self.objects, self.options)?,
-            false => plain::read(self.objects)?,
-        };
+        let inputs = of_openshift.map_or_else(|| plain::read(self.objects), Ok)?;
         self.step = "MachineConfigPools";
         self.pools(&inputs)?;
         self.step = "MachineConfigDaemon";
         self.daemon(&inputs)?;
         self.step = "MachineConfigController";
-        self.controller(&inputs, &definition)?;
+        self.controller(&inputs, &definition, frozen.as_ref())?;
         self.step = "MachineConfigServer";
         self.server(&inputs)?;
         self.step = REQUIRED_POOLS;
-        self.required_pools()
+        self.required_pools()?;
+        frozen.map_or(Ok(()), |frozen| self.report_unsupported(&inputs, frozen))
+    }
+
+    fn check_takeover(&mut self, inputs: &Inputs) -> Result<()> {
+        if self.options.forces_takeover || !takeover::is_pending(self.objects)? {
+            return Ok(());
+        }
+        match takeover::obstacles(self.objects, self.options, inputs)?.join("; ") {
+            obstacles if obstacles.is_empty() => Ok(()),
+            obstacles => Err(Error::new(format!(
+                "nothing is taken over from the Go operator, as {obstacles}"
+            ))),
+        }
+    }
+
+    /// It degrades the operator at once, and holds up no other work.
+    fn report_unsupported(&mut self, inputs: &Inputs, frozen: FrozenSettings) -> Result<()> {
+        let mut unsupported = unsupported::features(self.objects, inputs)?;
+        unsupported.extend(frozen.changes);
+        if unsupported.is_empty() {
+            return Ok(());
+        }
+        self.step = UNSUPPORTED;
+        Err(Error::new(unsupported.join("; ")))
     }
 
     /// Applies the CRDs, and returns the ControllerConfig's CRD.
@@ -105,7 +138,12 @@ impl Steps<'_> {
         };
         self.withdraw(unwanted)?;
         let options = self.options;
-        self.install_all(&[wanted], |pod| {
+        self.install_all(&[wanted], |template| {
+            if inputs.is_openshift {
+                template.serve_metrics_to_openshift("proxy-tls");
+            }
+            let pod = &mut template.spec;
+            inputs.tls_profile.iter().for_each(|profile| pod.set_tls_profile(profile));
             pod.node_selector.extend(options.node_selector.clone());
             options.daemon_options.iter().for_each(|option| pod.add_argument(option));
             for (name, value) in inputs.spec.proxy.iter().flat_map(|proxy| proxy.variables()) {
@@ -114,15 +152,28 @@ impl Steps<'_> {
         })
     }
 
-    fn controller(&mut self, inputs: &Inputs, definition: &Document) -> Result<()> {
+    fn controller(
+        &mut self,
+        inputs: &Inputs,
+        definition: &Document,
+        frozen: Option<&FrozenSettings>,
+    ) -> Result<()> {
         if inputs.is_openshift {
-            self.install_all(&[manifests::PULL_SECRET_ACCESS], |_| {})?;
+            self.install_all(&[manifests::CONTROLLER_ON_OPENSHIFT], |_| {})?;
+            self.objects.apply(&openshift::merged_registry_cas(&inputs.spec))?;
         }
-        self.install_all(&[manifests::CONTROLLER], |pod| match inputs.is_openshift {
-            true => pod.run_on(MASTER_ROLE),
-            false => pod.run_as_nobody(),
+        self.install_all(&[manifests::CONTROLLER], |template| {
+            if !inputs.is_openshift {
+                return template.spec.run_as_nobody();
+            }
+            template.serve_metrics_to_openshift("mcc-proxy-tls");
+            // On the host's network, the daemon has that port.
+            template.spec.host_network = false;
+            template.spec.run_on(MASTER_ROLE);
+            inputs.tls_profile.iter().for_each(|profile| template.spec.set_tls_profile(profile));
         })?;
-        let annotations = server_ca::publish(self.objects, inputs.api_server_ca.as_deref())?;
+        let mut annotations = server_ca::publish(self.objects, inputs.api_server_ca.as_deref())?;
+        annotations.extend(frozen.map(|it| (FROZEN_SETTINGS.into(), it.record.clone())));
         self.install_controller_config(inputs.spec.object(annotations, definition))
     }
 
@@ -146,7 +197,9 @@ impl Steps<'_> {
         // Create the token even if it is not yet required, so pointer configs can get it first.
         let token = server_token::ensure(self.objects, self.options.token_overlap)?;
         let allows_anonymous = self.options.allows_anonymous;
-        self.install_all(&[manifests::SERVER_ACCESS, manifests::SERVER], |pod| {
+        self.install_all(&[manifests::SERVER_ACCESS, manifests::SERVER], |template| {
+            let pod = &mut template.spec;
+            inputs.tls_profile.iter().for_each(|profile| pod.set_tls_profile(profile));
             pod.add_argument(&format!("--apiserver-url={url}"));
             if inputs.is_openshift {
                 pod.run_on(MASTER_ROLE);
@@ -160,8 +213,9 @@ impl Steps<'_> {
                 false => format!("--auth-token-file=/etc/mcs/auth/{}", server_token::ACCEPTED),
             });
         })?;
-        Pointer { namespace, api_server_url: &url, authority: &authority, token: &token }
-            .publish(self.objects)
+        let address = inputs.server_address.filter(|_| self.options.api_server_url.is_none());
+        Pointer { namespace, api_server_url: &url, address, authority: &authority, token: &token }
+            .publish(self.objects, inputs.is_openshift)
     }
 
     fn required_pools(&mut self) -> Result<()> {

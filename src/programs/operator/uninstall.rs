@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::PROGRAM;
-use super::documents::{DEPLOYMENTS, INFRASTRUCTURES};
+use super::documents::DEPLOYMENTS;
 use super::steps::Steps;
 use super::waits::{USUAL_LIMIT, Wait};
 use super::{manifests, openshift};
@@ -34,7 +34,7 @@ impl Steps<'_> {
     }
 
     pub fn uninstall(&mut self) -> Result<()> {
-        if self.objects.is_served(INFRASTRUCTURES, openshift::THE_ONE)? {
+        if openshift::is_served(self.objects)? {
             let why = "OpenShift needs these objects; put the Go operator back instead";
             return Err(Error::new(format!("{why}, or remove the annotation {UNINSTALL}")));
         }

@@ -114,6 +114,13 @@ pub fn obstacle(kind: Kind, Document { metadata, status, .. }: &Document) -> Opt
     obstacle.zip(Some(if is_seen { *updated } else { -1 }))
 }
 
+/// Whether the controller has seen the ControllerConfig as it is now, and cannot render it.
+pub fn has_failed(Document { metadata, status, .. }: &Document) -> bool {
+    let status = Status::deserialize(status).unwrap_or_default();
+    Some(status.observed_generation) >= metadata.generation
+        && status.conditions.is_true(template_condition::FAILING)
+}
+
 pub fn is_required(pool: &Pool) -> bool {
     pool.metadata.labels.contains_key(REQUIRED)
 }

@@ -8,6 +8,7 @@ use lexopt::prelude::*;
 
 use crate::base::error::{Error, Result};
 use crate::cli::go_flags::{is_ignored_setting, is_ignored_switch, list, setting, switch};
+use crate::http::tls::Profile;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Command {
@@ -25,8 +26,7 @@ pub struct Args {
     pub insecure_port: u16,
     pub certificate: PathBuf,
     pub key: PathBuf,
-    pub tls_min_version: String,
-    pub tls_cipher_suites: Vec<String>,
+    pub tls: Profile,
     pub auth_token_file: Option<PathBuf>,
     pub allows_anonymous: bool,
     pub api_server_url: String,
@@ -48,8 +48,7 @@ impl Default for Args {
             insecure_port: 22624,
             certificate: "/etc/ssl/mcs/tls.crt".into(),
             key: "/etc/ssl/mcs/tls.key".into(),
-            tls_min_version: String::new(),
-            tls_cipher_suites: Vec::new(),
+            tls: Profile::default(),
             auth_token_file: None,
             allows_anonymous: false,
             api_server_url: String::new(),
@@ -77,9 +76,9 @@ impl Args {
                 Long("cert") => args.certificate = parser.value()?.into(),
                 Long("key") => args.key = parser.value()?.into(),
                 Long("tls-min-version") => {
-                    args.tls_min_version = parser.value()?.parse_with(tls_version)?
+                    args.tls.min_version = parser.value()?.parse_with(tls_version)?
                 }
-                Long("tls-cipher-suites") => args.tls_cipher_suites.extend(list(&mut parser)?),
+                Long("tls-cipher-suites") => args.tls.ciphers.extend(list(&mut parser)?),
                 Long("auth-token-file") => args.auth_token_file = Some(parser.value()?.into()),
                 Long("allow-anonymous") => args.allows_anonymous = switch(&mut parser)?,
                 Long("apiserver-url") => args.api_server_url = parser.value()?.string()?,

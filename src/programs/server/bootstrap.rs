@@ -10,7 +10,7 @@ use super::replies::Refusal;
 use super::routes::ConfigSource;
 use crate::api::objects::{ControllerConfig, typed};
 use crate::api::pool::Pool;
-use crate::api::tls_profile::Profile;
+use crate::api::tls_profile::{ApiServer, Profile};
 use crate::base::error::{Context, Error, Result};
 use crate::config::document;
 use crate::http::Status;
@@ -53,7 +53,7 @@ impl Directory {
         let path = self.base.join("api-server/api-server.yaml");
         let reading = || format!("reading {}", path.display());
         let bytes = optional(std::fs::read(&path)).context(reading)?;
-        Ok(bytes.map(parse).transpose().context(reading)?.map(Profile::of_api_server))
+        Ok(bytes.map(parse).transpose().context(reading)?.map(|it: ApiServer| it.spec.profile()))
     }
 }
 

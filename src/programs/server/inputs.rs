@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use base64::prelude::*;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -14,18 +13,7 @@ use crate::api::objects::ControllerSpec;
 use crate::base::error::{Context, Error, Problem, Result, Source};
 use crate::base::paths;
 use crate::config::ignition::{self, File, Storage, Version};
-use crate::config::{Mode, document, read_for_provisioning};
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'_')
-    .remove(b'.')
-    .remove(b'!')
-    .remove(b'~')
-    .remove(b'*')
-    .remove(b'\'')
-    .remove(b'(')
-    .remove(b')');
+use crate::config::{Mode, document, escaped_data_url, read_for_provisioning};
 
 /// A rendered MachineConfig, as it came.
 #[derive(PartialEq, Eq)]
@@ -163,7 +151,7 @@ fn check_room(storage: &Storage, ours: &str) -> Result<()> {
 }
 
 fn new_file(path: String, mode: Mode, bytes: &[u8]) -> File {
-    File::inline(&path, mode, &format!("data:,{}", percent_encode(bytes, ESCAPED)))
+    File::inline(&path, mode, &escaped_data_url(bytes))
 }
 
 fn compact(value: &impl Serialize) -> Result<Vec<u8>> {

@@ -11,7 +11,6 @@ mod kubeconfig;
 mod listeners;
 mod replies;
 mod routes;
-mod tls;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -25,7 +24,6 @@ use self::cluster::Cluster;
 use self::listeners::Listener;
 use self::replies::Replies;
 use self::routes::{ConfigSource, Port, Routes};
-use crate::api::tls_profile::Profile;
 use crate::base::error::{Context, Error, Result};
 use crate::cli::go_flags;
 use crate::cli::program::{self, Exit};
@@ -68,12 +66,14 @@ fn serve(args: &Args) -> Result<()> {
     } else {
         (Cluster::watch(args, replies.clone())?, None)
     };
-    let profile = profile.unwrap_or_else(|| Profile::of_flags(args));
+    let profile = profile.unwrap_or_else(|| args.tls.clone());
     let needs_tls = listeners.iter().any(|listener| listener.is_secure);
     if !needs_tls && args.auth_token_file.is_some() {
         return Err(Error::Usage("--auth-token-file needs the secure port".into()));
     }
-    let tls = needs_tls.then(|| tls::layer(args, &profile)).transpose()?;
+    let tls = needs_tls
+        .then(|| http::tls::layer(&profile, Some([args.certificate.clone(), args.key.clone()])))
+        .transpose()?;
 
     let connections = Connections::at_most(MAX_CONNECTIONS);
     let routes = Arc::new(Routes {

@@ -3,52 +3,41 @@
 use base64::prelude::*;
 use serde_json::Value;
 
-use super::{Base, Generated, file};
+use super::{Generated, file};
 use crate::api::objects::Proxy;
-use crate::api::pool::{ARBITER, MASTER, WORKER};
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
 use crate::config::Mode;
 use crate::config::ignition::{Config, Dropin, Unit};
-use crate::kube::pem;
-use crate::render::objects::{Certificate, FullControllerConfig, FullControllerSpec, Source};
+use crate::kube::OwnerReference;
+use crate::render::objects::{Certificate, FullControllerSpec};
+use crate::sys::pem;
 
 pub const KUBELET_CA_BUNDLE: &str = "KubeAPIServerServingCAData";
 const ROOT_CA: &str = "/etc/kubernetes/ca.crt";
 const CLOUD_CONFIG: &str = "/etc/kubernetes/cloud.conf";
-const PROXY: &str = "/etc/mco/proxy.env";
+pub(super) const PROXY: &str = "/etc/mco/proxy.env";
+pub(super) const PROXY_DROP_IN: &str = "10-mco-default-env.conf";
 const PROXY_USERS: [&str; 3] = ["crio.service", "kubelet.service", "rpm-ostreed.service"];
 
-/// Generates one MachineConfig per role, even an empty one, so that each pool has a source.
-pub fn generate(
-    controller_config: &FullControllerConfig,
-    pull_secret: Option<&Value>,
-    has_arbiter: bool,
-    sources: &[&Source],
-) -> Result<Vec<Generated>> {
-    let files = files(&controller_config.spec, pull_secret)?;
-    let roles = [MASTER, WORKER].into_iter().chain(has_arbiter.then_some(ARBITER));
-    let generated = roles.map(|role| {
-        let templates = sources.iter().filter(|it| it.role() == role && it.is_from_templates());
-        let (templates, mut config) = (Base::new(templates.copied()), Config::default());
-        for (path, mode, bytes) in &files {
-            // Skip what the Go templates cover, or migrating to us would change every node.
-            let is_covered = match templates.find(path) {
-                Some((_, theirs)) => means_the_same(path, &theirs, bytes),
-                None => !templates.0.is_empty() && paths::CLUSTER_FILES.contains(path),
-            };
-            if !is_covered && !bytes.trim_ascii().is_empty() {
-                config.storage.files.push(file(path, *mode, bytes));
-                config
-                    .systemd
-                    .units
-                    .extend(PROXY_USERS.iter().filter(|_| *path == PROXY).map(proxied));
-            }
-        }
-        let owner = controller_config.metadata.as_owner(FullControllerConfig::KIND);
-        Generated::new(format!("02-{role}-cluster-inputs"), role, owner, config)
-    });
-    Ok(generated.collect())
+/// A file that follows an input. It is empty while the input is.
+pub struct InputFile {
+    pub path: &'static str,
+    mode: Mode,
+    pub bytes: Vec<u8>,
+}
+
+/// For a role that has no configs from OpenShift's templates. It may be empty, and is made all the
+/// same, so that each pool has a source.
+pub(super) fn generate(role: &str, owner: OwnerReference, files: &[InputFile]) -> Generated {
+    let mut config = Config::default();
+    for InputFile { path, mode, bytes } in
+        files.iter().filter(|it| !it.bytes.trim_ascii().is_empty())
+    {
+        config.storage.files.push(file(path, *mode, bytes));
+        config.systemd.units.extend(PROXY_USERS.iter().filter(|_| *path == PROXY).map(proxied));
+    }
+    Generated::new(format!("02-{role}-cluster-inputs"), role, owner, config)
 }
 
 /// The CA bundles, each with its name in the status and its path on a node.
@@ -65,10 +54,10 @@ fn decode(data: &Option<String>) -> Result<Vec<u8>, base64::DecodeError> {
     BASE64_STANDARD.decode(data.as_deref().unwrap_or_default())
 }
 
-fn files(
+pub(super) fn files(
     spec: &FullControllerSpec,
     pull_secret: Option<&Value>,
-) -> Result<Vec<(&'static str, Mode, Vec<u8>)>> {
+) -> Result<Vec<InputFile>> {
     let pull_secret = pull_secret.map(|secret| format!("{secret}\n")).unwrap_or_default();
     let mut files = vec![
         (paths::PULL_SECRET, Mode::PRIVATE_FILE, pull_secret.into()),
@@ -83,7 +72,7 @@ fn files(
     for (name, path, data) in bundles(spec) {
         files.push((path, Mode::FILE, decode(data).context(|| name)?));
     }
-    Ok(files)
+    Ok(files.into_iter().map(|(path, mode, bytes)| InputFile { path, mode, bytes }).collect())
 }
 
 fn environment(proxy: &Proxy) -> Result<String> {
@@ -98,22 +87,14 @@ fn environment(proxy: &Proxy) -> Result<String> {
     proxy.variables().map(line).collect()
 }
 
-fn proxied(name: &&str) -> Unit {
-    let contents = Some(format!("[Service]\nEnvironmentFile={PROXY}\n"));
-    let dropin = Dropin { name: "10-mco-default-env.conf".into(), contents, ..Dropin::default() };
-    Unit { name: (*name).into(), dropins: vec![dropin], ..Unit::default() }
+pub(super) fn proxy_drop_in() -> String {
+    format!("[Service]\nEnvironmentFile={PROXY}\n")
 }
 
-fn means_the_same(path: &str, theirs: &[u8], ours: &[u8]) -> bool {
-    let json = |bytes| serde_json::from_slice::<Value>(bytes).ok();
-    let lines = |bytes| {
-        let lines = <[u8]>::split(bytes, |byte| *byte == b'\n').map(<[u8]>::trim_ascii);
-        lines.filter(|line: &&[u8]| !line.is_empty() && !line.starts_with(b"#"))
-    };
-    match path {
-        paths::PULL_SECRET => json(theirs) == json(ours),
-        _ => lines(theirs).eq(lines(ours)),
-    }
+fn proxied(name: &&str) -> Unit {
+    let contents = Some(proxy_drop_in());
+    let dropin = Dropin { name: PROXY_DROP_IN.into(), contents, ..Dropin::default() };
+    Unit { name: (*name).into(), dropins: vec![dropin], ..Unit::default() }
 }
 
 /// The certificates to list in the status. Unreadable ones are left out.

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::kubelet_fields::FIELDS;
 use super::{Base, file};
-use crate::api::tls_profile::NamedProfile;
+use crate::api::tls_profile::{NamedProfile, is_tls13};
 use crate::base::error::{Context, Error, Result};
 use crate::config::ignition::File;
 use crate::config::{Mode, document};
@@ -38,30 +38,36 @@ pub fn files(tuning: &ComponentConfig, base: &Base<'_>) -> Result<Vec<File>> {
         auto_sizing_reserved,
         tls_security_profile,
     } = tuning.spec.read()?;
-    if let Some(key) =
-        REFUSED.iter().find(|key| overrides.get(**key).is_some_and(|it| !it.is_null()))
-    {
-        return Err(Error::new(format!("kubeletConfig.{key} may not be set")));
+    for key in REFUSED {
+        // Go clients write these for what is not set.
+        let unset = [json!(null), json!(""), json!([]), json!({})];
+        if overrides.remove(key).is_some_and(|value| !unset.contains(&value)) {
+            return Err(Error::new(format!("kubeletConfig.{key} may not be set")));
+        }
     }
     let mut config = configuration(base)?;
     let mut files = Vec::from_iter(sizing(&mut overrides, auto_sizing_reserved)?);
     if let Some(level) = log_level {
-        if !(1..=10).contains(&level) {
-            return Err(Error::new("logLevel must be from 1 to 10"));
+        if !(0..=10).contains(&level) {
+            return Err(Error::new("logLevel must be from 0 to 10"));
         }
         let text = format!("[Service]\nEnvironment=\"KUBELET_LOG_LEVEL={level}\"\n");
         files.push(file(LOGGING, Mode::FILE, text));
     }
     if let Some(profile) = tls_security_profile.map(NamedProfile::resolve) {
         overrides.insert("tlsMinVersion".into(), json!(profile.min_version));
-        overrides.insert("tlsCipherSuites".into(), json!(profile.suites_for_go()));
+        let suites = profile.suites_for_go().into_iter().filter(|suite| !is_tls13(suite));
+        overrides.insert("tlsCipherSuites".into(), suites.collect());
     }
     // `kind` and `apiVersion` always come from the base file.
     overrides.retain(|key, _| key != "kind" && key != "apiVersion");
     if !overrides.is_empty() {
         let overrides = Value::from(overrides);
         shape::check(&overrides, "", FIELDS).context(|| "kubeletConfig")?;
+        let names_cgroup =
+            overrides["systemReservedCgroup"].as_str().is_some_and(|it| !it.is_empty());
         overlay(&mut config, overrides);
+        settle_reserved_cgroup(&mut config, names_cgroup)?;
         files.push(file(CONFIG, Mode::FILE, format!("{config:#}\n")));
     }
     Ok(files)
@@ -105,6 +111,37 @@ fn sizing(overrides: &mut Map<String, Value>, is_automatic: Option<bool>) -> Res
         overrides.remove("systemReserved");
     }
     Ok(Some(file(SIZING, Mode::FILE, text)))
+}
+
+/// OpenShift's base file enforces the system's reservation in a cgroup. The kubelet does not start
+/// if that is left beside `reservedSystemCPUs`, or is not the cgroup of the system's daemons.
+fn settle_reserved_cgroup(config: &mut Value, is_named_by_user: bool) -> Result<()> {
+    const CGROUP: &str = "systemReservedCgroup";
+    let Some(config) = config.as_object_mut() else { return Ok(()) };
+    let text = |config: &Map<String, Value>, key: &str| {
+        config.get(key).and_then(Value::as_str).filter(|it| !it.is_empty()).map(String::from)
+    };
+    let has_reserved_cpus = text(config, "reservedSystemCPUs").is_some();
+    let is_system = |it: &Value| it.as_str().is_some_and(|it| it.starts_with("system-reserved"));
+    let mut is_enforced = true;
+    if let Some(enforced) = config.get_mut("enforceNodeAllocatable").and_then(Value::as_array_mut) {
+        if has_reserved_cpus {
+            enforced.retain(|it| !is_system(it));
+            if !enforced.iter().any(|it| it == "pods" || it == "none") {
+                enforced.insert(0, "pods".into());
+            }
+        }
+        is_enforced = enforced.iter().any(is_system);
+    }
+    if has_reserved_cpus || !(is_enforced || is_named_by_user) {
+        config.remove(CGROUP);
+    }
+    match text(config, CGROUP).zip(text(config, "systemCgroups")) {
+        Some((reserved, system)) if reserved != system => Err(Error::new(format!(
+            "{CGROUP} is {reserved}, and must be systemCgroups, which is {system}"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// Mappings are merged, and all else is replaced.

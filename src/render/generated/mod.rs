@@ -1,9 +1,12 @@
 //! The MachineConfigs that are generated from other objects. No I/O.
 
 pub mod cluster_inputs;
+pub mod cluster_wide;
 mod kubelet;
 mod kubelet_fields;
+mod registries;
 mod runtime;
+pub mod templates;
 pub mod tunings;
 
 use base64::prelude::*;
@@ -59,6 +62,10 @@ struct Base<'a>(Vec<(&'a Source, MachineConfig)>);
 impl<'a> Base<'a> {
     fn new(sources: impl IntoIterator<Item = &'a Source>) -> Self {
         Self(sources.into_iter().filter_map(|source| Some((source, source.config()?))).collect())
+    }
+
+    fn file_count(&self) -> usize {
+        self.0.iter().map(|(_, config)| config.ignition.storage.files.len()).sum()
     }
 
     /// The last source that gives `path` contents, and those contents.

@@ -32,11 +32,27 @@ struct RuntimeSettings {
     log_size_max: Value,
     default_runtime: String,
     overlay_size: Value,
+    additional_layer_stores: Vec<Store>,
+    additional_image_stores: Vec<Store>,
+    additional_artifact_stores: Vec<Store>,
+}
+
+#[derive(Deserialize)]
+struct Store {
+    path: String,
 }
 
 pub fn files(tuning: &ComponentConfig, base: &Base<'_>) -> Result<Vec<File>> {
-    let RuntimeSettings { log_level, pids_limit, log_size_max, default_runtime, overlay_size } =
-        tuning.spec.read::<Spec>()?.container_runtime_config;
+    let settings = tuning.spec.read::<Spec>()?.container_runtime_config;
+    let layers =
+        store_paths(settings.additional_layer_stores).context(|| "additionalLayerStores")?;
+    let images =
+        store_paths(settings.additional_image_stores).context(|| "additionalImageStores")?;
+    let artifacts =
+        store_paths(settings.additional_artifact_stores).context(|| "additionalArtifactStores")?;
+    let RuntimeSettings {
+        log_level, pids_limit, log_size_max, default_runtime, overlay_size, ..
+    } = settings;
     let mut files = Vec::new();
     let mut set = |field: &str, key: &str, value: toml::Value, rule: Result<(), &str>| {
         let path = format!("/etc/crio/crio.conf.d/01-ctrcfg-{field}");
@@ -61,13 +77,38 @@ pub fn files(tuning: &ComponentConfig, base: &Base<'_>) -> Result<Vec<File>> {
         let rule = unless(["runc", "crun"].contains(&&*default_runtime), "expected runc or crun");
         set("defaultRuntime", "default_runtime", default_runtime.into(), rule)?;
     }
+    if !artifacts.is_empty() {
+        set("additionalArtifactStores", "additional_artifact_stores", artifacts.into(), Ok(()))?;
+    }
+    let mut options = Table::new();
     if let Some(size) = bytes(&overlay_size).context(|| "overlaySize")? {
         unless(size > 0, "it cannot be negative").context(|| "overlaySize")?;
         let size =
             overlay_size.as_str().map_or_else(|| size.to_string(), |text| text.trim().into());
-        files.push(file(STORAGE, Mode::FILE, storage(base, size).context(|| STORAGE)?));
+        options.insert("size".into(), size.into());
+    }
+    // `:ref` has layers looked up by the image's reference, as lazy pulling needs.
+    let layers = Vec::from_iter(layers.into_iter().map(|path| path + ":ref"));
+    for (key, paths) in [("additionallayerstores", layers), ("additionalimagestores", images)] {
+        options.extend((!paths.is_empty()).then(|| (key.into(), paths.into())));
+    }
+    if !options.is_empty() {
+        files.push(file(STORAGE, Mode::FILE, storage(base, options).context(|| STORAGE)?));
     }
     Ok(files)
+}
+
+fn store_paths(stores: Vec<Store>) -> Result<Vec<String>, String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
+    let checked = stores.into_iter().map(|Store { path }| {
+        match path.starts_with('/') && !path.contains("//") && path.chars().all(is_plain) {
+            true => Ok(path),
+            false => {
+                Err(format!("{path:?} must be an absolute path of letters, digits, ., _ and -"))
+            }
+        }
+    });
+    checked.collect()
 }
 
 /// Go clients write 0 for what is not set.
@@ -76,15 +117,13 @@ fn bytes(value: &Value) -> Result<Option<i64>, &'static str> {
     Ok(Some(amount.ok_or("expected a quantity, such as 10G")?.ceil() as i64).filter(|it| *it != 0))
 }
 
-fn storage(base: &Base<'_>, size: String) -> Result<String> {
+fn storage(base: &Base<'_>, added: Table) -> Result<String> {
     let bytes = base.find(STORAGE).map_or(DEFAULT_STORAGE.into(), |(_, bytes)| bytes);
     let text = crate::config::document::decode(&bytes).map_err(Error::new)?;
     let mut top: Table = text.parse().map_err(|why: toml::de::Error| Error::new(why.message()))?;
     let options = ["storage", "options"].into_iter().try_fold(&mut top, |table, key| {
         table.entry(key).or_insert_with(|| Table::new().into()).as_table_mut()
     });
-    options
-        .ok_or_else(|| Error::new("storage.options is no table"))?
-        .insert("size".into(), size.into());
+    options.ok_or_else(|| Error::new("storage.options is no table"))?.extend(added);
     Ok(top.to_string())
 }

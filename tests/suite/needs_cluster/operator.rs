@@ -15,19 +15,10 @@ on_each_platform!(
 const DAEMON_SET: &str = "daemonsets/machine-config-daemon";
 const SERVER_SET: &str = "daemonsets/machine-config-server";
 const DEPLOYMENT: &str = "deployments/machine-config-controller";
-const SETTINGS: &str = "controllerconfigs/machine-config-controller";
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 fn image_of(lab: &Installation, name: &str) -> Option<Value> {
     Some(lab.cluster.api.find(&workload(name))?["spec"]["template"]["spec"]["containers"][0]["image"].clone())
-}
-
-#[track_caller]
-fn wait_for_status(lab: &Installation, kind: &str, text: &str) -> Value {
-    let find = || lab.cluster.api.find(&format!("{CONFIG_API}/clusteroperators/machine-config"));
-    wait_until(&format!("{kind} has {text:?}"), || {
-        find().filter(|it| condition(it, kind).contains(text))
-    })
 }
 
 /// Plays everything that the operator waits for.
@@ -47,7 +38,7 @@ fn it_repairs_its_operands_and_otherwise_writes_nothing(platform: Platform) {
     lab.start_operator(&[]);
     settle(&mut lab);
     assert!(if platform == Platform::Plain {
-        specs(&lab).len() == 5
+        specs(&lab).len() == 6
     } else {
         specs(&lab) == theirs
     });
@@ -73,7 +64,7 @@ fn it_repairs_its_operands_and_otherwise_writes_nothing(platform: Platform) {
     lab.report_pods(DAEMON_SET, 0);
     lab.wait_for_pool("worker", "Updated", "True");
     match platform {
-        Platform::OpenShift => _ = wait_for_status(&lab, "Progressing", "False"),
+        Platform::OpenShift => _ = lab.wait_for_operator("Progressing", "False"),
         _ => {
             lab.wait_for_event("Available", "the cluster has deployed");
             let describe =
@@ -140,10 +131,16 @@ fn it_repairs_its_operands_and_otherwise_writes_nothing(platform: Platform) {
     wait_until("the controller is next", || image_of(&lab, DEPLOYMENT).filter(|it| it == "next"));
 
     let usual = ["start", "--drain=controller", "--secure-listen-address=:9001"];
+    let certificate = [
+        "--tls-cert-file=/etc/tls/private/tls.crt",
+        "--tls-private-key-file=/etc/tls/private/tls.key",
+    ];
+    let usual =
+        [&usual[..], if platform == Platform::OpenShift { &certificate[..] } else { &[] }].concat();
     for (options, added) in
         [(&["--daemon-option=--on-drift=repair"][..], &["--on-drift=repair"][..]), (&[], &[])]
     {
-        let arguments = json!([&usual, added].concat());
+        let arguments = json!([&usual[..], added].concat());
         lab.start_operator(options);
         wait_until(&format!("the daemon has {arguments}"), || {
             let pod = &api.get(&workload(DAEMON_SET))["spec"]["template"]["spec"];
@@ -283,7 +280,7 @@ fn needs_corpus_plain_kubernetes_may_have_the_real_definitions() {
 fn needs_corpus_inputs_reach_the_nodes_and_are_cleared_again() {
     let lab = Installation::running(Platform::OpenShift);
     let (api, authority) = (&lab.cluster.api, lab.cluster.authority.certificate());
-    let settings = lab.find(SETTINGS).unwrap();
+    let settings = lab.find(CONTROLLER_CONFIG).unwrap();
     let facts = ["clusterDNSIP", "ipFamilies", "platform"]
         .map(|key| settings["spec"][key].as_str().unwrap());
     assert_eq!(facts, ["172.30.0.10", "DualStack", "none"]);
@@ -324,7 +321,7 @@ fn needs_corpus_inputs_reach_the_nodes_and_are_cleared_again() {
     );
 
     api.delete("/api/v1/namespaces/openshift-config/configmaps/ours");
-    let status = wait_for_status(&lab, "Degraded", "there is no ConfigMap openshift-config/ours");
+    let status = lab.wait_for_operator("Degraded", "there is no ConfigMap openshift-config/ours");
     assert!(condition(&status, "Available").starts_with("True"));
     set("proxies/cluster", json!({"spec": {"trustedCA": null}}));
     set("proxies/cluster/status", json!({"status": {"httpProxy": null}}));
@@ -338,14 +335,14 @@ fn needs_corpus_inputs_reach_the_nodes_and_are_cleared_again() {
     );
     let is_rotating =
         |it: &Value| it["metadata"]["annotations"][annotation_key("service-ca-rotate")] == "true";
-    wait_until("the daemons are told", || lab.find(SETTINGS).filter(is_rotating));
+    wait_until("the daemons are told", || lab.find(CONTROLLER_CONFIG).filter(is_rotating));
     let copy = api.get(&format!("/api/v1/namespaces/{MCO_NAMESPACE}/configmaps/kubeconfig-data"));
     assert_eq!(copy["binaryData"]["ca-bundle.crt"], BASE64_STANDARD.encode(&authority));
 
     // A pull secret that is gone is not taken off the nodes.
     api.delete("/api/v1/namespaces/openshift-config/secrets/pull-secret");
     lab.wait_for(
-        SETTINGS,
+        CONTROLLER_CONFIG,
         "TemplateControllerFailing",
         "True: the pull secret openshift-config/pull-secret: it does not exist",
     );
@@ -370,23 +367,20 @@ fn needs_corpus_the_version_is_reported_once_the_masters_have_it() {
     };
     release(&lab, "1");
     start(&mut lab, "1");
-    wait_for_status(&lab, "Progressing", "True: Cluster is bootstrapping 1");
+    lab.wait_for_operator("Progressing", "True: Cluster is bootstrapping 1");
     settle(&mut lab);
     let [master] = lab.add_nodes("master");
     let summary = format!("all 1 nodes are at latest configuration {}", lab.target("master"));
     wait_until("the pool is listed", || {
-        (wait_for_status(&lab, "Progressing", "False: Cluster version is 1")["status"]["extension"]
+        (lab.wait_for_operator("Progressing", "False: Cluster version is 1")["status"]["extension"]
             ["master"]
             == summary)
             .then_some(())
     });
 
     lab.report_pods(DEPLOYMENT, 1);
-    let status = wait_for_status(
-        &lab,
-        "Progressing",
-        "True: Waiting for Deployment machine-config-controller",
-    );
+    let status = lab
+        .wait_for_operator("Progressing", "True: Waiting for Deployment machine-config-controller");
     assert_eq!(
         [condition(&status, "Available"), condition(&status, "Degraded")],
         ["True: Cluster has deployed 1", "False: "]
@@ -394,8 +388,7 @@ fn needs_corpus_the_version_is_reported_once_the_masters_have_it() {
     lab.report_pods(DEPLOYMENT, 0);
 
     start(&mut lab, "2");
-    wait_for_status(
-        &lab,
+    lab.wait_for_operator(
         "Degraded",
         "True: Unable to apply 2: the ConfigMap machine-config-osimageurl is for release 1",
     );
@@ -409,7 +402,8 @@ fn needs_corpus_the_version_is_reported_once_the_masters_have_it() {
     );
     let is_rotating =
         |it: &Value| it["metadata"]["annotations"][annotation_key("service-ca-rotate")] == "true";
-    let settings = wait_until("the daemons are told", || lab.find(SETTINGS).filter(is_rotating));
+    let settings =
+        wait_until("the daemons are told", || lab.find(CONTROLLER_CONFIG).filter(is_rotating));
     assert_eq!(settings["spec"]["baseOSContainerImage"], "os.test/1");
     wait_until("the masters have a new target", || {
         [DAEMON_SET, DEPLOYMENT, SERVER_SET].iter().for_each(|name| lab.report_pods(name, 0));
@@ -419,13 +413,13 @@ fn needs_corpus_the_version_is_reported_once_the_masters_have_it() {
     assert_eq!(config["spec"]["osImageURL"], "os.test/2");
     master.wait_for_turn(&config);
     assert_eq!(
-        wait_for_status(&lab, "Progressing", "True: Working towards 2")["status"]["versions"][0]["version"],
+        lab.wait_for_operator("Progressing", "True: Working towards 2")["status"]["versions"][0]["version"],
         "1"
     );
     master.finish();
     lab.report_pods(SERVER_SET, 0);
     assert_eq!(
-        wait_for_status(&lab, "Progressing", "False: Cluster version is 2")["status"]["versions"]
+        lab.wait_for_operator("Progressing", "False: Cluster version is 2")["status"]["versions"]
             [0]["version"],
         "2"
     );
@@ -434,7 +428,7 @@ fn needs_corpus_the_version_is_reported_once_the_masters_have_it() {
     lab.apply_config("90-bad", "worker", &files([json!({"path": "relative"})]));
     assert_eq!(
         condition(
-            &wait_for_status(&lab, "Upgradeable", "False: Pool worker is degraded"),
+            &lab.wait_for_operator("Upgradeable", "False: Pool worker is degraded"),
             "Degraded"
         ),
         "False: "
@@ -465,7 +459,7 @@ fn the_go_operators_workloads_are_taken_over_whole_and_in_order() {
     let has_go_rules = || api.get(&format!("{roles}/machine-config-controller"))["rules"] == rules;
 
     lab.start_operator(&[]);
-    wait_until("the pass is through", || lab.find(SETTINGS));
+    wait_until("the pass is through", || lab.find(CONTROLLER_CONFIG));
     assert!(image_of(&lab, DEPLOYMENT).unwrap() == "go" && has_go_rules());
     lab.report_pods(DAEMON_SET, 0);
     wait_until("the controller is next", || image_of(&lab, DEPLOYMENT).filter(|it| it != "go"));

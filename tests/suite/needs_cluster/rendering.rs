@@ -10,7 +10,6 @@ on_each_platform!(
 );
 
 const GO_VERSION: &str = "machineconfiguration.openshift.io/generated-by-controller-version";
-const KUBELET_SETTINGS: &str = "/etc/kubernetes/kubelet.conf";
 
 fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
     object["metadata"]["annotations"][key].as_str().unwrap_or_default()

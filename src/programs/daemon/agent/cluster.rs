@@ -101,19 +101,14 @@ impl Cluster {
         Ok(String::from_utf8(config).context(|| format!("reading the MachineConfig {name}"))?)
     }
 
-    /// The cluster's NodeDisruptionPolicy, as JSON.
-    pub fn policy(&self) -> ApiResult<Option<String>> {
-        let object = match self
-            .client
-            .get(&Resource::MACHINE_CONFIGURATIONS.named(MachineConfiguration::NAME))
-        {
+    pub fn configuration(&self) -> ApiResult<Option<MachineConfiguration>> {
+        match self.client.get(&Resource::MACHINE_CONFIGURATIONS.named(MachineConfiguration::NAME)) {
             Err(error) if error.is_forbidden() => {
                 log::warn!("using the host's disruption policy: {error}");
-                None
+                Ok(None)
             }
-            other => other?,
-        };
-        Ok(object.as_ref().map(MachineConfiguration::policy))
+            other => other,
+        }
     }
 }
 

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::cluster::{self, Cluster};
+use super::node_status::NodeStatus;
 use super::progress::{Progress, Target};
 use super::sync_result::{RETRIES, SyncResult};
+use crate::api::machine_config_node::Step as UpdateStep;
 use crate::api::node::{State, annotation};
 use crate::base::error::{Error, Result};
 use crate::base::paths;
@@ -43,6 +45,7 @@ pub struct Context {
     /// While this is tried again the Node stays `Degraded`, rather than flapping.
     pub failed_to_apply: Option<Target>,
     pub rejected: Option<Rejected>,
+    pub node_status: NodeStatus,
     mode: Mode,
     saved: Progress,
     activity: String,
@@ -65,6 +68,7 @@ impl Context {
             progress: saved.clone(),
             failed_to_apply: None,
             rejected: None,
+            node_status: NodeStatus::default(),
             activity: String::new(),
             // A damaged one is simply replaced.
             node_cache: NodeCache::read(&host).ok().flatten(),
@@ -96,14 +100,16 @@ impl Context {
     pub fn fetch(&self, target: &Target) -> SyncResult<DesiredCache> {
         let Target { config: name, image } = target.clone();
         let (cluster, mode) = (&self.cluster, &self.mode);
-        let (policy, config) = sync::both(
-            || cluster.policy(),
+        let (configuration, config) = sync::both(
+            || cluster.configuration(),
             || match mode {
                 Mode::Desired => cluster.required_config(&name),
                 Mode::Once { json, .. } => Ok(json.clone()),
             },
         );
-        Ok(DesiredCache { name, image, config: config?, policy: policy? })
+        let (config, configuration) = (config?, configuration?);
+        let (policy, overrides) = configuration.map(|it| (it.policy(), it.overrides())).unzip();
+        Ok(DesiredCache { name, image, config, policy, overrides: overrides.unwrap_or_default() })
     }
 
     pub fn keep_for_preview(&self, wanted: &DesiredCache) {
@@ -151,11 +157,12 @@ impl Context {
         }
     }
 
-    pub fn publish_node_cache(&mut self) {
+    /// The daemon's status, which `mcdctl status` and the MachineConfigNode both show.
+    fn status(&self) -> Option<NodeCache> {
         let node = &self.cluster.node;
         let copy = |key| node.annotation(key).map(String::from);
         let activity = self.activity.clone();
-        let node_cache = match &self.node_cache {
+        Some(match &self.node_cache {
             _ if self.cluster.has_node() => NodeCache {
                 node: self.cluster.name.clone(),
                 current_config: copy(annotation::CURRENT_CONFIG),
@@ -166,9 +173,18 @@ impl Context {
                 is_control_plane: node.is_control_plane(),
                 activity,
             },
-            Some(last) => NodeCache { activity, ..last.clone() },
-            None => return,
-        };
+            last => NodeCache { activity, ..last.clone()? },
+        })
+    }
+
+    pub fn publish_node_status(&mut self, step: UpdateStep) {
+        if let Some(status) = self.status().filter(|_| self.cluster.has_node() && !self.is_once()) {
+            self.node_status.publish(&self.host, &self.cluster, &status, step);
+        }
+    }
+
+    pub fn publish_node_cache(&mut self) {
+        let Some(node_cache) = self.status() else { return };
         if self.node_cache.as_ref() != Some(&node_cache) {
             match node_cache.write(&self.host) {
                 Ok(()) => self.node_cache = Some(node_cache),

@@ -13,6 +13,7 @@ mod drain;
 mod gate;
 mod hold;
 mod monitor;
+mod node_status;
 mod os;
 mod progress;
 mod queue;
@@ -37,7 +38,7 @@ use self::download::Downloader;
 use self::drain::NodeDrain;
 use self::gate::Gate;
 use self::monitor::Monitor;
-use self::progress::{Observed, Step, owes_reboot};
+use self::progress::{Observed, Phase, Step, Target, owes_reboot};
 use self::queue::{EventQueue, Wake};
 use self::reboot::RebootRequest;
 use self::requests::Requests;
@@ -45,7 +46,8 @@ use self::sync_result::{LoopGuard, MAX_RETRY, POLL, RETRIES, Requeue, SyncError,
 use self::update::Updater;
 use self::validate::DriftGuard;
 use super::PROGRAM;
-use crate::api::node::annotation;
+use crate::api::machine_config_node::Step as UpdateStep;
+use crate::api::node::{State, annotation};
 use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::lifecycle::cluster::{DesiredCache, Hold};
@@ -65,6 +67,8 @@ pub struct Agent {
     completion: Completion,
     requests: Requests,
     has_started: bool,
+    /// Whether the Go daemon runs on this host, and so speaks for the node.
+    has_go_rival: bool,
     /// Whether it has put back what the boot took from the config.
     has_restored: bool,
 }
@@ -85,6 +89,7 @@ impl Agent {
             completion: Completion::default(),
             requests: Requests::default(),
             has_started: false,
+            has_go_rival: false,
             has_restored: false,
             cx,
             queue,
@@ -122,6 +127,7 @@ impl Agent {
             };
             if next != Requeue::NOW && !self.requests.is_uninstalled(&self.cx) {
                 self.cx.publish_node_cache();
+                self.publish_node_status();
                 heap::release();
             }
             if is_once && next == Requeue::Finished {
@@ -129,10 +135,33 @@ impl Agent {
                 return Ok(());
             }
             self.cx.shutdown_guard.set_busy(false);
+            let next =
+                if self.cx.node_status.needs_retry() { next.within(MAX_RETRY) } else { next };
             self.wait(next, is_retry);
         }
         self.stay_idle();
         Ok(())
+    }
+
+    fn publish_node_status(&mut self) {
+        if self.queue.is_cut_off() || self.has_go_rival {
+            return;
+        }
+        let (node, desired) = (&self.cx.cluster.node, self.cx.desired());
+        let is_there = node.state() != State::Working
+            && desired.is_some_and(|Target { config, image }| {
+                node.annotation(annotation::CURRENT_CONFIG) == Some(&config)
+                    && node.annotation(annotation::CURRENT_IMAGE) == image.as_deref()
+            });
+        self.cx.publish_node_status(match self.cx.progress.phase {
+            Phase::Idle if is_there => UpdateStep::Updated,
+            Phase::Idle if self.updater.download.has_begun() => UpdateStep::Pulling,
+            Phase::Idle => UpdateStep::Preparing,
+            Phase::Draining { .. } => UpdateStep::Draining,
+            Phase::Applying { .. } => UpdateStep::Applying { changes_os: false },
+            Phase::Rebooting => UpdateStep::Rebooting,
+            Phase::Completing => UpdateStep::Completing,
+        });
     }
 
     /// To exit would only have the kubelet or systemd start another daemon.
@@ -153,7 +182,9 @@ impl Agent {
         if let Some(next) = self.reboot.await_reboot() {
             return Ok(next);
         }
-        if let Some(pid) = record::go_daemon(&self.cx.host) {
+        let go_daemon = record::go_daemon(&self.cx.host);
+        self.has_go_rival = go_daemon.is_some();
+        if let Some(pid) = go_daemon {
             self.has_started = false;
             self.updater.cancel();
             let why = format!("the Go daemon (pid {pid}) is running on this host");
@@ -327,6 +358,16 @@ impl Agent {
             Wake::ControllerConfig(Ok(config)) => self.certificates.observe(config),
             Wake::ControllerConfig(Err(error)) => {
                 log::debug!("watching the ControllerConfig: {error}");
+                false
+            }
+            Wake::MachineConfigNode(Ok(seen)) => {
+                self.cx.node_status.observe(seen);
+                self.publish_node_status();
+                // A step sets the time of the next attempt.
+                self.cx.node_status.needs_retry()
+            }
+            Wake::MachineConfigNode(Err(error)) => {
+                log::debug!("watching the MachineConfigNode: {error}");
                 false
             }
             Wake::Download => true,

@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use serde::de::DeserializeOwned;
 
 use super::cluster::Cluster;
+use crate::api::machine_config_node::MachineConfigNode;
 use crate::api::node::Node;
 use crate::api::objects::ControllerConfig;
 use crate::base::error::Result;
@@ -18,6 +19,7 @@ const QUEUE_LENGTH: usize = 16;
 pub enum Wake {
     Node(ApiResult<Option<Node>>),
     ControllerConfig(ApiResult<Option<ControllerConfig>>),
+    MachineConfigNode(ApiResult<Option<MachineConfigNode>>),
     /// With the paths that were renamed into place.
     Disk(Vec<PathBuf>),
     Download,
@@ -40,6 +42,12 @@ impl EventQueue {
             Resource::CONTROLLER_CONFIGS,
             ControllerConfig::NAME,
             Wake::ControllerConfig,
+        )?;
+        queue.follow(
+            cluster,
+            Resource::MACHINE_CONFIG_NODES,
+            &cluster.name,
+            Wake::MachineConfigNode,
         )?;
         Ok(queue)
     }

@@ -6,6 +6,7 @@ use super::context::Context;
 use super::drain::NodeDrain;
 use super::progress::{MAX_REBOOTS, Phase, owes_reboot};
 use super::sync_result::{POLL, Requeue, SyncError, SyncResult};
+use crate::api::machine_config_node::Step;
 use crate::api::node::{State, annotation};
 use crate::base::paths;
 use crate::host::kubelet;
@@ -79,6 +80,7 @@ impl RebootRequest {
             cx.cluster.events.flush();
             cx.set_status(format!("rebooting into {config}"));
             cx.publish_node_cache();
+            cx.publish_node_status(Step::Rebooting);
             if let Err(error) =
                 systemd.reboot_node(&rationale, !kubelet::shuts_down_gracefully(&host)?)
             {

@@ -77,8 +77,8 @@ impl Repairs {
 
 /// For a repair of all but the OS, under the cluster's policy.
 pub fn options(cx: &Context) -> SyncResult<Options> {
-    let parse = |text: String| Policy::parse(MachineConfiguration::POLICY, text.into());
-    let policy = cx.cluster.policy()?.map(parse).transpose()?.map(|(policy, _)| policy);
+    let parse = |it: MachineConfiguration| Policy::of_cluster(it.policy(), it.overrides());
+    let policy = cx.cluster.configuration()?.map(parse).transpose()?.map(|(policy, _)| policy);
     Ok(Options { policy, os_target: OsTarget::Untouched, ..Options::default() })
 }
 

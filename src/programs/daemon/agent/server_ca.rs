@@ -9,8 +9,9 @@ use crate::base::error::{Context as _, Error, Result};
 use crate::base::paths;
 use crate::config::document::{Text, Value};
 use crate::config::{Mode, document};
-use crate::kube::{MCO_NAMESPACE, Resource, pem};
+use crate::kube::{MCO_NAMESPACE, Resource};
 use crate::plan::KUBELET;
+use crate::sys::pem;
 
 const CONFIG_MAP: &str = ConfigMap::SERVER_CA.0;
 const KEY: &str = ConfigMap::SERVER_CA.1;

@@ -126,14 +126,12 @@ pub fn join(cx: &mut Context) -> SyncResult<()> {
 /// host that has a config for one that has none. Then it must decide again, as after a reinstall.
 fn init_annotations(cx: &mut Context, initial: Option<&[u8]>) -> SyncResult<()> {
     let mut annotations: BTreeMap<String, String> = BTreeMap::new();
-    let mut takes_back_turn = false;
     if let Some(json) = initial {
         annotations = serde_json::from_slice(json).map_err(|error| {
             let path = paths::INITIAL_ANNOTATIONS;
             SyncError::degraded(format!("reading {path}: {error}; correct or remove it"))
         })?;
     } else if let Some(target) = target_on_disk(&cx.host.current_state()?) {
-        takes_back_turn = true;
         let keys = [annotation::CURRENT_CONFIG, annotation::DESIRED_CONFIG];
         annotations.extend(keys.map(|key| (key.into(), target.config.clone())));
         if let Some(image) = target.image.filter(|_| cx.desired().is_none()) {
@@ -145,7 +143,7 @@ fn init_annotations(cx: &mut Context, initial: Option<&[u8]>) -> SyncResult<()> 
     }
     // It is Done only once the disk has been validated.
     Ok(cx.cluster.amend(|node| {
-        let replaces = takes_back_turn && node.annotation(annotation::TURN).is_some();
+        let replaces = node.annotation(annotation::TURN).is_some();
         let absent =
             annotations.iter().filter(|(key, _)| replaces || node.annotation(key).is_none());
         let patch = absent.fold(Patch::default(), |patch, (key, value)| patch.set(key, value));

@@ -9,6 +9,7 @@ use super::progress::{Phase, owes_reboot};
 use super::reboot::check_reboot_bound;
 use super::sync_result::{Requeue, SyncError, SyncResult};
 use super::validate::DriftGuard;
+use crate::api::machine_config_node::Step;
 use crate::api::node::{State, annotation};
 use crate::base::error::Error;
 use crate::base::text::truncate_list;
@@ -127,6 +128,10 @@ impl Updater {
 
         cx.report_working("")?;
         cx.set_status(format!("updating to {}", cx.progress.target));
+        // Any other update is over before a report would have been sent.
+        if drains {
+            cx.publish_node_status(Step::Applying { changes_os: update.plan.os_work.is_some() });
+        }
         log_plan(&host, &update.plan);
         emit_os_started(cx, &update.plan);
         let update = update.rebooted_by(Rebooter::Daemon);

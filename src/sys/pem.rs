@@ -1,4 +1,4 @@
-//! Certificates and keys, as kubeconfigs hold them.
+//! Certificates and keys in PEM.
 
 use std::sync::Arc;
 
@@ -21,12 +21,12 @@ pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
         .ok_or_else(|| Error::new("there is no certificate in it"))
 }
 
-pub(super) fn for_ureq(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
+pub fn for_ureq(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
     certificates.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
 }
 
 /// Checks the pair first: ureq panics if certificate and key do not match, as during a rotation.
-pub(super) fn client_identity(
+pub fn client_identity(
     certificate: &[u8],
     key: &[u8],
     provider: &Arc<CryptoProvider>,
@@ -39,7 +39,7 @@ pub(super) fn client_identity(
     Ok(ClientCert::new_with_certs(&converted, key))
 }
 
-pub(super) fn common_name(pem: &[u8]) -> Option<String> {
+pub fn common_name(pem: &[u8]) -> Option<String> {
     let leaf = x509_cert::Certificate::from_der(certificates(pem).ok()?.first()?).ok()?;
     Some(leaf.tbs_certificate().subject().common_name().ok()??.value().into())
 }
