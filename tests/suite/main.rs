@@ -40,6 +40,7 @@ mod units;
 
 mod needs_cluster;
 mod needs_corpus;
+mod needs_go;
 mod needs_ignition;
 mod needs_ignition_validate;
 mod needs_lab;
