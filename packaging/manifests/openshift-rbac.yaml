@@ -85,7 +85,7 @@ rules:
   - apiGroups: [machineconfiguration.openshift.io]
     resources: [internalreleaseimages, pinnedimagesets]
     verbs: [list, watch]
-  - {apiGroups: [machine.openshift.io], resources: [machinesets], verbs: [list]}
+  - {apiGroups: [machine.openshift.io], resources: [controlplanemachinesets, machinesets], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -125,6 +125,10 @@ impl ConfigMap {
     /// The name and key of the ConfigMap that holds the API server's CA bundle.
     pub const SERVER_CA: (&str, &str) = ("kubeconfig-data", "ca-bundle.crt");
 
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.data.keys().chain(self.binary_data.keys())
+    }
+
     pub fn binary(&self, key: &str) -> Result<Option<Vec<u8>>> {
         let decoded = self.binary_data.get(key).map(|encoded| BASE64_STANDARD.decode(encoded));
         decoded.transpose().context(|| "not base64")

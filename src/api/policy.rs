@@ -40,10 +40,16 @@ impl MachineConfiguration {
 
     /// Whether the Go controller would keep the boot images of any machines current.
     pub fn manages_boot_images(&self) -> bool {
-        let managers = self.spec["managedBootImages"]["machineManagers"].as_array();
-        let managers =
-            managers.or(self.status["managedBootImagesStatus"]["machineManagers"].as_array());
-        managers.into_iter().flatten().any(|it| it["selection"]["mode"] != "None")
+        let chosen = self.spec["managedBootImages"]["machineManagers"].as_array();
+        let is_defaulted = |it: &&Value| {
+            chosen.is_none_or(|chosen| {
+                !chosen.is_empty() && chosen.iter().all(|own| own["resource"] != it["resource"])
+            })
+        };
+        let defaults = self.status["managedBootImagesStatus"]["machineManagers"].as_array();
+        let mut managers =
+            chosen.into_iter().flatten().chain(defaults.into_iter().flatten().filter(is_defaulted));
+        managers.any(|it| it["selection"]["mode"] != "None")
     }
 
     /// The NodeDisruptionPolicy, as JSON.
@@ -55,6 +61,30 @@ impl MachineConfiguration {
         match if is_current { merged } else { &spec["nodeDisruptionPolicy"] } {
             Value::Null => "{}".into(),
             policy => policy.to_string(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn boot_images_are_managed_unless_the_spec_turns_each_default_off() {
+        let manager = |resource, mode| json!({"resource": resource, "selection": {"mode": mode}});
+        let status = json!({"managedBootImagesStatus": {"machineManagers": [manager("machinesets", "All")]}});
+        for (chosen, is_managed) in [
+            (Value::Null, true),
+            (json!([]), false),
+            (json!([manager("machinesets", "None")]), false),
+            (json!([manager("controlplanemachinesets", "None")]), true),
+        ] {
+            let spec = json!({"managedBootImages": {"machineManagers": chosen}});
+            let object =
+                MachineConfiguration { spec, status: status.clone(), ..Default::default() };
+            assert_eq!(object.manages_boot_images(), is_managed, "{chosen}");
         }
     }
 }

@@ -54,9 +54,11 @@ impl GoCluster {
     fn prepare(gates: &[&str]) -> Self {
         let lab = Installation::empty(Cluster::start_with_daemon_sets(), Platform::OpenShift);
         lab.install_definitions(&[go_path("crds")]);
-        for name in ["00_namespace", "00_rbac", "00_service", "02_images.configmap"] {
+        for name in
+            ["00_namespace", "00_rbac", "00_service", "02_images.configmap", "04_deployment"]
+        {
             let path = go_path(&format!("install/0000_80_machine-config_{name}.yaml"));
-            lab.cluster.kubectl(&["apply", "-f", path.to_str().unwrap()]).ok();
+            lab.cluster.kubectl(&["create", "-f", path.to_str().unwrap()]).ok();
         }
         lab.publish_openshift_inputs();
         lab.publish_map("kube-system", "bootstrap", json!({"status": "complete"}));
@@ -186,7 +188,12 @@ impl GoCluster {
         self.stop_go_operator();
         self.apply_manifests(&["openshift-rbac.yaml", "admission.yaml", "operator.yaml"]);
         let mut operator = self.command(OPERATOR, "deployments");
-        operator.env("RELEASE_VERSION", GO_RELEASE);
+        // Applying our manifest over Go's Deployment keeps this.
+        let deployment = self.cluster.api.get(&workload("deployments/machine-config-operator"));
+        let variables =
+            deployment["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap();
+        let release = variables.iter().find(|it| it["name"] == "RELEASE_VERSION").unwrap();
+        operator.env("RELEASE_VERSION", release["value"].as_str().unwrap());
         self.lab.operator = Some(self.launch(&mut operator));
     }
 

@@ -136,7 +136,8 @@ impl Installation {
     }
 
     pub fn rotate_pull_secret(&self, registry: &str) {
-        let config = json!({"auths": {registry: {"auth": "dXNlcjpwYXNz"}}}).to_string();
+        let config =
+            json!({"auths": {registry: {"auth": "dXNlcjpwYXNz", "email": null}}}).to_string();
         let path = "/api/v1/namespaces/openshift-config/secrets/pull-secret";
         self.cluster.api.patch(path, &json!({"stringData": {".dockerconfigjson": config}}));
     }

@@ -23,6 +23,8 @@ pub struct Inputs {
     pub server_address: Option<IpAddr>,
     /// OpenShift's TLS security profile.
     pub tls_profile: Option<Profile>,
+    /// Why one input is left as it was. The others are passed on all the same.
+    pub fault: Option<String>,
 }
 
 /// The ControllerConfig's spec. Empty fields are sent too, to clear values that others have set.

@@ -123,9 +123,12 @@ pub fn read(objects: &mut Objects, options: &Options) -> Result<Inputs> {
     let images =
         IMAGE_KEYS.iter().filter_map(|(ours, theirs)| Some((*ours, listed.get(*theirs)?.clone())));
 
+    let pull_secret = pull_secret(reader.0).ok();
+    let (registry_secret, fault) = registry_secret::merge(reader.0, pull_secret.as_ref())?;
+
     let spec = Spec {
         root_ca: reader.server_ca()?,
-        internal_registry_pull_secret: reader.registry_secret()?,
+        internal_registry_pull_secret: registry_secret.map(Bytes),
         kubelet_ca: reader.kubelet_ca()?,
         cloud_ca,
         etcd_ca: reader.bundle(CONFIG, "etcd-serving-ca", BUNDLE)?,
@@ -168,6 +171,7 @@ pub fn read(objects: &mut Objects, options: &Options) -> Result<Inputs> {
         api_server_ca,
         server_address,
         tls_profile,
+        fault,
     })
 }
 
@@ -217,13 +221,7 @@ impl Reader<'_> {
     /// If the ConfigMap exists, it must have the key.
     fn bundle(&mut self, namespace: &str, name: &str, key: &str) -> Result<Option<Bytes>> {
         let Some(map) = self.map(namespace, name)? else { return Ok(None) };
-        let text = map
-            .data
-            .get(key)
-            .map(|text| BASE64_STANDARD.decode(text).unwrap_or_else(|_| text.clone().into()));
-        let bytes = map
-            .binary(key)
-            .and_then(|binary| binary.or(text).ok_or_else(|| Error::new("it is missing")));
+        let bytes = entry(&map, key).and_then(|it| it.ok_or_else(|| Error::new("it is missing")));
         Ok(Some(Bytes(bytes.context(|| format!("{key} in the ConfigMap {namespace}/{name}"))?)))
     }
 
@@ -243,12 +241,6 @@ impl Reader<'_> {
                 .bundle("kube-system", "root-ca", "ca.crt")?
                 .ok_or_else(|| absent("kube-system", "root-ca")),
         }
-    }
-
-    /// Without a pull secret the nodes keep what they have, and the controller says why.
-    fn registry_secret(&mut self) -> Result<Option<Bytes>> {
-        let pull_secret = pull_secret(self.0).ok();
-        Ok(registry_secret::merge(self.0, pull_secret.as_ref())?.map(Bytes))
     }
 
     fn kubelet_ca(&mut self) -> Result<Bytes> {
@@ -310,12 +302,23 @@ impl Reader<'_> {
     }
 
     fn registries(&mut self, namespace: &str, name: &str) -> Result<Vec<RegistryBundle>> {
-        let entries = self
-            .map(namespace, name)?
-            .unwrap_or_default()
-            .data
-            .into_iter()
-            .filter(|it| !it.1.is_empty());
-        Ok(entries.map(|(file, text)| RegistryBundle { file, data: Bytes(text.into()) }).collect())
+        let (map, mut bundles) = (self.map(namespace, name)?.unwrap_or_default(), Vec::new());
+        for file in map.keys() {
+            let data = entry(&map, file)
+                .context(|| format!("{file} in the ConfigMap {namespace}/{name}"))?;
+            let data = data.filter(|it| !it.is_empty()).map(Bytes);
+            bundles.extend(data.map(|data| RegistryBundle { file: file.clone(), data }));
+        }
+        Ok(bundles)
     }
+}
+
+/// As the Go operator reads a certificate: it may be binary, in base64, or plain.
+fn entry(map: &ConfigMap, key: &str) -> Result<Option<Vec<u8>>> {
+    let decoded = |text: &String| {
+        BASE64_STANDARD
+            .decode(text.replace(['\r', '\n'], ""))
+            .unwrap_or_else(|_| text.clone().into())
+    };
+    Ok(map.binary(key)?.or(map.data.get(key).map(decoded)))
 }

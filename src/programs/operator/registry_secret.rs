@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::documents::{CLUSTER_OPERATORS, DNSES, Named, SERVICE_ACCOUNTS, THE_ONE};
 use super::objects::Objects;
@@ -24,13 +25,13 @@ struct DockerConfig {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Credential {
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(skip_serializing_if = "String::is_empty", deserialize_with = "null_as_default")]
     username: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(skip_serializing_if = "String::is_empty", deserialize_with = "null_as_default")]
     password: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(skip_serializing_if = "String::is_empty", deserialize_with = "null_as_default")]
     email: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(skip_serializing_if = "String::is_empty", deserialize_with = "null_as_default")]
     auth: String,
 }
 
@@ -40,45 +41,54 @@ struct ServiceAccount {
     image_pull_secrets: Vec<Named>,
 }
 
-/// None if the cluster has no registry of its own. Nodes then pull with the kubelet's secret.
+/// The secret, and why it is left as it was, if it is. There is none if the cluster has no registry of
+/// its own. Nodes then pull with the kubelet's secret.
 pub fn merge(
     objects: &mut Objects,
-    pull_secret: Option<&serde_json::Value>,
-) -> Result<Option<Vec<u8>>> {
+    pull_secret: Option<&Value>,
+) -> Result<(Option<Vec<u8>>, Option<String>)> {
     if objects.get(CLUSTER_OPERATORS, "image-registry")?.is_none() {
-        return Ok(None);
+        return Ok((None, None));
     }
     let live: ControllerConfig =
         objects.read(Resource::CONTROLLER_CONFIGS, ControllerConfig::NAME)?.unwrap_or_default();
     let live =
         live.spec.internal_registry_pull_secret.and_then(|it| BASE64_STANDARD.decode(it).ok());
-    let Some(pull_secret) = pull_secret else { return Ok(live) };
+    // The controller reports that.
+    let Some(pull_secret) = pull_secret else { return Ok((live, None)) };
     let puller = objects.read(SERVICE_ACCOUNTS.within(MCO_NAMESPACE), "machine-os-puller")?;
-    let ServiceAccount { image_pull_secrets } = puller.unwrap_or_default();
-    let mut merged = DockerConfig::default();
+    let (ServiceAccount { image_pull_secrets }, mut secrets) =
+        (puller.unwrap_or_default(), Vec::new());
     for Named { name } in image_pull_secrets {
-        let Some(secret) =
-            objects.read::<Secret>(Resource::SECRETS.within(MCO_NAMESPACE), &name)?
-        else {
-            continue;
-        };
-        let json = serde_json::from_str(&secret.text(".dockercfg")).unwrap_or_default();
-        merged
-            .auths
-            .extend(typed::<BTreeMap<_, _>>(&json).context(|| format!("the Secret {name}"))?);
+        secrets.extend(objects.read::<Secret>(Resource::SECRETS.within(MCO_NAMESPACE), &name)?);
     }
-    merged.auths.extend(typed::<DockerConfig>(pull_secret).context(|| "the pull secret")?.auths);
     let dns = objects.get(DNSES, THE_ONE)?.unwrap_or_default();
-    if let Some((credential, domain)) =
-        merged.auths.get(OWN_REGISTRY).cloned().zip(dns.spec["baseDomain"].as_str())
-    {
-        merged
-            .auths
-            .insert(format!("default-route-openshift-image-registry.apps.{domain}"), credential);
-    }
+    Ok(match merged(&secrets, pull_secret, dns.spec["baseDomain"].as_str()) {
+        Err(error) => {
+            (live, Some(format!("the credentials for OS pulls cannot be merged: {error}")))
+        }
+        Ok(merged) => {
+            // Keep the bytes that the nodes have, if they mean the same.
+            let kept = live.filter(|it| {
+                serde_json::from_slice::<DockerConfig>(it).is_ok_and(|it| it == merged)
+            });
+            (Some(kept.unwrap_or_else(|| json!(merged).to_string().into())), None)
+        }
+    })
+}
 
-    // Keep the bytes that the nodes have, if they mean the same.
-    let kept =
-        live.filter(|it| serde_json::from_slice::<DockerConfig>(it).is_ok_and(|it| it == merged));
-    Ok(Some(kept.unwrap_or_else(|| serde_json::json!(merged).to_string().into())))
+fn merged(secrets: &[Secret], pull_secret: &Value, domain: Option<&str>) -> Result<DockerConfig> {
+    let mut auths = BTreeMap::new();
+    for secret in secrets {
+        let json = serde_json::from_str(&secret.text(".dockercfg")).unwrap_or_default();
+        auths.extend(
+            typed::<BTreeMap<_, _>>(&json)
+                .context(|| format!("the Secret {}", secret.metadata.name))?,
+        );
+    }
+    auths.extend(typed::<DockerConfig>(pull_secret).context(|| "the pull secret")?.auths);
+    if let Some((credential, domain)) = auths.get(OWN_REGISTRY).cloned().zip(domain) {
+        auths.insert(format!("default-route-openshift-image-registry.apps.{domain}"), credential);
+    }
+    Ok(DockerConfig { auths })
 }

@@ -54,7 +54,7 @@ impl Steps<'_> {
             self.check_takeover(inputs)?;
             self.step = RENDER_CONFIG;
             let has_go_controller = takeover::has_go_controller(self.objects)?;
-            frozen = Some(FrozenSettings::read(self.objects, has_go_controller)?);
+            frozen = Some(FrozenSettings::read(self.objects, inputs, has_go_controller)?);
         }
         let definition = self.definitions()?;
         if !self.waits.is_empty() {

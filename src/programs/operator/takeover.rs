@@ -1,13 +1,16 @@
 //! Finds out, without writing anything, whether taking over from the Go operator would change a host.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::json;
 
 use super::args::Options;
-use super::documents::DEPLOYMENTS;
+use super::documents::{DEPLOYMENTS, Document};
 use super::inputs::Inputs;
 use super::objects::{Objects, is_gos, was_applied};
 use super::{manifests, openshift, unsupported};
-use crate::api::objects::{Bare, ControllerConfig, typed};
+use crate::api::node::{Node, State};
+use crate::api::objects::{Bare, ControllerConfig, ControllerSpec, typed};
 use crate::api::pool::{Pool, WORKER};
 use crate::base::error::{Context, Error, Result};
 use crate::base::text::truncate_list;
@@ -24,6 +27,8 @@ use crate::render::{self, explain};
 
 const MACHINE_SETS: Resource<'_> =
     Resource::new("/apis/machine.openshift.io/v1beta1", "machinesets");
+const CONTROL_PLANE_SETS: Resource<'_> =
+    Resource::new("/apis/machine.openshift.io/v1", "controlplanemachinesets");
 const MAX_LISTED: usize = 10;
 
 /// Whether the Go operator was the last to write its controller's Deployment.
@@ -51,6 +56,8 @@ pub fn obstacles(objects: &mut Objects, options: &Options, inputs: &Inputs) -> R
     let mut obstacles = unsupported::features(objects, inputs)?;
     obstacles.extend(selector_changes(&pools, options)?);
     obstacles.extend(config_changes(objects, inputs, pools)?);
+    obstacles.extend(ca_changes(objects, inputs)?);
+    obstacles.extend(updating_nodes(objects)?);
     if !options.allows_anonymous {
         obstacles.extend(machine_sets_without_token(objects)?);
     }
@@ -81,6 +88,40 @@ fn selector_changes(pools: &[Pool], options: &Options) -> Result<Vec<String>> {
         }
     }
     Ok(changes)
+}
+
+/// The daemons write these whatever a config says. The kubelet's CA is left out: it has to rotate,
+/// and an obstacle would stop that.
+fn ca_changes(objects: &mut Objects, inputs: &Inputs) -> Result<Option<String>> {
+    let Some(live) =
+        objects.read::<ControllerConfig>(Resource::CONTROLLER_CONFIGS, ControllerConfig::NAME)?
+    else {
+        return Ok(None);
+    };
+    let [old, new] = [live.spec, typed(&json!(inputs.spec))?].map(|spec: ControllerSpec| {
+        let registries =
+            spec.image_registry_bundle_data.into_iter().chain(spec.image_registry_bundle_user_data);
+        let all =
+            registries.map(|it| (it.file, it.data)).chain([("the cloud".into(), spec.cloud_ca)]);
+        BTreeMap::from_iter(
+            all.filter_map(|(name, data)| Some((name, data.filter(|it| !it.is_empty())?))),
+        )
+    });
+    let changed = BTreeSet::from_iter(
+        old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)),
+    );
+    let names = truncate_list(changed.into_iter().cloned(), MAX_LISTED).join(", ");
+    Ok((!names.is_empty()).then(|| format!("the nodes' CAs would change for {names}")))
+}
+
+/// The Go daemon does not record all of an update that it is in the middle of.
+fn updating_nodes(objects: &mut Objects) -> Result<Option<String>> {
+    let working = objects
+        .list::<Node>(Resource::NODES)?
+        .into_iter()
+        .filter(|it| it.state() == State::Working);
+    let names = truncate_list(working.map(|it| it.metadata.name), MAX_LISTED).join(", ");
+    Ok((!names.is_empty()).then(|| format!("an update is under way on {names}")))
 }
 
 fn config_changes(objects: &mut Objects, inputs: &Inputs, pools: Vec<Pool>) -> Result<Vec<String>> {
@@ -147,15 +188,17 @@ fn difference(old: &MachineConfig, new: &MachineConfig) -> String {
 
 /// Our server wants the token that only the managed pointer configs carry.
 fn machine_sets_without_token(objects: &mut Objects) -> Result<Option<String>> {
-    let sets = objects.list::<super::documents::Document>(MACHINE_SETS)?;
+    let mut sets: Vec<Document> = objects.list(MACHINE_SETS)?;
+    sets.extend(objects.list(CONTROL_PLANE_SETS)?);
     let without = sets.iter().filter(|set| {
-        let secret =
-            &set.spec["template"]["spec"]["providerSpec"]["value"]["userDataSecret"]["name"];
+        let template = &set.spec["template"];
+        let machine = template.get("machines_v1beta1_machine_openshift_io").unwrap_or(template);
+        let secret = &machine["spec"]["providerSpec"]["value"]["userDataSecret"]["name"];
         secret.as_str().is_some_and(|name| !name.ends_with("-user-data-managed"))
     });
     let names = truncate_list(without.map(|set| set.metadata.name.clone()), MAX_LISTED).join(", ");
     Ok((!names.is_empty()).then(|| {
-        format!("new machines of the MachineSets {names} would be refused their config; give those the userDataSecret POOL-user-data-managed, or pass --allow-anonymous")
+        format!("new machines of the machine sets {names} would be refused their config; give those the userDataSecret POOL-user-data-managed, or pass --allow-anonymous")
     }))
 }
 

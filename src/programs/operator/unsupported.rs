@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::{Value, json};
+
 use super::documents::{CONFIG, THE_ONE};
-use super::inputs::Inputs;
+use super::inputs::{Inputs, Spec};
 use super::objects::Objects;
 use crate::api::objects::{Bare, ControllerConfig};
 use crate::api::policy::{DAEMON_FEATURES, MachineConfiguration};
@@ -11,10 +13,9 @@ use crate::base::error::Result;
 use crate::config::sha256;
 use crate::kube::Resource;
 
-/// On the ControllerConfig: a digest of each of `FROZEN`, from when the Go controller last ran.
+/// On the ControllerConfig: a digest of each setting that is in the templates' configs and that we do
+/// not follow, from when the Go controller last ran.
 pub const FROZEN_SETTINGS: &str = "machine-config/frozen-settings";
-/// What the Go controller made of these stays, but we do not follow them.
-const FROZEN: [&str; 4] = ["criocredentialproviderconfigs", "featuregates", "nodes", "schedulers"];
 
 /// One line for each feature that is in use.
 pub fn features(objects: &mut Objects, inputs: &Inputs) -> Result<Vec<String>> {
@@ -26,7 +27,7 @@ pub fn features(objects: &mut Objects, inputs: &Inputs) -> Result<Vec<String>> {
             Resource::new(CONFIG, "imagepolicies"),
         ),
     ];
-    let mut used = Vec::new();
+    let mut used = Vec::from_iter(inputs.fault.clone());
     for (feature, kind, resource) in others.into_iter().chain(DAEMON_FEATURES) {
         let user = objects.first_name(resource)?;
         used.extend(
@@ -53,7 +54,7 @@ pub struct FrozenSettings {
 }
 
 impl FrozenSettings {
-    pub fn read(objects: &mut Objects, has_go_controller: bool) -> Result<Self> {
+    pub fn read(objects: &mut Objects, inputs: &Inputs, has_go_controller: bool) -> Result<Self> {
         let controller_config: Bare =
             objects.read(Resource::CONTROLLER_CONFIGS, ControllerConfig::NAME)?.unwrap_or_default();
         let recorded =
@@ -62,21 +63,38 @@ impl FrozenSettings {
             recorded.unwrap_or_default().split(' ').filter_map(|it| it.split_once('=')),
         );
         let (mut record, mut changes) = (Vec::new(), Vec::new());
-        for plural in FROZEN {
-            let mut spec = objects
-                .get(Resource::new(CONFIG, plural), THE_ONE)?
-                .map(|it| it.spec.clone())
-                .unwrap_or_default();
-            if plural == "schedulers" {
-                spec = (spec["mastersSchedulable"] == true).into();
-            }
+        for (plural, spec) in frozen(objects, inputs)? {
             let digest = format!("{:.12}", sha256(spec.to_string().as_bytes()));
             let frozen = recorded.get(plural).copied().unwrap_or(&digest);
             if frozen != digest {
-                changes.push(format!("{plural}.config.openshift.io/{THE_ONE} has changed, and nodes do not follow it; undo that, or go back to the Go operator"));
+                changes.push(format!("{plural}.config.openshift.io/{THE_ONE} has changed, and nodes do not get all of that; undo that, or go back to the Go operator"));
             }
             record.push(format!("{plural}={frozen}"));
         }
         Ok(Self { record: record.join(" "), changes })
     }
+}
+
+/// By the plural of the setting's kind: the part of it that matters.
+fn frozen(objects: &mut Objects, inputs: &Inputs) -> Result<Vec<(&'static str, Value)>> {
+    let mut spec = |plural| -> Result<Value> {
+        Ok(objects
+            .get(Resource::new(CONFIG, plural), THE_ONE)?
+            .map(|it| it.spec.clone())
+            .unwrap_or_default())
+    };
+    let mut frozen = vec![("schedulers", json!(spec("schedulers")?["mastersSchedulable"] == true))];
+    for plural in ["criocredentialproviderconfigs", "featuregates", "nodes"] {
+        frozen.push((plural, spec(plural)?));
+    }
+    if objects.get(Resource::MACHINE_CONFIGS, "00-worker")?.is_some() {
+        let Spec { ip_families, cluster_dns, network_type, infra, proxy, .. } = &inputs.spec;
+        frozen.extend([
+            ("networks", json!([ip_families, cluster_dns, network_type])),
+            ("infrastructures", json!([inputs.api_server_url, infra["status"]["platformStatus"]])),
+            // We follow its values. But the units of a first boot have none unless it was there.
+            ("proxies", json!(proxy.is_some())),
+        ]);
+    }
+    Ok(frozen)
 }

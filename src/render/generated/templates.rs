@@ -17,6 +17,8 @@ use crate::render::objects::{ComponentConfig, Source};
 use crate::render::settings::{Kind, Settings};
 
 const METRICS_PROXY: &str = "/etc/kubernetes/manifests/criometricsproxy.yaml";
+/// On premises, a script that has the proxy's variables in its own text.
+const PREPENDER: &str = "/usr/local/bin/resolv-prepender.sh";
 const SUITES_FLAG: &str = "- --tls-cipher-suites=";
 const VERSION_FLAG: &str = "- --tls-min-version=";
 
@@ -71,6 +73,11 @@ fn amend(
         let heading = lines.take_while(|line| *path == PROXY && line.starts_with(b"#"));
         edits.push((*path, heading.flatten().chain(bytes).copied().collect()));
     }
+    if let Some((proxy, (_, old))) =
+        inputs.iter().find(|it| it.path == PROXY).zip(base.find(PREPENDER))
+    {
+        edits.extend(with_proxy_exports(&old, &proxy.bytes).map(|script| (PREPENDER, script)));
+    }
     type Edit = fn(&str, &Profile) -> Result<Option<String>>;
     for (path, edit) in [(paths::KUBELET_CONF, kubelet_tls as Edit), (METRICS_PROXY, proxy_tls)] {
         let Some((profile, (_, old))) = profile.zip(base.find(path)) else { continue };
@@ -110,6 +117,27 @@ fn amend(
 /// is to be left without a pull secret.
 fn is_followed(InputFile { path, bytes, .. }: &InputFile) -> bool {
     !paths::CLUSTER_FILES.contains(path) && (*path != paths::PULL_SECRET || !bytes.is_empty())
+}
+
+/// None if the script exports no proxy, or the right one. No value has a quote.
+fn with_proxy_exports(script: &[u8], environment: &[u8]) -> Option<Vec<u8>> {
+    let [script, environment] = [script, environment].map(String::from_utf8_lossy);
+    let is_export = |line: &&str| {
+        let name = line.strip_prefix("export ").and_then(|it| it.split_once('=')).map(|it| it.0);
+        matches!(name, Some("HTTP_PROXY" | "HTTPS_PROXY" | "NO_PROXY"))
+    };
+    let mut lines = Vec::from_iter(script.split_inclusive('\n'));
+    let first = lines.iter().position(is_export)?;
+    let old = String::from_iter(lines.extract_if(.., |line| is_export(line)));
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "%*+,-./:=@[]_".contains(c);
+    let new = String::from_iter(environment.lines().filter_map(|it| it.split_once('=')).map(
+        |(name, value)| {
+            let quote = if value.chars().all(is_plain) { "" } else { "'" };
+            format!("export {name}={quote}{value}{quote}\n")
+        },
+    ));
+    lines.insert(first, &new);
+    (old.replace('\'', "") != new.replace('\'', "")).then(|| lines.concat().into())
 }
 
 fn items<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
@@ -198,4 +226,21 @@ fn proxy_tls(text: &str, profile: &Profile) -> Result<Option<String>> {
         let text = set(text, VERSION_FLAG, version, &profile.min_version);
         set(&text, SUITES_FLAG, suites, &profile.suites_for_go().join(","))
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_script_follows_the_proxy_and_never_runs_its_value() {
+        let script = "set -e\nexport HTTP_PROXY=http://u:old@p\nexport NO_PROXY=a,b\n\nrun\n";
+        let edit = |script: &str, environment: &str| {
+            super::with_proxy_exports(script.as_bytes(), environment.as_bytes())
+                .map(|it| String::from_utf8(it).unwrap())
+        };
+        assert_eq!(edit(script, "HTTP_PROXY=http://u:old@p\nNO_PROXY=a,b\n"), None);
+        let rotated = edit(script, "HTTPS_PROXY=http://u:$(x)@p\n").unwrap();
+        assert_eq!(rotated, "set -e\nexport HTTPS_PROXY='http://u:$(x)@p'\n\nrun\n");
+        assert_eq!(edit(&rotated, "HTTPS_PROXY=http://u:$(x)@p\n"), None);
+        assert_eq!(edit(script, "").unwrap(), "set -e\n\nrun\n");
+    }
 }

@@ -82,7 +82,21 @@ fn needs_corpus_it_waits_while_a_host_would_change_and_says_why() {
         "machineconfigpools/master",
         json!({"spec": {"nodeSelector": {"matchLabels": {"a": "b"}}}}),
     );
+    let [updating] = lab.add_nodes("worker");
+    updating.annotate("state", "Working");
+    lab.publish_map("openshift-config-managed", "image-registry-ca", json!({"new.test": "-"}));
+    lab.cluster.install_api("machine.openshift.io", "ControlPlaneMachineSet", "Cluster");
+    let machine = json!({"spec": {"providerSpec": {"value": {"userDataSecret": {"name": "master-user-data"}}}}});
+    let masters = setting(
+        "ControlPlaneMachineSet",
+        "cluster",
+        json!({"template": {"machines_v1beta1_machine_openshift_io": machine}}),
+    );
+    lab.apply(&with(masters, json!({"apiVersion": "machine.openshift.io/v1"})));
+    lab.check_takeover(&["--allow-anonymous"]).exits(1).omits("machine sets");
     let checked = lab.check_takeover(&[]);
+    checked.says("the machine sets cluster would be refused").says("CAs would change for new.test");
+    checked.says(&format!("under way on {}", updating.name));
     checked
         .exits(1)
         .says(&format!("pool worker would change: {TRUST_BUNDLE}\n"))
@@ -144,6 +158,10 @@ fn needs_corpus_settings_are_followed_in_gos_own_configs() {
             (lab.merged_registry_cas() == data).then_some(())
         });
     }
+    let encoded = json!({"data": {"a.test": "LS1hLS0=\n"}, "binaryData": {"b.test": "LS1iLS0="}});
+    api.patch("/api/v1/namespaces/openshift-config/configmaps/cas", &encoded);
+    let decoded = json!({"a.test": "--a--", "b.test": "--b--"});
+    wait_until("they are decoded", || (lab.merged_registry_cas() == decoded).then_some(()));
 
     // A custom pool has its own stream, or else the workers', or else the default.
     lab.apply(&custom_pool("infra", json!({"matchLabels": {ROLE: "worker"}})));
@@ -187,6 +205,7 @@ fn needs_corpus_settings_are_followed_in_gos_own_configs() {
             && text.contains(&BASE64_STANDARD.encode(&rotated)))
         .then_some(())
     });
+    lab.wait_for_operator("Degraded", "infrastructures.config.openshift.io/cluster has changed");
 }
 
 #[test]

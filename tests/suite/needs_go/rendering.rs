@@ -50,6 +50,17 @@ fn ours_and_gos(
 #[ignore = "needs MC_GO"]
 fn the_tls_profile_ca_bundle_and_proxy_give_gos_own_bytes() {
     let mut go = GoCluster::running(&[]);
+    // On premises, a script has the proxy too.
+    let addresses = json!({"apiServerInternalIPs": ["192.0.2.5"], "ingressIPs": ["192.0.2.6"]});
+    let platform = json!({"platformStatus": {"type": "BareMetal", "baremetal": addresses}});
+    go.set_status(&format!("{CONFIG_API}/infrastructures/cluster"), platform);
+    go.set_status(&format!("{CONFIG_API}/proxies/cluster"), json!({"noProxy": "first"}));
+    wait_until("Go has rendered both", || {
+        files_of(&go, "worker")
+            .remove("/usr/local/bin/resolv-prepender.sh")
+            .filter(|it| it.contains("=first"))
+    });
+    go.wait_until_takeover_is_clear(&json!("a proxy"));
     let bundle = go.cluster.authority.certificate();
     let custom = json!({"minTLSVersion": "VersionTLS11", "ciphers": ["ECDHE-RSA-AES128-SHA", "DHE-RSA-AES128-GCM-SHA256", "TLS_AES_128_GCM_SHA256"]});
     for (profile, version) in [
@@ -73,6 +84,11 @@ fn the_tls_profile_ca_bundle_and_proxy_give_gos_own_bytes() {
             assert_eq!(text, gos[&path], "{path} under {version}");
         }
     }
+
+    go.take_over();
+    go.cluster.api.delete("/api/v1/namespaces/openshift-config/configmaps/user-ca-bundle");
+    let [ours, gos] = ours_and_gos(&mut go, |files| files[TRUST_BUNDLE].is_empty());
+    assert!(ours == gos);
 }
 
 /// Whether `whole` has all that `part` has. They differ in which unset keys they write.

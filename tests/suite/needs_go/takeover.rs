@@ -1,5 +1,7 @@
 //! Replacing the whole Go operator, and going back.
 
+use base64::prelude::*;
+
 use crate::lab::*;
 use crate::support::*;
 
@@ -136,11 +138,71 @@ fn it_touches_nothing_while_a_feature_that_we_lack_is_in_use() {
 
     go.delete("pinnedimagesets/web");
     go.finish_takeover();
+    go.swap_daemon(&["lab.test/ours:1"]).ok().says("The DaemonSet is not the Go operator's");
     go.set_setting("Node", json!({"workerLatencyProfile": "MediumUpdateAverageReaction"}));
     go.wait_for_operator("Degraded", "True: Failed to resync 0.0.1-snapshot because: nodes.config.openshift.io/cluster has changed");
 
     // Go renders that, so it is no obstacle the next time.
     go.start_go();
     go.wait_until_takeover_is_clear(&json!("the latency profile"));
+    let wait_for_image = |go: &GoCluster, image: &str| {
+        let has_it = |pod: &Value| pod["spec"]["containers"][0]["image"] == image;
+        wait_until(&format!("the daemon runs {image}"), || {
+            go.daemon_pods().into_iter().find(has_it)
+        });
+    };
+    wait_for_image(&go, "lab.test/ours:1");
     go.take_over();
+    wait_for_image(&go, "localhost/machine-config:latest");
+}
+
+#[test]
+#[ignore = "needs MC_GO"]
+fn a_new_pool_and_its_first_machine_get_the_same_from_either() {
+    let mut go = GoCluster::running(&[]);
+    let add_pool = |go: &GoCluster, name: &str| {
+        let roles = json!({"matchExpressions": [{"key": ROLE, "operator": "In", "values": ["worker", name]}]});
+        go.apply_config(&format!("50-{name}"), name, &noted(name));
+        go.apply(&custom_pool(name, roles));
+        let target = wait_until("it is rendered", || {
+            let target = go.target(name);
+            (file_in(&go.find(&format!("machineconfigs/{target}"))?, NOTE)? == name)
+                .then_some(target)
+        });
+        let keys = ["currentConfig", "desiredConfig", "firstPivotConfig"].map(annotation_key);
+        let annotations = with(
+            Value::from_iter(keys.map(|key| (key, target.clone()))),
+            json!({annotation_key("state"): "Done"}),
+        );
+        let labels = json!({"node-role.kubernetes.io/worker": ""});
+        let node = Node::register_as(
+            go.cluster.clone(),
+            json!({"labels": labels, "annotations": annotations}),
+        );
+        let seen = node.wait_until("it has its pool's label", |seen| {
+            seen.0["metadata"]["labels"][format!("node-role.kubernetes.io/{name}")] == ""
+        });
+        assert_eq!(seen.annotation("desiredConfig"), target);
+        assert_eq!(
+            seen.0["metadata"]["annotations"][annotation_key("customPoolLabelsApplied")],
+            ""
+        );
+
+        let path =
+            format!("/api/v1/namespaces/openshift-machine-api/secrets/{name}-user-data-managed");
+        let secret = wait_until("it has a pointer config", || go.cluster.api.find(&path));
+        let pointer: Value = serde_json::from_slice(
+            &BASE64_STANDARD.decode(secret["data"]["userData"].as_str().unwrap()).unwrap(),
+        )
+        .unwrap();
+        assert_eq!(
+            pointer["ignition"]["config"]["merge"][0]["source"],
+            format!("https://api-int.test:22623/config/{name}")
+        );
+        assert_eq!(secret["metadata"]["ownerReferences"][0]["name"], name);
+    };
+    add_pool(&go, "under-go");
+    go.wait_until_takeover_is_clear(&json!("a custom pool"));
+    go.take_over();
+    add_pool(&go, "under-us");
 }
