@@ -21,7 +21,7 @@ use crate::kube::MCO_NAMESPACE;
 
 const RENDER_CONFIG: &str = "RenderConfig";
 pub const UNINSTALL: &str = "Uninstall";
-/// The last step. All those before it install something.
+/// The last step that can wait. All those before it install something.
 pub const REQUIRED_POOLS: &str = "RequiredPools";
 pub const UNSUPPORTED: &str = "UnsupportedSettings";
 const MACHINE_API_NAMESPACE: &str = "openshift-machine-api";
