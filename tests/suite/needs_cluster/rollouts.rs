@@ -92,12 +92,9 @@ fn a_new_leader_goes_on_and_the_old_one_does_not(platform: Platform) {
     second.wait_for_output("standing by");
     let witness = lab.witness();
     let config = lab.retarget("worker", || lab.apply_config("10-note", "worker", &noted("a")));
-    let finish_next = || {
-        let node = wait_until("a node has its turn", || {
-            nodes.iter().find(|node| node.get().is_updating())
-        });
-        node.finish();
-    };
+    let next =
+        || wait_until("a node has its turn", || nodes.iter().find(|node| node.get().is_updating()));
+    let finish_next = || next().finish();
 
     // One that is stopped hands over at once, though its Lease would last a minute.
     finish_next();
@@ -107,14 +104,19 @@ fn a_new_leader_goes_on_and_the_old_one_does_not(platform: Platform) {
     let third = lab.start_controller(&[SHORT_LEASE]);
     third.wait_for_output("standing by");
 
+    // It may be stopped between starting this update and logging that, but it starts no other.
+    let last_started = next();
     second.signal(Signal::STOP);
-    finish_next();
+    last_started.finish();
     third.wait_for_output("leading");
     let before = second.output().len();
     second.signal(Signal::CONT);
     wait_until("it knows", || second.output()[before..].contains("standing by, as").then_some(()));
     finish_next();
-    assert!(!second.output()[before..].contains("Targeted"), "{}", second.output());
+    let since = second.output().split_off(before);
+    for node in nodes.iter().filter(|node| node.name != last_started.name) {
+        assert!(!since.contains(&format!("Targeted node {} ", node.name)), "{since}");
+    }
 
     drop(third);
     finish_next();
