@@ -87,7 +87,7 @@ examples=%{buildroot}%{_datadir}/doc/%{name}/examples
 mkdir check check/applied check/once
 mcdctl apply --yes --root check/applied "$examples"
 mcdctl verify --root check/applied
-machine-config-daemon start --once-from "$examples/50-chrony.yaml" --root-mount check/once --skip-reboot
+machine-config-daemon start --once-from "$examples/50-chrony.bu" --root-mount check/once --skip-reboot
 cmp check/applied/etc/chrony.conf check/once/etc/chrony.conf
 
 %post

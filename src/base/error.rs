@@ -140,8 +140,10 @@ pub enum Slip {
     Key,
     /// Octal digits that were read as decimal.
     Mode { path: String, mode: u32 },
-    /// A child config that would have to be fetched.
+    /// A child config that cannot be fetched.
     Child { source: Arc<str> },
+    /// A file's source that only Ignition can fetch. A tolerated one leaves the file unmanaged.
+    Source { path: String, source: Arc<str> },
     /// A malformed kernel argument, image or extension.
     Os { value: String },
 }
@@ -160,6 +162,9 @@ pub struct Problem {
     pub message: String,
     #[serde(skip)]
     pub slip: Option<Slip>,
+    /// Whether the same input may pass at another try.
+    #[serde(skip)]
+    pub is_transient: bool,
 }
 
 impl Problem {
@@ -171,6 +176,7 @@ impl Problem {
             place: place.to_string(),
             message: message.to_string(),
             slip: None,
+            is_transient: false,
         }
     }
 

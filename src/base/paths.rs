@@ -24,6 +24,7 @@ pub const DEPLOYMENT: &str = "deployment.json";
 pub const VOLATILE: &str = "volatile.json";
 pub const DISPLACED: &str = "displaced";
 pub const MIGRATED_ORIGINALS: &str = "carried";
+pub const FETCHED: &str = "fetched";
 pub const GENERATIONS: &str = "generations";
 pub const RESCUE: &str = "rescue";
 pub const LOCK: &str = "lock";
@@ -35,6 +36,8 @@ pub const HEALTH_LOCK: &str = "health.lock";
 pub const LOCAL_CONFIGS: &str = "/etc/machine-config.d";
 /// The config that the server provisioned the host with.
 pub const SERVED_CONFIG: &str = "/etc/mcs-machine-config-content.json";
+/// What Ignition writes after the last file of a config.
+pub const IGNITION_RESULT: &str = "/etc/.ignition-result.json";
 /// The presets by which Ignition enables units.
 pub const IGNITION_PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
 /// Exists until first boot is complete, or reboots.

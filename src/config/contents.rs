@@ -95,6 +95,14 @@ impl Default for SizeBudget {
     }
 }
 
+impl SizeBudget {
+    pub fn charge(&mut self, bytes: usize) -> Result<(), String> {
+        let left = self.0.checked_sub(bytes as u64);
+        self.0 = left.unwrap_or_default();
+        left.map(drop).ok_or_else(|| Exceeded::Expanded.to_string())
+    }
+}
+
 /// The value of `verification.hash`.
 pub struct Hash<'a> {
     function: &'a str,

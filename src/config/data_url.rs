@@ -155,6 +155,15 @@ pub fn escaped_data_url(bytes: &[u8]) -> String {
     format!("data:,{}", percent_encode(bytes, ESCAPED))
 }
 
+/// Percent-encoded where that is sure to be the shorter, and otherwise in base64.
+pub fn encode(bytes: &[u8]) -> String {
+    let escapes = bytes.iter().filter(|byte| !byte.is_ascii_alphanumeric()).count();
+    match escapes * 6 <= bytes.len() {
+        true => escaped_data_url(bytes),
+        false => format!("data:;base64,{}", BASE64.encode(bytes)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};

@@ -1,14 +1,15 @@
 //! Gathers the configs of several inputs, and puts them in the order in which they merge.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::contents::SizeBudget;
 use super::document::{self, Report, Text, Value};
 use super::ignition::{self, ValidationMode};
 use super::kinds::{self, Kind};
 use super::machine_config::KIND;
-use super::{MachineConfig, Os, render};
-use crate::base::error::{Error, Problem, Result, Severity, Source, refuse_on_error};
+use super::references::{LocalFiles, ReadContext, RemoteChildren};
+use super::{MachineConfig, Os, butane, children, render, slips};
+use crate::base::error::{Error, Problem, Result, Severity, Slip, Source, refuse_on_error};
 
 /// The bytes of a file, a URL or standard input.
 pub struct Input {
@@ -30,6 +31,7 @@ pub struct Inputs {
     seen_roles: BTreeSet<String>,
     size_budget: SizeBudget,
     validation: ValidationMode,
+    remote_children: RemoteChildren,
 }
 
 #[derive(Clone)]
@@ -37,6 +39,7 @@ struct Found {
     config: MachineConfig,
     source: Source,
     role: Option<String>,
+    labels: BTreeMap<String, String>,
     is_named: bool,
     is_bare_ignition: bool,
 }
@@ -52,6 +55,8 @@ pub struct Rendered {
     pub warnings: Vec<Problem>,
     /// Whether any input was a bare Ignition config, not wrapped in a MachineConfig.
     pub bare_ignition: bool,
+    /// The labels of a single config. A merged one has none.
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Inputs {
@@ -64,6 +69,10 @@ impl Inputs {
         Self { chosen_roles: roles.into(), ..self }
     }
 
+    pub fn with_remote_children(self, remote_children: RemoteChildren) -> Self {
+        Self { remote_children, ..self }
+    }
+
     /// Turns the slips that `is_known` picks into warnings.
     pub fn tolerate(&mut self, mut is_known: impl FnMut(&Problem) -> bool) {
         for problem in &mut self.problems {
@@ -71,6 +80,14 @@ impl Inputs {
                 problem.severity = Severity::Warning;
             }
         }
+    }
+
+    /// Turns into warnings the refusals of sources that Ignition fetches and we do not, if `picks` them.
+    pub fn tolerate_sources(&mut self, picks: fn(&str) -> bool) {
+        self.tolerate(|problem| match &problem.slip {
+            Some(Slip::Child { source } | Slip::Source { source, .. }) => picks(source),
+            _ => false,
+        });
     }
 
     /// Turns slips into warnings if the host's current config has them too.
@@ -145,7 +162,7 @@ impl Inputs {
         }
         let mut problems = refuse_on_error(self.problems)?;
         if self.configs.is_empty() {
-            let message = "the inputs hold no MachineConfig and no Ignition config";
+            let message = "the inputs hold no MachineConfig, Butane or Ignition config";
             problems.push(Problem::error(&Source::default(), "", message));
         }
         for [first, second] in self.configs.array_windows() {
@@ -158,13 +175,23 @@ impl Inputs {
             }
         }
         let bare_ignition = self.configs.iter().any(|found| found.is_bare_ignition);
+        let labels = match &self.configs[..] {
+            [only] => only.labels.clone(),
+            _ => BTreeMap::new(),
+        };
         let configs = self.configs.into_iter().map(|found| found.config).collect();
         let config = render::render(configs, &mut problems)?;
-        Ok(Rendered { config, warnings: refuse_on_error(problems)?, bare_ignition })
+        Ok(Rendered { config, warnings: refuse_on_error(problems)?, bare_ignition, labels })
     }
 
     /// Returns whether the input held any document, even one that was wrong or not for us.
-    pub fn add(&mut self, Input { label, default_name, bytes }: Input) -> bool {
+    pub fn add(&mut self, input: Input) -> bool {
+        self.add_with_files(input, None)
+    }
+
+    /// As `add`, with the directory of a Butane config's local files.
+    pub fn add_with_files(&mut self, input: Input, local_files: Option<&dyn LocalFiles>) -> bool {
+        let Input { label, default_name, bytes } = input;
         let source = Source::new(&label);
         let outcome = document::decode(&bytes).and_then(|text| {
             let text = Text::new(&text);
@@ -172,7 +199,8 @@ impl Inputs {
                 ValidationMode::Record => text.stored_documents()?,
                 _ => text.documents()?,
             };
-            let reading = Reading { text: &text, source: &source, default_name: &default_name };
+            let reading =
+                Reading { text: &text, source: &source, default_name: &default_name, local_files };
             Ok(self.read_documents(&reading, &documents))
         });
         outcome.unwrap_or_else(|message| {
@@ -198,11 +226,10 @@ impl Inputs {
     fn read_document(&mut self, reading: &Reading<'_>, value: &Value<'_>) {
         let mut report = Report::new(reading.text, value, reading.source.clone());
         match Kind::of(value) {
-            kind @ (Kind::MachineConfig | Kind::Ignition) => {
-                self.read_config(value, matches!(kind, Kind::Ignition), reading, &mut report)
+            kind @ (Kind::MachineConfig | Kind::Ignition | Kind::Butane) => {
+                self.read_config(value, kind, reading, &mut report)
             }
-            Kind::Butane => report.error("", "this is a Butane config; translate it first, as in `butane FILE | mcdctl apply -`"),
-            Kind::Unknown => report.error("", "expected a MachineConfig (with kind and spec) or an Ignition config (with ignition.version)"),
+            Kind::Unknown => report.error("", "expected a MachineConfig (with kind and spec), Butane (with variant and version) or an Ignition config (with ignition.version)"),
             Kind::Misspelt(kind) => report.error("kind", format_args!("found {kind:.80?}; write {KIND}")),
             Kind::Other(kind) => report.warn("kind", format_args!("passed over, as it is a {kind:.80}")),
         }
@@ -212,7 +239,7 @@ impl Inputs {
     fn read_config(
         &mut self,
         value: &Value<'_>,
-        is_bare_ignition: bool,
+        kind: Kind<'_>,
         reading: &Reading<'_>,
         report: &mut Report<'_>,
     ) {
@@ -233,15 +260,27 @@ impl Inputs {
         report.source.object =
             own_name.filter(|name| *name != reading.default_name).map(Into::into);
         let name = own_name.unwrap_or(reading.default_name).into();
-        let Self { validation, size_budget, .. } = self;
-        let config = if is_bare_ignition {
-            let ignition = ignition::Config::read(value, *validation, size_budget, report);
-            MachineConfig { name, ignition, os: Os::default() }
-        } else {
-            MachineConfig::read(name, value, *validation, size_budget, report)
+        let Self { validation, remote_children, ref mut size_budget, .. } = *self;
+        let local_files = reading.local_files;
+        let mut cx = ReadContext { validation, size_budget, remote_children, local_files };
+        let mut config = match kind {
+            Kind::Butane => {
+                let (ignition, os) = butane::read(value, &mut cx, report);
+                MachineConfig { name, ignition, os }
+            }
+            Kind::Ignition => {
+                let ignition = ignition::Config::read(value, validation, cx.size_budget, report);
+                MachineConfig { name, ignition, os: Os::default() }
+            }
+            _ => MachineConfig::read(name, value, validation, cx.size_budget, report),
         };
+        config.ignition = children::merge_into(config.ignition, &mut cx, report);
+        slips::check_arguments(&config.ignition.kernel_arguments, report);
+        let is_openshift = value.get("variant").and_then(Value::as_str) == Some("openshift");
+        let is_bare_ignition = !matches!(kind, Kind::MachineConfig) && !is_openshift;
+        let labels = kinds::labels_of(value);
         let (source, is_named) = (report.source.clone(), own_name.is_some());
-        self.configs.push(Found { config, source, role, is_named, is_bare_ignition });
+        self.configs.push(Found { config, source, role, labels, is_named, is_bare_ignition });
     }
 }
 
@@ -249,6 +288,16 @@ struct Reading<'a> {
     text: &'a Text<'a>,
     source: &'a Source,
     default_name: &'a str,
+    local_files: Option<&'a dyn LocalFiles>,
+}
+
+/// The local files and trees that the Butane configs of an input name. None if it holds no Butane.
+pub fn local_paths(bytes: &[u8]) -> Option<Vec<String>> {
+    let text = document::decode(bytes).ok().filter(|text| text.contains("variant"))?;
+    let text = Text::new(&text);
+    let mut documents = text.documents().ok()?;
+    documents.retain(|document| matches!(Kind::of(document), Kind::Butane));
+    (!documents.is_empty()).then(|| documents.iter().flat_map(butane::local_paths).collect())
 }
 
 fn name_of<'v>(value: &'v Value<'_>, report: &mut Report<'_>) -> Option<&'v str> {
@@ -302,6 +351,7 @@ mod tests {
         let samples = [
             include_str!("../../tests/samples/ignition-3.3.yaml"),
             include_str!("../../tests/samples/ignition-2.2.yaml"),
+            include_str!("../../tests/samples/host.bu"),
             "ignition:\n  version: 3.0.0\nstorage:\n  files:\n  - path: /a\n    mode: 0644\n    contents:\n      source: data:,a\nsystemd:\n  units:\n  - name: a.service\n",
         ];
         let words = "null|true|false|[]|{}|\"\"|2.0.0|2.2.0|3.0.0|3.4.0|3.6.0|04755|gzip|/etc/d|/etc/d/a|/etc/l/x|data:,|---|List|items|a.service";

@@ -1,11 +1,14 @@
 //! Detects what kind of document an input holds.
 
+use std::collections::BTreeMap;
+
 use super::document::{self, Report, Text, Value};
 use super::machine_config::KIND;
 use crate::base::error::Slip;
 
 pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
 
+#[derive(Clone, Copy)]
 pub enum Kind<'v> {
     MachineConfig,
     Ignition,
@@ -61,6 +64,12 @@ pub fn items_of<'v, 't>(value: &'v Value<'t>) -> Option<&'v [Value<'t>]> {
 
 pub fn role_of<'v>(value: &'v Value<'_>) -> Option<&'v str> {
     value.get("metadata")?.get("labels")?.get(ROLE_LABEL)?.as_str()
+}
+
+pub fn labels_of(value: &Value<'_>) -> BTreeMap<String, String> {
+    let labels = value.get("metadata").and_then(|metadata| metadata.get("labels"));
+    let Some(Value::Map(labels)) = labels else { return BTreeMap::new() };
+    labels.iter().filter_map(|it| Some((it.key.to_string(), it.value.as_str()?.into()))).collect()
 }
 
 /// Reports a misspelt or misplaced role label, which would merge the config into every role.

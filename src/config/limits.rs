@@ -3,6 +3,8 @@
 pub const INPUT_BYTES: usize = 64 << 20;
 /// After gzip or alias expansion.
 pub const EXPANDED_BYTES: usize = 256 << 20;
+/// All the files that one update fetches, after gzip.
+pub const FETCHED_BYTES: usize = 1 << 30;
 pub const ENTRIES: usize = 100_000;
 pub const NESTING: usize = 128;
 /// Keys and values in one input: enough for `ENTRIES` files with every field set.

@@ -1,5 +1,6 @@
 //! The MachineConfig object.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize, Serializer};
@@ -38,6 +39,9 @@ pub struct Os {
     pub kernel_type: KernelType,
     pub extensions: Vec<String>,
     pub fips: bool,
+    /// Ignition's `shouldNotExist`. Only `MachineConfig::whole_os` fills it in.
+    #[serde(skip)]
+    pub forbidden_arguments: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -104,7 +108,15 @@ impl MachineConfig {
         }
         let Spec { image, extensions_image, kernel_arguments, extensions, fips, .. } = spec;
         let kernel_type = kernel_type.unwrap_or_default();
-        let os = Os { image, extensions_image, kernel_arguments, kernel_type, extensions, fips };
+        let os = Os {
+            image,
+            extensions_image,
+            kernel_arguments,
+            kernel_type,
+            extensions,
+            fips,
+            ..Os::default()
+        };
         os.check(report);
         report.prefix = "spec.config.";
         let ignition = match value.get("spec").and_then(|spec| spec.get("config")) {
@@ -119,6 +131,18 @@ impl MachineConfig {
             }
         };
         Self { name, ignition, os }
+    }
+
+    /// The OS settings, with Ignition's kernel arguments before the MachineConfig's own.
+    pub fn whole_os(&self) -> Os {
+        let ignition::KernelArguments { should_exist, should_not_exist, .. } =
+            &self.ignition.kernel_arguments;
+        let forbidden = should_not_exist.iter().flat_map(|entry| split_command_line(entry));
+        Os {
+            kernel_arguments: [&should_exist[..], &self.os.kernel_arguments].concat(),
+            forbidden_arguments: forbidden.map(String::from).collect(),
+            ..self.os.clone()
+        }
     }
 
     /// The config of a host that has none, under the Go daemon's name for it.
@@ -145,6 +169,13 @@ impl MachineConfig {
 
 impl Serialize for MachineConfig {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.with_labels(&BTreeMap::new()).serialize(serializer)
+    }
+}
+
+impl MachineConfig {
+    /// The object, as a manifest with these labels.
+    pub fn with_labels<'a>(&'a self, labels: &'a BTreeMap<String, String>) -> impl Serialize + 'a {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
         struct Object<'a> {
@@ -156,6 +187,8 @@ impl Serialize for MachineConfig {
         #[derive(Serialize)]
         struct Metadata<'a> {
             name: &'a str,
+            #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+            labels: &'a BTreeMap<String, String>,
         }
         #[derive(Serialize)]
         struct Spec<'a> {
@@ -164,8 +197,8 @@ impl Serialize for MachineConfig {
             os: &'a Os,
         }
         let (metadata, spec) =
-            (Metadata { name: &self.name }, Spec { config: &self.ignition, os: &self.os });
-        Object { api_version: API_VERSION, kind: KIND, metadata, spec }.serialize(serializer)
+            (Metadata { name: &self.name, labels }, Spec { config: &self.ignition, os: &self.os });
+        Object { api_version: API_VERSION, kind: KIND, metadata, spec }
     }
 }
 

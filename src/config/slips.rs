@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::document::Report;
+use super::ignition::KernelArguments;
 use super::{MachineConfig, Os};
 use crate::base::error::Slip;
 
@@ -18,20 +19,20 @@ impl MachineConfig {
         });
         let children = (references.merge.iter().chain([&references.replace]))
             .filter_map(|child| Some(Slip::Child { source: child.source.clone()? }));
-        let os = self.os.faults().map(|(_, value, _)| Slip::Os { value: value.into() });
-        modes.chain(children).chain(os).collect()
+        let (os, arguments) = (self.os.faults(), argument_faults(&self.ignition.kernel_arguments));
+        let os = os.chain(arguments).map(|(_, value, _)| Slip::Os { value: value.into() });
+        let unfetchable =
+            self.ignition.remote_sources().filter(|(_, it)| it.fetch_fault().is_some());
+        let sources = unfetchable.filter_map(|(file, it)| {
+            Some(Slip::Source { path: file.path.clone(), source: it.source.clone()? })
+        });
+        modes.chain(children).chain(sources).chain(os).collect()
     }
 }
 
 impl Os {
     pub(super) fn check(&self, report: &mut Report<'_>) {
-        for (place, value, fault) in self.faults() {
-            report.slip(
-                place,
-                Slip::Os { value: value.into() },
-                format_args!("{value:.200?} {fault}"),
-            );
-        }
+        report_all(self.faults(), report);
     }
 
     /// Each malformed value, with its place and what is wrong.
@@ -55,6 +56,31 @@ impl Os {
         });
         arguments.chain(images).chain(extensions)
     }
+}
+
+pub(super) fn check_arguments(arguments: &KernelArguments, report: &mut Report<'_>) {
+    report_all(argument_faults(arguments), report);
+}
+
+fn report_all<'a>(
+    faults: impl Iterator<Item = (String, &'a str, &'static str)>,
+    report: &mut Report<'_>,
+) {
+    for (place, value, fault) in faults {
+        report.slip(place, Slip::Os { value: value.into() }, format_args!("{value:.200?} {fault}"));
+    }
+}
+
+fn argument_faults(
+    arguments: &KernelArguments,
+) -> impl Iterator<Item = (String, &str, &'static str)> {
+    let lists =
+        [("shouldExist", &arguments.should_exist), ("shouldNotExist", &arguments.should_not_exist)];
+    lists.into_iter().flat_map(|(name, list)| {
+        list.iter().enumerate().filter_map(move |(i, entry)| {
+            Some((format!("kernelArguments.{name}[{i}]"), entry.as_str(), argument_fault(entry)?))
+        })
+    })
 }
 
 fn argument_fault(entry: &str) -> Option<&'static str> {

@@ -134,7 +134,8 @@ impl Host {
             None if self.is_running() => Err(NoOs::NotImageBased),
             None => Err(NoOs::NotRunning),
         };
-        Planner { disk: self, current_state, is_privileged: self.is_privileged, os }
+        let today = crate::sys::now() / 86_400;
+        Planner { disk: self, current_state, is_privileged: self.is_privileged, today, os }
     }
 
     pub fn has(&self, path: &str) -> Result<bool> {

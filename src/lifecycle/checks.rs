@@ -253,9 +253,7 @@ impl Checks {
             Check::Sudo => passes(host.check_sudo()),
             Check::Route => passes(network::check_default_route()),
             Check::Gateway(answered) => passes(network::check_gateway(*answered)),
-            Check::Kubelet => {
-                fetch::get(endpoint?, "*/*", fetch::PlainHttp::Anywhere).map(|_| None)
-            }
+            Check::Kubelet => fetch::probe(endpoint?).map(|()| None),
             Check::Api => passes(self.ask_api_server(host)),
             Check::Node => passes(self.ask_for_node(host, self.node()?)),
             Check::Program(name) => host.run_health_program(name),

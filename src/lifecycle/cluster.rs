@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Record;
 use crate::api::node::State;
+use crate::api::objects::Bare;
 use crate::api::policy::StorageSection;
+use crate::api::pool::annotation;
+use crate::base::error::refuse_on_error;
 use crate::base::error::{Problem, Result};
 use crate::base::state_file::Format;
 use crate::config::{Input, Inputs, MachineConfig};
@@ -72,13 +75,25 @@ impl DesiredCache {
         inputs.add(Input { label, default_name, bytes: self.config.clone().into() });
         inputs.tolerate_slips_of(current);
         let mut rendered = inputs.render()?;
-        let mut options = Options { image: self.image.clone(), ..Options::default() };
+        let (image, follows_go_rules) = (self.image.clone(), self.is_rendered_by_go());
+        if !follows_go_rules {
+            refuse_on_error(rendered.config.ignition.unhashed_sources().collect())?;
+        }
+        let mut options = Options { image, follows_go_rules, ..Options::default() };
         if let Some(text) = &self.policy {
             let (policy, warnings) = Policy::of_cluster(text.clone(), self.overrides.clone())?;
             options.policy = Some(policy);
             rendered.warnings.extend(warnings);
         }
         Ok((rendered.config, options, rendered.warnings))
+    }
+
+    /// Both controllers note their version on a rendered config, and only ours what it tolerates.
+    fn is_rendered_by_go(&self) -> bool {
+        serde_json::from_str(&self.config).is_ok_and(|Bare { metadata }| {
+            metadata.annotation(annotation::CONTROLLER_VERSION).is_some()
+                && metadata.annotation(annotation::TOLERATED).is_none()
+        })
     }
 }
 

@@ -52,6 +52,9 @@ pub struct Generation {
     /// Whether `mcdctl retry` has been run since it was rolled back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_retry: bool,
+    /// The inputs that it came from, unless those are the host's own in `/etc/machine-config.d`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pushed_from: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -201,6 +204,9 @@ impl History {
             number: self.latest().map_or(1, |latest| latest.number.saturating_add(1)),
             time: now(),
             config: config.into(),
+            pushed_from: (self.generations.iter().rfind(|it| it.identity == identity))
+                .map(|same| same.pushed_from.clone())
+                .unwrap_or_default(),
             identity,
             by: by.into(),
             restores: None,
@@ -242,7 +248,7 @@ impl History {
         self.save_latest(edits, KEPT, &pending.generations())
     }
 
-    /// A generation that is dropped takes its displaced copies with it.
+    /// A generation that is dropped takes its displaced copies and fetched files with it.
     fn save_latest(&self, edits: &mut Edits<'_>, count: usize, needed: &[u32]) -> Result<()> {
         let mut kept = self.clone();
         let excess = self.generations.len().saturating_sub(count);
@@ -253,6 +259,7 @@ impl History {
             generation.displaced.iter().try_for_each(|batch| edits.remove_displaced(*batch))?;
             kept.generations.retain(|it| it.number != generation.number);
         }
+        edits.remove_unused_fetched(kept.generations.iter().map(|it| it.file("config")))?;
         Self::put(edits, Some(&kept))
     }
 

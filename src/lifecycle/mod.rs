@@ -7,6 +7,7 @@ mod checks;
 pub mod cluster;
 pub mod download;
 pub mod executor;
+pub mod fetch;
 pub mod history;
 mod host_lock;
 pub mod new_deployment;

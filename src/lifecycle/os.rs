@@ -106,7 +106,7 @@ pub fn abandon(lock: HostLock<'_>, cause: &str, rebooter: Rebooter) -> Result<()
             )?,
             Some(Previous { config, image }) => {
                 let os_target = OsTarget::AsBooted;
-                let options = Options {
+                let mut options = Options {
                     image,
                     is_rollback: true,
                     is_forced: true,
@@ -114,11 +114,11 @@ pub fn abandon(lock: HostLock<'_>, cause: &str, rebooter: Rebooter) -> Result<()
                     ..Options::default()
                 };
                 let history = History::of(host)?;
-                let is_one_update = history
-                    .generations
-                    .iter()
-                    .nth_back(1)
-                    .is_some_and(|it| it.identity.digest == sha256(config.as_bytes()));
+                let mut previous = history.generations.iter().nth_back(1);
+                previous.take_if(|it| it.identity.digest != sha256(config.as_bytes()));
+                let is_one_update = previous.is_some();
+                options.earlier_manifest = previous.and_then(|it| it.read_manifest(host).ok()?);
+                options.keeps_revocations = !is_one_update;
                 let mut config = read_record("the earlier config", config.into())?;
                 if let Some(later) = failed.config.as_ref().filter(|_| !is_one_update) {
                     keep_credentials(&mut config.ignition, later.ignition.clone());

@@ -47,7 +47,7 @@ pub fn plan_by_hand(
     Ok((plan(host, planner, generation, None, options)?, number))
 }
 
-/// With no generation, nothing is managed afterwards. Keys, password hashes and the pull secret
+/// With no generation, nothing is managed afterwards. Users, their keys, hashes and groups, and the pull secret
 /// stay as `credentials` has them, if that is given.
 pub(super) fn plan(
     host: &Host,
@@ -56,7 +56,7 @@ pub(super) fn plan(
     credentials: Option<&Generation>,
     mut options: Options,
 ) -> Result<Plan> {
-    options.is_rollback = true;
+    (options.is_rollback, options.keeps_revocations) = (true, credentials.is_some());
     let mut config = MachineConfig::empty();
     if let Some(generation) = generation {
         options.image.clone_from(&generation.identity.image);
@@ -71,28 +71,18 @@ pub(super) fn plan(
 
 /// Leaves a config that has the same credentials exactly as it is.
 pub(super) fn keep_credentials(config: &mut Config, later: Config) {
+    // A user who has left the config since is locked out, and stays so.
     let users = &mut config.passwd.users;
-    for user in
-        users.iter_mut().filter(|user| later.passwd.users.iter().all(|it| it.name != user.name))
-    {
-        (user.ssh_authorized_keys, user.password_hash) = Default::default();
+    users.retain(|user| later.passwd.users.iter().any(|it| it.name == user.name));
+    for theirs in later.passwd.users {
+        let Some(user) = users.iter_mut().find(|user| user.name == theirs.name) else {
+            users.push(theirs);
+            continue;
+        };
+        // A change of the UID or the home waits for a reboot, and so may be what has failed.
+        *user = User { uid: user.uid, home_dir: user.home_dir.take(), ..theirs };
     }
-    for User { name, ssh_authorized_keys, password_hash, origin, .. } in later.passwd.users {
-        match users.iter_mut().find(|user| user.name == name) {
-            Some(user) => {
-                (user.ssh_authorized_keys, user.password_hash) =
-                    (ssh_authorized_keys, password_hash)
-            }
-            None if ssh_authorized_keys.is_empty() && password_hash.is_none() => {}
-            None => users.push(User {
-                name,
-                ssh_authorized_keys,
-                password_hash,
-                origin,
-                ..User::default()
-            }),
-        }
-    }
+    config.passwd.groups = later.passwd.groups;
     let is_credential =
         |file: &File| is_key_path(Path::new(&file.path)) || file.path == paths::PULL_SECRET;
     let mut kept = Vec::from_iter(later.storage.files.into_iter().filter(is_credential));

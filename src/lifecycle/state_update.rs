@@ -55,6 +55,8 @@ pub struct VerifyOptions {
     pub reboots: bool,
     pub is_control_plane: bool,
     pub overrides_hold: bool,
+    /// The inputs, unless they are the host's own or a cluster's.
+    pub pushed_from: Vec<String>,
 }
 
 impl Default for VerifyOptions {
@@ -67,6 +69,7 @@ impl Default for VerifyOptions {
             reboots: false,
             is_control_plane: false,
             overrides_hold: false,
+            pushed_from: Vec::new(),
         }
     }
 }
@@ -165,6 +168,15 @@ impl StateUpdate {
         let mut generation = self.history.new_generation(&plan.to, records.identity.clone(), by);
         generation.displaced.extend(plan.displaced.iter().find_map(|displaced| displaced.batch));
         generation.restarts.clone_from(&plan.restarts);
+        if let UpdateKind::Apply(VerifyOptions { pushed_from, .. }) = kind {
+            generation.pushed_from.clone_from(pushed_from);
+            // The host's own inputs now give this very config, so it is theirs again.
+            if let Some(same) = self.history.generations.last_mut().filter(|_| !is_new)
+                && pushed_from.is_empty()
+            {
+                self.is_history_changed |= !std::mem::take(&mut same.pushed_from).is_empty();
+            }
+        }
 
         match kind {
             UpdateKind::Apply(_) | UpdateKind::Repair | UpdateKind::FirstBoot if !is_new => {
@@ -224,7 +236,8 @@ impl StateUpdate {
             return Ok(true);
         }
         let current = host.current_state()?;
-        let Some(config) = current.config.as_ref().filter(|_| !current.is_first_boots()) else {
+        let recorded = current.config.as_ref().filter(|_| !current.is_first_boots());
+        let Some(config) = records.inferred.as_ref().or(recorded) else {
             return Ok(false);
         };
         // As we would have written it.

@@ -3,12 +3,12 @@
 use serde::Serialize;
 
 use crate::config::MachineConfig;
-use crate::config::ignition::{File, Keyed, is_absent};
+use crate::config::ignition::{File, Keyed, Resource, is_absent};
 
 pub struct Adoption {
-    /// Recorded as the host's current config. It keeps everything that a later config may repeat.
+    /// Recorded as the host's current config.
     pub record: MachineConfig,
-    /// The manageable part, onto which later configs are merged.
+    /// What `apply` accepts of it, onto which later configs are merged.
     pub base: MachineConfig,
     pub unmanaged: Vec<Unmanaged>,
 }
@@ -20,46 +20,43 @@ pub struct Unmanaged {
 }
 
 impl Adoption {
-    pub fn of(record: MachineConfig) -> Self {
+    /// The name of the record.
+    pub const RECORD: &str = "provisioned";
+    /// The name of the base. Configs merge in the order of their names, so others override it.
+    pub const BASE: &str = "00-provisioned";
+
+    pub fn of(config: MachineConfig) -> Self {
         let mut unmanaged = Vec::new();
         let mut leave = |place: String, reason| unmanaged.push(Unmanaged { place, reason });
-        for file in &record.ignition.storage.files {
-            unmanageable(file)
-                .inspect(|reason| leave(format!("storage.files[{}]", file.path), reason));
+        let mut base = MachineConfig { name: Self::BASE.into(), ..config.clone() };
+        let storage = &mut base.ignition.storage;
+        let is_unfetchable = |it: &Resource| it.is_remote() && it.fetched_hash().is_none();
+        for file in storage.files.extract_if(.., |file| file.resources().any(is_unfetchable)) {
+            leave(format!("storage.files[{}]", file.path), "its source cannot be fetched");
         }
-
-        let mut base = record.clone();
-        let config = &mut base.ignition;
-        config.storage.files.retain(|file| unmanageable(file).is_none());
-        let storage = &config.storage;
         for (list, keys) in [
             ("storage.disks", keys(&storage.disks)),
             ("storage.raid", keys(&storage.raid)),
             ("storage.luks", keys(&storage.luks)),
             ("storage.filesystems", keys(&storage.filesystems)),
-            ("passwd.groups", keys(&std::mem::take(&mut config.passwd.groups))),
         ] {
             keys.iter()
                 .for_each(|key| leave(format!("{list}[{key}]"), "only provisioning sets it up"));
         }
-        if !is_absent(&config.kernel_arguments) {
-            leave(
-                "kernelArguments".into(),
-                "only spec.kernelArguments of a MachineConfig is managed",
-            );
+        if !is_absent(&std::mem::take(&mut base.ignition.ignition.config)) {
+            leave("ignition.config".into(), "the configs that it refers to were not fetched");
         }
-        if !is_absent(&std::mem::take(&mut config.ignition.config)) {
-            leave("ignition.config".into(), "the configs that it refers to are not fetched");
-        }
-        Self { record, base, unmanaged }
+        Self { record: MachineConfig { name: Self::RECORD.into(), ..config }, base, unmanaged }
     }
-}
 
-fn unmanageable(file: &File) -> Option<&'static str> {
-    match &file.contents {
-        _ if !file.append.0.is_empty() => Some("it was appended to"),
-        contents if contents.source.is_none() => None,
-        contents => contents.inline().is_none().then_some("its contents were fetched"),
+    /// Release 0.1.0 gave the record the name of the base, and left more out of the base. Those
+    /// parts must not count as dropped from the config.
+    pub fn migrate(record: &mut MachineConfig) {
+        if record.name == Self::BASE {
+            let is_managed = |file: &File| file.append.0.is_empty() && !file.contents.is_remote();
+            record.ignition.storage.files.retain(is_managed);
+            record.ignition.passwd.groups.clear();
+        }
     }
 }
 

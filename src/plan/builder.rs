@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use super::appends::{self, Appended};
 use super::desired::{Entry, EntryKind, Provenance, Subject, is_key_file};
 use super::disk::directories::{ensure_directory, ensure_private, missing_directories};
 use super::disk::entry::{Attributes, FsEntry, Kind, Owner};
@@ -28,6 +29,10 @@ pub struct Builder<'d> {
     pub unmanaged: HashMap<PathBuf, Provenance>,
     /// Old paths that keep their written contents if the new config lists them without contents.
     pub written: HashSet<PathBuf>,
+    /// Old paths to which the new config appends the same text, which has been left in place.
+    pub still_appended: HashMap<PathBuf, Appended>,
+    /// Old paths that were made only for their appended text or their mode, as they are without it.
+    pub emptied: HashMap<PathBuf, FsEntry>,
     /// Old paths that a user has made unreachable. They stay in the manifest, to unmanage later.
     pub unreachable: BTreeMap<PathBuf, ManagedPath>,
     /// Users' entries that block a managed path. Each is renamed aside with its contents.
@@ -42,6 +47,8 @@ pub struct Builder<'d> {
     pub outranked: BTreeMap<PathBuf, FsEntry>,
     /// The units that the config enables, and that have disabled themselves.
     pub self_disabled: Vec<String>,
+    /// False if we cannot chown, so that owners say nothing.
+    pub can_set_owners: bool,
     pub state_dir: PathBuf,
     pub pull_secret: PathBuf,
     reserved: Vec<PathBuf>,
@@ -53,13 +60,12 @@ pub struct ManagedEntry {
     pub original: Option<FsEntry>,
     /// Only the mode and owner are managed, and only those are restored.
     pub keeps_contents: bool,
+    pub appended: Option<Appended>,
 }
 
 impl<'d> Builder<'d> {
-    pub fn new(mut tree: Tree<'d>) -> Result<Self> {
-        let accounts = Accounts::read(&tree)?;
-        let homes = accounts.people().filter_map(|user| tree.follow(&user.home).ok()).collect();
-        tree.set_homes(homes);
+    pub fn new(mut tree: Tree<'d>, can_set_owners: bool) -> Result<Self> {
+        let accounts = read_accounts(&mut tree)?;
         let mut builder = Self {
             accounts,
             originals: Originals::locate(&tree)?,
@@ -67,6 +73,9 @@ impl<'d> Builder<'d> {
             claims: HashMap::new(),
             unmanaged: HashMap::new(),
             written: HashSet::new(),
+            emptied: HashMap::new(),
+            still_appended: HashMap::new(),
+            can_set_owners,
             unreachable: BTreeMap::new(),
             vacated: BTreeMap::new(),
             incidental: HashMap::new(),
@@ -85,6 +94,12 @@ impl<'d> Builder<'d> {
         ensure_directory(&mut builder.tree, &builder.originals.shared_dir, Mode::DIRECTORY)?;
         ensure_private(&mut builder.tree, &builder.state_dir)?;
         Ok(builder)
+    }
+
+    /// Reads the accounts again, after an edit of their files.
+    pub fn read_accounts(&mut self) -> Result<()> {
+        self.accounts = read_accounts(&mut self.tree)?;
+        Ok(())
     }
 
     pub fn tag(&self, path: &Path) -> Option<&Provenance> {
@@ -180,7 +195,18 @@ impl<'d> Builder<'d> {
             EntryKind::File(contents, mode) => {
                 Some(FsEntry::new(Kind::File(Some(contents.clone())), *mode, owner(Owner::ROOT)?))
             }
-            EntryKind::Attributes { mode } => return self.place_attributes(&path, entry, *mode),
+            EntryKind::Attributes { mode, .. } => {
+                return self.place_attributes(&path, entry, *mode);
+            }
+            // Ignition wrote it, and we have never had the bytes to check it against.
+            EntryKind::NotKept { is_whole: false } if !self.unmanaged.contains_key(&path) => {
+                return Ok(());
+            }
+            EntryKind::NotKept { .. } => {
+                return Err(Error::new(
+                    "is not as it was fetched, and the host has no copy; apply the config again",
+                ));
+            }
             EntryKind::EmptyDropin => Some(FsEntry::empty_file()),
             EntryKind::Link(target) => {
                 Some(FsEntry::new(Kind::Link(target.clone()), Mode::LINK, owner(Owner::ROOT)?))
@@ -220,9 +246,10 @@ impl<'d> Builder<'d> {
     fn place_attributes(&mut self, path: &Path, entry: &Entry, mode: Option<Mode>) -> Result<()> {
         let current = self.tree.get(path)?;
         // Keep the contents that an earlier config wrote, and the original that they replaced.
-        let was_written = self.written.contains(path);
+        let was_written = self.written.contains(path) && entry.want.appended().is_none();
         let written = self.tree.on_disk(path)?.filter(|node| was_written && node.is_file());
-        let mut file = written.or(current.clone()).unwrap_or_else(FsEntry::empty_file);
+        let emptied = self.emptied.remove(path).filter(|_| entry.want.appended().is_some());
+        let mut file = written.or(current.clone()).or(emptied).unwrap_or_else(FsEntry::empty_file);
         if !file.is_file() {
             return Err(Error::new(format!(
                 "the host has a {} here; name the file itself, or give contents.source to replace it",
@@ -236,8 +263,15 @@ impl<'d> Builder<'d> {
             return self.claim(path, entry.tag.clone(), Some(file));
         }
         self.make_room(path, &entry.tag, Some(&file))?;
-        let claim =
-            ManagedEntry { tag: entry.tag.clone(), original: current, keeps_contents: true };
+        let earlier = self.still_appended.get(path);
+        let append = |text| appends::add(&mut file, text, earlier, self.tree.disk);
+        let appended = entry.want.appended().map(append).transpose()?;
+        let claim = ManagedEntry {
+            tag: entry.tag.clone(),
+            original: current,
+            keeps_contents: true,
+            appended,
+        };
         self.claims.insert(path.into(), claim);
         self.tree.set(path, Some(file));
         Ok(())
@@ -277,7 +311,10 @@ impl<'d> Builder<'d> {
             Some(earlier) => earlier.original,
             None => self.original_of(path, &tag, current, wants_directory)?,
         };
-        self.claims.insert(path.into(), ManagedEntry { tag, original, keeps_contents: false });
+        self.claims.insert(
+            path.into(),
+            ManagedEntry { tag, original, keeps_contents: false, appended: None },
+        );
         self.tree.set(path, node);
         Ok(())
     }
@@ -402,4 +439,12 @@ impl<'d> Builder<'d> {
         });
         residents.next().map_or(Owner::ROOT, |user| user.owner)
     }
+}
+
+/// Also tells the tree where people's homes are.
+fn read_accounts(tree: &mut Tree<'_>) -> Result<Accounts> {
+    let accounts = Accounts::read(tree)?;
+    let homes = accounts.people().filter_map(|user| tree.follow(&user.home).ok()).collect();
+    tree.set_homes(homes);
+    Ok(accounts)
 }

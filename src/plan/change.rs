@@ -228,6 +228,11 @@ impl OsChange {
                 old.split_kernel_arguments().join(" "),
                 new.split_kernel_arguments().join(" "),
             ),
+            (
+                "kernelArguments.shouldNotExist",
+                old.forbidden_arguments.join(" "),
+                new.forbidden_arguments.join(" "),
+            ),
             ("kernelType", old.kernel_type.name().into(), new.kernel_type.name().into()),
             ("extensions", extensions(old), extensions(new)),
             ("fips", old.fips.to_string(), new.fips.to_string()),

@@ -12,19 +12,19 @@ use super::disruption::PolicyEvaluator;
 use super::disruption::policy::REGISTRIES;
 use super::disruption::registries::Registries;
 use super::{Options, Plan, Policy, reconcile};
-use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
+use crate::base::error::{Context, Error, Problem, Result, Source, refuse_on_error};
 use crate::base::paths;
-use crate::config::{Contents, MachineConfig, Mode, ignition};
+use crate::config::{Contents, MachineConfig, Mode, ignition, sha256};
 
 const HOMES: [&str; 4] = ["/root", "/home", "/var/roothome", "/var/home"];
 const UNSET: &str = "unset";
 
 pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> Result<Plan> {
     let provisioned = if options.is_rollback { new } else { old };
-    let mut problems =
-        reconcile::check(&provisioned.ignition, &new.ignition, None, options.overrides());
-    let [before, after] = [old, new].map(|config| Desired::new(&config.ignition));
+    let mut problems = reconcile::check(&provisioned.ignition, &new.ignition, options.overrides());
+    let [before, after] = [old, new].map(desired);
     let mut changes = entry_changes(&before, &after)?;
+    changes.extend(account_changes(&old.ignition.passwd, &new.ignition.passwd)?);
     changes.extend(enablement_changes(&before, &after));
     problems.extend(host_dependent(&before, &after).chain(host_dependent(&after, &before)));
 
@@ -33,7 +33,7 @@ pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> R
         None => shipped_policy(new)?.unwrap_or_default(),
     };
     problems.extend(warnings);
-    let os = OsChange::between(&old.os, &new.os);
+    let os = OsChange::between(&old.whole_os(), &new.whole_os());
     let disruption =
         PolicyEvaluator { policy: &policy, restarts: &options.restarts, disk: &NoDisk }.evaluate(
             &mut changes,
@@ -53,21 +53,87 @@ pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> R
 
 /// Whether the two configs have the same effect on any host, however they are written.
 pub fn means_the_same(a: &MachineConfig, b: &MachineConfig) -> Result<bool> {
-    let [first, second] = [a, b].map(|config| Desired::new(&config.ignition));
+    let [first, second] = [a, b].map(desired);
     let [settings, other_settings] = [a, b].map(|config| ignition::Meta {
         version: String::new(),
         ..config.ignition.ignition.clone()
     });
     let is_reconcilable = |old: &MachineConfig, new: &MachineConfig| {
-        !reconcile::check(&old.ignition, &new.ignition, None, &[]).iter().any(Problem::is_error)
+        !reconcile::check(&old.ignition, &new.ignition, &[]).iter().any(Problem::is_error)
     };
-    Ok(a.os == b.os
+    Ok(a.whole_os() == b.whole_os()
+        && account_changes(&a.ignition.passwd, &b.ignition.passwd)?.is_empty()
         && settings == other_settings
         && is_reconcilable(a, b)
         && is_reconcilable(b, a)
         && host_dependent(&first, &second).chain(host_dependent(&second, &first)).next().is_none()
         && enablement_changes(&first, &second).is_empty()
         && entry_changes(&first, &second)?.is_empty())
+}
+
+/// A fetched file stands for itself by its hash, or else by that of its URL, which may be secret.
+fn desired(config: &MachineConfig) -> Desired {
+    Desired::new(&config.ignition, &|resource| {
+        let url = resource.source.as_deref()?;
+        let identity = resource.verification.hash.clone().unwrap_or_else(|| sha256(url.as_bytes()));
+        Some(Contents::new(format!("(fetched: {})\n", identity.to_lowercase())))
+    })
+}
+
+/// Shows each user and group as a file of its fields. Keys and passwords have entries of their own.
+fn account_changes(old: &ignition::Passwd, new: &ignition::Passwd) -> Result<Vec<Change>> {
+    let mut accounts = BTreeMap::<_, [Option<_>; 2]>::new();
+    for (side, passwd) in [old, new].into_iter().enumerate() {
+        for user in passwd.users.iter().filter(|user| !user.is_placeholder()) {
+            let ids = (user.uid, &user.primary_group, &user.home_dir);
+            accounts.entry(format!("passwd.users[{}]", user.name)).or_default()[side] = Some((
+                serde_json::to_vec_pretty(&user.account()),
+                format!("{ids:?}"),
+                &user.origin,
+            ));
+        }
+        for group in &passwd.groups {
+            let password_hash =
+                group.password_hash.as_ref().map(|it| format!("{:.8}...", sha256(it.as_bytes())));
+            let shown = ignition::Group { password_hash, ..group.clone() };
+            accounts.entry(format!("passwd.groups[{}]", group.name)).or_default()[side] = Some((
+                serde_json::to_vec_pretty(&shown),
+                format!("{:?}", group.gid),
+                &group.origin,
+            ));
+        }
+    }
+    let mut changes = Vec::new();
+    for (place, [old, new]) in accounts {
+        let changes_ids = matches!((&old, &new), (Some(old), Some(new)) if old.1 != new.1);
+        let subject =
+            if changes_ids { Subject::AccountIds } else { Subject::Account }(String::new());
+        let source = new.as_ref().or(old.as_ref()).map(|it| it.2.0.clone()).unwrap_or_default();
+        let [old, new] = [old, new].map(|it| it.map(|it| it.0).transpose().context(|| &place));
+        let (old, new) = (old?, new?);
+        if old != new {
+            let differences =
+                Vec::from_iter(old.as_ref().and(new.as_ref()).map(|_| Difference::Contents));
+            let file = |json: Vec<u8>| {
+                FsEntry::new(
+                    Kind::File(Some(Contents::new([json, vec![b'\n']].concat()))),
+                    Mode::FILE,
+                    Owner::ROOT,
+                )
+            };
+            let operation = Operation {
+                path: place.clone().into(),
+                before: old.map(file),
+                after: new.map(file),
+            };
+            let tag = Provenance { declared: place.into(), subject, source };
+            changes.push(Change {
+                is_reachable_by_all: true,
+                ..Change::new(&tag, operation, differences)
+            });
+        }
+    }
+    Ok(changes)
 }
 
 /// Warns of entries that only `one` has, and whose effect depends on the host.
@@ -143,13 +209,13 @@ fn partial_differences(old: &Entry, new: &Entry, mut found: Vec<Difference>) -> 
     if matches!(found[..], [Difference::Type { .. }]) {
         return found;
     }
-    found.clear();
-    if discriminant(&old.want) != discriminant(&new.want) {
+    found.retain(|difference| *difference == Difference::Contents);
+    if discriminant(&old.want) != discriminant(&new.want) && found.is_empty() {
         found.push(Difference::Contents);
     }
     let [from, to] = [old, new].map(|entry| match entry.want {
         EntryKind::File(_, mode)
-        | EntryKind::Attributes { mode: Some(mode) }
+        | EntryKind::Attributes { mode: Some(mode), .. }
         | EntryKind::Directory { mode: Some(mode), .. } => mode.to_string(),
         _ => UNSET.into(),
     });
@@ -193,13 +259,16 @@ fn entries_by_path(desired: &Desired) -> BTreeMap<PathBuf, (Entry, FsEntry)> {
     let nodes = entries.into_iter().filter_map(|entry| {
         let (kind, mode) = match entry.want.clone() {
             EntryKind::File(contents, mode) => (Kind::File(Some(contents)), mode),
-            EntryKind::Attributes { mode } => {
-                (FsEntry::empty_file().kind, mode.unwrap_or(Mode::FILE))
+            EntryKind::Attributes { mode, appended } => {
+                (Kind::File(appended.or(Some(Contents::new([])))), mode.unwrap_or(Mode::FILE))
             }
             EntryKind::Directory { mode, .. } => (Kind::Directory, mode.unwrap_or(Mode::DIRECTORY)),
             EntryKind::Link(target) => (Kind::Link(target), Mode::LINK),
             EntryKind::HardLink(target) => (Kind::HardLink(target), Mode::FILE),
-            EntryKind::EmptyDropin | EntryKind::Blank | EntryKind::Unmasked => return None,
+            EntryKind::EmptyDropin
+            | EntryKind::Blank
+            | EntryKind::Unmasked
+            | EntryKind::NotKept { .. } => return None,
         };
         Some((entry.tag.declared.clone(), (entry, FsEntry::new(kind, mode, Owner::ROOT))))
     });

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::adoption::Adoption;
 use super::disk::tree::Tree;
 use super::manifest::{ClusterFiles, Manifest, Reboot, boot_id, read_state};
 use super::os::{OsPlan, OsUpdate};
@@ -60,6 +61,9 @@ impl CurrentState {
                 current_state.manifest_matches = current_state.manifest.config_digest == *digest;
                 current_state.config = Some(config::read_record(path, bytes)
                     .context(|| "the host's config is unreadable (if it is beyond repair, remove the file and apply again)")?);
+                if current_state.manifest.config_digest.is_empty() {
+                    current_state.config.iter_mut().for_each(Adoption::migrate);
+                }
                 break;
             }
         }

@@ -12,6 +12,8 @@ use crate::config::{Contents, Mode};
 
 pub const MASK_TARGET: &str = "/dev/null";
 
+pub type FetchedBytes<'a> = &'a dyn Fn(&ignition::Resource) -> Option<Contents>;
+
 #[derive(Default)]
 pub struct Desired {
     /// In an order in which they can be placed: directories first and hard links last.
@@ -31,9 +33,16 @@ pub struct Entry {
 #[derive(Clone, PartialEq)]
 pub enum EntryKind {
     File(Contents, Mode),
-    /// Manages only a file's mode and owner, where given. The contents stay the host's.
+    /// Manages only a file's mode and owner, where given. The contents stay the host's, but for
+    /// the text that is appended to them.
     Attributes {
         mode: Option<Mode>,
+        appended: Option<Contents>,
+    },
+    /// A fetched file that the host has no copy of.
+    NotKept {
+        /// Whether the hash is that of the whole file, so that the file on the disk must differ.
+        is_whole: bool,
     },
     /// Without a mode, an existing directory keeps its own.
     Directory {
@@ -79,6 +88,10 @@ pub enum Subject {
     Enablement(String),
     SshKeys(String),
     Password(String),
+    /// A user, a group or a home, with what is done to it.
+    Account(String),
+    /// As `Account`, where an ID or a home changes. Running processes keep the old one.
+    AccountIds(String),
 }
 
 pub struct Unit {
@@ -95,8 +108,8 @@ pub struct Login {
 }
 
 impl Desired {
-    /// Leaves out files that are appended to or fetched: only provisioning can write those.
-    pub fn new(config: &Config) -> Self {
+    /// `fetched` gives the bytes of a remote source.
+    pub fn new(config: &Config, fetched: FetchedBytes<'_>) -> Self {
         let Config { storage, systemd, passwd, .. } = config;
         let stored = |path: &str, want, user, group, origin: &ignition::Origin| Entry {
             tag: Provenance {
@@ -120,12 +133,8 @@ impl Desired {
             let want = if *hard == Some(true) { EntryKind::HardLink } else { EntryKind::Link };
             entries.push(stored(path, want(target.into()), user, group, origin));
         }
-        for file in storage.files.iter().filter(|file| file.append.0.is_empty()) {
-            let want = match file.contents.inline() {
-                Some(contents) => EntryKind::File(contents, file.mode.unwrap_or(Mode::FILE)),
-                None if file.contents.source.is_none() => EntryKind::Attributes { mode: file.mode },
-                None => continue,
-            };
+        for file in &storage.files {
+            let Some(want) = Self::kind_of(file, fetched) else { continue };
             entries.push(stored(&file.path, want, &file.user, &file.group, &file.origin));
         }
         entries.extend(systemd.units.iter().flat_map(unit_entries));
@@ -149,6 +158,29 @@ impl Desired {
                 source: user.origin.0.clone(),
             });
         Self { entries, units: units.collect(), logins: logins.collect() }
+    }
+
+    /// None for a file that only Ignition could write, as its source is not one that we fetch.
+    pub fn kind_of(file: &ignition::File, fetched: FetchedBytes<'_>) -> Option<EntryKind> {
+        let parts = file.resources().map(|it| it.inline().or_else(|| fetched(it)));
+        let Some(mut parts) = parts.collect::<Option<Vec<_>>>() else {
+            let is_known =
+                file.resources().all(|it| !it.is_remote() || it.fetched_hash().is_some());
+            return is_known.then_some(EntryKind::NotKept { is_whole: file.append.0.is_empty() });
+        };
+        let joined = match parts.len() {
+            0 | 1 => parts.pop(),
+            _ => {
+                let bytes = parts.iter().map(Contents::bytes).collect::<Result<Vec<_>, _>>();
+                Some(Contents::new(bytes.ok()?.concat()))
+            }
+        };
+        Some(match joined {
+            Some(all) if file.contents.source.is_some() => {
+                EntryKind::File(all, file.mode.unwrap_or(Mode::FILE))
+            }
+            appended => EntryKind::Attributes { mode: file.mode, appended },
+        })
     }
 
     /// Whether this config has an entry with the same path, kind and owner as `entry`.
@@ -221,6 +253,13 @@ fn unit_entries(unit: &ignition::Unit) -> impl Iterator<Item = Entry> {
 }
 
 impl EntryKind {
+    pub fn appended(&self) -> Option<&Contents> {
+        match self {
+            Self::Attributes { appended, .. } => appended.as_ref(),
+            _ => None,
+        }
+    }
+
     pub fn keeps_unset_attributes(&self) -> bool {
         matches!(self, Self::Attributes { .. } | Self::Directory { .. })
     }
@@ -239,7 +278,7 @@ impl Login {
 }
 
 impl Principal {
-    fn of(owner: &ignition::Owner) -> Option<Self> {
+    pub fn of(owner: &ignition::Owner) -> Option<Self> {
         let name = owner.name.clone().filter(|name| !name.is_empty()).map(Self::Name);
         owner.id.and_then(|id| id.try_into().ok()).map(Self::Id).or(name)
     }

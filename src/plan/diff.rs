@@ -11,10 +11,8 @@ use super::disk::tree::Tree;
 use super::units;
 use crate::base::error::{Error, Problem, Result, Source};
 
-/// Owners are compared only with `compare_owners`, as an unprivileged process cannot chown.
 pub struct Differ<'a, 'd> {
     pub builder: &'a Builder<'d>,
-    pub compare_owners: bool,
 }
 
 impl Differ<'_, '_> {
@@ -142,7 +140,7 @@ impl Differ<'_, '_> {
             return Ok(differences);
         }
         let [from, to] = [before, after].map(|node| node.attributes.owner);
-        if self.compare_owners && from != to {
+        if self.builder.can_set_owners && from != to {
             differences.push(Difference::Owner { from: from.to_string(), to: to.to_string() });
         }
         if let (Some(here), Some(there)) = (before.found_at(), after.found_at())

@@ -7,10 +7,12 @@ use super::diff::Differ;
 use super::disk::directories::{ensure_directory, ensure_private};
 use super::disk::entry::{Attributes, Disk, FsEntry, Kind, Owner};
 use super::disk::tree::Tree;
+use super::fetched::{self, Fetched};
 use super::needs::{ServiceAction, ServiceCommand};
 use super::originals::take_node;
 use super::{Change, Plan};
 use crate::base::error::{Error, Result, refuse_on_error};
+use crate::base::paths;
 use crate::config::{Contents, Mode};
 
 pub struct Edits<'d> {
@@ -26,9 +28,10 @@ impl<'d> Edits<'d> {
         name: &str,
         make: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<Plan> {
-        let mut edits = Self { builder: Builder::new(Tree::new(disk))?, actions: Vec::new() };
+        let mut edits =
+            Self { builder: Builder::new(Tree::new(disk), is_privileged)?, actions: Vec::new() };
         make(&mut edits)?;
-        let differ = Differ { builder: &edits.builder, compare_owners: is_privileged };
+        let differ = Differ { builder: &edits.builder };
         let mut plan =
             Plan { to: name.into(), operations: differ.state_operations()?, ..Plan::default() };
         refuse_on_error(differ.obstacles(&plan.operations))?;
@@ -68,16 +71,19 @@ impl<'d> Edits<'d> {
     }
 
     /// Replaces any file or link that is there.
-    pub fn link(&mut self, path: &str, target: &str) -> Result<()> {
-        self.remove(path)?;
+    pub fn link(&mut self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
+        self.remove(&path)?;
         let tree = &mut self.builder.tree;
         let path = tree.resolve(path)?;
         ensure_directory(tree, path.parent().unwrap_or(&path), Mode::DIRECTORY)?;
-        tree.set(&path, Some(FsEntry::new(Kind::Link(target.into()), Mode::LINK, Owner::ROOT)));
+        tree.set(
+            &path,
+            Some(FsEntry::new(Kind::Link(target.as_ref().into()), Mode::LINK, Owner::ROOT)),
+        );
         Ok(())
     }
 
-    pub fn make_private_directory(&mut self, path: &str) -> Result<()> {
+    pub fn make_private_directory(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let path = self.builder.tree.follow(path)?;
         ensure_private(&mut self.builder.tree, &path)
     }
@@ -108,11 +114,35 @@ impl<'d> Edits<'d> {
         take_node(&mut self.builder.tree, Some(&path))
     }
 
+    pub(super) fn remove_tree(&mut self, top: impl AsRef<Path>) -> Result<()> {
+        let tree = &mut self.builder.tree;
+        for path in tree.subtree(&tree.resolve(top)?)? {
+            tree.set(&path, None);
+        }
+        Ok(())
+    }
+
+    pub fn bytes(&self, file: &FsEntry) -> Result<Vec<u8>> {
+        Ok(file.bytes(self.builder.tree.disk)?.into_owned())
+    }
+
     pub fn rename(&mut self, from: &str, to: &str) -> Result<()> {
         if let Some(node) = self.remove(from)? {
             self.builder.tree.set(&self.builder.tree.resolve(to)?, Some(node));
         }
         Ok(())
+    }
+
+    pub fn keep_fetched(&mut self, fetched: &Fetched) -> Result<()> {
+        fetched.keep(&mut self.builder.tree)
+    }
+
+    /// Removes the copies of fetched files that neither the current config needs, nor one of the
+    /// `configs` below the state directory.
+    pub fn remove_unused_fetched(&mut self, configs: impl Iterator<Item = String>) -> Result<()> {
+        let Builder { tree, state_dir, .. } = &mut self.builder;
+        let configs = configs.map(|name| state_dir.join(name));
+        fetched::remove_unused(tree, configs.chain([paths::CURRENT_CONFIG.into()]))
     }
 
     /// Once the files are in place, restarts a unit if it is active.

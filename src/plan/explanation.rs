@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use super::Planner;
+use super::account_records::AccountFile;
 use super::desired::{Provenance, Subject};
 use super::disk::tree::Tree;
+use super::{Planner, accounts};
 use crate::base::error::Result;
 use crate::base::paths;
 
@@ -38,8 +39,16 @@ impl Planner<'_> {
             subject: Subject::Password(login.user.clone()),
             source: Default::default(),
         });
-        explanation.tag =
-            comparison.builder.claims.get(&path).map(|it| it.tag.clone()).or(of_password);
+        let mut account_files = AccountFile::ALL.into_iter().map(AccountFile::path);
+        let of_accounts = (account_files.find(|it| tree.follow(it).is_ok_and(|it| it == path)))
+            .filter(|_| accounts::has_settings(&config.ignition.passwd))
+            .map(|declared| Provenance {
+                declared: declared.into(),
+                subject: Subject::Account(String::new()),
+                source: Default::default(),
+            });
+        let claim = comparison.builder.claims.get(&path);
+        explanation.tag = claim.map(|it| it.tag.clone()).or(of_password).or(of_accounts);
         explanation.has_drifted = (comparison.changes.iter().filter(|change| !change.is_noop()))
             .any(|change| *change.resolved_path.as_ref().unwrap_or(&change.path) == path);
         Ok(explanation)

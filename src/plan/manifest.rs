@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::account_records::AccountRecords;
+use super::appends::Appended;
 use super::desired::Provenance;
 use super::disk::entry::Attributes;
 use super::disk::tree::Tree;
 use crate::base::error::{Context, Result};
 use crate::base::paths;
 use crate::base::state_file::{self, Format};
+use crate::config::ignition::is_absent;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,16 +26,23 @@ pub struct Manifest {
     pub directories: BTreeSet<PathBuf>,
     /// By user, the password hash from before we set one.
     pub passwords: BTreeMap<String, String>,
+    /// None in the manifests of release 0.1.0, which changed no accounts.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub accounts: Option<AccountRecords>,
+    /// The host's own kernel arguments that a config has ever forbidden.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub removed_arguments: BTreeSet<String>,
     /// The pending reboot, in manifests written by release 0.1.0.
     #[serde(rename = "reboot")]
     pub old_reboot: Option<Reboot>,
 }
 
 impl Manifest {
-    /// Takes the `/etc` entries and passwords from `other`, the manifest of another deployment.
+    /// Takes the `/etc` entries and accounts from `other`, the manifest of another deployment.
     pub fn take_etc_from(&mut self, other: Self) {
         let is_in_etc = |path: &PathBuf| path.starts_with("/etc");
         self.passwords = other.passwords;
+        self.accounts.get_or_insert_default().replace_with(other.accounts.unwrap_or_default());
         self.entries.retain(|path, _| !is_in_etc(path));
         self.entries.extend(other.entries.into_iter().filter(|(path, _)| is_in_etc(path)));
         self.directories.retain(|path| !is_in_etc(path));
@@ -54,6 +64,9 @@ pub struct ManagedPath {
     /// A file of which only the mode and owner are managed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_contents: bool,
+    /// Set if the config also appends to such a file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub appended: Option<Appended>,
     /// An empty drop-in that we wrote. The Go daemon and earlier releases wrote none.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_empty_dropin: bool,
@@ -76,6 +89,7 @@ impl ManagedPath {
             tag,
             is_directory: false,
             keeps_contents: false,
+            appended: None,
             is_empty_dropin: false,
             follows_default: false,
             original: None,
@@ -143,5 +157,15 @@ impl ClusterFiles {
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.files.keys().map(PathBuf::as_path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn format_1_with_accounts_opens_whole() {
+        crate::base::state_file::assert_opens_whole::<super::Manifest>(
+            "1/ledger-with-accounts.json",
+        );
     }
 }

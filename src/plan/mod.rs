@@ -4,8 +4,10 @@
 //! view, applies the new one, and compares the result with the disk. Previews, updates, drift
 //! checks and repairs all use this one path. It does no I/O of its own: it asks a [`Disk`].
 
+mod account_records;
 mod accounts;
 mod adoption;
+mod appends;
 mod builder;
 mod change;
 mod compare;
@@ -18,12 +20,16 @@ mod disruption;
 mod drift;
 mod edits;
 mod explanation;
+mod fetched;
 mod files;
+mod go_rules;
+mod ignition_result;
 mod manifest;
 mod needs;
 mod options;
 mod originals;
 pub mod os;
+mod provisioned;
 mod reconcile;
 mod units;
 
@@ -44,6 +50,7 @@ pub use self::disk::tree::Tree;
 pub use self::disruption::policy::{KUBELET, Policy, UPDATE_CA_TRUST, service_name};
 pub use self::drift::Drift;
 pub use self::edits::Edits;
+pub use self::fetched::Fetched;
 pub use self::files::cluster_files::ClusterFile;
 pub use self::files::displaced::{count_displaced, displaced_batches};
 pub use self::files::volatile::Volatile;
@@ -52,9 +59,11 @@ pub use self::needs::{Level, Needs, ServiceAction, ServiceCommand};
 pub use self::options::Options;
 pub use self::os::OsTarget;
 
+use self::account_records::{AccountFile, AccountRecords};
+use self::accounts::lockouts::Lockouts;
 use self::accounts::{keys, passwords};
 use self::builder::Builder;
-use self::desired::{Desired, Login};
+use self::desired::{Desired, EntryKind, Login};
 use self::diff::Differ;
 use self::disruption::{Disruption, PolicyEvaluator};
 use self::files::displaced::Displaced;
@@ -77,9 +86,8 @@ pub struct Plan {
     pub disruption: Disruption,
     pub displaced: Vec<Displaced>,
     pub removes_last_ssh_key: bool,
-    /// The name and ID of each account that is left with no valid SSH key.
     #[serde(skip)]
-    pub locked_out: Vec<(String, u32)>,
+    pub lockouts: Lockouts,
     pub warnings: Vec<Problem>,
     /// The operations behind `changes`, and those on our own records, parents before children.
     #[serde(skip)]
@@ -101,6 +109,8 @@ pub struct Plan {
 pub struct Records {
     /// The config that the host had before.
     pub replaced: Option<Identity>,
+    /// That config, if the host has no record of it and it was inferred from what Ignition wrote.
+    pub inferred: Option<MachineConfig>,
     pub identity: Identity,
     pub config: Contents,
     pub manifest: Contents,
@@ -133,6 +143,8 @@ pub struct Planner<'a> {
     pub current_state: &'a CurrentState,
     /// Whether we can chown files. If not, owners are neither set nor compared.
     pub is_privileged: bool,
+    /// In days since 1970, for the age of a new account's password.
+    pub today: u64,
     /// The deployments of a running, image-based host, or else why the OS is skipped.
     pub os: Result<Box<dyn Deployments + 'a>, NoOs>,
 }
@@ -143,6 +155,8 @@ struct Comparison<'d> {
     old: Desired,
     new: Desired,
     passwords: BTreeMap<String, String>,
+    accounts: AccountRecords,
+    fetched: Fetched,
     changes: Vec<Change>,
     operations: Vec<Operation>,
     problems: Vec<Problem>,
@@ -182,6 +196,11 @@ impl Planner<'_> {
         if old.logins.iter().any(|login| login.password_hash.is_some()) {
             paths.insert(builder.tree.follow(paths::SHADOW)?);
         }
+        if accounts::has_settings(&config.ignition.passwd) {
+            for file in [AccountFile::Passwd, AccountFile::Group] {
+                paths.insert(builder.tree.follow(file.path())?);
+            }
+        }
         let os = self.os_drift().unwrap_or_else(|error| {
             problems.push(Problem::error(&Source::default(), "the OS", error));
             Vec::new()
@@ -199,22 +218,23 @@ impl Planner<'_> {
             self.current_state;
         let no_config = Default::default();
         let current = current.as_ref().map_or(&no_config, |current| &current.ignition);
-        let [mut old, mut new] = [current, &config.ignition].map(|config| {
-            let mut desired = Desired::new(config);
+        let mut builder = Builder::new(Tree::new(self.disk), self.is_privileged)?;
+        let configs = [current, &config.ignition];
+        let fetched = options.fetched.with_kept(&builder.tree, &configs)?;
+        let [mut old, mut new] = configs.map(|config| {
+            let mut desired = Desired::new(config, &|resource| fetched.get(resource).cloned());
             desired.entries.retain(|entry| !cluster_files.has(&entry.tag));
             desired
         });
         if self.current_state.config.is_none() {
             old.logins.extend(manifest.passwords.keys().map(|user| Login::with_unknown_hash(user)));
         }
-        let mut builder = Builder::new(Tree::new(self.disk))?;
         let provisioned = if options.is_rollback { &config.ignition } else { current };
-        builder.problems = reconcile::check(
-            provisioned,
-            &config.ignition,
-            Some(&builder.accounts),
-            options.overrides(),
-        );
+        builder.problems = reconcile::check(provisioned, &config.ignition, options.overrides());
+        if options.follows_go_rules {
+            let refused = go_rules::check(provisioned, &config.ignition, &builder.accounts);
+            builder.problems = refuse_on_error([builder.problems, refused].concat())?;
+        }
         for entry in old.entries.iter().chain(&new.entries) {
             builder.originals.note_managed(&entry.tag.declared);
         }
@@ -227,21 +247,39 @@ impl Planner<'_> {
         unmanage::unmanage(&mut builder, self.current_state, [&old, &new], options)?;
         if options.is_rollback {
             // Re-read the accounts, as the old config may have replaced the passwd or group file.
-            builder.accounts = disk::users::Accounts::read(&builder.tree)?;
+            builder.read_accounts()?;
         }
+        let (accounts, edited) =
+            accounts::place(&mut builder, configs, manifest, options, self.today)?;
         units::unmanage_unlisted(&mut builder, &old, *manifest_matches)?;
         let unknown_units = units::unknown_to_host(&builder, &new);
         for entry in &new.entries {
+            if options.is_rollback && matches!(entry.want, EntryKind::NotKept { .. }) {
+                builder
+                    .warn(&entry.tag, "is left out, as the host has no copy of what was fetched");
+                continue;
+            }
             let may_leave = || options.is_rollback || (!options.is_forced && old.has(entry));
             builder.place_or_leave(entry, may_leave)?;
         }
+        accounts::check_not_replaced(&mut builder, &edited)?;
         keys::place(&mut builder, &old, &new, options)?;
         units::place(&mut builder, &old, &new, &unknown_units, options.is_rollback)?;
         let passwords = passwords::place(&mut builder, &old, &new, &manifest.passwords)?;
 
         let mut problems = std::mem::take(&mut builder.problems);
-        let (changes, operations) = self.differ(&builder).changes(&mut problems);
-        Ok(Comparison { builder, old, new, passwords, changes, operations, problems })
+        let (changes, operations) = Differ { builder: &builder }.changes(&mut problems);
+        Ok(Comparison {
+            builder,
+            old,
+            new,
+            passwords,
+            accounts,
+            fetched,
+            changes,
+            operations,
+            problems,
+        })
     }
 
     fn complete(
@@ -256,12 +294,17 @@ impl Planner<'_> {
             old,
             new,
             passwords,
+            accounts,
+            fetched,
             mut changes,
             mut operations,
             mut problems,
         } = comparison;
-        let mut os =
-            self.os_plan(&builder.tree, &options.os_target, &Declared::new(&config.os, image))?;
+        let mut os = self.os_plan(
+            &builder.tree,
+            &options.os_target,
+            &Declared::new(&config.whole_os(), image),
+        )?;
         problems.append(&mut os.problems);
 
         let policy = match &options.policy {
@@ -273,12 +316,21 @@ impl Planner<'_> {
         let disruption =
             PolicyEvaluator { policy: &policy, restarts: &options.restarts, disk: self.disk }
                 .evaluate(evaluated, os.reboots_for(), &mut problems);
-        let (locked_out, removes_last_ssh_key) = lockouts(&builder, &changes);
+        let lockouts = Lockouts::of(&builder, &changes)?;
 
         let displaced =
             displaced::keep(&mut builder, &old, &operations, options.displaces_by_rename)?;
         let follow_up = self.current_state.follow_up(reboot_causes(&changes, &disruption), &os);
-        let mut manifest = self.make_manifest(&mut builder, &new, passwords)?;
+        let mut manifest = Manifest {
+            passwords,
+            accounts: Some(accounts),
+            ..self.make_manifest(&mut builder, &new)?
+        };
+        let removed_earlier = &self.current_state.manifest.removed_arguments;
+        manifest
+            .removed_arguments
+            .extend(removed_earlier.iter().chain(&os.removed_arguments).cloned());
+        fetched.keep(&mut builder.tree)?;
         let records = self.write_state(&mut builder, config, image, &mut manifest)?;
         volatile::record(&mut builder, &self.current_state.boot_id)?;
         if os.is_switch() {
@@ -291,9 +343,9 @@ impl Planner<'_> {
             }
         }
         problems.append(&mut builder.problems);
-        operations.extend(self.differ(&builder).state_operations()?);
+        operations.extend(Differ { builder: &builder }.state_operations()?);
         operations.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
-        problems.extend(self.differ(&builder).obstacles(&operations));
+        problems.extend(Differ { builder: &builder }.obstacles(&operations));
 
         Ok(Plan {
             from: self.current_state.config.as_ref().map(|current| current.name.clone()),
@@ -306,25 +358,16 @@ impl Planner<'_> {
             os_work: os.work,
             disruption,
             displaced,
-            removes_last_ssh_key,
-            locked_out,
+            removes_last_ssh_key: lockouts.is_total,
+            lockouts,
             warnings: refuse_on_error(problems)?,
             operations,
             records: Some(records),
         })
     }
 
-    fn differ<'a, 'd>(&self, builder: &'a Builder<'d>) -> Differ<'a, 'd> {
-        Differ { builder, compare_owners: self.is_privileged }
-    }
-
     /// Builds the manifest, and adds the saved originals to the builder's tree.
-    fn make_manifest(
-        &self,
-        builder: &mut Builder<'_>,
-        desired: &Desired,
-        passwords: BTreeMap<String, String>,
-    ) -> Result<Manifest> {
+    fn make_manifest(&self, builder: &mut Builder<'_>, desired: &Desired) -> Result<Manifest> {
         let mut entries = std::mem::take(&mut builder.unreachable);
         let empty_dropins = BTreeSet::from_iter(desired.empty_dropins());
         for (path, claim) in &builder.claims {
@@ -334,8 +377,15 @@ impl Planner<'_> {
             if claim.keeps_contents {
                 let (original, held) =
                     (original.map(|it| it.attributes), ManagedPath::inherited(claim.tag.clone()));
-                entries
-                    .insert(path.clone(), ManagedPath { keeps_contents: true, original, ..held });
+                entries.insert(
+                    path.clone(),
+                    ManagedPath {
+                        keeps_contents: true,
+                        appended: claim.appended.clone(),
+                        original,
+                        ..held
+                    },
+                );
                 continue;
             }
             if original.map_or(!is_directory, |original| !original.is_directory())
@@ -357,6 +407,7 @@ impl Planner<'_> {
                 tag: claim.tag.clone(),
                 is_directory,
                 keeps_contents: false,
+                appended: None,
                 is_empty_dropin: empty_dropins.contains(&*claim.tag.declared),
                 follows_default: !is_directory
                     && defaults::is_default(&builder.tree, path, original)?,
@@ -370,13 +421,7 @@ impl Planner<'_> {
         }
         builder.originals.tidy(&mut builder.tree)?;
         let directories = builder.made.clone();
-        Ok(Manifest {
-            config_digest: String::new(),
-            entries,
-            directories,
-            passwords,
-            old_reboot: None,
-        })
+        Ok(Manifest { entries, directories, ..Manifest::default() })
     }
 
     /// Adds our state files to the builder's tree, so that they change in the same transaction.
@@ -391,6 +436,7 @@ impl Planner<'_> {
         manifest.config_digest = sha256(&current);
         let records = Records {
             replaced: self.current_state.identity(),
+            inferred: None,
             identity: Identity {
                 digest: manifest.config_digest.clone(),
                 image: image.map(Into::into),
@@ -418,24 +464,6 @@ fn reboot_causes(changes: &[Change], disruption: &Disruption) -> BTreeSet<String
     }
     let costliest = changes.iter().filter(|change| change.needs.level == highest);
     costliest.map(|change| change.path.display().to_string()).collect()
-}
-
-/// The accounts that lose their last valid SSH key, and whether that leaves none at all.
-fn lockouts(builder: &Builder<'_>, changes: &[Change]) -> (Vec<(String, u32)>, bool) {
-    let may_hold_keys = |change: &Change| {
-        matches!(change.subject, Subject::SshKeys(_))
-            || change.path.iter().any(|name| name == ".ssh")
-    };
-    if !changes.iter().any(may_hold_keys) {
-        return Default::default();
-    }
-    let before = Tree::new(builder.tree.disk);
-    let (with_key, without): (Vec<_>, Vec<_>) =
-        builder.accounts.users.iter().partition(|user| keys::has_valid_key(&builder.tree, user));
-    let losers = without.into_iter().filter(|user| keys::has_valid_key(&before, user));
-    let losers = Vec::from_iter(losers.map(|user| (user.name.clone(), user.owner.uid)));
-    let is_total = with_key.is_empty() && !losers.is_empty();
-    (losers, is_total)
 }
 
 /// The policy file as it will be after the update.

@@ -1,6 +1,7 @@
 //! How a config is to be planned.
 
 use super::disruption::policy::Policy;
+use super::fetched::Fetched;
 use super::manifest::Manifest;
 use super::os::OsTarget;
 use crate::api::policy::StorageSection;
@@ -19,6 +20,8 @@ pub struct Options {
     pub is_forced: bool,
     /// The host has had this config before, so nothing in it counts as unreconcilable.
     pub is_rollback: bool,
+    /// For a rollback over several updates: no account or membership that they revoked comes back.
+    pub keeps_revocations: bool,
     /// For a rollback: the manifest of that config, which names the input of each entry.
     pub earlier_manifest: Option<Manifest>,
     /// Plans no reload or reboot for files, as the caller handles those.
@@ -26,6 +29,10 @@ pub struct Options {
     /// Backs up displaced files by rename instead of copy, so a full disk cannot fail the plan.
     pub displaces_by_rename: bool,
     pub os_target: OsTarget,
+    /// The bytes of the config's remote sources, where the host may have no copy.
+    pub fetched: Fetched,
+    /// Refuses the changes to accounts, appends and sources that the Go daemon refuses.
+    pub follows_go_rules: bool,
 }
 
 impl Options {

@@ -1,4 +1,5 @@
-//! Merges a pool's sources into its rendered config, and works out the disruption. No I/O.
+//! Merges a pool's sources into its rendered config, and works out the disruption. Its only I/O
+//! is to fetch child configs.
 
 pub mod generated;
 pub mod objects;
@@ -17,9 +18,9 @@ use crate::api::pool::{Configuration, Pool, Reference, annotation};
 use crate::base::error::{Context, Error, Problem, Result, refuse_on_error};
 use crate::base::paths;
 use crate::base::text::truncate_list;
-use crate::cli::program;
+use crate::cli::{program, sources};
 use crate::config::ignition::Merge;
-use crate::config::{Inputs, MachineConfig, Rendered, merge_rank, sha256};
+use crate::config::{Inputs, MachineConfig, RemoteChildren, Rendered, merge_rank, sha256};
 use crate::kube::MCO_API;
 use crate::plan::{self, Level, Options, Plan, Policy};
 use crate::rollout::Rollout;
@@ -80,12 +81,14 @@ pub fn merge(
     if sources.is_empty() {
         return Err(Error::new("no MachineConfig matches its machineConfigSelector"));
     }
-    let mut inputs = Inputs::default();
+    let children = RemoteChildren::FetchIfHashed(sources::fetch_child_once);
+    let mut inputs = Inputs::default().with_remote_children(children);
     sources.iter().for_each(|source| _ = inputs.add(source.input()));
     inputs.tolerate(tolerates);
     let mut rendered = inputs.render_as_added()?;
     let config = &mut rendered.config;
     rendered.warnings.extend(refuse_on_error(plan::check_known_files(config)?)?);
+    refuse_on_error(config.ignition.unhashed_sources().collect())?;
     // Ignore the images in the Go controller's templates, which belong to their own release.
     let chosen = sources
         .iter()

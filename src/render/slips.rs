@@ -54,6 +54,7 @@ fn digest(Problem { source, place, slip, .. }: &Problem) -> String {
         None | Some(Slip::Key) => place.clone(),
         Some(Slip::Mode { path, mode }) => format!("{path} {mode}"),
         Some(Slip::Child { source }) => source.to_string(),
+        Some(Slip::Source { path, source }) => format!("{path} {source}"),
         Some(Slip::Os { value }) => value.clone(),
     };
     format!("{:.12}", sha256(format!("{source}\n{fault}").as_bytes()))

@@ -1,18 +1,22 @@
 //! One GET of an http or https URL.
 
 use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ureq::http::Uri;
+use rustls::pki_types::CertificateDer;
+use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, ResponseExt};
+use ureq::{Agent, Body};
 
-use super::proxy;
+use super::pem;
+use super::proxy::{self, Proxies};
 use crate::base::error::{Context, Error, Result};
 
 pub const USER_AGENT: &str = concat!("machine-config/", env!("CARGO_PKG_VERSION"));
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-const TOTAL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const TOTAL_TIMEOUT: Duration = Duration::from_mins(10);
+const MAX_REDIRECTS: usize = 10;
 
 pub fn is_url(text: &str) -> bool {
     text.starts_with("http://") || text.starts_with("https://")
@@ -20,54 +24,146 @@ pub fn is_url(text: &str) -> bool {
 
 /// The URL without the parts that may be secret: its user, password and query.
 pub fn redact(url: &str) -> String {
+    let (scheme, authority, path) = split(url);
+    format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
+}
+
+/// The scheme, the authority and the path.
+fn split(url: &str) -> (&str, &str, &str) {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
     let rest = rest.split(['?', '#']).next().unwrap_or_default();
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
+    (scheme, authority, path)
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum PlainHttp {
     Anywhere,
+    /// Only if the first URL is plain http too.
     OnLoopback,
+    Nowhere,
 }
 
-/// Trusts the host's certificate authorities, and never goes from https to http.
-pub fn get(url: &str, accept: &str, plain: PlainHttp) -> Result<impl Read + use<>> {
-    let uri: Uri = url.parse().context(|| "not a valid URL")?;
-    let check = |uri: &Uri| {
-        if plain == PlainHttp::Anywhere
-            || uri.scheme_str() == Some("https")
-            || proxy::is_loopback(uri)
-        {
-            return Ok(());
+pub struct Request<'a> {
+    pub url: &'a str,
+    pub accept: &'a str,
+    /// They may be credentials, so a redirect does not get them.
+    pub headers: Vec<(&'a str, &'a str)>,
+    pub plain: PlainHttp,
+}
+
+#[derive(Default)]
+pub struct Settings {
+    /// Trusted beside the host's.
+    pub authorities: Vec<CertificateDer<'static>>,
+    /// In place of the environment's.
+    pub proxies: Option<Proxies>,
+    pub response_timeout: Option<Duration>,
+    pub total_timeout: Option<Duration>,
+}
+
+/// Returns the body, and its length if the server says.
+pub fn get(request: &Request<'_>, settings: &Settings) -> Result<(impl Read + use<>, Option<u64>)> {
+    let (mut url, mut headers) = (request.url.to_owned(), &request.headers[..]);
+    for _ in 0..=MAX_REDIRECTS {
+        let uri: Uri = url.parse().context(|| "not a valid URL")?;
+        request.check(&uri)?;
+        let response = send(uri, request.accept, headers, settings).context(|| "fetching")?;
+        let location = response.headers().get("Location").and_then(|it| it.to_str().ok());
+        match (response.status().as_u16(), location) {
+            (200 | 204, _) => {
+                let length = response.body().content_length();
+                return Ok((response.into_body().into_reader(), length));
+            }
+            (301..=303 | 307 | 308, Some(location)) => (url, headers) = (join(&url, location), &[]),
+            _ => return Err(Error::new(format!("the server answered {}", response.status()))),
         }
-        Err(Error::new(
-            "anyone on the network could answer plain http; use https, or end the URL with #sha256-HEX",
-        ))
+    }
+    Err(Error::new(format!("redirected more than {MAX_REDIRECTS} times")))
+}
+
+/// Succeeds if a health endpoint answers that all is well.
+pub fn probe(url: &str) -> Result<()> {
+    let request = Request { url, accept: "*/*", headers: Vec::new(), plain: PlainHttp::Anywhere };
+    get(&request, &Settings::default()).map(drop)
+}
+
+impl Request<'_> {
+    fn check(&self, uri: &Uri) -> Result<()> {
+        let advice = match self.plain {
+            _ if uri.scheme_str() == Some("https") => return Ok(()),
+            PlainHttp::Anywhere => return Ok(()),
+            PlainHttp::OnLoopback if proxy::is_loopback(uri) && self.url.starts_with("http:") => {
+                return Ok(());
+            }
+            PlainHttp::OnLoopback => "use https, or end the URL with #sha256-HEX",
+            PlainHttp::Nowhere => "the server redirects to it, so give verification.hash",
+        };
+        Err(Error::new(format!("anyone on the network could answer plain http; {advice}")))
+    }
+}
+
+fn send(
+    uri: Uri,
+    accept: &str,
+    headers: &[(&str, &str)],
+    settings: &Settings,
+) -> Result<Response<Body>> {
+    let roots = if settings.authorities.is_empty() {
+        RootCerts::PlatformVerifier
+    } else {
+        let all = [rustls_native_certs::load_native_certs().certs, settings.authorities.clone()];
+        RootCerts::Specific(Arc::new(pem::for_ureq(&all.concat())))
     };
-    check(&uri)?;
     let provider = rustls::crypto::aws_lc_rs::default_provider().into();
-    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+    let tls = TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider);
+    let proxy = match &settings.proxies {
+        Some(proxies) => proxies.choose(&uri)?,
+        None => proxy::choose(&uri, None)?,
+    };
     let config = Agent::config_builder()
-        .proxy(proxy::choose(&uri, None)?)
-        .tls_config(tls.unversioned_rustls_crypto_provider(provider).build())
-        .https_only(uri.scheme_str() == Some("https"))
-        .save_redirect_history(true)
+        .proxy(proxy)
+        .tls_config(tls.build())
+        .max_redirects(0)
         .http_status_as_error(false)
         .timeout_connect(Some(IDLE_TIMEOUT))
-        .timeout_per_read(Some(IDLE_TIMEOUT))
-        .timeout_global(Some(TOTAL_TIMEOUT))
+        .timeout_recv_response(settings.response_timeout)
+        .timeout_per_read(Some(IDLE_TIMEOUT.max(settings.response_timeout.unwrap_or_default())))
+        .timeout_global(Some(settings.total_timeout.unwrap_or(TOTAL_TIMEOUT)))
         .user_agent(USER_AGENT)
+        .accept(accept)
         .build();
-    let response = Agent::new_with_config(config)
-        .get(uri)
-        .header("Accept", accept)
-        .call()
-        .context(|| "fetching")?;
-    response.get_redirect_history().unwrap_or_default().iter().try_for_each(check)?;
-    if response.status() != 200 {
-        return Err(Error::new(format!("the server answered {}", response.status())));
+    let request = Agent::new_with_config(config).get(uri);
+    let request =
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    request.call().map_err(Error::from_source)
+}
+
+/// The URL that a `Location` header names.
+fn join(base: &str, location: &str) -> String {
+    let (scheme, authority, path) = split(base);
+    let directory = &path[..path.rfind('/').unwrap_or_default()];
+    match location.as_bytes() {
+        _ if is_url(&location.to_ascii_lowercase()) => location.into(),
+        [b'/', b'/', ..] => format!("{scheme}:{location}"),
+        [b'/', ..] => format!("{scheme}://{authority}{location}"),
+        [b'?', ..] => format!("{scheme}://{authority}{path}{location}"),
+        _ => format!("{scheme}://{authority}{directory}/{location}"),
     }
-    Ok(response.into_body().into_reader())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_location_is_relative_to_the_last_url() {
+        for (location, url) in [
+            ("http://b.test/x", "http://b.test/x"),
+            ("//b.test/x", "https://b.test/x"),
+            ("/x", "https://a.test:8/x"),
+            ("?x", "https://a.test:8/d/f?x"),
+            ("x", "https://a.test:8/d/x"),
+        ] {
+            assert_eq!(super::join("https://a.test:8/d/f?q=/r", location), url);
+        }
+    }
 }

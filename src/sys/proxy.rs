@@ -7,6 +7,25 @@ use ureq::{Proxy, ProxyProtocol};
 
 use crate::base::error::{Error, Result};
 
+/// What `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY` would say.
+pub struct Proxies {
+    pub http: Option<String>,
+    pub https: Option<String>,
+    pub exceptions: String,
+}
+
+impl Proxies {
+    pub fn choose(&self, uri: &Uri) -> Result<Option<Proxy>> {
+        let variable = |name: &str| match name {
+            "HTTP_PROXY" => self.http.clone(),
+            "HTTPS_PROXY" => self.https.clone(),
+            "NO_PROXY" => Some(self.exceptions.clone()),
+            _ => None,
+        };
+        for_uri(uri, variable).map_or(Ok(None), |address| choose(uri, Some(&address)))
+    }
+}
+
 /// The proxy that is `configured`, else the one that the environment has for `uri`.
 pub fn choose(uri: &Uri, configured: Option<&str>) -> Result<Option<Proxy>> {
     let from_environment = || for_uri(uri, |name| std::env::var(name).ok());

@@ -82,8 +82,12 @@ impl Remote {
     }
 
     pub fn ssh_with(&self, key: &str, words: &[&str]) -> Ran {
+        self.ssh_as("core", key, words)
+    }
+
+    pub fn ssh_as(&self, user: &str, key: &str, words: &[&str]) -> Ran {
         let mut ssh = Command::new("ssh");
-        ssh.args(["-F", "none", "-l", "core", "-i"]).arg(self.keys.path(&format!("/{key}")));
+        ssh.args(["-F", "none", "-l", user, "-i"]).arg(self.keys.path(&format!("/{key}")));
         let options = "BatchMode=yes ConnectTimeout=5 IdentitiesOnly=yes LogLevel=error StrictHostKeyChecking=no UserKnownHostsFile=/dev/null";
         ssh.args(options.split(' ').flat_map(|option| ["-o", option]));
         self.office.inside(|| run(ssh.arg(REMOTE_ADDRESS).args(words)))

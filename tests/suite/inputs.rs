@@ -58,7 +58,10 @@ fn saved_forms_mean_the_same_as_a_clean_file() {
         format!("---\n{CLEAN}---\n# nothing\n---\n").into(),
         format!("# a comment\n---\n{CLEAN}...\n").into(),
         CLEAN
-            .replace("  name: sample\n", "  name: first\n  labels: {a: b, a: c}\n  name: sample\n")
+            .replace(
+                "  name: sample\n",
+                "  name: first\n  annotations: {a: b, a: c}\n  name: sample\n",
+            )
             .into(),
         format!("# Grüße\n{}", CLEAN.replace("420", "!!int 0644")).into(),
         CLEAN.replace("420", "!!int 420").into(),
@@ -128,10 +131,7 @@ fn every_supported_version_is_read() {
 }
 
 #[test]
-fn butane_is_explained() {
-    offline(&["validate"], "variant: fcos\nversion: 1.5.0\n")
-        .exits(1)
-        .says("`butane FILE | mcdctl apply -`");
+fn a_butane_key_in_a_machine_config_is_explained() {
     offline(&["validate"], CLEAN.replace("source: data:,a", "inline: a"))
         .exits(1)
         .says("contents.inline: this is a Butane key");
@@ -197,7 +197,8 @@ fn inputs_without_a_document_are_refused() {
     }
     host.mcdctl(&["apply", "other"]).exits(1).says("other: holds no document");
     host.mcdctl(&["apply", "missing.yaml"]).exits(1).says("missing.yaml: opening: No such file");
-    host.mcdctl(&["apply"]).exits(1).says("/etc/machine-config.d: No such file");
+    host.mcdctl(&["apply"]).exits(1).says("the current config came from");
+    Scratch::bare().mcdctl(&["apply"]).exits(1).says("/etc/machine-config.d: No such file");
     assert_eq!(host.read("/etc/a"), "a");
 }
 

@@ -133,15 +133,6 @@ fn keys_that_sshd_would_not_read_are_refused_but_can_be_revoked() {
 }
 
 #[test]
-fn a_group_that_is_dropped_must_have_been_left() {
-    let host = Scratch::coreos();
-    host.apply(&core(json!({"groups": ["wheel"]})));
-    host.refuses(&core(json!({})), &["core is still in wheel; run `gpasswd --delete core wheel`"]);
-    host.write("/etc/group", host.read("/etc/group").replace("10:core", "10:"));
-    host.apply(&core(json!({})));
-}
-
-#[test]
 fn a_key_is_revoked_after_its_home_has_moved() {
     for is_linked in [true, false] {
         let host = Scratch::coreos();

@@ -8,9 +8,12 @@ mod lab;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod accounts;
 mod adopt;
+mod appends;
 mod attributes;
 mod bootstrap;
+mod butane;
 mod command_line;
 mod completion;
 mod directories;
@@ -35,6 +38,7 @@ mod render;
 mod secrets;
 mod server;
 mod slips;
+mod sources;
 mod static_pod;
 mod units;
 

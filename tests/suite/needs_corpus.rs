@@ -57,3 +57,51 @@ fn the_typical_worker_config_applies_verifies_and_lets_go() {
     host.apply(&empty());
     host.tree().assert_same(&original, "after letting go");
 }
+
+/// Decodes `data:` URLs, and drops what is empty or is only a matter of spelling.
+fn meaning(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(meaning).collect(),
+        Value::Object(_) if value["source"].as_str().is_some_and(|it| it.starts_with("data:")) => {
+            let config =
+                json!({"spec": {"config": files([json!({"path": "", "contents": value})])}});
+            json!(file_in(&config, "").unwrap())
+        }
+        Value::Object(members) => {
+            let is_default = |key: &str, it: &Value| {
+                key == "version"
+                    || (key, it) == ("overwrite", &json!(true)) && value["contents"].is_object()
+            };
+            let members = members.iter().filter(|(key, it)| !is_default(key, it));
+            let members = members.map(|(key, it)| (key.clone(), meaning(it)));
+            members.filter(|(_, it)| ![json!({}), json!([]), json!("")].contains(it)).collect()
+        }
+        _ => value.clone(),
+    }
+}
+
+#[test]
+#[ignore = "needs MC_CORPUS"]
+fn every_butane_config_means_what_butane_makes_of_it() {
+    let mut count = 0;
+    for folder in corpus("butane").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let Some(expected) = ["expected.json", "expected.yaml"]
+            .iter()
+            .find_map(|it| std::fs::read(folder.join(it)).ok())
+        else {
+            continue;
+        };
+        let expected: Value = serde_yaml::from_slice(&expected).unwrap();
+        let source = folder.join("config.bu");
+        let ours =
+            Scratch::bare().mcdctl(&["render", "--offline", source.to_str().unwrap()]).ok().json();
+        let theirs =
+            if expected["spec"].is_null() { &expected } else { &expected["spec"]["config"] };
+        assert_eq!(meaning(&ours["spec"]["config"]), meaning(theirs), "{source:?}");
+        if !expected["spec"].is_null() {
+            assert_eq!(ours["metadata"], expected["metadata"]);
+        }
+        count += 1;
+    }
+    assert_eq!(count, 15);
+}

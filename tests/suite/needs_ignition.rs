@@ -1,5 +1,7 @@
 //! What the config server serves, in the hands of the real Ignition.
 
+use crate::accounts;
+use crate::butane::butane;
 use crate::lab::*;
 use crate::server::versions::portable;
 use crate::support::*;
@@ -53,4 +55,53 @@ fn it_fetches_over_tls_with_a_token_and_writes_a_tree_that_verifies() {
     );
     host.mcdctl(&["verify"]).ok().says("matches first");
     assert!(server.log().contains("served first as 3.3.0"), "{}", server.log());
+}
+
+#[test]
+#[ignore = "needs Ignition and root"]
+fn as_root_it_makes_the_accounts_and_files_that_we_make_and_we_take_them_over() {
+    let source = butane(
+        "passwd:
+  groups: [{name: dev, password_hash: a}, {name: daemons, system: true, gid: 300, password_hash: b}]
+  users:
+  - {name: alice, groups: [wheel, dev], password_hash: $6$a, ssh_authorized_keys: [key], gecos: Alice}
+  - {name: app, system: true, no_create_home: true, home_dir: /var/app, shell: /bin/sh}
+  - {name: bob, uid: 2000, primary_group: dev}
+  - {name: ops, shell: /bin/bash}
+storage:
+  files:
+  - {path: /etc/hosts, append: [{inline: more}]}
+  - {path: /var/home/alice/a, user: {name: alice}, contents: {inline: a}, append: [{inline: b}]}",
+    );
+    let [provisioned, applied] = [(); 2].map(|()| accounts::host());
+    for host in [&provisioned, &applied] {
+        // Ignition's lookups do not read `/usr/lib`.
+        host.write("/etc/hosts", "own\n").remove("/usr/lib/passwd").remove("/usr/lib/group");
+        // With no `/proc` in the root, `useradd` cannot copy a directory of the skeleton.
+        host.remove("/etc/skel/.config").input("host.bu", &source);
+    }
+    run_ignition(&provisioned, &applied.mcdctl(&["render", "--ignition", "host.bu"]).ok().json());
+    applied.mcdctl(&["apply", "host.bu"]).ok();
+    let leftovers = [
+        "passwd-",
+        "shadow-",
+        "group-",
+        "gshadow-",
+        "subuid-",
+        "subgid-",
+        ".pwd.lock",
+        ".ignition-result.json",
+    ];
+    let leftovers = leftovers.map(|name| format!("/etc/{name}"));
+    let leftovers = Vec::from_iter(leftovers.iter().map(String::as_str));
+    provisioned.tree().without(&leftovers).assert_same(&applied.tree(), "by Ignition, and by us");
+
+    provisioned.mcdctl(&["apply", "host.bu"]).ok().says("0 changes");
+    for host in [&provisioned, &applied] {
+        host.apply(&empty());
+        assert!(host.read("/etc/hosts") == "own\n" && !host.exists("/var/home/alice/a"));
+    }
+    for (file, name) in [("passwd", "alice"), ("shadow", "alice"), ("group", "wheel")] {
+        assert_eq!(accounts::line(&provisioned, file, name), accounts::line(&applied, file, name));
+    }
 }

@@ -7,7 +7,7 @@ use crate::lab::ignition_validate;
 use crate::support::*;
 
 /// Words from our refusals of what Ignition lets pass. machine-config(5) has the reasons.
-const ONLY_WE_REFUSE: [&str; 12] = [
+const ONLY_WE_REFUSE: [&str; 17] = [
     "expected the name of an account",
     "a password hash may not hold",
     "the root directory cannot be managed",
@@ -18,6 +18,11 @@ const ONLY_WE_REFUSE: [&str; 12] = [
     "do not match the hash",
     "do not decompress",
     "sources are not fetched",
+    "could answer plain http",
+    "may not hold a colon or a line break",
+    "homeDir: the path must be absolute",
+    "shell: the path must be absolute",
+    "holds a line break or control character",
     "the name is too long",
     "the name may not hold /",
 ];
@@ -75,7 +80,7 @@ fn replacements(value: &Value) -> Vec<Value> {
 fn the_verdicts_differ_only_where_the_manual_says() {
     let sample: Value = serde_yaml::from_str(include_str!("../samples/ignition-3.3.yaml")).unwrap();
     ignition_validate(&sample.to_string()).ok();
-    offline(&["validate"], sample.to_string()).ok();
+    offline(&["validate", "--offline"], sample.to_string()).ok();
     let mut places = Vec::new();
     pointers(&sample, String::new(), &mut places);
     let edits = places.iter().flat_map(|place| {
@@ -86,8 +91,10 @@ fn the_verdicts_differ_only_where_the_manual_says() {
     for (place, value) in edits.step_by(stride) {
         let mut config = sample.clone();
         *config.pointer_mut(place).unwrap() = value.clone();
-        let (ours, theirs) =
-            (offline(&["validate"], config.to_string()), ignition_validate(&config.to_string()));
+        let (ours, theirs) = (
+            offline(&["validate", "--offline"], config.to_string()),
+            ignition_validate(&config.to_string()),
+        );
         let [we_refuse, they_refuse] = [&ours, &theirs].map(|ran| ran.code != Some(0));
         assert!(matches!(ours.code, Some(0 | 1)), "{place} = {value}: {ours:?}");
         counts[usize::from(we_refuse)][usize::from(they_refuse)] += 1;

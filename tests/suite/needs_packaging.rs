@@ -105,7 +105,7 @@ fn does_the_main_job(bin: &Path, examples: &Path) {
         .args(["start", "--root-mount"])
         .arg(&other.root)
         .arg("--once-from")
-        .arg(examples.join("50-chrony.yaml")))
+        .arg(examples.join("50-chrony.bu")))
     .ok();
     assert_eq!(other.read("/etc/chrony.conf"), host.read("/etc/chrony.conf"));
     host.write("/etc/chrony.conf", "edited");

@@ -4,7 +4,6 @@ use crate::handover::record_as_go;
 use crate::support::*;
 
 fn provisioning_only() -> Vec<(Value, &'static str)> {
-    let core = |fields| users(json!([with(json!({"name": "core"}), fields)]));
     vec![
         (
             storage(json!({"disks": [{"device": "/dev/a", "wipeTable": true}]})),
@@ -22,25 +21,6 @@ fn provisioning_only() -> Vec<(Value, &'static str)> {
             storage(json!({"luks": [{"name": "secret", "device": "/dev/a"}]})),
             "storage.luks[secret]",
         ),
-        (
-            files([json!({"path": "/etc/group", "append": [{"source": "data:,x"}]})]),
-            "storage.files[/etc/group].append",
-        ),
-        (ignition(json!({"kernelArguments": {"shouldExist": ["a"]}})), "kernelArguments"),
-        (ignition(json!({"passwd": {"groups": [{"name": "new"}]}})), "passwd.groups[new]"),
-        (
-            ignition(json!({"passwd": {"groups": [{"name": "wheel", "gid": 11}]}})),
-            "passwd.groups[wheel]",
-        ),
-        (
-            users(json!([{"name": "newcomer", "sshAuthorizedKeys": ["k"]}])),
-            "passwd.users[newcomer]",
-        ),
-        (core(json!({"uid": 5})), "passwd.users[core].uid"),
-        (core(json!({"shell": "/bin/zsh"})), "passwd.users[core].shell"),
-        (core(json!({"groups": ["wheel", "ops"]})), "passwd.users[core].groups"),
-        (core(json!({"homeDir": "/srv"})), "passwd.users[core].homeDir"),
-        (core(json!({"shouldExist": false})), "passwd.users[core].shouldExist"),
     ]
 }
 
@@ -74,26 +54,10 @@ fn so_is_what_the_hosts_accounts_already_show() {
 }
 
 #[test]
-fn a_provisioned_disk_cannot_be_dropped_and_an_appended_file_is_never_removed() {
+fn a_provisioned_disk_cannot_be_dropped_or_changed() {
     let host = Scratch::coreos();
-    let disks = json!({"disks": [{"device": "/dev/a"}]});
-    record_as_go(
-        &host,
-        &storage(with(
-            disks.clone(),
-            json!({"files": [{"path": "/etc/group", "append": [{"source": "data:,x"}]}]}),
-        )),
-    );
-    host.refuses(&empty(), &["storage.disks[/dev/a]: unreconcilable"]);
-    assert_eq!(changed_paths(&host.apply(&storage(disks))), [""; 0]);
-}
-
-#[test]
-fn a_host_without_core_skips_its_keys() {
-    let config = users(json!([{"name": "core", "sshAuthorizedKeys": ["k"]}]));
-    Scratch::bare()
-        .on(&["apply"], &config)
-        .ok()
-        .says("its keys and password are skipped")
-        .says("0 changes");
+    record_as_go(&host, &storage(json!({"disks": [{"device": "/dev/a"}]})));
+    for config in [empty(), storage(json!({"disks": [{"device": "/dev/a", "wipeTable": true}]}))] {
+        host.refuses(&config, &["storage.disks[/dev/a]: unreconcilable"]);
+    }
 }

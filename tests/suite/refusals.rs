@@ -27,8 +27,8 @@ fn invalid_configs() {
         (entry(json!({"overwrite": true, "contents": {}})), "overwrite needs contents.source"),
         (contents(json!({"source": ""})), "/etc/a: the source is empty"),
         (
-            contents(json!({"source": "https://example.com/a"})),
-            "put the contents in the config as a data: URL",
+            contents(json!({"source": "gs://bucket/a"})),
+            "use https, or put the contents in the config",
         ),
         (
             contents(json!({"source": "data:text/plain;charset=utf-8,a b"})),

@@ -117,7 +117,7 @@ fn an_unknown_key_that_loses_nothing_gets_a_warning() {
 fn a_value_that_the_current_config_has_is_no_reason_to_refuse() {
     let host = Scratch::coreos();
     let mut ignition = files([with(file("/etc/a", "a"), json!({"mode": 400}))]);
-    ignition["ignition"]["config"] = json!({"merge": [{"source": "https://files.test/child"}]});
+    ignition["ignition"]["config"] = json!({"merge": [{"source": "s3://bucket/child"}]});
     record_as_go(&host, &ignition);
     host.write("/etc/a", "a").chmod("/etc/a", 400);
     ignition["storage"]["files"].as_array_mut().unwrap().push(file("/etc/b", "b"));
@@ -158,8 +158,8 @@ fn a_child_that_cannot_be_had_is_an_error() {
     let wrong_hash = json!({"verification": {"hash": format!("sha256-{}", "0".repeat(64))}});
     let deep = (0..10).fold(empty(), |inner, _| parent_of("replace", child(&inner)));
     for (reference, message) in [
-        (json!({"source": "https://files.test/child"}), "a child config is not fetched"),
-        (json!({"source": "data:,"}), "expected one Ignition config"),
+        (json!({"source": "s3://bucket/child"}), "s3: sources are not fetched"),
+        (json!({"source": "data:,"}), "expected one Ignition or Butane config"),
         (with(child(&empty()), wrong_hash), "do not match the hash"),
         (
             child(&files([json!({"path": "/etc/c", "mode": 755})])),

@@ -37,7 +37,12 @@ pub fn settled(host: &Scratch) -> Snapshot {
     ]);
     if let Some(history) = all.0.get_mut(&format!("{STATE}/history.json")) {
         let parts = history.body.split(r#"\"time\":"#);
-        history.body = parts.map(|part| part.trim_start_matches(char::is_numeric)).collect();
+        let timeless: String =
+            parts.map(|part| part.trim_start_matches(char::is_numeric)).collect();
+        // Each copy of a host has its inputs in a directory of its own.
+        let parts = timeless.split(r#"\"pushedFrom\":["#).enumerate();
+        history.body =
+            parts.map(|(i, it)| if i == 0 { it } else { it.split_once(']').unwrap().1 }).collect();
     }
     all
 }

@@ -8,6 +8,7 @@ mod scratch;
 mod scripted_api;
 mod snapshot;
 pub mod static_pod;
+mod web;
 
 pub use configs::*;
 pub use mounted::*;
@@ -18,3 +19,4 @@ pub use scratch::*;
 pub use scripted_api::*;
 pub use serde_json::{Value, json};
 pub use snapshot::*;
+pub use web::*;

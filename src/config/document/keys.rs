@@ -66,11 +66,15 @@ impl Schema {
         {
             return None;
         }
-        if BUTANE.contains(&key) {
-            return Some("this is a Butane key; run the file through butane".into());
+        if BUTANE.contains(&key) && self.keys.iter().all(|known| known.name != key) {
+            return Some(
+                "this is a Butane key; a Butane config starts with variant and version".into(),
+            );
         }
         let foreign = FOREIGN.iter().find(|(theirs, _)| theirs.contains(&key));
-        let translated = foreign.map(|(_, ours)| *ours).filter(|ours| fields.contains(ours));
+        let is_same = |field: &&str, ours: &str| field.replace('_', "").eq_ignore_ascii_case(ours);
+        let translated =
+            foreign.and_then(|(_, ours)| fields.iter().copied().find(|it| is_same(it, ours)));
         let misplaced = self.place_of(key, parent, prefix);
         match (translated.or_else(|| near_miss(key, fields)), misplaced) {
             (Some(field), Some(place)) => {

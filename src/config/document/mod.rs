@@ -11,10 +11,10 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fmt::Display;
 
-pub use keys::{Key, Schema, keys_of};
-pub use typed::{read, read_strictly};
+pub use keys::{Key, Schema, Unknown, keys_of};
+pub use typed::{read, read_known, read_strictly};
 pub use untyped::{all_to_json, to_json};
-pub use value::Value;
+pub use value::{Member, Value};
 
 use self::value::Budget;
 use crate::base::error::{Problem, Severity, Slip, Source};
@@ -91,6 +91,8 @@ impl<'a> Text<'a> {
     }
 }
 
+type Rename = Box<dyn Fn(&str) -> String>;
+
 /// Collects the problems of one document, finding the line of each.
 pub struct Report<'a> {
     text: &'a Text<'a>,
@@ -98,6 +100,8 @@ pub struct Report<'a> {
     pub source: Source,
     /// Put before every place, such as `spec.config.`.
     pub prefix: &'static str,
+    /// Maps a place in a translation of the document to the place in the document itself.
+    pub rename: Option<Rename>,
     problems: Vec<Problem>,
     errors: usize,
     slips: usize,
@@ -105,7 +109,8 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(text: &'a Text<'a>, document: &'a Value<'a>, source: Source) -> Self {
-        Self { text, document, source, prefix: "", problems: Vec::new(), errors: 0, slips: 0 }
+        let (prefix, problems) = ("", Vec::new());
+        Self { text, document, source, prefix, rename: None, problems, errors: 0, slips: 0 }
     }
 
     pub fn error(&mut self, place: impl Display, message: impl Display) {
@@ -119,6 +124,31 @@ impl<'a> Report<'a> {
     /// Reports a `Slip`: an error, unless the caller finds that the host already has it.
     pub fn slip(&mut self, place: impl Display, slip: Slip, message: impl Display) {
         self.add(Problem { slip: Some(slip), ..Problem::error(&self.source, place, message) });
+    }
+
+    /// Reports an error that may not recur, as it comes from the network.
+    pub fn fetch_failure(&mut self, place: impl Display, message: impl Display) {
+        self.add(Problem { is_transient: true, ..Problem::error(&self.source, place, message) });
+    }
+
+    /// With a `schema`, a key that was meant to have an effect is a slip. Any other is a warning.
+    pub fn unknown_key(&mut self, place: impl Display, key: &Unknown<'_>, schema: Option<&Schema>) {
+        let correction = schema.and_then(|schema| schema.correction(key, self.prefix));
+        match (correction, keys::near_miss(key.key, key.fields)) {
+            (Some(correction), _) => self.slip(place, Slip::Key, correction),
+            (None, Some(field)) => {
+                self.warn(place, format_args!("unknown key, ignored; did you mean {field:?}?"))
+            }
+            (None, None) => self.warn(place, "unknown key, ignored"),
+        }
+    }
+
+    /// The unquoted number or boolean that follows a key of the document, as it is written.
+    pub fn scalar_after(&self, key: &str) -> Option<String> {
+        let rest = self.text.text.get(self.text.offset_of(key)? + key.len()..)?;
+        let rest = rest.trim_start_matches(['"', '\'', ' ']).strip_prefix(':')?.trim_start();
+        let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && !"+-._".contains(c));
+        Some(rest[..end.unwrap_or(rest.len())].to_owned()).filter(|text| !text.is_empty())
     }
 
     /// Adds the problems of a document that is embedded at `place`.
@@ -145,6 +175,7 @@ impl<'a> Report<'a> {
             return;
         }
         let place = format!("{}{}", self.prefix, problem.place).trim_end_matches('.').to_owned();
+        let place = self.rename.as_ref().map_or(place.clone(), |rename| rename(&place));
         // A value of the wrong type reads as absent, so do not also report it as missing.
         let is_echo = |earlier: &Problem| {
             earlier.is_error() && earlier.slip.is_none() && earlier.place == place

@@ -10,17 +10,21 @@ use std::sync::LazyLock;
 use serde::de::value::{Error, MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 
-use super::keys::{Schema, Unknown, near_miss};
+use super::keys::{Schema, Unknown};
 use super::value::Member;
 use super::{Report, Value};
-use crate::base::error::Slip;
 
 /// The name of the one type whose number may also be written as quoted octal.
 const MODE_TYPE: &str = "Mode";
 
 /// Reads `value` as a `T`, all of whose fields must have defaults. Unknown keys get a warning.
 pub fn read<T: DeserializeOwned + Default>(value: &Value<'_>, report: &mut Report<'_>) -> T {
-    read_with(value, report, None)
+    read_with(value, report, UnknownKeys::Report(None))
+}
+
+/// As `read`, for a document whose keys have been checked already.
+pub fn read_known<T: DeserializeOwned + Default>(value: &Value<'_>, report: &mut Report<'_>) -> T {
+    read_with(value, report, UnknownKeys::Ignore)
 }
 
 /// As `read`, but an unknown key that was meant to have an effect is an error.
@@ -29,16 +33,22 @@ pub fn read_strictly<T: DeserializeOwned + Default>(
     report: &mut Report<'_>,
     schema: &'static LazyLock<Schema>,
 ) -> T {
-    read_with(value, report, Some(schema))
+    read_with(value, report, UnknownKeys::Report(Some(schema)))
+}
+
+#[derive(Clone, Copy)]
+enum UnknownKeys {
+    Ignore,
+    Report(Option<&'static LazyLock<Schema>>),
 }
 
 fn read_with<T: DeserializeOwned + Default>(
     value: &Value<'_>,
     report: &mut Report<'_>,
-    schema: Option<&'static LazyLock<Schema>>,
+    unknown_keys: UnknownKeys,
 ) -> T {
     let shared = RefCell::new(&mut *report);
-    let result = T::deserialize(Reader { value, place: Place::Top, report: &shared, schema });
+    let result = T::deserialize(Reader { value, place: Place::Top, report: &shared, unknown_keys });
     result.unwrap_or_else(|error| {
         report.error("", error);
         T::default()
@@ -79,7 +89,7 @@ struct Reader<'p, 'r, 'd> {
     value: &'p Value<'p>,
     place: Place<'p>,
     report: &'p RefCell<&'r mut Report<'d>>,
-    schema: Option<&'static LazyLock<Schema>>,
+    unknown_keys: UnknownKeys,
 }
 
 impl Reader<'_, '_, '_> {
@@ -140,6 +150,7 @@ impl Reader<'_, '_, '_> {
         if let Some(field) = fields.iter().find(|field| **field == key) {
             return Some(field);
         }
+        let UnknownKeys::Report(schema) = self.unknown_keys else { return None };
         let place = Place::Key(&self.place, key);
         let mut report = self.report.borrow_mut();
         let recased = fields.iter().find(|field| field.eq_ignore_ascii_case(key));
@@ -148,14 +159,7 @@ impl Reader<'_, '_, '_> {
             return Some(field);
         }
         let unknown = Unknown { parent: &self.place.without_indices(), fields, key, value };
-        let correction = self.schema.and_then(|schema| schema.correction(&unknown, report.prefix));
-        match (correction, near_miss(key, fields)) {
-            (Some(correction), _) => report.slip(place, Slip::Key, correction),
-            (None, Some(field)) => {
-                report.warn(place, format_args!("unknown key, ignored; did you mean {field:?}?"))
-            }
-            (None, None) => report.warn(place, "unknown key, ignored"),
-        }
+        report.unknown_key(place, &unknown, schema.map(|it| &**it));
         None
     }
 

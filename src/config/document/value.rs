@@ -46,6 +46,23 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// A copy whose text is borrowed, and so keeps its position in the input.
+    pub fn borrowed(&self) -> Value<'_> {
+        match self {
+            Self::Null => Value::Null,
+            Self::Bool(value) => Value::Bool(*value),
+            Self::Int(value) => Value::Int(*value),
+            Self::Float(value) => Value::Float(*value),
+            Self::Text(text) => Value::Text(Cow::Borrowed(text)),
+            Self::List(items) => Value::List(items.iter().map(Self::borrowed).collect()),
+            Self::Map(members) => Value::Map(Vec::from_iter(
+                members
+                    .iter()
+                    .map(|it| Member { key: (&*it.key).into(), value: it.value.borrowed() }),
+            )),
+        }
+    }
+
     /// Names the type but not the value, which may be a secret.
     pub fn describe(&self) -> &'static str {
         match self {

@@ -99,6 +99,15 @@ impl Config {
             !files.contains(&directory.path) && !links.contains(&directory.path)
         });
         ours.links.retain(|link| !files.contains(&link.path) && !directories.contains(&link.path));
+        // So do the two lists of kernel arguments.
+        let (ours, theirs) = (&mut self.kernel_arguments, &child.kernel_arguments);
+        for (own, opposite) in [
+            (&mut ours.should_exist, &theirs.should_not_exist),
+            (&mut ours.should_not_exist, &theirs.should_exist),
+        ] {
+            let opposite = HashSet::<_>::from_iter(opposite);
+            own.retain(|argument| !opposite.contains(argument));
+        }
         self.merge(child);
     }
 }

@@ -33,7 +33,6 @@ macro_rules! merged_section {
     };
 }
 
-mod children;
 mod lower;
 mod merge;
 mod mode;
@@ -50,14 +49,16 @@ use std::sync::LazyLock;
 
 pub use merge::{Joined, Keyed, Merge};
 pub use mode::Mode;
-pub use provisioning::{Disk, Filesystem, Group, KernelArguments, Luks, Meta, Raid};
+pub use provisioning::{
+    Cex, Clevis, Disk, Filesystem, Group, KernelArguments, Luks, Meta, Partition, Raid, Tang,
+};
 pub use validate::{ValidationMode, check_merged};
 pub use version::Version;
 
-use super::contents::{Contents, SizeBudget};
+use super::contents::{Contents, Hash, SizeBudget};
 use super::document::{self, Report, Value};
 use super::envelope;
-use crate::base::error::Source;
+use crate::base::error::{Problem, Source};
 
 pub fn is_absent<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -227,6 +228,15 @@ impl Merge for Origin {
 }
 
 impl File {
+    /// The contents, if it has any, and then what is appended.
+    pub fn resources(&self) -> impl Iterator<Item = &Resource> {
+        [&self.contents].into_iter().chain(&self.append.0).filter(|it| it.source.is_some())
+    }
+
+    pub fn resources_mut(&mut self) -> impl Iterator<Item = &mut Resource> {
+        [&mut self.contents].into_iter().chain(&mut self.append.0).filter(|it| it.source.is_some())
+    }
+
     /// A file that overwrites whatever is at its path. `url` is a `data:` URL.
     pub fn inline(path: &str, mode: Mode, url: &str) -> Self {
         let contents = Resource { source: Some(url.into()), ..Resource::default() };
@@ -241,11 +251,64 @@ impl File {
 }
 
 impl Resource {
+    pub const NEEDS_HASH_IN_CLUSTER: &str =
+        "in a cluster a fetched source needs verification.hash, as nodes could differ";
+
+    pub fn is_remote(&self) -> bool {
+        self.source.as_deref().is_some_and(|url| !url.is_empty() && !url.starts_with("data:"))
+    }
+
+    /// The hash that identifies the bytes of a source that we can fetch. It is safe as a file name.
+    pub fn fetched_hash(&self) -> Option<String> {
+        let hash = self.verification.hash.as_ref().filter(|_| self.is_remote())?.to_lowercase();
+        let is_plain = hash.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        (is_plain && Hash::parse(&hash).is_ok() && self.fetch_fault().is_none()).then_some(hash)
+    }
+
+    /// Why we cannot fetch a source that is not a `data:` URL.
+    pub fn fetch_fault(&self) -> Option<String> {
+        let source = self.source.as_deref().unwrap_or_default();
+        let is_scheme =
+            |text: &&str| text.len() < 10 && text.chars().all(|c| c.is_ascii_alphanumeric());
+        Some(match source.split_once(':').map(|(scheme, _)| scheme).filter(is_scheme) {
+            Some("https") => return None,
+            Some("http") if self.verification.hash.is_some() => return None,
+            Some("http") => "anyone on the network could answer plain http; \
+                             use https, or give verification.hash"
+                .into(),
+            Some(scheme) if ["data", "http", "https"].contains(&&*scheme.to_lowercase()) => {
+                format!("write \"{}:\" in lower case", scheme.to_lowercase())
+            }
+            Some(scheme) => format!(
+                "{scheme}: sources are not fetched; use https, or put the contents in the config"
+            ),
+            None if source.is_empty() => "the source is empty; an empty file is \"data:,\"".into(),
+            None => "the source is not a URL; give an https or data: URL, \
+                     or in Butane write inline or local"
+                .into(),
+        })
+    }
+
     /// The contents, unless there is no source or they would have to be fetched.
     pub fn inline(&self) -> Option<Contents> {
         let url = self.source.clone()?;
         let gzip = self.compression.as_deref() == Some("gzip");
         url.starts_with("data:").then_some(Contents::DataUrl { url, gzip })
+    }
+}
+
+impl User {
+    /// Every config of an OpenShift cluster names this user, whether or not the host has it.
+    pub const DEFAULT: &str = "core";
+
+    /// The fields that describe the account itself, without its keys and password.
+    pub fn account(&self) -> Self {
+        Self { ssh_authorized_keys: Vec::new(), password_hash: None, ..self.clone() }
+    }
+
+    /// Whether this only gives credentials to the default user, and so does not ask to create it.
+    pub fn is_placeholder(&self) -> bool {
+        self.account() == Self { name: Self::DEFAULT.into(), ..Self::default() }
     }
 }
 
@@ -274,23 +337,12 @@ static SCHEMA: LazyLock<document::Schema> =
     LazyLock::new(|| envelope::ignition_schema(document::keys_of::<Config>(), v2::keys()));
 
 impl Config {
-    /// Reads and checks a config of any spec version.
+    /// Reads and checks a config of any spec version. Its children are not merged.
     pub fn read(
         value: &Value<'_>,
         validation: ValidationMode,
         size_budget: &mut SizeBudget,
         report: &mut Report<'_>,
-    ) -> Self {
-        Self::read_at_depth(value, validation, size_budget, report, 0)
-    }
-
-    /// `depth` counts the configs that this one is embedded in.
-    fn read_at_depth(
-        value: &Value<'_>,
-        validation: ValidationMode,
-        size_budget: &mut SizeBudget,
-        report: &mut Report<'_>,
-        depth: usize,
     ) -> Self {
         let Some(version) = Version::of(value, report) else {
             return Self::default();
@@ -303,17 +355,38 @@ impl Config {
             version.check_renamed_keys(value, &config, report);
         }
         version.drop_later_fields(&mut config, report);
-        validate::check(&config, version, validation, size_budget, report);
+        config.check(version, validation, size_budget, report);
+        config
+    }
+
+    /// Checks a config that was read in `version`, and notes the input in each entry.
+    pub(super) fn check(
+        &mut self,
+        version: Version,
+        validation: ValidationMode,
+        size_budget: &mut SizeBudget,
+        report: &mut Report<'_>,
+    ) {
+        validate::check(self, version, validation, size_budget, report);
         if version.is_v2() {
-            v2::drop_repeats(&mut config);
+            v2::drop_repeats(self);
         }
-        config.attribute_to(&report.source);
-        match validation {
-            ValidationMode::Full | ValidationMode::Adoption => {
-                children::Reader { validation, size_budget, report, depth }.merge_into(config)
-            }
-            ValidationMode::Provisioning | ValidationMode::Record => config,
-        }
+        self.attribute_to(&report.source);
+    }
+
+    /// The files' http and https sources, each with its file.
+    pub fn remote_sources(&self) -> impl Iterator<Item = (&File, &Resource)> {
+        let all =
+            self.storage.files.iter().flat_map(|file| file.resources().map(move |it| (file, it)));
+        all.filter(|(_, resource)| resource.is_remote())
+    }
+
+    /// Reports each of those that has no hash, which a cluster does not allow.
+    pub fn unhashed_sources(&self) -> impl Iterator<Item = Problem> {
+        let unhashed = self.remote_sources().filter(|(_, it)| it.verification.hash.is_none());
+        unhashed.map(|(file, _)| {
+            Problem::error(&file.origin.0, &file.path, Resource::NEEDS_HASH_IN_CLUSTER)
+        })
     }
 
     pub fn entry_count(&self) -> usize {

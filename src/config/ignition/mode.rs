@@ -11,6 +11,7 @@ pub struct Mode(pub u32);
 impl Mode {
     pub const FILE: Self = Self(0o644);
     pub const PRIVATE_FILE: Self = Self(0o600);
+    pub const EXECUTABLE: Self = Self(0o755);
     pub const DIRECTORY: Self = Self(0o755);
     pub const PRIVATE_DIRECTORY: Self = Self(0o700);
     pub const LINK: Self = Self(0o777);

@@ -15,6 +15,7 @@ use crate::config::contents::{Fault, Hash, SizeBudget};
 use crate::config::document::{Report, Text, Value};
 use crate::config::{ssh_key, unit_file};
 
+const IDS: std::ops::Range<i64> = 0..u32::MAX as i64;
 const NAME_MAX: usize = 255;
 /// `PATH_MAX`, less room for the directory that keeps originals.
 const PATH_MAX: usize = 4000;
@@ -24,7 +25,7 @@ pub enum ValidationMode {
     /// A config that we may apply to a host.
     #[default]
     Full,
-    /// A config that Ignition itself will apply, which may therefore name remote sources.
+    /// A config that Ignition itself will apply, which may therefore name any source that Ignition fetches.
     Provisioning,
     /// A config that Ignition has applied. As `Record`, but with its child configs merged.
     Adoption,
@@ -74,6 +75,10 @@ pub fn check(
     }
     for (i, user) in passwd.users.iter().enumerate() {
         checker.user(user, format_args!("passwd.users[{i}]"));
+    }
+    for (i, group) in passwd.groups.iter().enumerate() {
+        let place = format_args!("passwd.groups[{i}]");
+        checker.account(&group.name, group.password_hash.as_deref(), ("gid", group.gid), place);
     }
     checker.unique_in_v3(&storage.files, "storage.files");
     checker.unique_in_v3(&systemd.units, "systemd.units");
@@ -166,7 +171,7 @@ impl Checker<'_, '_> {
             let place = format_args!("{place}.{field}");
             if owner.id.is_some() && owner.name.as_ref().is_some_and(|name| !name.is_empty()) {
                 self.report.error(place, format_args!("{path}: give an id or a name, not both"));
-            } else if owner.id.is_some_and(|id| !(0..i64::from(u32::MAX)).contains(&id)) {
+            } else if owner.id.is_some_and(|id| !IDS.contains(&id)) {
                 self.report.error(place, format_args!("{path}: the id is out of range"));
             }
         }
@@ -184,12 +189,25 @@ impl Checker<'_, '_> {
                 ),
             );
         }
-        if let Err((field, message)) = self.contents(&file.contents) {
-            self.report
-                .error(format_args!("{place}.contents.{field}"), format_args!("{path}: {message}"));
+        self.resource(path, &file.contents, format_args!("{place}.contents"));
+        for (i, resource) in file.append.0.iter().enumerate() {
+            self.resource(path, resource, format_args!("{place}.append[{i}]"));
         }
-        if !file.append.0.is_empty() {
-            self.only_at_provisioning(format_args!("{place}.append"));
+    }
+
+    fn resource(&mut self, path: &str, resource: &Resource, place: Arguments<'_>) {
+        if let Err((field, message)) = self.contents(resource) {
+            self.report.error(format_args!("{place}.{field}"), format_args!("{path}: {message}"));
+        }
+        let Some(source) = resource.source.clone().filter(|_| resource.inline().is_none()) else {
+            return;
+        };
+        let Some(fault) = resource.fetch_fault() else { return };
+        let (place, message) = (format_args!("{place}.source"), format_args!("{path}: {fault}"));
+        if !source.split_once(':').is_some_and(|(scheme, _)| FETCHED.contains(&scheme)) {
+            self.report.error(place, message);
+        } else if self.validation != ValidationMode::Provisioning {
+            self.report.slip(place, Slip::Source { path: path.into(), source }, message);
         }
     }
 
@@ -211,13 +229,7 @@ impl Checker<'_, '_> {
         if hash.is_some() && resource.source.is_none() {
             return Err((HASH, "a hash needs contents.source".into()));
         }
-        let Some(source) = resource.source.as_deref() else { return Ok(()) };
-        let Some(contents) = resource.inline() else {
-            let is_fetched =
-                source.split_once(':').is_some_and(|(scheme, _)| FETCHED.contains(&scheme));
-            let is_allowed = is_fetched && self.validation == ValidationMode::Provisioning;
-            return if is_allowed { Ok(()) } else { Err(("source", not_inline(source))) };
-        };
+        let Some(contents) = resource.inline() else { return Ok(()) };
         if !resource.http_headers.is_empty() {
             return Err(("httpHeaders", "httpHeaders needs an http or https source".into()));
         }
@@ -277,16 +289,41 @@ impl Checker<'_, '_> {
         }
     }
 
-    fn user(&mut self, user: &User, place: Arguments<'_>) {
-        let breaks_a_record = |text: &str| text.contains(|c: char| c == ':' || c.is_control());
-        if user.name.is_empty() || breaks_a_record(&user.name) {
+    /// What users and groups have in common.
+    fn account(
+        &mut self,
+        name: &str,
+        password_hash: Option<&str>,
+        (id_field, id): (&str, Option<i64>),
+        place: Arguments<'_>,
+    ) {
+        if name.is_empty() || breaks_a_record(name) {
             self.report.error(format_args!("{place}.name"), "expected the name of an account");
         }
-        if user.password_hash.as_deref().is_some_and(|hash| breaks_a_record(hash.trim_end())) {
+        if password_hash.is_some_and(|hash| breaks_a_record(hash.trim_end())) {
             self.report.error(
                 format_args!("{place}.passwordHash"),
                 "a password hash may not hold a colon or a line break",
             );
+        }
+        if id.is_some_and(|id| !IDS.contains(&id)) {
+            self.report.error(format_args!("{place}.{id_field}"), "the id is out of range");
+        }
+    }
+
+    fn user(&mut self, user: &User, place: Arguments<'_>) {
+        self.account(&user.name, user.password_hash.as_deref(), ("uid", user.uid), place);
+        for (field, text, is_path) in [
+            ("gecos", &user.gecos, false),
+            ("homeDir", &user.home_dir, true),
+            ("shell", &user.shell, true),
+        ] {
+            let (place, text) = (format_args!("{place}.{field}"), text.as_deref().unwrap_or(""));
+            if breaks_a_record(text) {
+                self.report.error(place, "it may not hold a colon or a line break");
+            } else if is_path && !text.is_empty() && !text.starts_with('/') {
+                self.report.error(place, "the path must be absolute");
+            }
         }
         for (i, key) in user.ssh_authorized_keys.iter().enumerate() {
             let mut lines = key.lines().map(str::trim);
@@ -300,23 +337,17 @@ impl Checker<'_, '_> {
     }
 
     fn provisioning(&mut self, config: &Config) {
-        let Config { kernel_arguments, passwd, storage, .. } = config;
+        let storage = &config.storage;
         for (place, absent) in [
             ("storage.disks", storage.disks.is_empty()),
             ("storage.filesystems", storage.filesystems.is_empty()),
             ("storage.luks", storage.luks.is_empty()),
             ("storage.raid", storage.raid.is_empty()),
-            ("passwd.groups", passwd.groups.is_empty()),
-            ("kernelArguments", is_absent(kernel_arguments)),
         ] {
             if !absent {
-                self.only_at_provisioning(place);
+                self.report.warn(place, "takes effect only at provisioning, and is unreconcilable on a host that was provisioned without it");
             }
         }
-    }
-
-    fn only_at_provisioning(&mut self, place: impl Display) {
-        self.report.warn(place, "takes effect only at provisioning, and is unreconcilable on a host that was provisioned without it");
     }
 
     fn unique_in_v3<T: Keyed>(&mut self, items: &[T], list: impl Display) {
@@ -326,18 +357,8 @@ impl Checker<'_, '_> {
     }
 }
 
-fn not_inline(source: &str) -> String {
-    const ADVICE: &str = "put the contents in the config as a data: URL, such as \"data:;base64,\" followed by the output of `base64 -w0 FILE`";
-    let is_scheme =
-        |text: &&str| text.len() < 10 && text.chars().all(|c| c.is_ascii_alphanumeric());
-    match source.split_once(':').map(|(scheme, _)| scheme).filter(is_scheme) {
-        _ if source.is_empty() => "the source is empty; an empty file is \"data:,\"".into(),
-        Some(scheme) if scheme.eq_ignore_ascii_case("data") => {
-            "write \"data:\" in lower case".into()
-        }
-        Some(scheme) => format!("{scheme}: sources are not fetched; {ADVICE}"),
-        None => format!("the source is not a URL; {ADVICE}"),
-    }
+fn breaks_a_record(text: &str) -> bool {
+    text.contains(|c: char| c == ':' || c.is_control())
 }
 
 struct Clash<'a> {

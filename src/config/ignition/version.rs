@@ -17,6 +17,7 @@ impl Version {
     pub const V3_3: Self = Self(3, 3);
     pub const V3_4: Self = Self(3, 4);
     pub const V3_5: Self = Self(3, 5);
+    pub const V3_6: Self = Self(3, 6);
 
     pub fn numbers(self) -> (u8, u8) {
         (self.0, self.1)

@@ -6,6 +6,7 @@ use super::sshd;
 use crate::base::error::Result;
 use crate::config::{Mode, ssh_key};
 use crate::plan::builder::Builder;
+
 use crate::plan::desired::{
     CLASSIC, Desired, Entry, EntryKind, FRAGMENTS, Login, Principal, Provenance, Subject,
 };
@@ -182,6 +183,12 @@ pub fn in_present_home(builder: &Builder<'_>, tag: &Provenance) -> Option<PathBu
     let mut names = [FRAGMENT, FRAGMENTS, CLASSIC, ".ssh"].into_iter();
     let name = names.find(|name| Path::new(name).file_name() == tag.declared.file_name())?;
     Some(locate(&builder.tree, builder.accounts.user(user)?, name))
+}
+
+/// The keys in the file that Ignition writes for an account.
+pub fn written_by_ignition(tree: &Tree<'_>, account: &Account) -> Vec<String> {
+    let text = read_keys(tree, &locate(tree, account, FRAGMENT)).unwrap_or_default();
+    text.lines().map(String::from).collect()
 }
 
 /// Whether somebody could log in to an account with a key.

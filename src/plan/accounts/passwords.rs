@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::database::HASH;
+use super::table::Table;
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::config::Contents;
@@ -45,18 +47,18 @@ pub fn place(
     };
     let file =
         file.filter(FsEntry::is_file).unwrap_or_else(|| FsEntry::private_file(Contents::new([])));
-    let mut shadow = Shadow::parse(&file.bytes(builder.tree.disk)?);
+    let mut shadow = Table::parse(&file.bytes(builder.tree.disk)?);
     let mut originals = BTreeMap::new();
     let mut wanted = given_back.clone();
     for login in set {
         let original = given_back
             .get(&login.user)
             .map(|(hash, _)| hash.to_string())
-            .or_else(|| shadow.hash(&login.user));
+            .or_else(|| shadow.get(&login.user, HASH));
         originals.insert(login.user.clone(), original.unwrap_or_else(|| LOCKED.into()));
         wanted.insert(&login.user, (login.password_hash.as_deref().unwrap_or_default(), login));
     }
-    wanted.retain(|user, (hash, _)| shadow.set(user, or_locked(hash)));
+    wanted.retain(|user, (hash, _)| set_hash(&mut shadow, user, or_locked(hash)));
 
     if let Some((_, login)) = wanted.values().next() {
         let users: Vec<_> = wanted.keys().map(|user| user.as_str()).collect();
@@ -65,7 +67,7 @@ pub fn place(
             subject: Subject::Password(users.join(", ")),
             source: login.source.clone(),
         };
-        let edited = FsEntry { kind: Kind::File(Some(Contents::new(shadow.into_bytes()))), ..file };
+        let edited = FsEntry { kind: Kind::File(Some(Contents::new(shadow.to_bytes()))), ..file };
         match builder.claims.get_mut(&path) {
             Some(claim) if is_supplied => claim.original = Some(edited),
             Some(claim) if claim.keeps_contents => {
@@ -84,57 +86,25 @@ pub fn place(
 
 /// The lines of a shadow file in which somebody has changed a hash that `config` set.
 pub fn changed_by_hand(config: &Desired, shadow: &[u8]) -> Vec<u8> {
-    let Shadow(mut lines) = Shadow::parse(shadow);
+    let mut lines = Table::parse(shadow);
     lines.retain(|fields| {
-        let [user, found, ..] = fields.as_slice() else { return false };
+        let [user, found, ..] = fields else { return false };
         let login = config.logins.iter().find(|login| login.user.as_bytes() == user);
         let set = login.and_then(|login| login.password_hash.as_deref());
         set.is_some_and(|set| or_locked(set).as_bytes() != found)
     });
-    Shadow(lines).into_bytes()
+    lines.to_bytes()
 }
 
 fn or_locked(hash: &str) -> &str {
     if hash.is_empty() { LOCKED } else { hash }
 }
 
-/// Lines of fields, as bytes so that whatever we do not edit survives.
-struct Shadow(Vec<Vec<Vec<u8>>>);
-
-impl Shadow {
-    fn parse(bytes: &[u8]) -> Self {
-        let fields = |line: &[u8]| line.split(|&byte| byte == b':').map(Vec::from).collect();
-        let body = bytes.strip_suffix(b"\n").unwrap_or(bytes);
-        Self(if body.is_empty() {
-            Vec::new()
-        } else {
-            body.split(|&byte| byte == b'\n').map(fields).collect()
-        })
+/// Returns whether that changed anything.
+fn set_hash(shadow: &mut Table, user: &str, hash: &str) -> bool {
+    let is_new = !shadow.has(user);
+    if is_new {
+        shadow.push(&format!("{user}::::::::"));
     }
-
-    fn field(&mut self, user: &str) -> Option<&mut Vec<u8>> {
-        self.0.iter_mut().find_map(|fields| match fields.as_mut_slice() {
-            [name, hash, ..] if name == user.as_bytes() => Some(hash),
-            _ => None,
-        })
-    }
-
-    fn hash(&mut self, user: &str) -> Option<String> {
-        self.field(user).map(|hash| String::from_utf8_lossy(hash).into_owned())
-    }
-
-    /// Returns whether that changed anything.
-    fn set(&mut self, user: &str, hash: &str) -> bool {
-        match self.field(user) {
-            Some(field) => std::mem::replace(field, hash.into()) != hash.as_bytes(),
-            None => {
-                self.0.push([user, hash, "", "", "", "", "", "", ""].map(Vec::from).into());
-                true
-            }
-        }
-    }
-
-    fn into_bytes(self) -> Vec<u8> {
-        self.0.iter().flat_map(|fields| fields.join(&b':').into_iter().chain([b'\n'])).collect()
-    }
+    shadow.set(user, HASH, hash) || is_new
 }

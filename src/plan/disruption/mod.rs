@@ -79,7 +79,10 @@ impl PolicyEvaluator<'_> {
                 closest.min_by_key(|(unmatched, _)| *unmatched).map(|(_, rule)| rule)
             }
             Subject::Unit(name) | Subject::Enablement(name) => self.policy.for_unit(name),
-            Subject::SshKeys(_) | Subject::Password(_) => Some(&self.policy.logins),
+            Subject::SshKeys(_) | Subject::Password(_) | Subject::Account(_) => {
+                Some(&self.policy.logins)
+            }
+            Subject::AccountIds(_) => None,
         }
     }
 
@@ -160,7 +163,10 @@ fn gather(changes: &[Change]) -> Vec<ServiceAction> {
     ordered.sort_by_key(|change| match change.subject {
         Subject::Storage | Subject::Parent => 0,
         Subject::Unit(_) | Subject::Enablement(_) => 1,
-        Subject::SshKeys(_) | Subject::Password(_) => 2,
+        Subject::SshKeys(_)
+        | Subject::Password(_)
+        | Subject::Account(_)
+        | Subject::AccountIds(_) => 2,
     });
     let covers = |longer: &[ServiceAction], shorter: &[ServiceAction]| {
         let mut rest = longer.iter();

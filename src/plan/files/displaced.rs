@@ -154,11 +154,7 @@ impl Edits<'_> {
     }
 
     pub fn remove_displaced(&mut self, batch: u32) -> Result<()> {
-        let tree = &mut self.builder.tree;
-        for path in tree.subtree(&batch_directory(tree, batch)?)? {
-            tree.set(&path, None);
-        }
-        Ok(())
+        self.remove_tree(batch_directory(&self.builder.tree, batch)?)
     }
 }
 
@@ -189,6 +185,9 @@ fn is_expendable(
             (Some(EntryKind::File(contents, _)), _) => {
                 holds_kind(Kind::File(Some(contents.clone())))
             }
+            // All but the appended text is still in the file, or is its original now.
+            (Some(EntryKind::Attributes { appended: Some(_), .. }), _) => true,
+            (_, Subject::Account(_) | Subject::AccountIds(_)) => true,
             (Some(EntryKind::Attributes { .. } | EntryKind::EmptyDropin), _) => {
                 before.is_empty_file()
             }

@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
 
 use crate::base::error::{Problem, Result};
-use crate::config::{limits, sha256};
+use crate::config::{Contents, limits, sha256};
 use crate::plan::accounts::keys;
+use crate::plan::appends::{self, Appended};
 use crate::plan::builder::Builder;
 use crate::plan::current_state::CurrentState;
 use crate::plan::desired::{Desired, Entry, EntryKind, Provenance, Subject, is_key_file};
@@ -23,11 +24,19 @@ pub fn unmanage(
     [old, new]: [&Desired; 2],
     options: &Options,
 ) -> Result<()> {
-    let held = if current_state.manifest_matches {
+    let mut held = if current_state.manifest_matches {
         managed_by_manifest(builder, current_state, old)?
     } else {
         managed_after_handover(builder, current_state, old)?
     };
+    for Entry { tag, want, .. } in &old.entries {
+        if let Some(text) = want.appended()
+            && let Ok(path) = builder.tree.resolve(&tag.declared)
+            && !current_state.manifest.entries.contains_key(&path)
+        {
+            held.insert(path.clone(), appended_by_ignition(builder, &path, tag, text)?);
+        }
+    }
     for directory in &current_state.manifest.directories {
         let moved = moved_to(builder, directory, directory)?;
         builder.made.insert(moved.unwrap_or_else(|| directory.clone()));
@@ -35,6 +44,7 @@ pub fn unmanage(
 
     let partial = old.entries.iter().filter(|entry| entry.want.keeps_unset_attributes());
     let partial: HashMap<_, _> = partial.map(|entry| (&entry.tag.declared, entry)).collect();
+    let wanted: HashMap<_, _> = new.entries.iter().map(|it| (&it.tag.declared, &it.want)).collect();
     let mut originals = BTreeMap::new();
     for (path, held) in
         held.into_iter().filter(|(_, held)| !current_state.cluster_files.has(&held.tag))
@@ -44,8 +54,9 @@ pub fn unmanage(
             builder.unreachable.insert(path, held);
             continue;
         }
+        let wanted = wanted.get(&held.tag.declared).copied();
         if held.keeps_contents {
-            restore_attributes(builder, path, held, entry)?;
+            restore_attributes(builder, path, held, entry, wanted)?;
             continue;
         }
         // Contents are not kept if a rollback is undoing them, or if they are SSH keys.
@@ -122,21 +133,43 @@ fn reach(
     Ok(must_clear)
 }
 
-/// Unmanages a file's mode and owner, keeping its contents. A file we created is removed if empty.
+/// Unmanages a file's mode, owner and appended text. A file that we created is removed if empty.
 fn restore_attributes(
     builder: &mut Builder<'_>,
     path: PathBuf,
     held: ManagedPath,
     entry: Option<&Entry>,
+    wanted: Option<&EntryKind>,
 ) -> Result<()> {
-    match (builder.tree.on_disk(&path)?.filter(FsEntry::is_file), held.original) {
-        (Some(file), Some(original)) => {
-            let attributes =
-                entry.map_or(original, |entry| taken_back(entry, original, file.attributes));
-            builder.tree.set(&path, Some(FsEntry { attributes, ..file }));
+    if let Some(mut file) = builder.tree.on_disk(&path)?.filter(FsEntry::is_file) {
+        let (disk, size) = (builder.tree.disk, file.size_on_disk());
+        let mut is_empty = size == 0;
+        if let Some((text, how)) =
+            entry.and_then(|it| it.want.appended()).zip(held.appended.as_ref())
+        {
+            let [text_bytes, wanted_bytes] = [Some(text), wanted.and_then(EntryKind::appended)]
+                .map(|text| text.and_then(|text| text.bytes().ok()));
+            let is_all = text_bytes.as_ref().is_some_and(|text| text.len() as u64 == size);
+            // Text that stays keeps its place, before any lines that others have added since.
+            if text_bytes == wanted_bytes && !(is_all && held.original.is_none()) {
+                builder.still_appended.insert(path.clone(), how.clone());
+            } else if let Err(error) = appends::remove(&mut file, text, how, disk) {
+                builder.warn(&held.tag, error);
+            } else {
+                is_empty |= is_all && file.bytes(disk)?.is_empty();
+            }
         }
-        (Some(file), None) if file.is_empty_file() => builder.tree.set(&path, None),
-        _ => {}
+        if let Some(original) = held.original {
+            let attributes = file.attributes;
+            file.attributes =
+                entry.map_or(original, |entry| taken_back(entry, original, attributes));
+        }
+        if is_empty && held.original.is_none() {
+            builder.emptied.insert(path.clone(), file);
+            builder.tree.set(&path, None);
+        } else {
+            builder.tree.set(&path, Some(file));
+        }
     }
     builder.unmanaged.insert(path, held.tag);
     Ok(())
@@ -147,7 +180,7 @@ fn taken_back(entry: &Entry, original: Attributes, found: Attributes) -> Attribu
     let pick = |is_set: bool| if is_set { original } else { found };
     let has_mode = !matches!(
         entry.want,
-        EntryKind::Directory { mode: None, .. } | EntryKind::Attributes { mode: None }
+        EntryKind::Directory { mode: None, .. } | EntryKind::Attributes { mode: None, .. }
     );
     let [user, group] = [&entry.user, &entry.group].map(|part| pick(part.is_some()).owner);
     Attributes { mode: pick(has_mode).mode, owner: Owner { uid: user.uid, gid: group.gid } }
@@ -203,7 +236,8 @@ fn managed_after_handover(
             && !entry.tag.declared.components().any(|part| part == Component::ParentDir);
         let has_record = || builder.originals.has_record(&builder.tree, &entry.tag.declared);
         let was_written = match entry.want {
-            EntryKind::Directory { .. } => false,
+            EntryKind::Directory { .. } | EntryKind::NotKept { is_whole: false } => false,
+            EntryKind::Attributes { appended: Some(_), .. } => false,
             EntryKind::Attributes { .. } | EntryKind::Blank | EntryKind::Unmasked => has_record()?,
             EntryKind::EmptyDropin => {
                 has_record()?
@@ -247,6 +281,25 @@ fn managed_after_handover(
         }
     }
     Ok(held)
+}
+
+/// A file that the OS does not have is taken to have been made for the text.
+fn appended_by_ignition(
+    builder: &Builder<'_>,
+    path: &Path,
+    tag: &Provenance,
+    text: &Contents,
+) -> Result<ManagedPath> {
+    let default = defaults::of(&builder.tree, path)?;
+    let before = default.as_ref().map(|it| it.bytes(builder.tree.disk)).transpose()?;
+    let appended =
+        Appended::by_ignition(&before.unwrap_or_default(), &text.bytes().unwrap_or_default());
+    Ok(ManagedPath {
+        keeps_contents: true,
+        appended: Some(appended),
+        original: default.map(|default| default.attributes),
+        ..ManagedPath::inherited(tag.clone())
+    })
 }
 
 fn remove_all(builder: &mut Builder<'_>, top: &Path, tag: &Provenance) -> Result<()> {

@@ -20,6 +20,16 @@ pub fn replace(line: &[String], old: &[String], new: &[String]) -> Vec<String> {
     [&line, new].concat()
 }
 
+/// Removes each `forbidden` argument, but for the copies that are `configured`. A config moves an
+/// argument to the end by naming it in both.
+pub fn forbid(line: &mut Vec<String>, forbidden: &[String], configured: &[String]) {
+    for argument in forbidden {
+        let count = |list: &[String]| list.iter().filter(|it| *it == argument).count();
+        let unwanted = count(line).saturating_sub(count(configured));
+        line.extract_if(.., |it| it == argument).take(unwanted).for_each(drop);
+    }
+}
+
 /// What is left of `line` after deleting the first copy of each argument, if each is there.
 fn surplus(line: &[String], arguments: &[String]) -> Option<Vec<String>> {
     let mut left = line.to_vec();
@@ -131,6 +141,13 @@ mod tests {
         ] {
             assert_eq!(replace(&words(line), &words(old), &words(new)), words(expected), "{line}");
         }
+    }
+
+    #[test]
+    fn a_forbidden_argument_goes_but_for_our_own_copies() {
+        let mut line = words("a c=0 rw a c=1 c=0");
+        forbid(&mut line, &words("a c=0 absent"), &words("c=1 c=0"));
+        assert_eq!(line, words("rw c=1 c=0"));
     }
 
     #[test]

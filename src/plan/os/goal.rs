@@ -17,6 +17,9 @@ pub struct OsSettings {
     pub kernel: KernelType,
     pub packages: BTreeSet<String>,
     pub fips: bool,
+    /// The arguments that must not be there, whoever put them there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forbidden: Vec<String>,
 }
 
 impl OsSettings {
@@ -27,6 +30,7 @@ impl OsSettings {
                 .filter(|image| !image.is_empty()),
             arguments: os.split_kernel_arguments().into_iter().map(String::from).collect(),
             fips: os.fips,
+            forbidden: os.forbidden_arguments.clone(),
             ..Self::default()
         };
         if image_override.is_none() {
@@ -55,17 +59,25 @@ pub struct ExpectedDeployment {
 
 impl ExpectedDeployment {
     /// For a host that `booted` with the `old` settings. Also returns the full new command line.
+    /// Of the arguments that are no longer forbidden, those that we have `removed` come back.
     pub fn new(
         booted: &Deployment,
         old: &OsSettings,
         new: &OsSettings,
         tuning: &TuningFile,
+        removed: &BTreeSet<String>,
     ) -> (Self, Vec<String>) {
         let mut line = arguments::replace(&booted.arguments, &old.arguments, &new.arguments);
         tuning.apply(&mut line, &new.arguments);
-        let named = BTreeSet::from_iter(
-            old.arguments.iter().chain(&new.arguments).chain(tuning.arguments()),
-        );
+        let restored = old.forbidden.iter().filter(|argument| removed.contains(*argument));
+        for argument in restored.clone() {
+            if !line.contains(argument) {
+                line.push(argument.clone());
+            }
+        }
+        arguments::forbid(&mut line, &new.forbidden, &new.arguments);
+        let configured = old.arguments.iter().chain(&new.arguments).chain(&new.forbidden);
+        let named = BTreeSet::from_iter(configured.chain(restored).chain(tuning.arguments()));
         let (present, mut packages) = (BTreeSet::from_iter(&line), new.packages.clone());
         packages.remove(packages::OPTIONAL);
         let goal = Self {
@@ -89,6 +101,7 @@ impl ExpectedDeployment {
             kernel: if new.kernel == KernelType::Default { old.kernel } else { new.kernel },
             packages: &new.packages | &self.absent_packages,
             fips: new.fips || old.fips,
+            forbidden: [&new.forbidden[..], &old.forbidden].concat(),
         }
     }
 

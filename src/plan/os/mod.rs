@@ -51,6 +51,8 @@ pub(super) struct OsPlan {
     pub work: Option<OsWork>,
     /// The OS update that is pending after the plan.
     pub pending: Option<OsUpdate>,
+    /// The forbidden arguments that the host has of its own.
+    pub removed_arguments: Vec<String>,
     pub problems: Vec<Problem>,
 }
 
@@ -122,7 +124,7 @@ impl Planner<'_> {
         self.plan_os(
             &config.name,
             &target,
-            &Declared::new(&config.os, current.image.as_deref()),
+            &Declared::new(&config.whole_os(), current.image.as_deref()),
             |_| Ok(()),
         )
     }
@@ -140,7 +142,9 @@ impl Planner<'_> {
             return Ok(Vec::new());
         }
         let booted = host.booted()?;
-        Ok(ExpectedDeployment::new(booted, &transition.old, &transition.new, &transition.tuning)
+        let (Transition { old, new, tuning, .. }, manifest) =
+            (&transition, &self.current_state.manifest);
+        Ok(ExpectedDeployment::new(booted, old, new, tuning, &manifest.removed_arguments)
             .0
             .changes_to(booted))
     }
@@ -166,7 +170,11 @@ impl Planner<'_> {
             return Ok(plan);
         }
         let (booted, Transition { old, new, tuning, .. }) = (host.booted()?, &transition);
-        let (goal, line) = ExpectedDeployment::new(booted, old, new, tuning);
+        let removed = &self.current_state.manifest.removed_arguments;
+        let (goal, line) = ExpectedDeployment::new(booted, old, new, tuning, removed);
+        let is_the_hosts =
+            |it: &&String| booted.arguments.contains(it) && !old.arguments.contains(it);
+        plan.removed_arguments = new.forbidden.iter().filter(is_the_hosts).cloned().collect();
         let has_toggled =
             outstanding.is_some_and(|earlier| earlier.goal.fips == Some(!booted.is_fips));
         let mut work =
@@ -187,8 +195,9 @@ impl Planner<'_> {
         }
 
         // The tuning file's arguments wait for whichever reboot comes next.
-        let is_tuning =
-            ExpectedDeployment::new(booted, old, new, &TuningFile::default()).0.is_met_by(booted);
+        let is_tuning = ExpectedDeployment::new(booted, old, new, &TuningFile::default(), removed)
+            .0
+            .is_met_by(booted);
         let awaited = outstanding.filter(|earlier| earlier.boot_id == self.current_state.boot_id);
         let pending = host.pending()?;
         let is_next = |it: &Deployment| it.is_queued || awaited.is_some_and(|it| it.is_switch);
@@ -271,7 +280,7 @@ impl Planner<'_> {
     fn without_tools(&self, target: &OsTarget, declared: &Declared) -> OsPlan {
         let current = self.current_state.config.as_ref();
         let current =
-            current.map(|config| config.os.with_image(self.current_state.image.as_deref()));
+            current.map(|config| config.whole_os().with_image(self.current_state.image.as_deref()));
         let current = current.unwrap_or_default();
         let os = &declared.os;
         let image_override = declared.image_override.as_deref();
@@ -332,6 +341,10 @@ fn additions(old: &Os, new: &Os) -> impl Iterator<Item = &'static str> {
     let arguments = old.split_kernel_arguments();
     let fields = [
         ("kernelArguments", new.split_kernel_arguments().iter().any(|it| !arguments.contains(it))),
+        (
+            "kernelArguments",
+            new.forbidden_arguments.iter().any(|it| !old.forbidden_arguments.contains(it)),
+        ),
         ("kernelType", ![old.kernel_type, KernelType::Default].contains(&new.kernel_type)),
         ("extensions", new.extensions.iter().any(|name| !old.extensions.contains(name))),
         ("fips", new.fips && !old.fips),

@@ -44,8 +44,8 @@ impl Planner<'_> {
             }
             OsTarget::ArgumentsOnly => {
                 transition.old = self.settings(host, &release)?.0;
-                let arguments = OsSettings::of(os, None, &release).arguments;
-                transition.new = OsSettings { arguments, ..transition.old.clone() };
+                let OsSettings { arguments, forbidden, .. } = OsSettings::of(os, None, &release);
+                transition.new = OsSettings { arguments, forbidden, ..transition.old.clone() };
             }
             OsTarget::Back { image: booted } => {
                 transition.old = self.settings(host, &release)?.0;
@@ -110,7 +110,7 @@ impl Planner<'_> {
         let (config, image_override) =
             (self.current_state.config.as_ref(), self.current_state.image.as_deref());
         let current = config
-            .map(|config| OsSettings::of(&config.os, image_override, release))
+            .map(|config| OsSettings::of(&config.whole_os(), image_override, release))
             .unwrap_or_default();
         let booted_settings = match &self.current_state.os_update {
             Some(pending) if pending.is_outstanding(host.booted()?) => {

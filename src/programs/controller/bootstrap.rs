@@ -10,7 +10,7 @@ use super::args::Bootstrap;
 use crate::api::objects::{ControllerConfig, Secret, typed};
 use crate::api::pool::{Pool, WORKER};
 use crate::base::error::{Context, Error, Result};
-use crate::cli::inputs::read_file;
+use crate::cli::files::read_file;
 use crate::config::document;
 use crate::kube::is_object_name;
 use crate::plan::KUBELET;

@@ -26,6 +26,7 @@ use crate::rollout::Fleet;
 /// How long the sources must be quiet, so that objects which are applied together roll out together.
 const QUIET: Duration = Duration::from_secs(2);
 const MAX_DELAY: Duration = Duration::from_secs(10);
+const RETRY_FETCH: Duration = Duration::from_secs(30);
 
 /// By the pool's UID.
 #[derive(Default)]
@@ -39,6 +40,8 @@ struct Target {
     changes: Option<[Instant; 2]>,
     /// All else that the last render depended on.
     context: Vec<String>,
+    /// When to render again though nothing has changed, as a child config could not be fetched.
+    retry_at: Option<Instant>,
     /// The warnings about the sources, or why they were refused.
     verdict: Option<Result<String, String>>,
     /// The config that was rendered last, and the stream whose image it has. That may be empty.
@@ -108,7 +111,8 @@ impl Target {
             return writer.alarm.set(due - now);
         }
         let context = job.context();
-        if context == self.context {
+        if self.retry_at.take_if(|due| *due <= now).is_none() && context == self.context {
+            self.retry_at.iter().for_each(|due| writer.alarm.set(*due - now));
             return prune(pool, job.fleet, job.cluster, writer);
         }
         self.changes = None;
@@ -127,6 +131,13 @@ impl Target {
             if selects_all_configs { Ok(String::new()) } else { job.run(&mut self.stream, writer) };
         let verdict = match outcome {
             Ok(warnings) => Ok(warnings),
+            Err(SyncError::Refused(Error::Refused(problems)))
+                if problems.iter().any(|it| it.is_transient) =>
+            {
+                self.retry_at = Some(Instant::now() + RETRY_FETCH);
+                writer.alarm.set(RETRY_FETCH);
+                Err(render::explain(Error::Refused(problems)))
+            }
             Err(SyncError::Refused(error)) => Err(render::explain(error)),
             Err(SyncError::Api(error)) => {
                 writer.fail(format_args!("rendering for pool {}", pool.metadata.name), &error);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use lexopt::prelude::*;
 
 use crate::base::error::{Error, Result};
+use crate::cli::inputs::Reader;
 use crate::config::duration;
 use crate::plan::service_name;
 
@@ -95,6 +96,8 @@ pub struct Args {
     pub show_secrets: bool,
     pub from: Vec<OsString>,
     pub roles: Vec<String>,
+    pub files_dir: Option<PathBuf>,
+    pub offline: bool,
     pub policy: Option<PathBuf>,
     pub restarts: Vec<String>,
     pub yes: bool,
@@ -136,6 +139,8 @@ impl Args {
                 Long("show-secrets") => args.show_secrets = true,
                 Long("from") => args.from.push(parser.value()?),
                 Long("role") => args.roles.push(parser.value()?.string()?),
+                Short('d') | Long("files-dir") => args.files_dir = Some(parser.value()?.into()),
+                Long("offline") => args.offline = true,
                 Long("policy") => args.policy = Some(parser.value()?.into()),
                 Long("restart") => args.restarts.push(
                     parser
@@ -200,6 +205,8 @@ impl Args {
             ("--show-secrets", self.show_secrets, &[Plan, Verify, Diff]),
             ("--from", !self.from.is_empty(), &[Plan]),
             ("--role", !self.roles.is_empty(), &[Validate, Render, Plan, Apply, Adopt]),
+            ("--files-dir", self.files_dir.is_some(), &[Validate, Render, Plan, Apply, Adopt]),
+            ("--offline", self.offline, &[Validate, Render]),
             ("--policy", self.policy.is_some(), &[Plan, Apply, Repair, Rollback]),
             ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair, Rollback]),
             ("--yes", self.yes, &[Apply, Repair, Rollback, Recover, Complete, Adopt, Prune]),
@@ -249,6 +256,14 @@ impl Args {
             return Err("was given an empty --root".into());
         }
         self.check_cluster_options()
+    }
+
+    pub fn reader(&self) -> Reader<'_> {
+        Reader {
+            roles: &self.roles,
+            files_dir: self.files_dir.as_deref(),
+            is_offline: self.offline,
+        }
     }
 
     fn uses_api(&self) -> bool {

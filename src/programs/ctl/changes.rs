@@ -8,17 +8,19 @@ use super::args::{Args, Command};
 use super::page::{Page, Style, ask, count, print_json};
 use super::root::open_host;
 use super::verification::VerificationStatus;
-use super::{PROGRAM, cluster, configs, describe};
+use super::{PROGRAM, cluster, configs, describe, origin};
 use crate::base::error::{Context, Error, Result};
 use crate::cli::program::{Exit, log_problems};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::lifecycle::cluster::{Hold, NodeCache};
 use crate::lifecycle::executor::{self, HealthWaiter};
+use crate::lifecycle::fetch::fetch_files;
 use crate::lifecycle::pending::DEFAULT_HEALTH_TIMEOUT;
 use crate::lifecycle::record::Record;
 use crate::lifecycle::{
-    Approval, HostLock, Recovered, Update, UpdateKind, UpdateReport, VerifyOptions, rollback,
+    Approval, HostLock, Recovered, Update, UpdateKind, UpdateReport, VerifyOptions, provisioned,
+    rollback,
 };
 use crate::plan::{Action, Level, Plan, Planner, Subject};
 use crate::sys::logging;
@@ -30,18 +32,23 @@ pub fn apply(args: &Args) -> Result<Exit> {
     if args.trial.is_some() && Systemd::if_running(&host)?.is_none() {
         return Err(Error::new("--try needs the running host's systemd; nothing was changed"));
     }
-    let (config, options) = (configs::load_for(&host, args)?, configs::options(args)?);
+    let (mut config, mut options) = (configs::load_for(&host, args)?, configs::options(args)?);
+    options.fetched = fetch_files(&host, &mut config.ignition, &|| false)?;
     let verify_options = VerifyOptions {
         health_timeout: args.health_timeout.unwrap_or(DEFAULT_HEALTH_TIMEOUT),
         trial: args.trial,
         is_control_plane: NodeCache::read(&host)?.is_some_and(|node| node.is_control_plane),
         overrides_hold: args.force,
+        pushed_from: origin::of(&host, args),
         ..VerifyOptions::default()
     };
     executor::await_rollback(&host, PROGRAM);
     let kind = UpdateKind::Apply(verify_options);
-    let prepared =
-        prepare(&host, args, |planner| Ok((planner.plan(&config, &options)?, kind.clone())))?;
+    let prepared = prepare(&host, args, |planner| {
+        let plan = provisioned::plan(&host, planner, &config, &options)?;
+        origin::check(&host, args, Some(&plan))?;
+        Ok((plan, kind.clone()))
+    })?;
     carry_out(&host, args, prepared)
 }
 
@@ -186,11 +193,13 @@ fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>) -> Result<Exit> {
 
 fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Approval> {
     log_problems(&plan.warnings);
-    let lost_key = match callers_account(plan) {
+    let lost_key = match callers_account(&plan.lockouts.without_key) {
         _ if plan.removes_last_ssh_key => Some("the last SSH key".to_owned()),
         account => account.map(|name| format!("the last SSH key of your own account, {name}")),
     };
-    if let Some(key) = lost_key.filter(|_| host.is_running() && !args.allow_lockout) {
+    let lost_sudo = callers_account(&plan.lockouts.without_sudo)
+        .map(|name| format!("your own account, {name}, from the last group that gives it sudo"));
+    if let Some(key) = lost_key.or(lost_sudo).filter(|_| host.is_running() && !args.allow_lockout) {
         return Err(Error::new(format!(
             "this would remove {key}; nothing was changed; pass --allow-lockout if that is meant"
         )));
@@ -222,15 +231,15 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Approval> {
     Ok(Approval::Immediate)
 }
 
-/// The account whose last key goes, if the caller has logged in to it.
-fn callers_account(plan: &Plan) -> Option<&str> {
+/// The one among `accounts` that the caller has logged in to.
+fn callers_account(accounts: &[(String, u32)]) -> Option<&str> {
     // It stays the same through `sudo` and `su`, where there is an audit subsystem.
     let login_uid =
         std::fs::read_to_string("/proc/self/loginuid").ok().and_then(|id| id.parse().ok());
     let administrator = cluster::administrator();
     let is_callers =
         |(name, uid): &&(String, u32)| *name == administrator || Some(*uid) == login_uid;
-    plan.locked_out.iter().find(is_callers).map(|(name, _)| name.as_str())
+    accounts.iter().find(is_callers).map(|(name, _)| name.as_str())
 }
 
 fn describe_outcome(

@@ -6,6 +6,7 @@ use super::args::Args;
 use super::cluster::Membership;
 use super::describe;
 use super::diffs::{self, Diff};
+use super::origin;
 use super::page::{Page, Style, count, print_json, some_of, span};
 use super::root::open_host;
 use super::verification::VerificationStatus;
@@ -75,6 +76,9 @@ pub fn verify(args: &Args) -> Result<Exit> {
 #[serde(rename_all = "camelCase")]
 struct Status<'a> {
     config: Option<&'a str>,
+    /// The inputs, unless they are the host's own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pushed_from: Vec<String>,
     reboot_due: bool,
     reboot_because: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -131,6 +135,7 @@ pub fn status(args: &Args) -> Result<Exit> {
     let is_midway = unfinished_update.as_ref().is_some_and(Unfinished::is_midway);
     let status = Status {
         config: current_state.config.as_ref().map(|config| config.name.as_str()),
+        pushed_from: origin::pushed(&host)?.unwrap_or_default().0,
         reboot_due: current_state.reboot.is_some(),
         reboot_because: current_state.reboot_causes(),
         os: OsStatus::read(&host, &current_state)?,
@@ -160,6 +165,9 @@ impl Status<'_> {
             }
         };
         row("Config:", self.config.unwrap_or("none"), None);
+        if !self.pushed_from.is_empty() {
+            row("From:", &self.pushed_from.join(", "), None);
+        }
         if let Some(OsStatus { name, booted, pending, conflicting_updaters, .. }) = &self.os {
             let booted = booted.as_ref().map_or("unknown".into(), Deployment::to_string);
             row("OS:", &format!("{name}, {booted}"), None);

@@ -58,6 +58,7 @@ pub fn desired(host: &Host, options: &mut Options) -> Result<MachineConfig> {
     if let Some(wanted) = DesiredCache::read(host)?.filter(|wanted| wanted.name == name) {
         let (config, theirs, warnings) = wanted.parse(host.current_state()?.config.as_ref())?;
         log_problems(&warnings);
+        options.follows_go_rules = theirs.follows_go_rules;
         options.policy = options.policy.take().or(theirs.policy);
         return Ok(config);
     }

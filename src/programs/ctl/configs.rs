@@ -9,14 +9,15 @@ use super::args::Args;
 use super::diffs::{self, Diff};
 use super::page::{Page, Style, count, print_json};
 use super::root::open_host;
-use super::{cluster, describe};
+use super::{cluster, describe, origin};
 use crate::base::error::{Context, Error, Problem, Result};
 use crate::base::paths;
-use crate::cli::inputs;
+use crate::cli::files::read_file;
 use crate::cli::program::{Exit, log_problems};
 use crate::config::{Inputs, MachineConfig, Rendered};
 use crate::host::Host;
-use crate::lifecycle::{Unfinished, precheck};
+use crate::lifecycle::fetch::fetch_files;
+use crate::lifecycle::{Unfinished, precheck, provisioned};
 use crate::plan::{self, Disk, NoDisk, Options, Plan, Policy};
 
 pub fn validate(args: &Args) -> Result<Exit> {
@@ -61,7 +62,11 @@ pub fn validate(args: &Args) -> Result<Exit> {
 }
 
 pub fn render(args: &Args) -> Result<Exit> {
-    let config = merge(read(&args.inputs, args), None)?;
+    let mut inputs = read(&args.inputs, args);
+    if args.offline {
+        inputs.tolerate_sources(|_| true);
+    }
+    let Rendered { config, labels, .. } = merge(inputs, None)?;
     if args.ignition {
         if config.os != Default::default() {
             log::warn!(
@@ -70,7 +75,7 @@ pub fn render(args: &Args) -> Result<Exit> {
         }
         print_json(&config.ignition)?;
     } else {
-        print_json(&config)?;
+        print_json(&config.with_labels(&labels))?;
     }
     Ok(Exit::Success)
 }
@@ -80,17 +85,23 @@ pub fn plan(args: &Args) -> Result<Exit> {
     if !args.from.is_empty() {
         let mut old = read(&args.from, args);
         old.tolerate(|_| true);
-        let old = merge(old, None)?;
-        let new = merge(read(&args.inputs, args), Some(&old))?;
+        let old = merge(old, None)?.config;
+        let new = merge(read(&args.inputs, args), Some(&old))?.config;
         return show(&plan::compare(&old, &new, &options)?, &NoDisk, args);
     }
     let host = open_host(args)?;
-    let config =
+    let mut config =
         if args.desired { cluster::desired(&host, &mut options)? } else { load_for(&host, args)? };
     if let Some(unfinished) = Unfinished::find(&host)? {
         log::warn!("this plan may not hold, as {unfinished}");
     }
-    let plan = host.planner(&host.current_state()?).plan(&config, &options)?;
+    if !options.follows_go_rules {
+        options.fetched = fetch_files(&host, &mut config.ignition, &|| false)?;
+    }
+    let plan = provisioned::plan(&host, &host.planner(&host.current_state()?), &config, &options)?;
+    if let Err(refusal) = origin::check(&host, args, Some(&plan)) {
+        log::warn!("apply would refuse this, as {refusal}");
+    }
     precheck::run(&host, &plan)?;
     show(&plan, &host, args)
 }
@@ -117,36 +128,34 @@ pub fn show(plan: &Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {
 }
 
 fn read(locations: &[OsString], args: &Args) -> Inputs {
-    inputs::read(Inputs::default().with_roles(&args.roles), locations)
+    args.reader().read(Inputs::default(), locations)
 }
 
 /// The config that the command line names, else the one that the host keeps for itself.
 pub fn load_for(host: &Host, args: &Args) -> Result<MachineConfig> {
     let inputs = if args.inputs.is_empty() {
-        let locate = |path: &Path| Ok(host.root.outside(&host.follow(path)?));
-        let inputs = Inputs::default().with_roles(&args.roles);
-        inputs::read_directory(inputs, Path::new(paths::LOCAL_CONFIGS), &locate)
+        if !host.has(paths::LOCAL_CONFIGS)? {
+            origin::check(host, args, None)?;
+        }
+        let locate = |path: &Path| origin::locate(host, path);
+        args.reader().read_directory(Inputs::default(), Path::new(paths::LOCAL_CONFIGS), &locate)
     } else {
         read(&args.inputs, args)
     };
     let current = if inputs.has_slips() { host.current_state()?.config } else { None };
-    merge(inputs, current.as_ref())
+    Ok(merge(inputs, current.as_ref())?.config)
 }
 
-fn merge(mut inputs: Inputs, current: Option<&MachineConfig>) -> Result<MachineConfig> {
+fn merge(mut inputs: Inputs, current: Option<&MachineConfig>) -> Result<Rendered> {
     inputs.tolerate_slips_of(current);
-    let Rendered { config, warnings, .. } = inputs.render()?;
-    log_problems(&warnings);
-    Ok(config)
+    inputs.render().inspect(|rendered| log_problems(&rendered.warnings))
 }
 
 pub fn options(args: &Args) -> Result<Options> {
     let mut options = Options { restarts: args.restarts.clone(), ..Options::default() };
     if let Some(path) = &args.policy {
-        let (policy, warnings) = Policy::parse(
-            &path.to_string_lossy(),
-            inputs::read_file(path).context(|| path.display())?,
-        )?;
+        let (policy, warnings) =
+            Policy::parse(&path.to_string_lossy(), read_file(path).context(|| path.display())?)?;
         log_problems(&warnings);
         options.policy = Some(policy);
     }

@@ -53,6 +53,9 @@ fn details(change: &Change) -> String {
     let what = match &change.subject {
         Subject::SshKeys(user) => Some(format!("SSH keys of {user}")),
         Subject::Password(user) => Some(format!("password of {user}")),
+        Subject::Account(what) | Subject::AccountIds(what) if !what.is_empty() => {
+            Some(what.clone())
+        }
         _ => None,
     };
     let source = (!change.source.is_unknown()).then(|| format!("from {}", change.source));
@@ -90,6 +93,9 @@ pub fn drift(page: &mut Page, drift: &Drift) {
             }
             (Action::Add, _) => "missing".into(),
             (Action::Remove, _) => "unwanted".into(),
+            (_, Subject::Account(what) | Subject::AccountIds(what)) => {
+                format!("differs; a repair would {what}")
+            }
             (_, Subject::Password(user)) => format!("the password hash of {user} differs"),
             _ => change.differences.iter().map(difference).collect::<Vec<_>>().join("; "),
         };

@@ -162,7 +162,11 @@ fn last_change<'h>(
     let is_it = |change: &&Change| match tag {
         // With no host, these have no path.
         Some(Provenance {
-            subject: it @ (Subject::Enablement(_) | Subject::SshKeys(_) | Subject::Password(_)),
+            subject:
+                it @ (Subject::Enablement(_)
+                | Subject::SshKeys(_)
+                | Subject::Password(_)
+                | Subject::Account(_)),
             ..
         }) => change.subject == *it,
         Some(tag) => change.path == tag.declared,
@@ -194,6 +198,9 @@ impl Why<'_> {
             Some(Subject::Enablement(unit)) => format!("is managed, for the enablement of {unit}"),
             Some(Subject::SshKeys(user)) => format!("is managed, for the SSH keys of {user}"),
             Some(Subject::Password(user)) => format!("is managed, for the password of {user}"),
+            Some(Subject::Account(_) | Subject::AccountIds(_)) => {
+                "is edited, for the config's accounts".into()
+            }
         };
         page.line(Style::Bold, format_args!("{} {role}.", self.path.display()));
         let mut row = |label: &str, style, text: String| {

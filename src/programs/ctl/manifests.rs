@@ -12,8 +12,9 @@ use crate::api::objects::typed;
 use crate::api::policy::MachineConfiguration;
 use crate::api::pool::{BUILT_IN, Pool};
 use crate::base::error::{Context, Error, Result};
-use crate::cli::inputs::read_file;
-use crate::config::document;
+use crate::cli::files::read_file;
+use crate::cli::inputs::Reader;
+use crate::config::{self, Inputs, Rendered, document};
 use crate::kube::{MCO_API, is_object_name};
 use crate::render::objects::Source;
 use crate::render::settings::Kind;
@@ -28,13 +29,13 @@ pub struct Manifest {
     object: Value,
 }
 
-/// Each location is a file, a directory, or `-` for standard input.
-pub fn read(locations: &[OsString]) -> Result<Vec<Manifest>> {
+/// Each location is a file, a directory, or `-` for standard input. A file may hold Butane.
+pub fn read(locations: &[OsString], reader: Reader<'_>) -> Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     for location in locations.iter().map(Path::new) {
         let before = manifests.len();
         for path in files_at(location).context(|| location.display())? {
-            manifests.extend(read_manifests(&path).context(|| path.display())?);
+            manifests.extend(read_manifests(&path, reader).context(|| path.display())?);
         }
         if manifests.len() == before {
             return Err(Error::new(format!("{} holds no manifest", location.display())));
@@ -64,8 +65,12 @@ fn files_at(location: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn read_manifests(path: &Path) -> Result<Vec<Manifest>> {
-    let bytes = read_file(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })?;
+fn read_manifests(path: &Path, reader: Reader<'_>) -> Result<Vec<Manifest>> {
+    let file = Some(path).filter(|path| *path != Path::new("-"));
+    let mut bytes = read_file(file.unwrap_or(Path::new("/dev/stdin")))?;
+    if config::local_paths(&bytes).is_some() {
+        bytes = translate_butane(&path.display().to_string(), bytes, file, reader)?;
+    }
     let mut objects = Vec::new();
     for mut document in document::all_to_json(bytes).map_err(Error::new)? {
         match document.get_mut("items").map(Value::take) {
@@ -83,6 +88,19 @@ fn read_manifests(path: &Path) -> Result<Vec<Manifest>> {
         Ok(Manifest { file: path.display().to_string(), kind, name, object })
     };
     objects.into_iter().map(identify).collect()
+}
+
+/// The manifest that `mcdctl render` would make.
+fn translate_butane(
+    label: &str,
+    bytes: Vec<u8>,
+    file: Option<&Path>,
+    reader: Reader<'_>,
+) -> Result<Vec<u8>> {
+    let mut inputs = reader.configure(Inputs::default());
+    reader.add(&mut inputs, label, Ok(bytes), file);
+    let Rendered { config, labels, .. } = inputs.render()?;
+    serde_json::to_vec(&config.with_labels(&labels)).context(|| "encoding the config")
 }
 
 /// Returns the names of the MachineConfigs among them.

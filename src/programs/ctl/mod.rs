@@ -1,6 +1,7 @@
 //! `mcdctl`, the administrator's tool.
 
 mod adopt;
+mod adopted_source;
 mod args;
 mod changes;
 mod checks;
@@ -13,6 +14,7 @@ mod diffs;
 mod generations;
 mod manifests;
 mod node;
+mod origin;
 mod page;
 mod pause;
 mod pools;

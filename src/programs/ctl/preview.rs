@@ -56,7 +56,7 @@ struct Previewer<'a> {
 }
 
 pub fn plan(args: &Args) -> Result<Exit> {
-    let manifests = manifests::read(&args.inputs)?;
+    let manifests = manifests::read(&args.inputs, args.reader())?;
     let client = connection::client(args)?;
     let Watch { mut cluster, .. } = Watch::start(&client, Scope::Renders)?;
     let given = manifests::apply(&manifests, &mut cluster)?;

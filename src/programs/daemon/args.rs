@@ -41,6 +41,7 @@ pub struct Args {
     pub command: Command,
     pub once_from: Option<OsString>,
     pub roles: Vec<String>,
+    pub files_dir: Option<PathBuf>,
     pub skip_reboot: bool,
     pub root_mount: Option<PathBuf>,
     pub verbosity: i32,
@@ -66,6 +67,7 @@ impl Default for Args {
             command: Command::Help,
             once_from: None,
             roles: Vec::new(),
+            files_dir: None,
             skip_reboot: false,
             root_mount: None,
             verbosity: 0,
@@ -95,6 +97,7 @@ impl Args {
             match argument {
                 Short('h') | Long("help") => return Ok(Self::default()),
                 Long("once-from") => args.once_from = setting(&mut parser)?,
+                Long("files-dir") => args.files_dir = Some(parser.value()?.into()),
                 Long("role") => args.roles.push(parser.value()?.string()?),
                 Long("node-name") => {
                     args.node_name = setting(&mut parser)?.map(|name| name.string()).transpose()?

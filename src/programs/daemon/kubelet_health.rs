@@ -14,7 +14,7 @@ pub fn monitor(endpoint: String, metrics: Arc<Metrics>) -> Result<()> {
     sync::spawn("kubelet-health", move || {
         let mut failures = 0;
         loop {
-            match (fetch::get(&endpoint, "*/*", fetch::PlainHttp::Anywhere).map(drop), failures) {
+            match (fetch::probe(&endpoint), failures) {
                 (Ok(()), 0) => {}
                 (Ok(()), _) => {
                     log::info!("the kubelet is healthy again");

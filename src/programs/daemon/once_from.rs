@@ -8,43 +8,64 @@ use super::args::Args;
 use super::describe::{log_plan, log_skipped};
 use super::{PROGRAM, credentials, service};
 use crate::base::error::{Context, Error, Result, refuse_on_error};
-use crate::cli::inputs;
+use crate::cli::inputs::{self, Reader};
 use crate::cli::program::log_problems;
 use crate::config::{Inputs, MachineConfig, Rendered};
 use crate::host::Host;
 use crate::host::systemd::Systemd;
 use crate::lifecycle::executor::{self, HealthWaiter};
+use crate::lifecycle::fetch::fetch_files;
 use crate::lifecycle::{Approval, Update, UpdateKind, VerifyOptions};
+use crate::plan::Fetched;
 use crate::plan::{CurrentState, Options, Plan, Planner};
 use crate::sys::fetch;
 use crate::sys::signals::DeferredStop;
 
 pub fn run(host: Arc<Host>, args: Args, location: &OsString) -> Result<()> {
-    let inputs = Inputs::default().with_roles(&args.roles);
-    let mut inputs = inputs::read(inputs, std::slice::from_ref(location));
+    let reader =
+        Reader { roles: &args.roles, files_dir: args.files_dir.as_deref(), is_offline: false };
+    let mut inputs = reader.read(Inputs::default(), std::slice::from_ref(location));
     if inputs.has_slips() {
         inputs.tolerate_slips_of(host.current_state()?.config.as_ref());
     }
-    let Rendered { config, warnings, bare_ignition } = inputs.render()?;
+    let Rendered { mut config, warnings, bare_ignition, .. } = inputs.render()?;
     log_problems(&warnings);
     let is_remote = location.to_str().is_some_and(fetch::is_url);
     if is_remote && !bare_ignition && credentials::are_at_hand(&host, &args)? {
         let json = config.to_json_text()?;
         return service::run(host, args, Mode::Once { name: config.name, json });
     }
-    add(&host, &config, bare_ignition, &args)
+    let fetched = fetch_files(&host, &mut config.ignition, &|| false)?;
+    let from = inputs::describe(location);
+    add(&host, &OneConfig { config, fetched, bare_ignition, from }, &args)
 }
 
-fn add(host: &Host, config: &MachineConfig, bare_ignition: bool, args: &Args) -> Result<()> {
+struct OneConfig {
+    config: MachineConfig,
+    fetched: Fetched,
+    bare_ignition: bool,
+    from: String,
+}
+
+fn add(host: &Host, one: &OneConfig, args: &Args) -> Result<()> {
+    let OneConfig { ref config, ref fetched, bare_ignition, ref from } = *one;
     // A bare Ignition config provisions a host that lacks Ignition, so no first-boot unit follows.
     let make_plan = |planner: &Planner<'_>| {
         let CurrentState { config: current, image, .. } = planner.current_state;
         let image = image.clone().filter(|_| config.os.image.is_empty());
-        let options = Options { ends_first_boot: bare_ignition, image, ..Options::default() };
+        let options = Options {
+            ends_first_boot: bare_ignition,
+            image,
+            fetched: fetched.clone(),
+            ..Options::default()
+        };
         let sum = current.as_ref().map(|current| config.clone().added_to(current));
         refuse_on_error(Vec::from_iter(sum.iter().flat_map(MachineConfig::check_limits)))?;
-        let verify_options =
-            VerifyOptions { health_timeout: args.health_timeout, ..VerifyOptions::default() };
+        let verify_options = VerifyOptions {
+            health_timeout: args.health_timeout,
+            pushed_from: vec![from.clone()],
+            ..VerifyOptions::default()
+        };
         // Only a host with no config yet has nothing to be checked against.
         let is_first = bare_ignition && current.is_none();
         let kind = if is_first { UpdateKind::FirstBoot } else { UpdateKind::Apply(verify_options) };

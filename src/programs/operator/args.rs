@@ -8,8 +8,8 @@ use std::time::Duration;
 use lexopt::prelude::*;
 
 use crate::base::error::{Context, Error, Result};
+use crate::cli::files::read_file;
 use crate::cli::go_flags::{address, is_ignored_setting, is_ignored_switch, setting, switch};
-use crate::cli::inputs::read_file;
 use crate::cli::program::VERSION;
 use crate::config::{document, duration};
 use crate::kube::MCO_NAMESPACE;

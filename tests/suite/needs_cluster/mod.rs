@@ -20,6 +20,7 @@ mod rollouts;
 mod server;
 mod server_token;
 mod slips;
+mod sources;
 mod static_pod;
 mod swap;
 mod takeover;

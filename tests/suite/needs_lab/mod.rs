@@ -1,6 +1,7 @@
 //! The programs on a running host, acting on its own root.
 
 mod access;
+mod accounts;
 mod administration;
 mod daemon;
 mod faults;

@@ -468,3 +468,19 @@ fn rivals_for_the_image_are_named_until_the_config_stops_them() {
     host.apply(&["--yes"], &config(pinned)).ok().says("zincati.service would compete");
     assert_eq!(host.status()["os"]["rivals"], json!(["zincati.service", timer]));
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn ignitions_kernel_arguments_are_added_removed_and_undone() {
+    let mut host = host();
+    let own = host.booted().arguments;
+    let (others, forbidden) = own.rsplit_once(' ').unwrap();
+    let wanted = json!({"shouldExist": ["a=1 b"], "shouldNotExist": [forbidden, "absent"]});
+    let booted = boot_into(&mut host, &ignition(json!({"kernelArguments": wanted})));
+    assert_eq!(booted.arguments, format!("{others} a=1 b"));
+    assert_eq!(boot_into(&mut host, &empty()).arguments, own);
+    host.run(&["mcdctl", "rollback", "1", "--yes", "--reboot"]).ok();
+    host.await_reboot();
+    assert_eq!(host.booted().arguments, booted.arguments);
+    host.run(&["mcdctl", "verify"]).ok();
+}

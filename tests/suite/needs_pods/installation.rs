@@ -119,7 +119,8 @@ pub fn an_uninstall_and_a_reinstall_change_no_host(cluster: &Kubeadm) {
     }
     assert_unchanged(cluster, &states);
 
-    cluster.shell(&format!("kubectl apply -f packaging/examples -f {CONFIGS}"));
+    let examples = "for file in packaging/examples/*; do mcdctl render $file; done";
+    cluster.shell(&format!("{examples} | kubectl apply -f - -f {CONFIGS}"));
     cluster.wait_for_rollout("master");
     cluster.wait_for_rollout("worker");
     assert_eq!(["master", "worker"].map(|pool| cluster.target(pool)), targets);

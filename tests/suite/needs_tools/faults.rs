@@ -16,6 +16,19 @@ fn killed_anywhere_an_update_recovers_to_one_side() {
 
 #[test]
 #[ignore = "needs strace"]
+fn killed_anywhere_a_change_of_accounts_recovers_to_one_side() {
+    let host = crate::accounts::host();
+    host.write("/etc/hosts", "own\n").apply(&empty());
+    // No user is added, as that line has the date, which may change during the test.
+    let accounts =
+        json!([{"name": "ops", "shouldExist": false}, {"name": "core", "groups": ["dev"]}]);
+    let hosts = json!({"path": "/etc/hosts", "append": [{"source": "data:,more"}]});
+    let config = with(crate::accounts::passwd(accounts, json!([{"name": "dev"}])), files([hosts]));
+    kill_anywhere(Scenario::new(host, &config));
+}
+
+#[test]
+#[ignore = "needs strace"]
 fn killed_anywhere_a_rollback_recovers_to_one_side() {
     kill_anywhere(Scenario::of_rollback());
 }

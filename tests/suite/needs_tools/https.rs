@@ -3,11 +3,12 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
+use crate::sources::fetching;
 use crate::support::*;
 
 #[test]
 #[ignore = "needs openssl"]
-fn a_server_is_trusted_only_through_the_hosts_authorities() {
+fn a_server_is_trusted_only_through_the_hosts_authorities_or_the_configs() {
     let host = Scratch::bare();
     host.input("a.json", files([file("/etc/a", "a")]).to_string());
     let openssl = |arguments: &str| {
@@ -34,9 +35,29 @@ fn a_server_is_trusted_only_through_the_hosts_authorities() {
             .env("SSL_CERT_FILE", authority)
             .env_remove("SSL_CERT_DIR"))
     });
+    // With no hash, a file is fetched at each apply. The host's authorities count beside the config's.
+    let read = |name: &str| std::fs::read(host.directory.path().join(name)).unwrap();
+    let fetched = [("other.crt", "other.crt"), ("ca.crt", "other.crt"), ("other.crt", "ca.crt")]
+        .map(|(own, hosts)| {
+            let mut config = fetching("/etc/b", json!({"source": format!("https://{address}/b")}));
+            let authorities = json!([{"source": data_url(read(own))}]);
+            config["ignition"]["security"] =
+                json!({"tls": {"certificateAuthorities": authorities}});
+            host.input("b", hosts).input("b.json", config.to_string());
+            let ran = run(host
+                .command(&["apply", "a.json", "b.json"])
+                .env("SSL_CERT_FILE", hosts)
+                .env_remove("SSL_CERT_DIR"));
+            if ran.code == Some(0) { host.read("/etc/b") } else { ran.stderr }
+        });
     server.kill().unwrap();
     server.wait().unwrap();
     untrusted.exits(1).says("UnknownIssuer");
     trusted.ok();
     assert_eq!(host.read("/etc/a"), "a");
+    assert!(fetched[0].contains("UnknownIssuer"), "{fetched:?}");
+    assert_eq!(fetched[1..], ["other.crt", "ca.crt"]);
+    host.remove("/etc/b").mcdctl(&["repair"]).ok();
+    host.mcdctl(&["rollback"]).ok();
+    assert_eq!(host.read("/etc/b"), "other.crt");
 }

@@ -30,6 +30,17 @@ fn sshd_accepts_a_key_until_it_is_revoked() {
     log_in(&first).exits(255).says("Permission denied");
     log_in(&second).ok().says("core");
     guest.assert_clean();
+
+    // A new user's home, and the account files, have the labels that sshd needs.
+    let public = std::fs::read_to_string(second.with_extension("pub")).unwrap();
+    let accounts =
+        ["core", "alice"].map(|name| json!({"name": name, "sshAuthorizedKeys": [public.trim()]}));
+    guest.apply("", &users(json!(accounts))).ok().omits("reboot");
+    let mut ssh = guest.ssh("alice", &second);
+    guest.machine.network.inside(|| run(ssh.arg("whoami"))).ok().says("alice");
+    let placed = "$(realpath ~alice) /etc/passwd /etc/shadow /etc/group /etc/gshadow /etc/subuid";
+    assert_eq!(guest.output(&format!("restorecon -nvR {placed}")), "");
+    guest.assert_clean();
 }
 
 #[test]

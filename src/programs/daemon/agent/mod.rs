@@ -155,7 +155,7 @@ impl Agent {
             });
         self.cx.publish_node_status(match self.cx.progress.phase {
             Phase::Idle if is_there => UpdateStep::Updated,
-            Phase::Idle if self.updater.download.has_begun() => UpdateStep::Pulling,
+            Phase::Idle if self.updater.download.has_begun_os() => UpdateStep::Pulling,
             Phase::Idle => UpdateStep::Preparing,
             Phase::Draining { .. } => UpdateStep::Draining,
             Phase::Applying { .. } => UpdateStep::Applying { changes_os: false },

@@ -1,4 +1,5 @@
-//! Writes the status of the node's MachineConfigNode. No update waits for that, or fails with it.
+//! Writes the status of the node's MachineConfigNode. No update fails with that, and only one
+//! that drains or reboots waits for it, for a few seconds at most.
 
 use std::collections::VecDeque;
 use std::time::Duration;

@@ -79,6 +79,12 @@ impl Updater {
         let host = cx.host.clone();
         let (config, mut options, warnings) =
             wanted.parse(current_state.config.as_ref()).map_err(|error| refusal(cx, error))?;
+        if !options.follows_go_rules && config.ignition.remote_sources().next().is_some() {
+            let Some(fetched) = self.download.files(cx, &config.ignition)? else {
+                return Ok(false);
+            };
+            options.fetched = fetched;
+        }
         options.is_forced = cx.progress.is_forced();
         let owed_reboot = owes_reboot(current_state);
         let kind = update_kind(cx, options.is_forced || owed_reboot);
@@ -110,15 +116,15 @@ impl Updater {
         if drains && !options.is_forced {
             await_window(cx)?;
         }
-        let is_first_plan = !self.download.has_begun() && !self.drain.is_drained(cx);
+        let is_first_plan = !self.download.has_begun_os() && !self.drain.is_drained(cx);
         if is_first_plan && cx.failed_to_apply.as_ref() != Some(&cx.progress.target) {
             cx.cluster.emit_event("UpdatePlanned", &summary(&update.plan, options.is_forced));
         }
         guard.stop_guarding(cx);
         if let Some(staging) = update.plan.staging().filter(|staging| staging.needs_download())
-            && !self.download.has_begun()
+            && !self.download.has_begun_os()
         {
-            self.download.begin(cx, staging)?;
+            self.download.begin_os(cx, staging)?;
             return Ok(false);
         }
         if drains && !self.drain.is_drained(cx) {
