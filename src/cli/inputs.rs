@@ -136,7 +136,9 @@ impl Reader<'_> {
             let Some(names) = config::local_paths(&bytes) else { continue };
             configs.push(path.clone());
             let Ok(Some(directory)) = self.files_for(Some(&located)) else { continue };
-            for file in names.iter().filter_map(|name| directory.locate(name).ok()) {
+            for file in
+                directory.with_nested(names).iter().filter_map(|name| directory.locate(name).ok())
+            {
                 local_files.extend(file.ancestors().map(PathBuf::from));
             }
         }
@@ -151,9 +153,7 @@ impl Reader<'_> {
         bytes: Result<Vec<u8>>,
         file: Option<&Path>,
     ) -> bool {
-        let path = Path::new(label.trim_matches(['<', '>']));
-        let name = if has_known_extension(path) { path.file_stem() } else { path.file_name() };
-        let default_name = name.unwrap_or_default().display().to_string();
+        let default_name = default_name(Path::new(label.trim_matches(['<', '>'])));
         match bytes.and_then(|bytes| Ok((bytes, self.files_for(file)?))) {
             Ok((bytes, files)) => inputs.add_with_files(
                 Input { label: label.into(), default_name, bytes },
@@ -165,6 +165,12 @@ impl Reader<'_> {
             }
         }
     }
+}
+
+/// The name of a config that has none of its own.
+pub fn default_name(path: &Path) -> String {
+    let name = if has_known_extension(path) { path.file_stem() } else { path.file_name() };
+    name.unwrap_or_default().display().to_string()
 }
 
 /// How to name an input to somebody who reads of it later, in another directory.

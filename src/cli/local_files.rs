@@ -1,6 +1,7 @@
 //! The local files of a Butane config, which must all be inside one directory.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::files::read_regular_file;
 use crate::base::error::{Context, Error, Result};
 use crate::config::limits::{self, Exceeded};
-use crate::config::{LocalFiles, TreeEntry};
+use crate::config::{self, LocalFiles, TreeEntry};
 
 pub struct FilesDir {
     /// With no links in it.
@@ -41,6 +42,19 @@ impl FilesDir {
             )));
         }
         Ok(real)
+    }
+
+    /// `paths`, and those that the Butane children among them name in turn.
+    pub fn with_nested(&self, mut paths: Vec<String>) -> BTreeSet<String> {
+        let mut all = BTreeSet::new();
+        while let Some(path) = paths.pop() {
+            let bytes = || read_regular_file(&self.locate(&path).ok()?).ok();
+            if !all.contains(&path) {
+                paths.extend(bytes().and_then(|it| config::local_paths(&it)).unwrap_or_default());
+                all.insert(path);
+            }
+        }
+        all
     }
 
     fn read_located(&self, path: &Path) -> Result<Vec<u8>> {

@@ -32,6 +32,7 @@ pub struct Inputs {
     size_budget: SizeBudget,
     validation: ValidationMode,
     remote_children: RemoteChildren,
+    is_for_host: bool,
 }
 
 #[derive(Clone)]
@@ -63,6 +64,11 @@ impl Inputs {
     /// For the config that Ignition has provisioned a host with.
     pub fn for_adoption() -> Self {
         Self { validation: ValidationMode::Adoption, ..Self::default() }
+    }
+
+    /// For a plan against a host, which tells whether that host can take each section.
+    pub fn for_host() -> Self {
+        Self { is_for_host: true, ..Self::default() }
     }
 
     pub fn with_roles(self, roles: &[String]) -> Self {
@@ -276,6 +282,9 @@ impl Inputs {
         };
         config.ignition = children::merge_into(config.ignition, &mut cx, report);
         slips::check_arguments(&config.ignition.kernel_arguments, report);
+        if validation == ValidationMode::Full && !self.is_for_host {
+            ignition::warn_of_sections(&config.ignition, report);
+        }
         let is_openshift = value.get("variant").and_then(Value::as_str) == Some("openshift");
         let is_bare_ignition = !matches!(kind, Kind::MachineConfig) && !is_openshift;
         let labels = kinds::labels_of(value);

@@ -6,6 +6,9 @@ use crate::config::MachineConfig;
 use crate::host::Host;
 use crate::plan::{Options, Plan, Planner};
 
+const ADOPT: &str = "if the host was provisioned with this storage, run `mcdctl adopt` first";
+const ACCEPT: &str = "if the host's storage is as the config says, pass --accept-storage";
+
 /// Plans an update. On a host with no config, it starts from what Ignition has written there.
 pub fn plan(
     host: &Host,
@@ -14,19 +17,23 @@ pub fn plan(
     options: &Options,
 ) -> Result<Plan> {
     let Some(state) = planner.assume_provisioned(config, &options.fetched)? else {
-        return planner.plan(config, options);
+        return planner.plan(config, options).map_err(|error| advise(error, ACCEPT));
     };
-    let mut plan = host.planner(&state).plan(config, options).map_err(suggest_adopting)?;
+    let mut plan =
+        host.planner(&state).plan(config, options).map_err(|error| advise(error, ADOPT))?;
     plan.records.iter_mut().for_each(|records| records.inferred.clone_from(&state.config));
     Ok(plan)
 }
 
 /// Whether the disks were set up as a config says cannot be told from the host.
-fn suggest_adopting(mut error: Error) -> Error {
+fn advise(mut error: Error, advice: &str) -> Error {
     if let Error::Refused(problems) = &mut error
-        && problems.iter().any(|it| it.place.starts_with("storage.") && it.is_error())
+        && problems.iter().any(|it| {
+            it.place.starts_with("storage.")
+                && !it.place.starts_with("storage.files[")
+                && it.is_error()
+        })
     {
-        let advice = "if the host was provisioned with this storage, run `mcdctl adopt` first";
         problems.push(Problem::error(&Source::default(), "", advice));
     }
     error

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 
+use super::accounts::comparison;
 use super::change::{Change, Difference, Operation, OsChange};
 use super::desired::{Desired, Entry, EntryKind, Principal, Provenance, Subject};
 use super::disk::entry::{Disk, FsEntry, Kind, Owner};
@@ -12,7 +13,7 @@ use super::disruption::PolicyEvaluator;
 use super::disruption::policy::REGISTRIES;
 use super::disruption::registries::Registries;
 use super::{Options, Plan, Policy, reconcile};
-use crate::base::error::{Context, Error, Problem, Result, Source, refuse_on_error};
+use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::paths;
 use crate::config::{Contents, MachineConfig, Mode, ignition, sha256};
 
@@ -20,11 +21,11 @@ const HOMES: [&str; 4] = ["/root", "/home", "/var/roothome", "/var/home"];
 const UNSET: &str = "unset";
 
 pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> Result<Plan> {
-    let provisioned = if options.is_rollback { new } else { old };
+    let provisioned = if options.is_rollback || options.accepts_storage { new } else { old };
     let mut problems = reconcile::check(&provisioned.ignition, &new.ignition, options.overrides());
     let [before, after] = [old, new].map(desired);
     let mut changes = entry_changes(&before, &after)?;
-    changes.extend(account_changes(&old.ignition.passwd, &new.ignition.passwd)?);
+    changes.extend(comparison::changes(&old.ignition.passwd, &new.ignition.passwd)?);
     changes.extend(enablement_changes(&before, &after));
     problems.extend(host_dependent(&before, &after).chain(host_dependent(&after, &before)));
 
@@ -62,7 +63,7 @@ pub fn means_the_same(a: &MachineConfig, b: &MachineConfig) -> Result<bool> {
         !reconcile::check(&old.ignition, &new.ignition, &[]).iter().any(Problem::is_error)
     };
     Ok(a.whole_os() == b.whole_os()
-        && account_changes(&a.ignition.passwd, &b.ignition.passwd)?.is_empty()
+        && comparison::changes(&a.ignition.passwd, &b.ignition.passwd)?.is_empty()
         && settings == other_settings
         && is_reconcilable(a, b)
         && is_reconcilable(b, a)
@@ -78,62 +79,6 @@ fn desired(config: &MachineConfig) -> Desired {
         let identity = resource.verification.hash.clone().unwrap_or_else(|| sha256(url.as_bytes()));
         Some(Contents::new(format!("(fetched: {})\n", identity.to_lowercase())))
     })
-}
-
-/// Shows each user and group as a file of its fields. Keys and passwords have entries of their own.
-fn account_changes(old: &ignition::Passwd, new: &ignition::Passwd) -> Result<Vec<Change>> {
-    let mut accounts = BTreeMap::<_, [Option<_>; 2]>::new();
-    for (side, passwd) in [old, new].into_iter().enumerate() {
-        for user in passwd.users.iter().filter(|user| !user.is_placeholder()) {
-            let ids = (user.uid, &user.primary_group, &user.home_dir);
-            accounts.entry(format!("passwd.users[{}]", user.name)).or_default()[side] = Some((
-                serde_json::to_vec_pretty(&user.account()),
-                format!("{ids:?}"),
-                &user.origin,
-            ));
-        }
-        for group in &passwd.groups {
-            let password_hash =
-                group.password_hash.as_ref().map(|it| format!("{:.8}...", sha256(it.as_bytes())));
-            let shown = ignition::Group { password_hash, ..group.clone() };
-            accounts.entry(format!("passwd.groups[{}]", group.name)).or_default()[side] = Some((
-                serde_json::to_vec_pretty(&shown),
-                format!("{:?}", group.gid),
-                &group.origin,
-            ));
-        }
-    }
-    let mut changes = Vec::new();
-    for (place, [old, new]) in accounts {
-        let changes_ids = matches!((&old, &new), (Some(old), Some(new)) if old.1 != new.1);
-        let subject =
-            if changes_ids { Subject::AccountIds } else { Subject::Account }(String::new());
-        let source = new.as_ref().or(old.as_ref()).map(|it| it.2.0.clone()).unwrap_or_default();
-        let [old, new] = [old, new].map(|it| it.map(|it| it.0).transpose().context(|| &place));
-        let (old, new) = (old?, new?);
-        if old != new {
-            let differences =
-                Vec::from_iter(old.as_ref().and(new.as_ref()).map(|_| Difference::Contents));
-            let file = |json: Vec<u8>| {
-                FsEntry::new(
-                    Kind::File(Some(Contents::new([json, vec![b'\n']].concat()))),
-                    Mode::FILE,
-                    Owner::ROOT,
-                )
-            };
-            let operation = Operation {
-                path: place.clone().into(),
-                before: old.map(file),
-                after: new.map(file),
-            };
-            let tag = Provenance { declared: place.into(), subject, source };
-            changes.push(Change {
-                is_reachable_by_all: true,
-                ..Change::new(&tag, operation, differences)
-            });
-        }
-    }
-    Ok(changes)
 }
 
 /// Warns of entries that only `one` has, and whose effect depends on the host.

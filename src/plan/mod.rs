@@ -231,6 +231,7 @@ impl Planner<'_> {
         }
         let provisioned = if options.is_rollback { &config.ignition } else { current };
         builder.problems = reconcile::check(provisioned, &config.ignition, options.overrides());
+        builder.problems.retain(|_| !options.accepts_storage);
         if options.follows_go_rules {
             let refused = go_rules::check(provisioned, &config.ignition, &builder.accounts);
             builder.problems = refuse_on_error([builder.problems, refused].concat())?;

@@ -20,6 +20,8 @@ pub struct Options {
     pub is_forced: bool,
     /// The host has had this config before, so nothing in it counts as unreconcilable.
     pub is_rollback: bool,
+    /// The administrator says that the host has the config's disks, RAID, LUKS and filesystems.
+    pub accepts_storage: bool,
     /// For a rollback over several updates: no account or membership that they revoked comes back.
     pub keeps_revocations: bool,
     /// For a rollback: the manifest of that config, which names the input of each entry.

@@ -197,7 +197,9 @@ impl Survey<'_> {
         };
         // If nobody has changed the groups since, each membership is Ignition's or the OS's.
         let mut groups = declared.groups.clone();
-        if self.node(AccountFile::Group.path()).is_some_and(|file| self.time.covers(&file)) {
+        if !groups.is_empty()
+            && self.node(AccountFile::Group.path()).is_some_and(|file| self.time.covers(&file))
+        {
             let all = read_table(&self.tree, AccountFile::Group.path())?;
             let is_from_os =
                 |it: &String| name == User::DEFAULT && DEFAULT_GROUPS.contains(&it.as_str());
@@ -209,7 +211,12 @@ impl Survey<'_> {
         };
         Ok(Some(User {
             name: name.clone(),
-            ssh_authorized_keys,
+            // A config that gives a user no keys, or no groups, may just be about something else.
+            ssh_authorized_keys: if declared.ssh_authorized_keys.is_empty() {
+                Vec::new()
+            } else {
+                ssh_authorized_keys
+            },
             password_hash: declared.password_hash.as_ref().and(shadow.get(name, HASH)),
             groups: groups.iter().filter(is_member).cloned().collect(),
             uid: declared.uid.map(|_| account.owner.uid.into()),

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
+use percent_encoding::{AsciiSet, utf8_percent_encode};
 use rustls::pki_types::CertificateDer;
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
@@ -17,6 +18,8 @@ pub const USER_AGENT: &str = concat!("machine-config/", env!("CARGO_PKG_VERSION"
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const TOTAL_TIMEOUT: Duration = Duration::from_mins(10);
 const MAX_REDIRECTS: usize = 10;
+/// What people leave unescaped in a URL, beside all that is not ASCII.
+const UNSAFE: &AsciiSet = &AsciiSet::EMPTY.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 pub fn is_url(text: &str) -> bool {
     text.starts_with("http://") || text.starts_with("https://")
@@ -66,7 +69,8 @@ pub struct Settings {
 pub fn get(request: &Request<'_>, settings: &Settings) -> Result<(impl Read + use<>, Option<u64>)> {
     let (mut url, mut headers) = (request.url.to_owned(), &request.headers[..]);
     for _ in 0..=MAX_REDIRECTS {
-        let uri: Uri = url.parse().context(|| "not a valid URL")?;
+        let uri: Uri =
+            utf8_percent_encode(&url, UNSAFE).to_string().parse().context(|| "not a valid URL")?;
         request.check(&uri)?;
         let response = send(uri, request.accept, headers, settings).context(|| "fetching")?;
         let location = response.headers().get("Location").and_then(|it| it.to_str().ok());
@@ -142,13 +146,17 @@ fn send(
 /// The URL that a `Location` header names.
 fn join(base: &str, location: &str) -> String {
     let (scheme, authority, path) = split(base);
-    let directory = &path[..path.rfind('/').unwrap_or_default()];
+    let parent = |path: &str| path.rfind('/').unwrap_or_default();
+    let (mut directory, mut relative) = (&path[..parent(path)], location.trim_start_matches("./"));
+    while let Some(rest) = relative.strip_prefix("../") {
+        (directory, relative) = (&directory[..parent(directory)], rest);
+    }
     match location.as_bytes() {
         _ if is_url(&location.to_ascii_lowercase()) => location.into(),
         [b'/', b'/', ..] => format!("{scheme}:{location}"),
         [b'/', ..] => format!("{scheme}://{authority}{location}"),
         [b'?', ..] => format!("{scheme}://{authority}{path}{location}"),
-        _ => format!("{scheme}://{authority}{directory}/{location}"),
+        _ => format!("{scheme}://{authority}{directory}/{relative}"),
     }
 }
 
@@ -161,7 +169,8 @@ mod tests {
             ("//b.test/x", "https://b.test/x"),
             ("/x", "https://a.test:8/x"),
             ("?x", "https://a.test:8/d/f?x"),
-            ("x", "https://a.test:8/d/x"),
+            ("./x", "https://a.test:8/d/x"),
+            ("../../x", "https://a.test:8/x"),
         ] {
             assert_eq!(super::join("https://a.test:8/d/f?q=/r", location), url);
         }

@@ -162,13 +162,22 @@ fn a_butane_file_on_the_host_stays_its_source() {
         host.write("/var/home/core/files/name", name).mcdctl(arguments).ok();
         assert_eq!(host.read("/etc/hostname"), name);
     }
+    // By either path it is one config, so a timer neither adds a generation nor undoes a rollback.
+    host.mcdctl(&["apply", source]).ok();
+    host.mcdctl(&["rollback"]).ok();
+    for arguments in [&["apply", source][..], &["apply"]] {
+        host.mcdctl(arguments).exits(1).says("was rolled back");
+    }
+    assert_eq!(host.read("/etc/hostname"), "b\n");
 }
 
 #[test]
 fn one_that_would_not_last_is_copied_with_its_local_files() {
     for directory in ["elsewhere", "root/tmp"] {
         let host = provisioned().0;
-        host.input(&format!("{directory}/host.bu"), butane(SOURCE))
+        let parent = butane("ignition: {config: {merge: [{local: sub/child.bu}]}}");
+        host.input(&format!("{directory}/host.bu"), &parent)
+            .input(&format!("{directory}/sub/child.bu"), butane(SOURCE))
             .input(&format!("{directory}/files/name"), "a\n")
             .input(&format!("{directory}/tree/etc/motd"), "the image's")
             .input("root/tmp/other", "")
@@ -177,7 +186,7 @@ fn one_that_would_not_last_is_copied_with_its_local_files() {
             host.mcdctl(&["adopt", &format!("{directory}/host.bu")]).ok();
         }
         std::fs::remove_dir_all(host.directory.path().join(directory)).unwrap();
-        assert_eq!(host.read("/etc/machine-config.d/.provisioned/host.bu"), butane(SOURCE));
+        assert_eq!(host.read("/etc/machine-config.d/.provisioned/host.bu"), parent);
         host.mcdctl(&["apply"]).ok().says("0 changes").omits("warning");
     }
 }
@@ -280,11 +289,16 @@ fn a_plain_apply_tells_ignitions_work_from_the_administrators() {
 fn what_was_revoked_before_the_first_apply_goes() {
     let host = Scratch::coreos();
     host.write("/usr/etc/sudoers", "root\n").write("/etc/sudoers", "root\nalice\nbob\n");
-    host.write("/etc/group", "wheel:x:10:core,ops\nops:x:1001:\n")
+    host.write("/etc/group", "wheel:x:10:core,ops\nops:x:1001:core\nadm:x:4:ops\n")
+        .write(CORE_KEYS, "kept\n")
         .write("/var/home/ops/.ssh/authorized_keys.d/ignition", "key\n")
         .write("/etc/.ignition-result.json", "{}");
     let sudoers = json!({"path": "/etc/sudoers", "append": [{"source": data_url("alice\n")}]});
-    host.apply(&with(files([sudoers]), users(json!([{"name": "ops"}]))));
+    host.apply(&with(
+        files([sudoers]),
+        users(json!([{"name": "ops", "groups": ["adm"]}, {"name": "core", "gecos": "B"}])),
+    ));
+    assert_eq!([host.read(CORE_KEYS), line(&host, "group", "ops")], ["kept\n", "ops:x:1001:core"]);
     assert_eq!(
         [host.read("/etc/sudoers"), line(&host, "group", "wheel")],
         ["root\nalice\n", "wheel:x:10:core"]

@@ -41,7 +41,7 @@ fn its_own_sections_expand_and_the_configs_entries_override_them() {
     assert!(mount.contains(r"Requires=systemd-fsck@dev-disk-by\x2dlabel-my\x2ddata.service"));
     assert!(mount.ends_with("Type=xfs\nOptions=noatime\n\n[Install]\nRequiredBy=local-fs.target"));
     assert_eq!(config["passwd"]["users"][0]["noCreateHome"], true);
-    assert_eq!(config["kernelArguments"]["shouldExist"], json!(["a=1"]));
+    assert_eq!(config["kernelArguments"]["shouldExist"], json!(["a=1", "3"]));
 
     let saved_on_windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
     assert_eq!(offline(&["render", "--ignition"], saved_on_windows).ok().json(), config);
@@ -84,7 +84,7 @@ fn an_error_has_the_files_own_line_and_key() {
         (sample("x86_64", "x86"), ":5: boot_device.layout: expected one of x86_64,"),
         (sample("/dev/vda, ", ""), ":9: boot_device.mirror.devices: a mirror needs two"),
         (sample("[/dev/vda,", "[vda,"), ":4: boot_device: expected an absolute path"),
-        (sample("[a=1]", "['a=\"']"), ":15: kernel_arguments.should_exist[0]: "),
+        (sample("[a=1,", "['a=\"',"), ":15: kernel_arguments.should_exist[0]: "),
         (sample("ssh_authorized_keys", "sshAuthorizedKeys"), "write \"ssh_authorized_keys\""),
         (sample("yes", "maybe"), ":20: passwd.users[0].no_create_home: expected true or false"),
         (sample("9000", "large"), ":26: storage.disks[0].partitions[0].size_mib: expected a"),

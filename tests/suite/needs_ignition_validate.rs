@@ -7,7 +7,7 @@ use crate::lab::ignition_validate;
 use crate::support::*;
 
 /// Words from our refusals of what Ignition lets pass. machine-config(5) has the reasons.
-const ONLY_WE_REFUSE: [&str; 17] = [
+const ONLY_WE_REFUSE: [&str; 18] = [
     "expected the name of an account",
     "a password hash may not hold",
     "the root directory cannot be managed",
@@ -17,6 +17,7 @@ const ONLY_WE_REFUSE: [&str; 17] = [
     "the source is empty",
     "do not match the hash",
     "do not decompress",
+    "merge[0].source: expected value",
     "sources are not fetched",
     "could answer plain http",
     "may not hold a colon or a line break",

@@ -61,3 +61,14 @@ fn a_provisioned_disk_cannot_be_dropped_or_changed() {
         host.refuses(&config, &["storage.disks[/dev/a]: unreconcilable"]);
     }
 }
+
+#[test]
+fn the_administrator_can_say_that_the_host_has_the_storage() {
+    let host = Scratch::coreos();
+    host.apply(&empty());
+    for (config, _) in provisioning_only() {
+        host.refuses(&config, &["pass --accept-storage"]);
+        host.on(&["apply", "--accept-storage"], &config).ok();
+        host.on(&["apply"], &config).ok().omits("warning");
+    }
+}

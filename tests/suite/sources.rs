@@ -88,9 +88,9 @@ fn a_source_that_fails_changes_nothing_and_shows_no_secret() {
 fn headers_go_to_the_named_url_alone_and_the_hash_is_of_the_decompressed_bytes() {
     let (host, web) = (Scratch::coreos(), Web::start());
     web.put("/real", gzip("text"));
-    web.answer("/a", "302 Found\r\nLocation: /real", b"");
+    web.answer("/d/a%20%C3%A9", "302 Found\r\nLocation: ../real", b"");
     let headers = json!([{"name": "X-Token", "value": "hush"}, {"name": "Accept", "value": "a/b"}]);
-    let contents = json!({"source": web.url("/a"), "compression": "gzip", "httpHeaders": headers, "verification": {"hash": hash_of("text")}});
+    let contents = json!({"source": web.url("/d/a é"), "compression": "gzip", "httpHeaders": headers, "verification": {"hash": hash_of("text")}});
     host.input("a.json", fetching("/etc/a", contents).to_string()).once_from("a.json", &[]).ok();
     let [first, second] = &web.requests()[..] else { panic!("expected two requests") };
     assert!(

@@ -9,19 +9,8 @@ use crate::config::document::{self, Member, Report, Unknown, Value};
 use crate::config::references::LocalFiles;
 
 /// The text fields that may well look like a number or a boolean. Butane takes those as written.
-const SCALARS_AS_TEXT: [&str; 11] = [
-    "inline",
-    "gecos",
-    "groups",
-    "label",
-    "level",
-    "name",
-    "open_options",
-    "options",
-    "primary_group",
-    "target",
-    "value",
-];
+const SCALARS_AS_TEXT: [&str; 8] =
+    ["inline", "gecos", "label", "level", "name", "primary_group", "target", "value"];
 
 pub struct Rewriter<'a, 'd> {
     pub dialect: Dialect,
@@ -69,10 +58,8 @@ impl Rewriter<'_, '_> {
                 }
                 continue;
             }
-            let mut value = self.value(value, &path, &place);
-            if SCALARS_AS_TEXT.contains(&field.0) {
-                value = self.as_text(key, value);
-            }
+            let value = self.value(value, &path, &place);
+            let value = self.as_text(key, value);
             match SHORTHANDS.contains(field) {
                 true => shorthands.push((*field, value, place)),
                 false => rewritten.push(Member { key: field.1.into(), value }),
@@ -96,9 +83,10 @@ impl Rewriter<'_, '_> {
 
     fn as_text<'v>(&self, key: &str, value: Value<'v>) -> Value<'v> {
         match value {
-            Value::Bool(_) | Value::Int(_) | Value::Float(_) => {
+            Value::Bool(_) | Value::Int(_) | Value::Float(_) if SCALARS_AS_TEXT.contains(&key) => {
                 self.report.scalar_after(key).map_or(value, |text| Value::Text(text.into()))
             }
+            // No list holds numbers.
             Value::List(items) => {
                 let item = |item| match item {
                     Value::Int(number) => Value::Text(number.to_string().into()),

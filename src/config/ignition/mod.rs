@@ -38,6 +38,7 @@ mod merge;
 mod mode;
 mod provisioning;
 mod rules;
+mod sources;
 mod v2;
 mod v2_writer;
 mod validate;
@@ -53,12 +54,13 @@ pub use provisioning::{
     Cex, Clevis, Disk, Filesystem, Group, KernelArguments, Luks, Meta, Partition, Raid, Tang,
 };
 pub use validate::{ValidationMode, check_merged};
+pub use validate_provisioning::warn_of_sections;
 pub use version::Version;
 
-use super::contents::{Contents, Hash, SizeBudget};
+use super::contents::SizeBudget;
 use super::document::{self, Report, Value};
 use super::envelope;
-use crate::base::error::{Problem, Source};
+use crate::base::error::Source;
 
 pub fn is_absent<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -250,53 +252,6 @@ impl File {
     }
 }
 
-impl Resource {
-    pub const NEEDS_HASH_IN_CLUSTER: &str =
-        "in a cluster a fetched source needs verification.hash, as nodes could differ";
-
-    pub fn is_remote(&self) -> bool {
-        self.source.as_deref().is_some_and(|url| !url.is_empty() && !url.starts_with("data:"))
-    }
-
-    /// The hash that identifies the bytes of a source that we can fetch. It is safe as a file name.
-    pub fn fetched_hash(&self) -> Option<String> {
-        let hash = self.verification.hash.as_ref().filter(|_| self.is_remote())?.to_lowercase();
-        let is_plain = hash.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-        (is_plain && Hash::parse(&hash).is_ok() && self.fetch_fault().is_none()).then_some(hash)
-    }
-
-    /// Why we cannot fetch a source that is not a `data:` URL.
-    pub fn fetch_fault(&self) -> Option<String> {
-        let source = self.source.as_deref().unwrap_or_default();
-        let is_scheme =
-            |text: &&str| text.len() < 10 && text.chars().all(|c| c.is_ascii_alphanumeric());
-        Some(match source.split_once(':').map(|(scheme, _)| scheme).filter(is_scheme) {
-            Some("https") => return None,
-            Some("http") if self.verification.hash.is_some() => return None,
-            Some("http") => "anyone on the network could answer plain http; \
-                             use https, or give verification.hash"
-                .into(),
-            Some(scheme) if ["data", "http", "https"].contains(&&*scheme.to_lowercase()) => {
-                format!("write \"{}:\" in lower case", scheme.to_lowercase())
-            }
-            Some(scheme) => format!(
-                "{scheme}: sources are not fetched; use https, or put the contents in the config"
-            ),
-            None if source.is_empty() => "the source is empty; an empty file is \"data:,\"".into(),
-            None => "the source is not a URL; give an https or data: URL, \
-                     or in Butane write inline or local"
-                .into(),
-        })
-    }
-
-    /// The contents, unless there is no source or they would have to be fetched.
-    pub fn inline(&self) -> Option<Contents> {
-        let url = self.source.clone()?;
-        let gzip = self.compression.as_deref() == Some("gzip");
-        url.starts_with("data:").then_some(Contents::DataUrl { url, gzip })
-    }
-}
-
 impl User {
     /// Every config of an OpenShift cluster names this user, whether or not the host has it.
     pub const DEFAULT: &str = "core";
@@ -372,21 +327,6 @@ impl Config {
             v2::drop_repeats(self);
         }
         self.attribute_to(&report.source);
-    }
-
-    /// The files' http and https sources, each with its file.
-    pub fn remote_sources(&self) -> impl Iterator<Item = (&File, &Resource)> {
-        let all =
-            self.storage.files.iter().flat_map(|file| file.resources().map(move |it| (file, it)));
-        all.filter(|(_, resource)| resource.is_remote())
-    }
-
-    /// Reports each of those that has no hash, which a cluster does not allow.
-    pub fn unhashed_sources(&self) -> impl Iterator<Item = Problem> {
-        let unhashed = self.remote_sources().filter(|(_, it)| it.verification.hash.is_none());
-        unhashed.map(|(file, _)| {
-            Problem::error(&file.origin.0, &file.path, Resource::NEEDS_HASH_IN_CLUSTER)
-        })
     }
 
     pub fn entry_count(&self) -> usize {

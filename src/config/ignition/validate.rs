@@ -85,7 +85,7 @@ pub fn check(
     checker.unique_in_v3(&passwd.users, "passwd.users");
     unique(&storage.directories, "storage.directories", checker.report);
     unique(&storage.links, "storage.links", checker.report);
-    checker.provisioning(config);
+
     validate_provisioning::check(config, report);
     for Clash { place, path, message, .. } in clashes(config) {
         report.error(place, format_args!("{path}: {message}"));
@@ -334,20 +334,6 @@ impl Checker<'_, '_> {
             }
         }
         self.unique_in_v3(&user.ssh_authorized_keys, format_args!("{place}.sshAuthorizedKeys"));
-    }
-
-    fn provisioning(&mut self, config: &Config) {
-        let storage = &config.storage;
-        for (place, absent) in [
-            ("storage.disks", storage.disks.is_empty()),
-            ("storage.filesystems", storage.filesystems.is_empty()),
-            ("storage.luks", storage.luks.is_empty()),
-            ("storage.raid", storage.raid.is_empty()),
-        ] {
-            if !absent {
-                self.report.warn(place, "takes effect only at provisioning, and is unreconcilable on a host that was provisioned without it");
-            }
-        }
     }
 
     fn unique_in_v3<T: Keyed>(&mut self, items: &[T], list: impl Display) {

@@ -52,6 +52,21 @@ pub fn check(config: &Config, report: &mut Report<'_>) {
     unique(&passwd.groups, "passwd.groups", report);
 }
 
+/// Warns of each section that a running host cannot be given.
+pub fn warn_of_sections(Config { storage, .. }: &Config, report: &mut Report<'_>) {
+    let sections = [
+        ("storage.disks", storage.disks.len()),
+        ("storage.filesystems", storage.filesystems.len()),
+        ("storage.luks", storage.luks.len()),
+        ("storage.raid", storage.raid.len()),
+    ];
+    for (place, _) in sections.into_iter().filter(|(_, count)| *count > 0) {
+        let message = "takes effect only at provisioning, and is unreconcilable on a host that was \
+                       provisioned without it";
+        report.warn(place, message);
+    }
+}
+
 struct Checker<'r, 'd>(&'r mut Report<'d>);
 
 impl Checker<'_, '_> {

@@ -2,6 +2,7 @@
 //!
 //! The account files are the host's, so they are edited line by line, and never managed whole.
 
+pub mod comparison;
 mod database;
 mod defaults;
 mod editor;

@@ -6,7 +6,8 @@ use super::args::Args;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths::LOCAL_CONFIGS;
 use crate::cli::files::read_regular_file;
-use crate::config::{self, LocalFiles, Mode, TreeEntry};
+use crate::cli::inputs;
+use crate::config::{self, LocalFiles, MachineConfig, Mode, TreeEntry};
 use crate::host::Host;
 use crate::plan::{Adoption, Disk, Edits, Tree};
 
@@ -53,7 +54,9 @@ impl Source {
         let mut copies = Vec::new();
         if let Some(files) = args.reader().files_for(Some(&file))? {
             // A path that cannot be read is reported, with its line, when the config is read.
-            for path in local_paths.iter().filter(|path| files.locate(path).is_ok()) {
+            for path in
+                files.with_nested(local_paths).iter().filter(|path| files.locate(path).is_ok())
+            {
                 if let Ok(tree) = files.walk(path) {
                     copies.extend(
                         tree.into_iter().map(|(it, entry)| (copy_of(path).join(it), entry)),
@@ -139,6 +142,14 @@ impl Source {
     fn is_at(&self, path: &str) -> bool {
         matches!(self, Self::InPlace(own) if own == Path::new(path))
     }
+}
+
+/// Names the adopted config after its Butane file, so that it is the same config by either path.
+pub fn name_after_file(host: &Host, config: &mut MachineConfig) -> Result<()> {
+    if config.name == Adoption::BASE && host.has(&path_with("bu"))? {
+        config.name = inputs::default_name(&host.follow(path_with("bu"))?);
+    }
+    Ok(())
 }
 
 fn path_with(extension: &str) -> String {

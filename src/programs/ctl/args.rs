@@ -98,6 +98,7 @@ pub struct Args {
     pub roles: Vec<String>,
     pub files_dir: Option<PathBuf>,
     pub offline: bool,
+    pub accept_storage: bool,
     pub policy: Option<PathBuf>,
     pub restarts: Vec<String>,
     pub yes: bool,
@@ -141,6 +142,7 @@ impl Args {
                 Long("role") => args.roles.push(parser.value()?.string()?),
                 Short('d') | Long("files-dir") => args.files_dir = Some(parser.value()?.into()),
                 Long("offline") => args.offline = true,
+                Long("accept-storage") => args.accept_storage = true,
                 Long("policy") => args.policy = Some(parser.value()?.into()),
                 Long("restart") => args.restarts.push(
                     parser
@@ -207,6 +209,7 @@ impl Args {
             ("--role", !self.roles.is_empty(), &[Validate, Render, Plan, Apply, Adopt]),
             ("--files-dir", self.files_dir.is_some(), &[Validate, Render, Plan, Apply, Adopt]),
             ("--offline", self.offline, &[Validate, Render]),
+            ("--accept-storage", self.accept_storage, &[Plan, Apply]),
             ("--policy", self.policy.is_some(), &[Plan, Apply, Repair, Rollback]),
             ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair, Rollback]),
             ("--yes", self.yes, &[Apply, Repair, Rollback, Recover, Complete, Adopt, Prune]),
@@ -314,6 +317,7 @@ impl Args {
             ("--restart", !self.restarts.is_empty()),
             ("--reboot", self.reboot),
             ("--allow-lockout", self.allow_lockout),
+            ("--accept-storage", self.accept_storage),
         ];
         match for_host.iter().find(|(_, is_given)| *is_given && uses_api) {
             Some((option, _)) => Err(format!("takes no {option} when it acts on a cluster")),

@@ -46,7 +46,7 @@ pub fn apply(args: &Args) -> Result<Exit> {
     let kind = UpdateKind::Apply(verify_options);
     let prepared = prepare(&host, args, |planner| {
         let plan = provisioned::plan(&host, planner, &config, &options)?;
-        origin::check(&host, args, Some(&plan))?;
+        origin::check(&host, args, Some(&config))?;
         Ok((plan, kind.clone()))
     })?;
     carry_out(&host, args, prepared)

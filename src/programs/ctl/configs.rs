@@ -9,7 +9,7 @@ use super::args::Args;
 use super::diffs::{self, Diff};
 use super::page::{Page, Style, count, print_json};
 use super::root::open_host;
-use super::{cluster, describe, origin};
+use super::{adopted_source, cluster, describe, origin};
 use crate::base::error::{Context, Error, Problem, Result};
 use crate::base::paths;
 use crate::cli::files::read_file;
@@ -99,7 +99,7 @@ pub fn plan(args: &Args) -> Result<Exit> {
         options.fetched = fetch_files(&host, &mut config.ignition, &|| false)?;
     }
     let plan = provisioned::plan(&host, &host.planner(&host.current_state()?), &config, &options)?;
-    if let Err(refusal) = origin::check(&host, args, Some(&plan)) {
+    if let Err(refusal) = origin::check(&host, args, Some(&config)) {
         log::warn!("apply would refuse this, as {refusal}");
     }
     precheck::run(&host, &plan)?;
@@ -138,12 +138,14 @@ pub fn load_for(host: &Host, args: &Args) -> Result<MachineConfig> {
             origin::check(host, args, None)?;
         }
         let locate = |path: &Path| origin::locate(host, path);
-        args.reader().read_directory(Inputs::default(), Path::new(paths::LOCAL_CONFIGS), &locate)
+        args.reader().read_directory(Inputs::for_host(), Path::new(paths::LOCAL_CONFIGS), &locate)
     } else {
-        read(&args.inputs, args)
+        args.reader().read(Inputs::for_host(), &args.inputs)
     };
     let current = if inputs.has_slips() { host.current_state()?.config } else { None };
-    Ok(merge(inputs, current.as_ref())?.config)
+    let mut config = merge(inputs, current.as_ref())?.config;
+    adopted_source::name_after_file(host, &mut config)?;
+    Ok(config)
 }
 
 fn merge(mut inputs: Inputs, current: Option<&MachineConfig>) -> Result<Rendered> {
@@ -152,7 +154,11 @@ fn merge(mut inputs: Inputs, current: Option<&MachineConfig>) -> Result<Rendered
 }
 
 pub fn options(args: &Args) -> Result<Options> {
-    let mut options = Options { restarts: args.restarts.clone(), ..Options::default() };
+    let mut options = Options {
+        restarts: args.restarts.clone(),
+        accepts_storage: args.accept_storage,
+        ..Options::default()
+    };
     if let Some(path) = &args.policy {
         let (policy, warnings) =
             Policy::parse(&path.to_string_lossy(), read_file(path).context(|| path.display())?)?;

@@ -7,9 +7,9 @@ use super::args::Args;
 use crate::base::error::{Error, Result};
 use crate::base::paths::LOCAL_CONFIGS;
 use crate::cli::inputs;
+use crate::config::MachineConfig;
 use crate::host::Host;
 use crate::lifecycle::history::History;
-use crate::plan::Plan;
 
 /// Turns a path on the host into one that this process can open.
 pub fn locate(host: &Host, path: &Path) -> Result<PathBuf> {
@@ -40,13 +40,17 @@ pub fn pushed(host: &Host) -> Result<Option<(Vec<String>, String)>> {
     Ok(current.map(|it| (it.pushed_from.clone(), it.by.clone())))
 }
 
-/// Fails if no input is named, and `plan` would replace a config that came from elsewhere.
-pub fn check(host: &Host, args: &Args, plan: Option<&Plan>) -> Result<()> {
-    let replaces = plan.is_none_or(|plan| plan.new_identity().is_some() && !plan.is_empty());
-    if !args.inputs.is_empty() || args.desired || !replaces {
+/// Fails if no input is named, and `own` would replace a config that came from elsewhere.
+pub fn check(host: &Host, args: &Args, own: Option<&MachineConfig>) -> Result<()> {
+    if !args.inputs.is_empty() || args.desired {
         return Ok(());
     }
     let Some((inputs, by)) = pushed(host)? else { return Ok(()) };
+    if let Some((own, current)) = own.zip(host.current_state()?.config)
+        && (&own.ignition, &own.os) == (&current.ignition, &current.os)
+    {
+        return Ok(());
+    }
     Err(Error::new(format!(
         "the current config came from {}, by {by}; name that again, or to replace it run \
          `mcdctl apply {LOCAL_CONFIGS}`",

@@ -31,8 +31,9 @@ fn a_colleague_is_added_dropped_and_removed() {
 
     // Her own copy of the key is still there.
     apply(&empty());
-    let refused = as_alice(&["true"]);
-    assert!(refused.code != Some(0) && refused.stderr.contains("expired"), "{refused:?}");
+    as_alice(&["true"]).exits(255);
+    let is_logged = || remote.host.journal(&["--unit=ssh"]).stdout.contains("alice has expired");
+    wait_until("sshd says why", || is_logged().then_some(()));
     remote.sudo(&["useradd", "eve"]).ok();
     let [hers, eves] =
         ["alice", "eve"].map(|name| remote.sudo(&["id", "-u", name]).ok().stdout.clone());
