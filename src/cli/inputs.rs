@@ -91,7 +91,7 @@ impl Reader<'_> {
             let located = locate(path);
             let file = located.as_ref().ok().cloned();
             let bytes = located.and_then(|located| read_regular_file(&located));
-            // An empty or `null` file may be a failed command's output. One with comments is intended.
+            // An empty or `null` file may be a failed command's output. One with comments is meant.
             let has_comment = bytes.as_ref().is_ok_and(|bytes| bytes.contains(&b'#'));
             if self.add(&mut inputs, &label, bytes, file.as_deref()) {
                 holds_any = true;

@@ -88,7 +88,7 @@ impl Inputs {
         }
     }
 
-    /// Turns into warnings the refusals of sources that Ignition fetches and we do not, if `picks` them.
+    /// Only warns of a source that Ignition fetches and we do not, if `picks` its URL.
     pub fn tolerate_sources(&mut self, picks: fn(&str) -> bool) {
         self.tolerate(|problem| match &problem.slip {
             Some(Slip::Child { source } | Slip::Source { source, .. }) => picks(source),

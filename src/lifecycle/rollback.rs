@@ -47,8 +47,8 @@ pub fn plan_by_hand(
     Ok((plan(host, planner, generation, None, options)?, number))
 }
 
-/// With no generation, nothing is managed afterwards. Users, their keys, hashes and groups, and the pull secret
-/// stay as `credentials` has them, if that is given.
+/// With no generation, nothing is managed afterwards. Accounts, key files and the pull secret stay
+/// as `credentials` has them, if that is given.
 pub(super) fn plan(
     host: &Host,
     planner: &Planner<'_>,

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::config::Contents;
-use crate::plan::disk::entry::{Disk, FsEntry, Kind};
+use crate::plan::disk::entry::{FsEntry, Kind};
+use crate::plan::disk::tree::Tree;
+use crate::plan::originals::is_too_large_to_copy;
 
 /// The largest file that we append to, as it is held in memory.
 const MAX_BYTES: u64 = crate::config::limits::EXPANDED_BYTES as u64;
@@ -93,12 +94,17 @@ impl Appended {
     }
 }
 
-fn read(file: &FsEntry, disk: &dyn Disk) -> Result<Vec<u8>> {
-    if file.size_on_disk() > MAX_BYTES {
-        let path = file.found_at().unwrap_or(Path::new("the file")).display();
-        return Err(Error::new(format!("{path} is too large to append to")));
+/// A user could make a file of theirs any size, to fill the disk with our copy of it.
+pub fn is_too_large(file: &FsEntry, tree: &Tree<'_>) -> Result<bool> {
+    let Some(path) = file.found_at() else { return Ok(false) };
+    Ok(file.size_on_disk() > MAX_BYTES || is_too_large_to_copy(tree, path, file)?)
+}
+
+fn read(file: &FsEntry, tree: &Tree<'_>) -> Result<Vec<u8>> {
+    if is_too_large(file, tree)? {
+        return Err(Error::new("the file is too large to have text added or taken out"));
     }
-    Ok(file.bytes(disk)?.into_owned())
+    Ok(file.bytes(tree.disk)?.into_owned())
 }
 
 /// Appends `text` unless it is there. `earlier` is set if the old config appended the same.
@@ -106,9 +112,9 @@ pub fn add(
     file: &mut FsEntry,
     text: &Contents,
     earlier: Option<&Appended>,
-    disk: &dyn Disk,
+    tree: &Tree<'_>,
 ) -> Result<Appended> {
-    let (mut bytes, text) = (read(file, disk)?, text.bytes().map_err(Error::new)?);
+    let (mut bytes, text) = (read(file, tree)?, text.bytes().map_err(Error::new)?);
     let is_whole_lines = text.ends_with(b"\n") && !text.trim_ascii().is_empty();
     let found = is_whole_lines.then(|| Appended { how: How::Found, own_lines: Vec::new() });
     if let Some(known) = earlier.cloned().or(found) {
@@ -130,9 +136,9 @@ pub fn remove(
     file: &mut FsEntry,
     text: &Contents,
     appended: &Appended,
-    disk: &dyn Disk,
+    tree: &Tree<'_>,
 ) -> Result<()> {
-    let (bytes, text) = (read(file, disk)?, text.bytes().map_err(Error::new)?);
+    let (bytes, text) = (read(file, tree)?, text.bytes().map_err(Error::new)?);
     file.kind = Kind::File(Some(Contents::new(appended.take_out(bytes, &text))));
     Ok(())
 }

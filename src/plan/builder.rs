@@ -150,7 +150,10 @@ impl<'d> Builder<'d> {
         };
         let fits = match want {
             EntryKind::Directory { .. } => found.is_directory(),
-            EntryKind::Attributes { .. } => found.is_file(),
+            EntryKind::Attributes { appended: None, .. } => found.is_file(),
+            EntryKind::Attributes { .. } => {
+                found.is_file() && !appends::is_too_large(&found, &self.tree)?
+            }
             _ => is_keepable(&found),
         };
         Ok((!fits && self.tree.is_user_controlled(&path)?).then_some(path))
@@ -264,7 +267,7 @@ impl<'d> Builder<'d> {
         }
         self.make_room(path, &entry.tag, Some(&file))?;
         let earlier = self.still_appended.get(path);
-        let append = |text| appends::add(&mut file, text, earlier, self.tree.disk);
+        let append = |text| appends::add(&mut file, text, earlier, &self.tree);
         let appended = entry.want.appended().map(append).transpose()?;
         let claim = ManagedEntry {
             tag: entry.tag.clone(),

@@ -88,3 +88,17 @@ fn text_that_was_edited_still_comes_off_and_is_not_doubled_by_a_repair() {
         assert_eq!(host.read(HOSTS), left);
     }
 }
+
+#[test]
+fn a_user_cannot_block_updates_by_making_the_file_huge() {
+    const PROFILE: &str = "/var/home/ops/.profile";
+    let host = Scratch::coreos();
+    let profile = json!({"path": PROFILE, "append": [{"source": "data:,ours%0A"}]});
+    host.apply(&files([profile.clone()]));
+    let opened = std::fs::File::options().write(true).open(host.path(PROFILE));
+    opened.unwrap().set_len(200 << 20).unwrap();
+    for config in [files([profile, file("/etc/a", "a")]), empty()] {
+        host.on(&["apply"], &config).ok().says("warning");
+        assert_eq!(host.metadata(PROFILE).len(), 200 << 20);
+    }
+}

@@ -96,8 +96,12 @@ storage:
     let leftovers = Vec::from_iter(leftovers.iter().map(String::as_str));
     provisioned.tree().without(&leftovers).assert_same(&applied.tree(), "by Ignition, and by us");
 
+    // Here only the times of the files tell that Ignition wrote them.
+    let edited = provisioned.copy();
+    edited.input("host.bu", source.replace("inline: a}", "inline: edited}"));
+    edited.mcdctl(&["apply", "host.bu"]).ok().says("1 change");
     provisioned.mcdctl(&["apply", "host.bu"]).ok().says("0 changes");
-    for host in [&provisioned, &applied] {
+    for host in [&provisioned, &edited, &applied] {
         host.apply(&empty());
         assert!(host.read("/etc/hosts") == "own\n" && !host.exists("/var/home/alice/a"));
     }

@@ -25,7 +25,7 @@ pub enum ValidationMode {
     /// A config that we may apply to a host.
     #[default]
     Full,
-    /// A config that Ignition itself will apply, which may therefore name any source that Ignition fetches.
+    /// A config that Ignition itself will apply, so any source that it fetches is allowed.
     Provisioning,
     /// A config that Ignition has applied. As `Record`, but with its child configs merged.
     Adoption,

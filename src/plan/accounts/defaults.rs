@@ -97,7 +97,7 @@ impl Defaults {
         })
     }
 
-    /// The first free range of subordinate IDs, as its start and count. None if there are to be none.
+    /// The first free range of subordinate IDs, as its start and count. None for a count of 0.
     pub fn free_subordinate_ids(
         &self,
         kind: IdKind,

@@ -104,7 +104,7 @@ impl Editor<'_, '_> {
         Err(Error::new(format!("the {} {id} {how}; choose another", kind.name())))
     }
 
-    /// The ID for a new account: the config's, else its own earlier one, else `preferred` or the next.
+    /// A new account's ID: the config's, else its earlier one, else `preferred`, else the next.
     pub fn choose_id(
         &mut self,
         kind: IdKind,

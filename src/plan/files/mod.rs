@@ -2,7 +2,6 @@
 
 pub mod cluster_files;
 pub mod displaced;
-
 pub mod migrated_originals;
 mod new_image;
 pub mod unmanage;

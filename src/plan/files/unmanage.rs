@@ -153,7 +153,7 @@ fn restore_attributes(
             // Text that stays keeps its place, before any lines that others have added since.
             if text_bytes == wanted_bytes && !(is_all && held.original.is_none()) {
                 builder.still_appended.insert(path.clone(), how.clone());
-            } else if let Err(error) = appends::remove(&mut file, text, how, disk) {
+            } else if let Err(error) = appends::remove(&mut file, text, how, &builder.tree) {
                 builder.warn(&held.tag, error);
             } else {
                 is_empty |= is_all && file.bytes(disk)?.is_empty();

@@ -60,7 +60,7 @@ pub fn adopt(args: &Args) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// Ignition has fetched the files, so the network is needed only for those that are not as it left them.
+/// Fetches only the files that are no longer as Ignition left them.
 fn find_fetched(host: &Host, config: &mut MachineConfig) -> Result<Fetched> {
     let tree = Tree::new(host);
     config.ignition.storage.files.iter_mut().for_each(|file| Fetched::pin_to_disk(&tree, file));

@@ -35,7 +35,7 @@ fn a_server_is_trusted_only_through_the_hosts_authorities_or_the_configs() {
             .env("SSL_CERT_FILE", authority)
             .env_remove("SSL_CERT_DIR"))
     });
-    // With no hash, a file is fetched at each apply. The host's authorities count beside the config's.
+    // With no hash, a file is fetched at each apply.
     let read = |name: &str| std::fs::read(host.directory.path().join(name)).unwrap();
     let fetched = [("other.crt", "other.crt"), ("ca.crt", "other.crt"), ("other.crt", "ca.crt")]
         .map(|(own, hosts)| {
