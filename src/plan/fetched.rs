@@ -20,7 +20,11 @@ fn directory(tree: &Tree<'_>) -> Result<PathBuf> {
 
 /// The bytes of the file at `path`, if it is no larger than what may be fetched.
 fn read(tree: &Tree<'_>, path: &Path) -> Option<Vec<u8>> {
-    let file = tree.on_disk(&tree.resolve(path).ok()?).ok()??;
+    read_entry(tree, &tree.on_disk(&tree.resolve(path).ok()?).ok()??)
+}
+
+/// The bytes of `file`, if it is a regular file no larger than what may be fetched.
+pub(super) fn read_entry(tree: &Tree<'_>, file: &FsEntry) -> Option<Vec<u8>> {
     let is_fit = file.is_file() && file.size_on_disk() <= limits::FETCHED_BYTES as u64;
     is_fit.then(|| Some(file.bytes(tree.disk).ok()?.into_owned()))?
 }

@@ -13,7 +13,7 @@ use super::desired::{Desired, EntryKind, Principal};
 use super::disk::entry::{FsEntry, Owner};
 use super::disk::tree::Tree;
 use super::disk::users::Accounts;
-use super::fetched::{Fetched, hash_of};
+use super::fetched::{Fetched, hash_of, read_entry};
 use super::ignition_result::ProvisioningTime;
 use super::{Adoption, CurrentState, Planner, defaults};
 use crate::base::error::Result;
@@ -21,7 +21,7 @@ use crate::base::paths;
 use crate::config::ignition::{
     self, Config, Dropin, File, Joined, Link, Resource, Unit, User, Version,
 };
-use crate::config::{MachineConfig, data_url, limits, sha256, split_command_line};
+use crate::config::{MachineConfig, data_url, sha256, split_command_line};
 
 struct Survey<'a> {
     tree: Tree<'a>,
@@ -88,18 +88,13 @@ impl Survey<'_> {
         (!defaults::is_default(&self.tree, &path, Some(&node)).ok()?).then_some(node)
     }
 
-    fn bytes(&self, node: &FsEntry) -> Option<Vec<u8>> {
-        let is_fit = node.is_file() && node.size_on_disk() <= limits::FETCHED_BYTES as u64;
-        is_fit.then(|| Some(node.bytes(self.tree.disk).ok()?.into_owned()))?
-    }
-
     fn wanted(&self, file: &File) -> Option<EntryKind> {
         Desired::kind_of(file, &|resource| self.fetched.get(resource).cloned())
     }
 
     fn file(&self, declared: &File) -> Option<File> {
         let (node, mut file) = (self.node(&declared.path)?, declared.clone());
-        let bytes = self.bytes(&node)?;
+        let bytes = read_entry(&self.tree, &node)?;
         if let Some(text) = self.appended_to_default(declared, &node, &bytes) {
             let append = Joined(vec![inline(text)]);
             return Some(File { path: file.path, append, ..File::default() });
@@ -137,7 +132,7 @@ impl Survey<'_> {
         let is_account_file = AccountFile::ALL.iter().any(|it| it.path() == file.path);
         let only_appends = file.contents.source.is_none() && !file.append.0.is_empty();
         let default = defaults::of(&self.tree, node.found_at()?).ok()??;
-        let text = bytes.strip_prefix(&self.bytes(&default)?[..])?;
+        let text = bytes.strip_prefix(&read_entry(&self.tree, &default)?[..])?;
         (only_appends && !is_account_file && self.time.covers(node)).then_some(text)
     }
 
@@ -163,7 +158,7 @@ impl Survey<'_> {
 
     fn text(&self, path: &str, declared: Option<&str>) -> Option<String> {
         let node = self.node(path)?;
-        let text = String::from_utf8(self.bytes(&node)?).ok()?;
+        let text = String::from_utf8(read_entry(&self.tree, &node)?).ok()?;
         (text == declared? || self.time.covers(&node)).then_some(text)
     }
 
