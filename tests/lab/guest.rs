@@ -158,6 +158,12 @@ impl Guest {
         self.reboot(reboots);
     }
 
+    /// Starts udevd and auditd for this boot. They are off otherwise, as they make a boot slower.
+    #[track_caller]
+    pub fn start_kernel_services(&self) {
+        self.sh("systemctl start systemd-udevd.service auditd.service").ok();
+    }
+
     /// The image whose `/usr` is mounted. The first has no mark.
     pub fn image(&self) -> String {
         self.output(&format!("cat /usr/share/lab/image 2>/dev/null || echo {OS_1}"))

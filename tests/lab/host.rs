@@ -12,6 +12,16 @@ use crate::support::*;
 /// How systemd-nspawn exits when the host asks to reboot.
 const REBOOT_STATUS: i32 = 133;
 const DISK_SIZE: &str = "size=2g";
+const PODMAN_OPTIONS: [&str; 4] = [
+    // crun brings up a container's loopback. The host's network is its own.
+    "--capability=CAP_NET_ADMIN",
+    // crun limits a container's devices with a BPF program on its control group.
+    "--system-call-filter=bpf",
+    // These would reach the whole machine.
+    "--drop-capability=CAP_SYS_TIME,CAP_SYS_MODULE,CAP_AUDIT_CONTROL",
+    // Otherwise each boot replaces /etc/localtime.
+    "--timezone=off",
+];
 
 pub struct LabHost {
     nspawn: Option<Process>,
@@ -31,16 +41,16 @@ pub struct LabHost {
 impl LabHost {
     /// With our programs and units installed, and switched off.
     pub fn install() -> Self {
+        Self::install_on(&std::env::var("MC_LAB_IMAGE").expect("see tests/lab/prepare"))
+    }
+
+    fn install_on(image: &str) -> Self {
         let files = Scratch::bare();
         let disk = Mounted::new("tmpfs", DISK_SIZE, "tmpfs", files.directory.path().join("disk"));
         let [upper, work] = ["upper", "work"].map(|name| disk.0.join(name));
         [&upper, &work].into_iter().try_for_each(fs::create_dir).unwrap();
-        let options = format!(
-            "lowerdir={},upperdir={},workdir={}",
-            std::env::var("MC_LAB_IMAGE").expect("see tests/lab/prepare"),
-            upper.display(),
-            work.display()
-        );
+        let options =
+            format!("lowerdir={image},upperdir={},workdir={}", upper.display(), work.display());
         let overlay = Mounted::new("overlay", &options, "overlay", files.root.clone());
         tool("cp", &[&MCDCTL, &DAEMON, &files.path("/usr/local/bin")]);
         let units = Path::new(PROJECT).join("systemd");
@@ -58,6 +68,16 @@ impl LabHost {
     pub fn boot() -> Self {
         let mut host = Self::install();
         host.reset();
+        host
+    }
+
+    /// It runs quadlets, and has the image `localhost/busybox`. Its chronyd is not started.
+    pub fn boot_with_podman() -> Self {
+        let mut build = Command::new(Path::new(PROJECT).join("tests/lab/podman-image"));
+        let mut host = Self::install_on(run(&mut build).ok().stdout.trim());
+        host.options.extend(PODMAN_OPTIONS.map(String::from));
+        host.reset();
+        host.run(&["/usr/lib/lab/import-busybox"]).ok();
         host
     }
 
