@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Host, SYSTEMD_RUNNING};
 use crate::base::error::Result;
-use crate::plan::{KUBELET, ServiceAction, ServiceCommand, UPDATE_CA_TRUST};
+use crate::plan::{KUBELET, LiveAction, LiveCommand, UPDATE_CA_TRUST};
 use crate::sys::command::Runner;
 use crate::sys::signals::DeferredStop;
 
@@ -18,7 +18,7 @@ pub struct Systemd<'a>(&'a Runner);
 #[serde(rename_all = "camelCase")]
 pub struct Job {
     #[serde(flatten)]
-    pub command: ServiceCommand,
+    pub command: LiveCommand,
     pub was_active: bool,
 }
 
@@ -28,10 +28,10 @@ impl<'a> Systemd<'a> {
     }
 
     /// Decides, before anything changes, whether an action is to be run.
-    pub fn job_for(&self, action: &ServiceAction) -> Result<Option<Job>> {
+    pub fn job_for(&self, action: &LiveAction) -> Result<Option<Job>> {
         let was_active = match &action.command {
-            ServiceCommand::DaemonReload => true,
-            ServiceCommand::Reload(unit) | ServiceCommand::Restart(unit) => self.is_active(unit)?,
+            LiveCommand::DaemonReload => true,
+            LiveCommand::Reload(unit) | LiveCommand::Restart(unit) => self.is_active(unit)?,
         };
         Ok((was_active || !action.only_if_active)
             .then(|| Job { command: action.command.clone(), was_active }))
@@ -39,13 +39,13 @@ impl<'a> Systemd<'a> {
 
     pub fn run(&self, job: &Job) -> Result<()> {
         match &job.command {
-            ServiceCommand::DaemonReload => self.systemctl(&["daemon-reload"]),
-            ServiceCommand::Reload(unit) => self.systemctl(&["reload", "--", unit]),
+            LiveCommand::DaemonReload => self.systemctl(&["daemon-reload"]),
+            LiveCommand::Reload(unit) => self.systemctl(&["reload", "--", unit]),
             // The daemon does not stop until its transaction ends, so that must not wait for it.
-            ServiceCommand::Restart(unit) if unit == DAEMON_UNIT => {
+            LiveCommand::Restart(unit) if unit == DAEMON_UNIT => {
                 return self.restart_later(unit);
             }
-            ServiceCommand::Restart(unit) => {
+            LiveCommand::Restart(unit) => {
                 self.systemctl(&["restart", "--", unit]).or_else(|error| {
                     // Older hosts lack the unit, but have the program that it runs.
                     if unit == UPDATE_CA_TRUST {
@@ -59,15 +59,14 @@ impl<'a> Systemd<'a> {
         .map(drop)
     }
 
-    pub fn run_if_active(&self, command: &ServiceCommand) -> Result<()> {
-        let job =
-            self.job_for(&ServiceAction { command: command.clone(), only_if_active: true })?;
+    pub fn run_if_active(&self, command: &LiveCommand) -> Result<()> {
+        let job = self.job_for(&LiveAction { command: command.clone(), only_if_active: true })?;
         job.map_or(Ok(()), |job| self.run(&job))
     }
 
     /// With the old files back, returns the job's unit to the state that it was in.
     pub fn revert(&self, job: &Job) -> Result<()> {
-        let (ServiceCommand::Reload(unit) | ServiceCommand::Restart(unit)) = &job.command else {
+        let (LiveCommand::Reload(unit) | LiveCommand::Restart(unit)) = &job.command else {
             return self.run(job);
         };
         // The new files may have made it fail often enough to be refused another start.
@@ -75,8 +74,8 @@ impl<'a> Systemd<'a> {
             log::debug!("{error}");
         }
         match (&job.command, job.was_active) {
-            (ServiceCommand::Restart(_), true) => self.run(job),
-            (ServiceCommand::Restart(_), false) => self.systemctl(&["stop", "--", unit]).map(drop),
+            (LiveCommand::Restart(_), true) => self.run(job),
+            (LiveCommand::Restart(_), false) => self.systemctl(&["stop", "--", unit]).map(drop),
             (_, true) => self.systemctl(&["reload-or-restart", "--", unit]).map(drop),
             (_, false) => Ok(()),
         }

@@ -15,7 +15,7 @@ use crate::base::paths;
 use crate::host::systemd::Systemd;
 use crate::host::{CheckStatus, Host, kubelet};
 use crate::kube::Client;
-use crate::plan::{Change, Plan, ServiceCommand, Subject, is_key_path, service_name};
+use crate::plan::{Change, LiveCommand, Plan, Subject, is_key_path, service_name};
 use crate::sys::{fetch, network};
 
 const API_TIMEOUT: Duration = Duration::from_secs(10);
@@ -294,8 +294,8 @@ fn changed_units(plan: &Plan) -> BTreeSet<String> {
     for change in plan.changes.iter().filter(|change| !change.is_noop()) {
         units.extend(unit_of(change));
         units.extend(change.needs.actions.iter().filter_map(|action| match &action.command {
-            ServiceCommand::Reload(unit) | ServiceCommand::Restart(unit) => Some(unit.clone()),
-            ServiceCommand::DaemonReload => None,
+            LiveCommand::Reload(unit) | LiveCommand::Restart(unit) => Some(unit.clone()),
+            LiveCommand::DaemonReload => None,
         }));
     }
     units

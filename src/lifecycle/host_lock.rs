@@ -8,7 +8,7 @@ use super::pending::PendingUpdate;
 use crate::base::error::{Context, Result};
 use crate::host::Host;
 use crate::host::systemd::{Job, Systemd};
-use crate::plan::{Edits, Plan, ServiceCommand};
+use crate::plan::{Edits, LiveCommand, Plan};
 use crate::sys::lock::Lock;
 use crate::sys::signals::DeferredStop;
 use crate::transaction::{Transaction, TransactionOutcome};
@@ -38,7 +38,7 @@ pub struct Recovered {
 #[derive(Serialize)]
 pub struct Skipped {
     #[serde(flatten)]
-    pub command: ServiceCommand,
+    pub command: LiveCommand,
     pub reason: &'static str,
 }
 

@@ -12,10 +12,10 @@ use super::state_update::{Request, StateUpdate, UpdateKind};
 use super::status::LastError;
 use super::{download, rescue_unit, reserve};
 use crate::base::error::{Error, Result};
-use crate::plan::{Plan, Rebooter, ServiceCommand};
+use crate::plan::{LiveCommand, Plan, Rebooter};
 use crate::sys::command::Cancel;
 use crate::sys::signals::DeferredStop;
-use crate::transaction::{self, ServiceFailure, Transaction};
+use crate::transaction::{self, ActionFailure, Transaction};
 
 /// Journal message IDs, so that `journalctl MESSAGE_ID=...` finds every event of a kind.
 const APPLIED: &str = "5b0a1f7e3c9d4e62a8f4d17c6e2b9035";
@@ -35,7 +35,7 @@ pub struct Update<'h> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UpdateReport {
-    pub ran: Vec<ServiceCommand>,
+    pub ran: Vec<LiveCommand>,
     pub skipped: Vec<Skipped>,
     /// For this update, or still for an earlier one.
     pub reboot_due: bool,
@@ -148,7 +148,7 @@ impl<'h> Update<'h> {
             });
         }
         if let (UpdateKind::Apply(_), Some(identity)) = (&self.kind, self.plan.new_identity())
-            && let Some(failure) = error.caused_by::<ServiceFailure>()
+            && let Some(failure) = error.caused_by::<ActionFailure>()
             && let Err(second) =
                 Rejection::new(config, identity, format!("systemd {failure}")).write(host)
         {

@@ -55,7 +55,7 @@ pub use self::files::cluster_files::ClusterFile;
 pub use self::files::displaced::{count_displaced, displaced_batches};
 pub use self::files::volatile::Volatile;
 pub use self::manifest::{Manifest, Reboot, Rebooter, boot_id};
-pub use self::needs::{Level, Needs, ServiceAction, ServiceCommand};
+pub use self::needs::{Level, LiveAction, LiveCommand, Needs};
 pub use self::options::Options;
 pub use self::os::OsTarget;
 

@@ -29,26 +29,26 @@ impl Level {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Needs {
     pub level: Level,
-    pub actions: Vec<ServiceAction>,
+    pub actions: Vec<LiveAction>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ServiceAction {
+pub struct LiveAction {
     #[serde(flatten)]
-    pub command: ServiceCommand,
+    pub command: LiveCommand,
     pub only_if_active: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "verb", content = "unit", rename_all = "kebab-case")]
-pub enum ServiceCommand {
+pub enum LiveCommand {
     DaemonReload,
     Reload(String),
     Restart(String),
 }
 
-impl fmt::Display for ServiceCommand {
+impl fmt::Display for LiveCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::DaemonReload => f.write_str("reload systemd"),

@@ -5,4 +5,4 @@ mod run;
 mod stage;
 mod switch;
 
-pub use self::run::{ServiceFailure, Transaction, TransactionOutcome, find};
+pub use self::run::{ActionFailure, Transaction, TransactionOutcome, find};

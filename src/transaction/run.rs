@@ -15,7 +15,7 @@ use crate::host::selinux::Selinux;
 use crate::host::systemd::{Job, Systemd};
 use crate::host::{Host, files};
 use crate::plan::os::OsWork;
-use crate::plan::{Change, Disk, FsEntry, Kind, Level, Operation, Plan, ServiceCommand, Subject};
+use crate::plan::{Change, Disk, FsEntry, Kind, Level, LiveCommand, Operation, Plan, Subject};
 use crate::sys::{durable, optional};
 
 pub struct Transaction<'a> {
@@ -38,18 +38,18 @@ pub enum TransactionOutcome {
 
 /// The error source for an update that was undone because a service action failed.
 #[derive(Debug)]
-pub struct ServiceFailure {
-    pub command: ServiceCommand,
+pub struct ActionFailure {
+    pub command: LiveCommand,
     cause: String,
 }
 
-impl std::fmt::Display for ServiceFailure {
+impl std::fmt::Display for ActionFailure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.cause)
     }
 }
 
-impl std::error::Error for ServiceFailure {}
+impl std::error::Error for ActionFailure {}
 
 /// The journal that is in the state directory, if an update has begun and not ended.
 pub fn find(host: &Host) -> Result<Option<(Phase, Journal)>> {
@@ -124,7 +124,7 @@ impl<'a> Transaction<'a> {
             (Ok(()), Ok(TransactionOutcome::Undone { cause })) => {
                 let cause = cause.unwrap_or_default();
                 let error = match failed_command {
-                    Some(command) => Error::from_source(ServiceFailure { command, cause }),
+                    Some(command) => Error::from_source(ActionFailure { command, cause }),
                     None => Error::new(cause),
                 };
                 Err(error.reword(|error| format!("{error}; the update was undone")))
@@ -180,7 +180,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Drives the update from any phase to finished or undone, and cleans up.
-    fn settle(mut self, failed_command: &mut Option<ServiceCommand>) -> Result<TransactionOutcome> {
+    fn settle(mut self, failed_command: &mut Option<LiveCommand>) -> Result<TransactionOutcome> {
         let mut cause = None;
         let mut attempted = self.journal.jobs.len();
         let outcome = loop {

@@ -12,7 +12,7 @@ use self::registries::Registries;
 use super::change::{Change, OsChange};
 use super::desired::Subject;
 use super::disk::entry::{Disk, FsEntry};
-use super::needs::{Level, Needs, ServiceAction, ServiceCommand};
+use super::needs::{Level, LiveAction, LiveCommand, Needs};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::paths;
 
@@ -92,16 +92,16 @@ impl PolicyEvaluator<'_> {
             let (level, command) = match step {
                 Step::Reboot => (Level::Reboot, None),
                 Step::Drain => (Level::Drain, None),
-                Step::DaemonReload => (Level::Reload, Some(ServiceCommand::DaemonReload)),
-                Step::Reload(unit) => (Level::Reload, Some(ServiceCommand::Reload(unit.clone()))),
-                Step::Restart(unit) => (Level::Reload, Some(ServiceCommand::Restart(unit.clone()))),
+                Step::DaemonReload => (Level::Reload, Some(LiveCommand::DaemonReload)),
+                Step::Reload(unit) => (Level::Reload, Some(LiveCommand::Reload(unit.clone()))),
+                Step::Restart(unit) => (Level::Reload, Some(LiveCommand::Restart(unit.clone()))),
                 Step::Registries => {
-                    (self.registries_level(change)?, Some(ServiceCommand::Reload(CRIO.into())))
+                    (self.registries_level(change)?, Some(LiveCommand::Reload(CRIO.into())))
                 }
             };
             needs.level = needs.level.max(level);
             needs.actions.extend(
-                command.map(|command| ServiceAction { command, only_if_active: rule.is_default }),
+                command.map(|command| LiveAction { command, only_if_active: rule.is_default }),
             );
         }
         Ok(needs)
@@ -143,12 +143,11 @@ impl PolicyEvaluator<'_> {
             let reload = change
                 .path
                 .starts_with(Path::new(paths::UNIT_DIR))
-                .then_some(ServiceCommand::DaemonReload);
-            let commands = reload
-                .into_iter()
-                .chain(self.restarts.iter().cloned().map(ServiceCommand::Restart));
+                .then_some(LiveCommand::DaemonReload);
+            let commands =
+                reload.into_iter().chain(self.restarts.iter().cloned().map(LiveCommand::Restart));
             let actions =
-                commands.map(|command| ServiceAction { command, only_if_active: false }).collect();
+                commands.map(|command| LiveAction { command, only_if_active: false }).collect();
             change.needs = Needs { level: Level::Reload, actions };
         }
         Ok(())
@@ -157,7 +156,7 @@ impl PolicyEvaluator<'_> {
 
 /// Collects the service actions: for files, then units, then logins. All files are written before
 /// the first action, so a rule is skipped if another runs all its actions in the same order.
-fn gather(changes: &[Change]) -> Vec<ServiceAction> {
+fn gather(changes: &[Change]) -> Vec<LiveAction> {
     let mut ordered: Vec<_> =
         changes.iter().filter(|change| !change.needs.actions.is_empty()).collect();
     ordered.sort_by_key(|change| match change.subject {
@@ -168,7 +167,7 @@ fn gather(changes: &[Change]) -> Vec<ServiceAction> {
         | Subject::Account(_)
         | Subject::AccountIds(_) => 2,
     });
-    let covers = |longer: &[ServiceAction], shorter: &[ServiceAction]| {
+    let covers = |longer: &[LiveAction], shorter: &[LiveAction]| {
         let mut rest = longer.iter();
         shorter.iter().all(|wanted| {
             rest.any(|action| {
@@ -176,7 +175,7 @@ fn gather(changes: &[Change]) -> Vec<ServiceAction> {
             })
         })
     };
-    let mut runs: Vec<&[ServiceAction]> = Vec::new();
+    let mut runs: Vec<&[LiveAction]> = Vec::new();
     for run in ordered.iter().map(|change| change.needs.actions.as_slice()) {
         if !runs.iter().any(|other| covers(other, run)) {
             runs.retain(|other| !covers(run, other));
@@ -184,8 +183,8 @@ fn gather(changes: &[Change]) -> Vec<ServiceAction> {
         }
     }
     let mut reloaded = false;
-    let is_repeat = |action: &ServiceAction, reloaded: &mut bool| {
-        action.command == ServiceCommand::DaemonReload && std::mem::replace(reloaded, true)
+    let is_repeat = |action: &LiveAction, reloaded: &mut bool| {
+        action.command == LiveCommand::DaemonReload && std::mem::replace(reloaded, true)
     };
     runs.concat().into_iter().filter(|action| !is_repeat(action, &mut reloaded)).collect()
 }

@@ -15,12 +15,12 @@ use crate::base::error::Error;
 use crate::base::text::truncate_list;
 use crate::lifecycle::cluster::DesiredCache;
 use crate::lifecycle::{Rejection, Unfinished, Update, UpdateReport};
-use crate::plan::{CurrentState, Drift, Level, Plan, Rebooter, ServiceCommand};
+use crate::plan::{CurrentState, Drift, Level, LiveCommand, Plan, Rebooter};
 use crate::programs::daemon::PROGRAM;
 use crate::programs::daemon::describe::{log_plan, log_skipped};
 use crate::sys::signals::DeferredStop;
 use crate::sys::sync;
-use crate::transaction::ServiceFailure;
+use crate::transaction::ActionFailure;
 
 /// An event is a summary. The log has every change.
 const MAX_LISTED_CHANGES: usize = 10;
@@ -205,8 +205,8 @@ fn refusal(cx: &Context, error: Error) -> SyncError {
 }
 
 fn apply_failure(cx: &mut Context, guard: &DriftGuard, plan: &Plan, error: &Error) -> SyncError {
-    if let Some(failure) = error.caused_by::<ServiceFailure>() {
-        let is_restart = matches!(failure.command, ServiceCommand::Restart(_));
+    if let Some(failure) = error.caused_by::<ActionFailure>() {
+        let is_restart = matches!(failure.command, LiveCommand::Restart(_));
         let event = if is_restart { "FailedServiceRestart" } else { "FailedServiceReload" };
         cx.cluster.warn(event, &format!("updating to {}: {error}", plan.to));
     }
@@ -232,7 +232,7 @@ fn apply_failure(cx: &mut Context, guard: &DriftGuard, plan: &Plan, error: &Erro
 
 fn emit_outcome(cx: &Context, plan: &Plan, outcome: &UpdateReport, reboots: bool) {
     for command in &outcome.ran {
-        let is_restart = matches!(command, ServiceCommand::Restart(_));
+        let is_restart = matches!(command, LiveCommand::Restart(_));
         let event = if is_restart { "ServiceRestart" } else { "ServiceReload" };
         cx.cluster.emit_event(event, &format!("{command}, for {}", plan.to));
     }
