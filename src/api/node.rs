@@ -134,6 +134,10 @@ impl Node {
         self.spec.taints.iter().any(|taint| taint.key == key)
     }
 
+    pub fn has_live_updates(&self) -> bool {
+        self.annotation(super::pool::LIVE_UPDATES) == Some("true")
+    }
+
     pub fn is_control_plane(&self) -> bool {
         [MASTER_ROLE, CONTROL_PLANE].iter().any(|role| self.metadata.labels.contains_key(*role))
     }

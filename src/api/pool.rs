@@ -11,6 +11,9 @@ pub const WORKER: &str = "worker";
 pub const ARBITER: &str = "arbiter";
 /// A pool's annotation: when it may start disruptive updates.
 pub const WINDOW: &str = "machine-config/window";
+/// A pool's annotation, which the controller copies to its nodes. If it is `true`, changes take
+/// effect with no reboot wherever the daemon can infer how.
+pub const LIVE_UPDATES: &str = "machine-config/live-updates";
 /// A new pool's annotation: it may replace the configs that its nodes have from elsewhere.
 pub const ADOPT: &str = "machine-config/adopt";
 /// The reason of `WindowOpen` between windows.
@@ -130,6 +133,10 @@ impl Pool {
     /// Whether it has yet to finish a rollout with a node in it.
     pub fn is_new(&self) -> bool {
         self.status.configuration.name.is_empty() || self.status.conditions.is_true(condition::NEW)
+    }
+
+    pub fn has_live_updates(&self) -> bool {
+        self.metadata.annotation(LIVE_UPDATES) == Some("true")
     }
 
     pub fn awaits_window(&self) -> bool {

@@ -67,18 +67,32 @@ pub fn check(text: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// The `NAME=VALUE` pairs under `[Install]`, in order. Like systemd, this skips what it cannot read.
-pub fn install_options(text: &str) -> Vec<(String, String)> {
-    let mut in_install = false;
-    let mut options = Vec::new();
+#[derive(Clone, PartialEq)]
+pub struct Setting {
+    pub section: String,
+    pub key: String,
+    pub value: String,
+}
+
+/// The `NAME=VALUE` lines, in order. Like systemd, this skips what it cannot read.
+pub fn settings(text: &str) -> Vec<Setting> {
+    let mut section = String::new();
+    let mut settings = Vec::new();
     for (_, statement) in statements(text) {
-        if statement.starts_with('[') {
-            in_install = statement == "[Install]";
-        } else if let (true, Some((name, value))) = (in_install, statement.split_once('=')) {
-            options.push((name.trim().to_owned(), value.trim().to_owned()));
+        if let Some(header) = statement.strip_prefix('[') {
+            section = header.strip_suffix(']').unwrap_or_default().into();
+        } else if let Some((key, value)) = statement.split_once('=') {
+            let (key, value) = (key.trim().into(), value.trim().into());
+            settings.push(Setting { section: section.clone(), key, value });
         }
     }
-    options
+    settings
+}
+
+/// The `NAME=VALUE` pairs under `[Install]`, in order.
+pub fn install_options(text: &str) -> Vec<(String, String)> {
+    let install = settings(text).into_iter().filter(|it| it.section == "Install");
+    install.map(|it| (it.key, it.value)).collect()
 }
 
 #[cfg(test)]

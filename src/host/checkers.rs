@@ -8,6 +8,7 @@ use std::path::Path;
 
 use super::Host;
 use crate::base::error::{Context, Result};
+use crate::plan::QUADLET_GENERATOR;
 use crate::sys::optional;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +16,10 @@ pub enum Checker {
     Sshd,
     Sudo,
     Unit(String),
+    Quadlet,
+    Chrony,
+    Udev,
+    Sysusers,
 }
 
 impl Host {
@@ -43,28 +48,46 @@ impl Host {
         };
         let copy = format!("{top}{}", first.display());
         let unit_path = format!("SYSTEMD_UNIT_PATH={top}{}:", crate::base::paths::UNIT_DIR);
-        let (program, arguments, mark) = match checker {
-            Checker::Sshd => ("sshd", vec!["-t", "-f", &copy], copy.clone()),
-            Checker::Sudo => ("visudo", vec!["-c", "-f", &copy], format!("{copy}:")),
-            Checker::Unit(unit) => {
-                let arguments =
-                    vec![&unit_path, "systemd-analyze", "verify", "--man=no", "--", unit];
-                (
-                    "env",
-                    arguments,
-                    format!("{} has a bad unit file setting", unit.replacen("@.", "@i.", 1)),
-                )
+        let quadlet_path =
+            format!("QUADLET_UNIT_DIRS={}", copy.rsplit_once('/').unwrap_or_default().0);
+        let (variable, program, arguments, mark) = match checker {
+            Checker::Sshd => (None, "sshd", vec!["-t", "-f", &copy], copy.clone()),
+            Checker::Sudo => (None, "visudo", vec!["-c", "-f", &copy], format!("{copy}:")),
+            Checker::Unit(unit) => (
+                Some(&unit_path),
+                "systemd-analyze",
+                vec!["verify", "--man=no", "--", unit],
+                format!("{} has a bad unit file setting", unit.replacen("@.", "@i.", 1)),
+            ),
+            Checker::Quadlet => {
+                (Some(&quadlet_path), QUADLET_GENERATOR, vec!["-dryrun"], format!("in {copy}"))
+            }
+            Checker::Chrony => {
+                (None, "chronyd", vec!["-p", "-f", &copy], format!("in file {copy}"))
+            }
+            Checker::Udev => (
+                None,
+                "udevadm",
+                vec!["verify", "--resolve-names=never", "--no-style", &copy],
+                " Invalid ".into(),
+            ),
+            Checker::Sysusers => {
+                (None, "systemd-sysusers", vec!["--dry-run", &copy], format!("{copy}:"))
             }
         };
-        if !self.has_program(if program == "env" { "systemd-analyze" } else { program }) {
+        if !self.has_program(program) {
             return Ok(None);
         }
         for (path, bytes) in files {
             self.put_transient(&format!("{top}{}", path.display()), bytes)?;
         }
-        let complaint = runner.complaint(program, &arguments)?.filter(|text| text.contains(&mark));
+        let line = variable.map(String::as_str).into_iter().chain([program]).chain(arguments);
+        let complaint =
+            runner.complaint("env", &Vec::from_iter(line))?.filter(|text| text.contains(&mark));
         // visudo goes on to quote the line, which may be secret.
-        let is_relevant = |line: &&str| line.contains(top) || line.contains("Refusing");
+        let is_relevant = |line: &&str| {
+            (line.contains(top) && !line.contains("Loading source")) || line.contains("Refusing")
+        };
         let lines = |text: String| {
             Vec::from_iter(text.lines().filter(is_relevant).take(3)).join("; ").replace(top, "")
         };

@@ -1,15 +1,15 @@
 //! The state of the boot, of units and of sudo, and the administrator's own checks.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use super::Host;
-use super::systemd::Systemd;
+use super::systemd::{Properties, Systemd};
 use crate::base::error::{Error, Result};
 use crate::base::paths;
-use crate::plan::{Disk, Tree};
+use crate::plan::{Disk, Tree, UnitRef};
 use crate::sys::uptime;
 
 /// systemd calls a service active as soon as it has forked it.
@@ -88,13 +88,26 @@ impl Systemd<'_> {
             "--",
         ];
         arguments.extend(names.filter(|name| !comes_and_goes(name)));
-        let is_working = |unit: &UnitState<'_>| {
+        let is_working = |unit: &Properties<'_>| {
             let has_run = unit.number("ExecMainExitTimestampMonotonic") > 0
                 && unit.get("TriggeredBy").is_empty();
             unit.get("Transient") == "no" && (unit.get("ActiveState") == "active" || has_run)
         };
         let shown = self.systemctl(&arguments)?;
-        Ok(UnitState::all_in(&shown).filter(is_working).map(|unit| unit.get("Id").into()).collect())
+        Ok(Properties::all_in(&shown)
+            .filter(is_working)
+            .map(|unit| unit.get("Id").into())
+            .collect())
+    }
+
+    /// It passes if the user's service manager is not running.
+    pub fn user_unit_status(&self, unit: &UnitRef) -> Result<Option<CheckStatus>> {
+        let Some(user) = unit.user.as_ref().filter(|user| self.runs_for(user)) else {
+            return Ok(None);
+        };
+        let mut statuses =
+            self.of(Some(user)).unit_statuses(std::slice::from_ref(&unit.name), false)?;
+        Ok(statuses.remove(&unit.name))
     }
 
     /// Those that have not passed. A template has the status of its worst instance. With `must_start`,
@@ -111,7 +124,7 @@ impl Systemd<'_> {
         let patterns = Vec::from_iter(units.iter().map(|unit| unit.replacen("@.", "@*.", 1)));
         let mut arguments = vec!["show", PROPERTIES, "--"];
         arguments.extend(patterns.iter().map(String::as_str));
-        for state in UnitState::all_in(&self.systemctl(&arguments)?) {
+        for state in Properties::all_in(&self.systemctl(&arguments)?) {
             for unit in units.iter().filter(|unit| state.is_named(unit)) {
                 let status = state.status(uptime(), must_start);
                 worst.extend(
@@ -123,28 +136,9 @@ impl Systemd<'_> {
     }
 }
 
-/// What `systemctl show` says of a unit.
-struct UnitState<'a>(HashMap<&'a str, &'a str>);
-
-impl<'a> UnitState<'a> {
-    fn all_in(shown: &'a str) -> impl Iterator<Item = Self> {
-        shown
-            .split("\n\n")
-            .map(|unit| Self(unit.lines().filter_map(|line| line.split_once('=')).collect()))
-    }
-
-    fn get(&self, property: &str) -> &str {
-        self.0.get(property).copied().unwrap_or_default()
-    }
-
-    fn number(&self, property: &str) -> u64 {
-        self.get(property).parse().unwrap_or_default()
-    }
-
-    /// systemd quotes a name that has an escape in it.
+impl Properties<'_> {
     fn is_named(&self, unit: &str) -> bool {
-        let mut names =
-            self.get("Names").split(' ').map(|name| name.trim_matches('"').replace("\\\\", "\\"));
+        let mut names = self.names("Names");
         names.any(|name| match unit.split_once("@.") {
             Some((prefix, suffix)) => {
                 name.starts_with(&format!("{prefix}@")) && name.ends_with(suffix)
@@ -277,8 +271,8 @@ mod tests {
             ("ActiveState=activating SubState=auto-restart Result=exit-code", "Failing"),
             ("ActiveState=active SubState=running NRestarts=1 @98000000", "Failing"),
         ] {
-            let text = shown.replace('@', &format!("{since}="));
-            let state = UnitState(text.split(' ').filter_map(|it| it.split_once('=')).collect());
+            let text = shown.replace('@', &format!("{since}=")).replace(' ', "\n");
+            let state = Properties::of(&text);
             let status = format!("{:?}", state.status(Duration::from_secs(100), true));
             assert_eq!(
                 status.trim_start_matches("Some(").split('(').next(),

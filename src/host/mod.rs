@@ -4,11 +4,13 @@ mod checkers;
 mod disk;
 pub mod files;
 mod health;
+pub mod jobs;
 pub mod journal;
 pub mod kubelet;
 pub mod os;
 mod own_program;
 pub mod processes;
+mod runtime;
 pub mod selinux;
 pub mod systemd;
 mod transient;
@@ -23,7 +25,7 @@ use self::systemd::Systemd;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
 use crate::plan::os::{Deployments, NoOs};
-use crate::plan::{CurrentState, OsRelease, Planner, Tree};
+use crate::plan::{CurrentState, OsRelease, Planner, Runtime, Tree};
 use crate::sys::Root;
 use crate::sys::command::{Runner, SEARCH_PATH};
 
@@ -135,7 +137,9 @@ impl Host {
             None => Err(NoOs::NotRunning),
         };
         let today = crate::sys::now() / 86_400;
-        Planner { disk: self, current_state, is_privileged: self.is_privileged, today, os }
+        let has_systemd = self.runner_if(SYSTEMD_RUNNING).is_ok_and(|it| it.is_some());
+        let runtime = has_systemd.then_some(self as &dyn Runtime);
+        Planner { disk: self, current_state, is_privileged: self.is_privileged, today, os, runtime }
     }
 
     pub fn has(&self, path: &str) -> Result<bool> {
@@ -143,7 +147,11 @@ impl Host {
         Ok(tree.get(&tree.follow(path)?)?.is_some())
     }
 
+    /// By name, or by absolute path.
     fn has_program(&self, name: &str) -> bool {
+        if name.starts_with('/') {
+            return self.has(name).unwrap_or_default();
+        }
         let mut directories = SEARCH_PATH.split(':');
         directories.any(|directory| self.has(&format!("{directory}/{name}")).unwrap_or_default())
     }

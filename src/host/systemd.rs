@@ -1,92 +1,79 @@
 //! The host's service manager.
 
-use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use super::{Host, SYSTEMD_RUNNING};
-use crate::base::error::Result;
-use crate::plan::{KUBELET, LiveAction, LiveCommand, UPDATE_CA_TRUST};
+use crate::base::error::{Error, Result};
+use crate::plan::{KUBELET, UnitState, User};
 use crate::sys::command::Runner;
 use crate::sys::signals::DeferredStop;
 
-const DAEMON_UNIT: &str = "machine-config-daemon.service";
 const REBOOT_UNIT: &str = "machine-config-daemon-reboot.service";
+/// A user can make their own service manager hang.
+const USER_QUERY_DEADLINE: Duration = Duration::from_secs(20);
+const USER_JOB_DEADLINE: Duration = Duration::from_secs(5 * 60);
+const NO_GROUP: &str = "--regid=65534";
 
-pub struct Systemd<'a>(&'a Runner);
-
-/// A command that is going to be run, with what is needed to take it back.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Job {
-    #[serde(flatten)]
-    pub command: LiveCommand,
-    pub was_active: bool,
+pub struct Systemd<'a> {
+    pub(super) runner: &'a Runner,
+    /// Whose service manager it is, unless the system's.
+    uid: Option<u32>,
 }
 
 impl<'a> Systemd<'a> {
     pub fn if_running(host: &'a Host) -> Result<Option<Self>> {
-        Ok(host.runner_if(SYSTEMD_RUNNING)?.map(Self))
+        Ok(host.runner_if(SYSTEMD_RUNNING)?.map(|runner| Self { runner, uid: None }))
     }
 
-    /// Decides, before anything changes, whether an action is to be run.
-    pub fn job_for(&self, action: &LiveAction) -> Result<Option<Job>> {
-        let was_active = match &action.command {
-            LiveCommand::DaemonReload => true,
-            LiveCommand::Reload(unit) | LiveCommand::Restart(unit) => self.is_active(unit)?,
+    /// A user's service manager, or else the system's.
+    pub fn of(&self, user: Option<&User>) -> Self {
+        Self { runner: self.runner, uid: user.map(|user| user.uid) }
+    }
+
+    /// Whether the user's service manager is running.
+    pub fn runs_for(&self, user: &User) -> bool {
+        self.of(None).is_active(&format!("user@{}.service", user.uid)).unwrap_or_default()
+    }
+
+    pub(super) fn loaded_units(&self) -> Result<BTreeMap<String, UnitState>> {
+        let listed =
+            self.systemctl(&["list-units", "--plain", "--no-legend", "--full", "--all"])?;
+        let unit = |line: &str| match Vec::from_iter(line.split_whitespace().take(4))[..] {
+            [name, _, active, sub] => Some((name.into(), unit_state(active, sub))),
+            _ => None,
         };
-        Ok((was_active || !action.only_if_active)
-            .then(|| Job { command: action.command.clone(), was_active }))
+        Ok(listed.lines().filter_map(unit).collect())
     }
 
-    pub fn run(&self, job: &Job) -> Result<()> {
-        match &job.command {
-            LiveCommand::DaemonReload => self.systemctl(&["daemon-reload"]),
-            LiveCommand::Reload(unit) => self.systemctl(&["reload", "--", unit]),
-            // The daemon does not stop until its transaction ends, so that must not wait for it.
-            LiveCommand::Restart(unit) if unit == DAEMON_UNIT => {
-                return self.restart_later(unit);
-            }
-            LiveCommand::Restart(unit) => {
-                self.systemctl(&["restart", "--", unit]).or_else(|error| {
-                    // Older hosts lack the unit, but have the program that it runs.
-                    if unit == UPDATE_CA_TRUST {
-                        self.0.run("update-ca-trust", &[], b"")
-                    } else {
-                        Err(error)
-                    }
-                })
-            }
-        }
-        .map(drop)
+    pub(super) fn state_of(&self, unit: &str) -> Result<UnitState> {
+        Ok(unit_state(&self.property(unit, "ActiveState")?, ""))
     }
 
-    pub fn run_if_active(&self, command: &LiveCommand) -> Result<()> {
-        let job = self.job_for(&LiveAction { command: command.clone(), only_if_active: true })?;
-        job.map_or(Ok(()), |job| self.run(&job))
+    pub(super) fn check_loaded(&self, unit: &str) -> Result<()> {
+        match self.property(unit, "LoadState")?.as_str() {
+            "loaded" => Ok(()),
+            state => Err(Error::new(format!("systemd has it as {state}; see `journalctl -b`"))),
+        }
     }
 
-    /// With the old files back, returns the job's unit to the state that it was in.
-    pub fn revert(&self, job: &Job) -> Result<()> {
-        let (LiveCommand::Reload(unit) | LiveCommand::Restart(unit)) = &job.command else {
-            return self.run(job);
-        };
-        // The new files may have made it fail often enough to be refused another start.
-        if let Err(error) = self.systemctl(&["reset-failed", "--", unit]) {
-            log::debug!("{error}");
-        }
-        match (&job.command, job.was_active) {
-            (LiveCommand::Restart(_), true) => self.run(job),
-            (LiveCommand::Restart(_), false) => self.systemctl(&["stop", "--", unit]).map(drop),
-            (_, true) => self.systemctl(&["reload-or-restart", "--", unit]).map(drop),
-            (_, false) => Ok(()),
-        }
+    fn property(&self, unit: &str, name: &str) -> Result<String> {
+        Ok(self
+            .systemctl(&["show", &format!("--property={name}"), "--value", "--", unit])?
+            .trim()
+            .into())
+    }
+
+    pub(super) fn act(&self, verb: &str, unit: &str) -> Result<()> {
+        self.systemctl(&[verb, "--", unit]).map(drop)
     }
 
     pub fn start(&self, unit: &str) -> Result<()> {
-        self.systemctl(&["start", "--", unit]).map(drop)
+        self.act("start", unit)
     }
 
     pub fn restart(&self, unit: &str) -> Result<()> {
-        self.systemctl(&["restart", "--", unit]).map(drop)
+        self.act("restart", unit)
     }
 
     pub fn restart_later(&self, unit: &str) -> Result<()> {
@@ -134,7 +121,7 @@ impl<'a> Systemd<'a> {
             "systemctl",
             "reboot",
         ];
-        match self.0.run("systemd-run", &[unit, service].concat(), b"") {
+        match self.runner.run("systemd-run", &[unit, service].concat(), b"") {
             Err(_) if self.is_shutting_down() => Ok(()),
             other => other.map(drop),
         }
@@ -152,7 +139,7 @@ impl<'a> Systemd<'a> {
             arguments.extend([stop.as_str(), &restart]);
         }
         arguments.extend(["--", "systemctl", "reboot"]);
-        match self.0.run("systemd-run", &arguments, b"") {
+        match self.runner.run("systemd-run", &arguments, b"") {
             // The shutdown may well overtake the report that it has begun.
             Err(_) if self.is_shutting_down() => Ok(()),
             other => other.map(drop),
@@ -170,11 +157,54 @@ impl<'a> Systemd<'a> {
     }
 
     pub(super) fn is_active(&self, unit: &str) -> Result<bool> {
-        let state = self.systemctl(&["show", "--property=ActiveState", "--value", "--", unit])?;
-        Ok(matches!(state.trim(), "active" | "activating" | "reloading" | "refreshing"))
+        Ok(matches!(self.state_of(unit)?, UnitState::Active | UnitState::Starting))
     }
 
     pub(super) fn systemctl(&self, arguments: &[&str]) -> Result<String> {
-        self.0.run("systemctl", arguments, b"")
+        let Some(uid) = self.uid else { return self.runner.run("systemctl", arguments, b"") };
+        // `systemctl --machine` would open a session, and needs the user's bus.
+        let (user, directory) =
+            (format!("--reuid={uid}"), format!("XDG_RUNTIME_DIR=/run/user/{uid}"));
+        let as_user = [&user, NO_GROUP, "--clear-groups", "env", &directory, "systemctl", "--user"];
+        let is_job = matches!(arguments.first(), Some(&("start" | "restart" | "stop")));
+        let deadline = if is_job { USER_JOB_DEADLINE } else { USER_QUERY_DEADLINE };
+        self.runner.run_within("setpriv", &[&as_user, arguments].concat(), b"", deadline, &|| false)
+    }
+}
+
+/// What `systemctl show` says of a unit.
+pub(super) struct Properties<'a>(HashMap<&'a str, &'a str>);
+
+impl<'a> Properties<'a> {
+    pub fn of(shown: &'a str) -> Self {
+        Self(shown.lines().filter_map(|line| line.split_once('=')).collect())
+    }
+
+    pub fn all_in(shown: &'a str) -> impl Iterator<Item = Self> {
+        shown.split("\n\n").map(Self::of)
+    }
+
+    pub fn get(&self, property: &str) -> &'a str {
+        self.0.get(property).copied().unwrap_or_default()
+    }
+
+    pub fn number(&self, property: &str) -> u64 {
+        self.get(property).parse().unwrap_or_default()
+    }
+
+    /// systemd quotes a name that has an escape in it.
+    pub fn names(&self, property: &str) -> impl Iterator<Item = String> + use<'a> {
+        self.get(property)
+            .split_whitespace()
+            .map(|name| name.trim_matches('"').replace("\\\\", "\\"))
+    }
+}
+
+fn unit_state(active: &str, sub: &str) -> UnitState {
+    match active {
+        "activating" if !sub.starts_with("auto-restart") => UnitState::Starting,
+        "active" | "activating" | "reloading" | "refreshing" => UnitState::Active,
+        "failed" => UnitState::Failed,
+        _ => UnitState::Inactive,
     }
 }

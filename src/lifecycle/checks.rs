@@ -15,7 +15,7 @@ use crate::base::paths;
 use crate::host::systemd::Systemd;
 use crate::host::{CheckStatus, Host, kubelet};
 use crate::kube::Client;
-use crate::plan::{Change, LiveCommand, Plan, Subject, is_key_path, service_name};
+use crate::plan::{Change, Plan, Scope, Subject, UnitRef, is_key_path};
 use crate::sys::{fetch, network};
 
 const API_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,6 +27,8 @@ const KUBELET_LAG: Duration = Duration::from_secs(20);
 pub struct Checks {
     /// The units that the update has changed.
     units: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    user_units: BTreeSet<UnitRef>,
     cluster: Option<ClusterChecks>,
     #[serde(rename = "excused")]
     already_failing: BTreeSet<Check>,
@@ -56,6 +58,7 @@ pub enum Check {
     Boot,
     Deployment,
     Unit(String),
+    UserUnit(UnitRef),
     Sudo,
     Route,
     /// With the gateway that answered a ping, if any did.
@@ -82,7 +85,10 @@ impl Checks {
         cluster: Option<ClusterChecks>,
         reboots: bool,
     ) -> Result<Self> {
-        let mut checks = Self { units: changed_units(plan), cluster, ..Self::default() };
+        let (system, user_units): (BTreeSet<_>, _) =
+            changed_units(plan).partition(|it| it.user.is_none());
+        let units = system.into_iter().map(|unit| unit.name).collect();
+        let mut checks = Self { units, user_units, cluster, ..Self::default() };
         let standard = checks.standard(host)?;
         for CheckFailure { check, status } in checks.examine_all(host, standard, true) {
             if status.is_failure() {
@@ -105,9 +111,10 @@ impl Checks {
 
     /// Whether a plan can break anything that is checked, short of a reboot.
     pub fn apply_to(host: &Host, plan: &Plan) -> Result<bool> {
-        let is_checked =
-            |it: &Change| it.path.starts_with(paths::HEALTH_CHECKS) || affects_sudo(it);
-        Ok(!changed_units(plan).is_empty()
+        let is_checked = |it: &Change| {
+            it.path.starts_with(paths::HEALTH_CHECKS) || affects_sudo(it) || it.needs.is_inferred()
+        };
+        Ok(changed_units(plan).next().is_some()
             || plan.changes.iter().any(is_checked)
             || !host.health_programs()?.is_empty())
     }
@@ -119,6 +126,7 @@ impl Checks {
             // The boot may be unfinished only because our own unit is still starting.
             Check::Boot => false,
             Check::Unit(unit) => earlier.units.contains(unit) || earlier.worked.contains(check),
+            Check::UserUnit(unit) => earlier.user_units.contains(unit),
             Check::Kubelet | Check::Api => earlier.cluster.is_some(),
             _ => true,
         };
@@ -127,6 +135,7 @@ impl Checks {
         self.already_failing.extend(earlier.already_failing.iter().cloned());
         self.already_starting.extend(earlier.already_starting.iter().cloned());
         self.units.extend(earlier.units.iter().cloned());
+        self.user_units.extend(earlier.user_units.iter().cloned());
         self.worked.extend(earlier.worked.iter().cloned());
     }
 
@@ -169,6 +178,7 @@ impl Checks {
     fn standard(&self, host: &Host) -> Result<BTreeSet<Check>> {
         let mut all = BTreeSet::from([Check::Boot]);
         all.extend(self.units.iter().cloned().map(Check::Unit));
+        all.extend(self.user_units.iter().cloned().map(Check::UserUnit));
         if let Some(cluster) = &self.cluster {
             all.extend(cluster.kubelet.iter().map(|_| Check::Kubelet).chain([Check::Api]));
         }
@@ -250,6 +260,7 @@ impl Checks {
         let endpoint = self.cluster.as_ref().and_then(|cluster| cluster.kubelet.as_ref());
         let outcome = match &check {
             Check::Boot => Systemd::if_running(host).ok()??.boot_status(),
+            Check::UserUnit(unit) => Systemd::if_running(host).ok()??.user_unit_status(unit),
             Check::Sudo => passes(host.check_sudo()),
             Check::Route => passes(network::check_default_route()),
             Check::Gateway(answered) => passes(network::check_gateway(*answered)),
@@ -289,26 +300,20 @@ impl Checks {
 }
 
 /// Those whose files change, and those that the changes are for.
-fn changed_units(plan: &Plan) -> BTreeSet<String> {
-    let mut units = BTreeSet::new();
-    for change in plan.changes.iter().filter(|change| !change.is_noop()) {
-        units.extend(unit_of(change));
-        units.extend(change.needs.actions.iter().filter_map(|action| match &action.command {
-            LiveCommand::Reload(unit) | LiveCommand::Restart(unit) => Some(unit.clone()),
-            LiveCommand::DaemonReload => None,
-        }));
-    }
-    units
+fn changed_units(plan: &Plan) -> impl Iterator<Item = UnitRef> {
+    plan.changes.iter().filter(|change| !change.is_noop()).flat_map(|change| {
+        let acted_on = change.needs.actions.iter().filter_map(|action| action.command.unit());
+        let own = unit_of(change).map(UnitRef::system);
+        acted_on.chain(&change.needs.units).cloned().chain(own)
+    })
 }
 
-/// A plain file too may be a unit's text or drop-in.
+/// A plain file too may be a unit's text, its drop-in or its quadlet.
 pub fn unit_of(change: &Change) -> Option<String> {
     if let Subject::Unit(unit) | Subject::Enablement(unit) = &change.subject {
         return Some(unit.clone());
     }
-    let name = change.path.strip_prefix(paths::UNIT_DIR).ok()?.iter().next()?.to_str()?;
-    let name = name.strip_suffix(".d").unwrap_or(name);
-    service_name(name).filter(|unit| unit == name)
+    change.location().filter(|it| it.scope == Scope::System)?.unit()
 }
 
 fn is_credential(change: &Change) -> bool {
@@ -336,6 +341,7 @@ impl fmt::Display for Check {
             Self::Boot => f.write_str("the boot"),
             Self::Deployment => f.write_str("the new deployment"),
             Self::Unit(unit) => write!(f, "the unit {unit}"),
+            Self::UserUnit(unit) => write!(f, "{unit}"),
             Self::Sudo => f.write_str("sudo"),
             Self::Route => f.write_str("the default route"),
             Self::Gateway(_) => f.write_str("the gateway"),

@@ -13,7 +13,7 @@ use crate::base::error::{Problem, Result};
 use crate::base::state_file::Format;
 use crate::config::{Input, Inputs, MachineConfig};
 use crate::host::Host;
-use crate::plan::{Options, Policy};
+use crate::plan::{Activation, Options, Policy};
 use crate::sys::now;
 
 /// The node as the daemon last saw it. A host that has this belongs to a cluster.
@@ -28,6 +28,8 @@ pub struct NodeCache {
     pub reason: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_control_plane: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_live_updates: bool,
     /// The daemon's status line.
     pub activity: String,
 }
@@ -51,6 +53,12 @@ pub struct DesiredCache {
     pub policy: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overrides: Vec<StorageSection>,
+}
+
+impl NodeCache {
+    pub fn activation(&self) -> Activation {
+        Activation::live_if(self.has_live_updates)
+    }
 }
 
 impl Hold {

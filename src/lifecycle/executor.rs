@@ -20,6 +20,7 @@ use crate::api::node;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
 use crate::host::Host;
+use crate::host::jobs::Jobs;
 use crate::host::os::Os;
 use crate::host::systemd::Systemd;
 use crate::plan::{Options, OsTarget, Rebooter};
@@ -283,10 +284,15 @@ fn restore_files(
     log::warn!(message_id = ROLLED_BACK, config = failed.config.as_str(); "rolling {} back to {}, as {}", failed.config, plan.to, cause.message);
     plan.displaced.iter().for_each(|displaced| log::warn!("{displaced}"));
     let is_early_in_boot = host.is_running() && !system(host)?.reached_basic_target;
+    let jobs = Jobs::if_running(host)?;
+    if let Some(jobs) = jobs.as_ref().filter(|_| !is_early_in_boot) {
+        jobs.stop_started(&target.jobs);
+    }
     let by =
         if cause.kind == CauseKind::Unconfirmed { "the end of a trial" } else { "the health gate" };
     let kind = UpdateKind::AutomaticRollback { cause: cause.clone(), is_early_in_boot };
     Update::new(lock, plan, kind).by(by).download_and_carry_out(&DeferredStop::begin()?)?;
+    jobs.iter().for_each(|jobs| jobs.run_despite_reboot(&target.jobs));
     LastError::record(host, &failed.config, format!("it was rolled back, as {}", cause.message));
     Ok(())
 }
@@ -295,11 +301,10 @@ fn restore_files(
 fn revert_services(lock: &HostLock<'_>, mut pending: PendingUpdate) -> Result<()> {
     let _stop = DeferredStop::begin()?;
     let jobs = pending.verification.as_mut().map(|it| std::mem::take(&mut it.target.jobs));
-    if let Some(systemd) = Systemd::if_running(lock.host)? {
-        for error in jobs.iter().flatten().filter_map(|job| systemd.revert(job).err()) {
-            log::warn!("with the old files back: {error}");
-            pending.owe_reboot(&lock.host.boot_id()?, Rebooter::Rollback);
-        }
+    if let (Some(runner), Some(jobs)) = (Jobs::if_running(lock.host)?, jobs)
+        && !runner.revert(&jobs, jobs.len())
+    {
+        pending.owe_reboot(&lock.host.boot_id()?, Rebooter::Rollback);
     }
     lock.save(&pending)
 }

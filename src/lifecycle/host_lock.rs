@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::pending::PendingUpdate;
 use crate::base::error::{Context, Result};
 use crate::host::Host;
-use crate::host::systemd::{Job, Systemd};
-use crate::plan::{Edits, LiveCommand, Plan};
+use crate::host::jobs::{Job, Jobs};
+use crate::plan::{Edits, LiveCommand, Plan, Rebooter};
 use crate::sys::lock::Lock;
 use crate::sys::signals::DeferredStop;
 use crate::transaction::{Transaction, TransactionOutcome};
@@ -53,10 +53,18 @@ impl HostLock<'_> {
         if !plan.operations.is_empty() {
             let _stop = DeferredStop::begin()?;
             let jobs = jobs_for(self.host, &plan)?.0;
-            Transaction::run(self.host, &self.state, &plan, &plan.operations, jobs)?;
+            Transaction::run(self.host, &self.state, &plan, &plan.operations, jobs, || ())?;
             log::debug!("wrote {what}");
         }
         Ok(plan)
+    }
+
+    /// For an update that was undone, but for some action that only a reboot takes back.
+    pub(super) fn owe_reboot_for_undo(&self, config: &str) -> Result<()> {
+        let mut pending = PendingUpdate::load(self.host)?;
+        let reboot = pending.owe_reboot(&self.host.boot_id()?, Rebooter::Administrator);
+        reboot.for_files.insert(format!("the undoing of {config}"));
+        self.save(&pending)
     }
 
     pub(super) fn save(&self, pending: &PendingUpdate) -> Result<()> {
@@ -73,15 +81,15 @@ pub(super) fn plan_edits(
 }
 
 pub(super) fn jobs_for(host: &Host, plan: &Plan) -> Result<(Vec<Job>, Vec<Skipped>)> {
-    let systemd = Systemd::if_running(host)?;
+    let runner = Jobs::if_running(host)?;
     let (mut jobs, mut skipped) = (Vec::new(), Vec::new());
     for action in &plan.disruption.needs.actions {
-        let reason = match systemd.as_ref().map(|systemd| systemd.job_for(action)).transpose()? {
-            Some(Some(job)) => {
+        let reason = match runner.as_ref().map(|runner| runner.plan(action, &jobs)).transpose()? {
+            Some(Ok(job)) => {
                 jobs.push(job);
                 continue;
             }
-            Some(None) => "the unit is absent or inactive",
+            Some(Err(reason)) => reason,
             None if host.is_running() => "systemd is not running",
             None => "the root is not the running host",
         };
@@ -98,8 +106,8 @@ impl std::fmt::Display for Recovered {
         write!(f, "the interrupted update to {} was ", self.config)?;
         match &self.outcome {
             TransactionOutcome::Finished => f.write_str("finished"),
-            TransactionOutcome::Undone { cause: None } => f.write_str("undone"),
-            TransactionOutcome::Undone { cause: Some(cause) } => write!(f, "undone: {cause}"),
+            TransactionOutcome::Undone { cause: None, .. } => f.write_str("undone"),
+            TransactionOutcome::Undone { cause: Some(cause), .. } => write!(f, "undone: {cause}"),
         }
     }
 }

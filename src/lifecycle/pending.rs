@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::checks::Checks;
-use crate::host::systemd::Job;
+use crate::host::jobs::Job;
 use crate::plan::os::OsUpdate;
 use crate::plan::{Reboot, Rebooter};
 
@@ -278,11 +278,9 @@ impl RollbackTarget {
         self.is_read_at_boot |= later.is_read_at_boot;
         self.is_control_plane |= later.is_control_plane;
         self.credentials_from = later.credentials_from.or(self.credentials_from);
-        for job in &later.jobs {
-            if self.jobs.iter().all(|earlier| earlier.command != job.command) {
-                self.jobs.push(job.clone());
-            }
-        }
+        let is_new = |job: &&Job| !self.jobs.iter().any(|earlier| earlier.covers(job));
+        let new = Vec::from_iter(later.jobs.iter().filter(is_new).cloned());
+        self.jobs.extend(new);
     }
 }
 

@@ -7,7 +7,7 @@ use super::checks::unit_of;
 use crate::base::error::{Problem, Result, refuse_on_error};
 use crate::base::paths;
 use crate::host::{Checker, Host};
-use crate::plan::{Action, Change, FsEntry, Plan};
+use crate::plan::{Action, Change, FsEntry, Part, Plan};
 
 pub fn run(host: &Host, plan: &Plan) -> Result<()> {
     // A new image brings other versions of the tools, and other interpreters.
@@ -70,6 +70,13 @@ fn checker_for(change: &Change) -> Option<Checker> {
         "/etc/ssh/sshd_config.d" if name.ends_with(".conf") => Some(Checker::Sshd),
         "/etc" if name == "sudoers" => Some(Checker::Sudo),
         "/etc/sudoers.d" if !name.contains('.') && !name.ends_with('~') => Some(Checker::Sudo),
+        "/etc" | "/etc/chrony" if name == "chrony.conf" => Some(Checker::Chrony),
+        "/etc/chrony.d" | "/etc/chrony/conf.d" if name.ends_with(".conf") => Some(Checker::Chrony),
+        "/etc/udev/rules.d" if name.ends_with(".rules") => Some(Checker::Udev),
+        "/etc/sysusers.d" if name.ends_with(".conf") => Some(Checker::Sysusers),
+        _ if change.location().is_some_and(|it| matches!(it.part, Part::Quadlet(_))) => {
+            Some(Checker::Quadlet)
+        }
         _ => {
             unit_of(change).filter(|_| change.path.starts_with(paths::UNIT_DIR)).map(Checker::Unit)
         }

@@ -48,6 +48,11 @@ impl<'h> HostLock<'h> {
             reboot.for_files.insert(format!("the recovery of {config}"));
             lock.save(&pending)?;
         }
+        if let Some(Recovered { config, outcome, .. }) = &lock.recovered
+            && let TransactionOutcome::Undone { is_reverted: false, .. } = outcome
+        {
+            lock.owe_reboot_for_undo(config)?;
+        }
         Ok(lock)
     }
 

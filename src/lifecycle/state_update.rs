@@ -16,7 +16,8 @@ use crate::base::error::{Error, Result};
 use crate::base::state_file;
 use crate::config::{Contents, sha256};
 use crate::host::Host;
-use crate::host::systemd::{Job, Systemd};
+use crate::host::jobs::Job;
+use crate::host::systemd::Systemd;
 use crate::plan::{Edits, Identity, Level, Plan, Rebooter, Records, Tree, displaced_batches};
 
 /// Only `Apply` is verified.

@@ -100,8 +100,11 @@ impl<'h> Update<'h> {
         if !plan.operations.is_empty() || !edits.is_empty() || plan.os_work.is_some() {
             log::info!(config; "applying {config}");
             let operations = plan.operations.iter().filter(|it| !done_already.contains(&it.path));
-            Transaction::run(host, state, plan, operations.chain(&edits), jobs)
-                .map_err(|error| self.note_failure(error))?;
+            let mut is_partly_undone = false;
+            Transaction::run(host, state, plan, operations.chain(&edits), jobs, || {
+                is_partly_undone = true
+            })
+            .map_err(|error| self.note_failure(error, is_partly_undone))?;
         }
         LastError::clear(host);
         let disruption = plan.disruption.needs.level.name();
@@ -137,7 +140,7 @@ impl<'h> Update<'h> {
         Ok(Vec::new())
     }
 
-    fn note_failure(&self, mut error: Error) -> Error {
+    fn note_failure(&self, mut error: Error, is_partly_undone: bool) -> Error {
         let (host, config, by) = (self.lock.host, self.plan.to.as_str(), self.by.as_str());
         if PendingUpdate::load(host).is_ok_and(|pending| pending.verification.is_none()) {
             _ = reserve::release(host);
@@ -149,10 +152,17 @@ impl<'h> Update<'h> {
         }
         if let (UpdateKind::Apply(_), Some(identity)) = (&self.kind, self.plan.new_identity())
             && let Some(failure) = error.caused_by::<ActionFailure>()
-            && let Err(second) =
-                Rejection::new(config, identity, format!("systemd {failure}")).write(host)
+            && let Err(second) = Rejection::new(config, identity, failure.as_cause()).write(host)
         {
             log::warn!("{second}");
+        }
+        if is_partly_undone {
+            self.lock
+                .owe_reboot_for_undo(config)
+                .err()
+                .iter()
+                .for_each(|second| log::warn!("{second}"));
+            error = error.reword(|error| format!("{error}, but a reboot is due to finish that"));
         }
         log::info!(message_id = FAILED, config, by; "the update to {config} failed");
         LastError::record(host, config, error.to_string());
@@ -185,7 +195,14 @@ impl<'h> Update<'h> {
             let records = StateUpdate::of(&request)?;
             let edits =
                 plan_edits(host, "the pending update", |edits| records.write(edits))?.operations;
-            Transaction::run(host, state, &plan, plan.operations.iter().chain(&edits), Vec::new())?;
+            Transaction::run(
+                host,
+                state,
+                &plan,
+                plan.operations.iter().chain(&edits),
+                Vec::new(),
+                || (),
+            )?;
         }
         Ok(())
     }

@@ -28,7 +28,7 @@ pub(super) fn restore(HostLock { host, state, .. }: &HostLock<'_>) {
         }
         let plan = host.planner(&host.current_state()?).repair_volatile()?;
         if !plan.operations.is_empty() {
-            Transaction::run(host, state, &plan, &plan.operations, Vec::new())?;
+            Transaction::run(host, state, &plan, &plan.operations, Vec::new(), || ())?;
             log::info!("put back the entries of {} that the reboot took away", plan.to);
         }
         Volatile { boot_id: host.boot_id()? }.write(host)

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::desired::{Provenance, Subject};
 use super::disk::entry::{Disk, FsEntry, Kind};
+use super::location::{Location, Part, Scope};
 use super::needs::Needs;
 use crate::base::error::{Result, Source};
 use crate::config::{Mode, Os};
@@ -90,6 +91,16 @@ impl Change {
             is_idle_dropin: false,
             before,
             after,
+        }
+    }
+
+    /// What the path is to systemd, if it is a part of a unit or of a quadlet.
+    pub fn location(&self) -> Option<Location> {
+        match &self.subject {
+            Subject::Enablement(unit) if self.path.is_relative() => {
+                Some(Location { scope: Scope::System, part: Part::Link(unit.clone()) })
+            }
+            _ => Location::of(&self.path).or_else(|| Location::of(self.resolved_path.as_ref()?)),
         }
     }
 

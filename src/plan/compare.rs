@@ -9,10 +9,12 @@ use super::accounts::comparison;
 use super::change::{Change, Difference, Operation, OsChange};
 use super::desired::{Desired, Entry, EntryKind, Principal, Provenance, Subject};
 use super::disk::entry::{Disk, FsEntry, Kind, Owner};
-use super::disruption::PolicyEvaluator;
+use super::disk::tree::Tree;
 use super::disruption::policy::REGISTRIES;
 use super::disruption::registries::Registries;
-use super::{Options, Plan, Policy, reconcile};
+use super::disruption::{Activation, PolicyEvaluator};
+use super::live::{Evidence, Inference, NoRuntime, Versions};
+use super::{Options, Plan, Policy, reconcile, units};
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::paths;
 use crate::config::{Contents, MachineConfig, Mode, ignition, sha256};
@@ -35,12 +37,30 @@ pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> R
     };
     problems.extend(warnings);
     let os = OsChange::between(&old.whole_os(), &new.whole_os());
-    let disruption =
-        PolicyEvaluator { policy: &policy, restarts: &options.restarts, disk: &NoDisk }.evaluate(
-            &mut changes,
-            &os,
-            &mut problems,
-        );
+    let is_live = options.activation == Activation::Live && os.is_empty();
+    let trees = is_live.then(|| [&before, &after].map(tree_of));
+    let earlier_sysctls = &Default::default();
+    let inference = trees.as_ref().map(|[before, after]| {
+        let files = Versions { before, after };
+        Inference::new(
+            Evidence {
+                files,
+                runtime: &NoRuntime,
+                accounts: &[],
+                earlier_sysctls,
+                awaiting_reboot: &[],
+            },
+            &changes,
+        )
+    });
+    let evaluator = PolicyEvaluator {
+        policy: &policy,
+        inference: inference.as_ref().map(|it| it as _),
+        activation: options.activation,
+        restarts: &options.restarts,
+        disk: &NoDisk,
+    };
+    let disruption = evaluator.evaluate(&mut changes, &os, &mut problems);
     Ok(Plan {
         from: Some(old.name.clone()),
         to: new.name.clone(),
@@ -50,6 +70,16 @@ pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> R
         warnings: refuse_on_error(problems)?,
         ..Plan::default()
     })
+}
+
+/// A host that has nothing but the config's files and units.
+fn tree_of(config: &Desired) -> Tree<'static> {
+    let mut tree = Tree::new(&NoDisk);
+    for (path, (_, node)) in entries_by_path(config).into_iter().filter(|it| it.0.is_absolute()) {
+        tree.set_with_parents(&path, node);
+    }
+    units::enable_without_host(&mut tree, config);
+    tree
 }
 
 /// Whether the two configs have the same effect on any host, however they are written.

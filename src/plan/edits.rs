@@ -8,7 +8,7 @@ use super::disk::directories::{ensure_directory, ensure_private};
 use super::disk::entry::{Attributes, Disk, FsEntry, Kind, Owner};
 use super::disk::tree::Tree;
 use super::fetched::{self, Fetched};
-use super::needs::{LiveAction, LiveCommand};
+use super::needs::{LiveAction, LiveCommand, UnitRef};
 use super::originals::take_node;
 use super::{Change, Plan};
 use crate::base::error::{Error, Result, refuse_on_error};
@@ -147,7 +147,7 @@ impl<'d> Edits<'d> {
 
     /// Once the files are in place, restarts a unit if it is active.
     pub fn then_restart(&mut self, unit: &str) {
-        let command = LiveCommand::Restart(unit.into());
-        self.actions.push(LiveAction { command, only_if_active: true });
+        let command = LiveCommand::Restart(UnitRef::system(unit));
+        self.actions.push(LiveAction::if_active(command));
     }
 }

@@ -1,11 +1,15 @@
 //! Explains who manages a path, and whether it has drifted.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use super::account_records::AccountFile;
 use super::desired::{Provenance, Subject};
 use super::disk::tree::Tree;
-use super::{Planner, accounts};
+use super::location::Location;
+use super::unit_name::Name;
+use super::units::LoadPath;
+use super::{Change, Comparison, Planner, accounts};
 use crate::base::error::Result;
 use crate::base::paths;
 
@@ -21,6 +25,32 @@ pub struct Explanation {
 }
 
 impl Planner<'_> {
+    /// The managed paths of a unit: its file, quadlet, mask, drop-ins and enablement, for any manager.
+    pub fn explain_unit(&self, unit: &str) -> Result<Vec<(PathBuf, Explanation)>> {
+        let Some(config) = &self.current_state.config else { return Ok(Vec::new()) };
+        let Comparison { builder, changes, .. } = self.check(config)?;
+        let load_path = LoadPath::of_system(&builder.tree)?;
+        let template = Name::parse(unit).and_then(Name::template);
+        let is_it = |name: &str| name == unit || Some(name) == template.as_deref();
+        let mut found = Vec::new();
+        for (path, claim) in BTreeMap::from_iter(&builder.claims) {
+            let owner = match (&claim.tag.subject, Location::of(&claim.tag.declared)) {
+                (Subject::Unit(name) | Subject::Enablement(name), _) => Some(name.clone()),
+                (_, location) => location.and_then(|it| load_path.unit_at(&it)),
+            };
+            if owner.is_some_and(|name| is_it(&name)) {
+                let explanation = Explanation {
+                    tag: Some(claim.tag.clone()),
+                    is_supplied: false,
+                    has_drifted: has_drifted(&changes, path),
+                    modified: builder.tree.on_disk(path)?.and_then(|it| Some(it.found?.modified.0)),
+                };
+                found.push((claim.tag.declared.clone(), explanation));
+            }
+        }
+        Ok(found)
+    }
+
     pub fn explain(&self, path: &Path) -> Result<Explanation> {
         let tree = Tree::new(self.disk);
         let path = tree.resolve(path)?;
@@ -49,8 +79,12 @@ impl Planner<'_> {
             });
         let claim = comparison.builder.claims.get(&path);
         explanation.tag = claim.map(|it| it.tag.clone()).or(of_password).or(of_accounts);
-        explanation.has_drifted = (comparison.changes.iter().filter(|change| !change.is_noop()))
-            .any(|change| *change.resolved_path.as_ref().unwrap_or(&change.path) == path);
+        explanation.has_drifted = has_drifted(&comparison.changes, &path);
         Ok(explanation)
     }
+}
+
+fn has_drifted(repairs: &[Change], path: &Path) -> bool {
+    let mut repairs = repairs.iter().filter(|change| !change.is_noop());
+    repairs.any(|change| change.resolved_path.as_ref().unwrap_or(&change.path) == path)
 }

@@ -32,6 +32,9 @@ pub struct Manifest {
     /// The host's own kernel arguments that a config has ever forbidden.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub removed_arguments: BTreeSet<String>,
+    /// The kernel's values from before a config first set them, for when it no longer does.
+    #[serde(default, skip_serializing_if = "is_absent")]
+    pub earlier_sysctls: BTreeMap<String, String>,
     /// The pending reboot, in manifests written by release 0.1.0.
     #[serde(rename = "reboot")]
     pub old_reboot: Option<Reboot>,

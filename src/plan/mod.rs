@@ -24,13 +24,17 @@ mod fetched;
 mod files;
 mod go_rules;
 mod ignition_result;
+mod live;
+mod location;
 mod manifest;
 mod needs;
 mod options;
 mod originals;
 pub mod os;
 mod provisioned;
+mod quadlet;
 mod reconcile;
+mod unit_name;
 mod units;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,17 +51,23 @@ pub use self::desired::{Provenance, Subject};
 pub use self::disk::entry::{Attributes, Disk, Found, FsEntry, Kind, Mislabelled, Owner};
 pub use self::disk::os_release::OsRelease;
 pub use self::disk::tree::Tree;
+pub use self::disruption::Activation;
 pub use self::disruption::policy::{KUBELET, Policy, UPDATE_CA_TRUST, service_name};
 pub use self::drift::Drift;
 pub use self::edits::Edits;
+pub use self::explanation::Explanation;
 pub use self::fetched::Fetched;
 pub use self::files::cluster_files::ClusterFile;
 pub use self::files::displaced::{count_displaced, displaced_batches};
 pub use self::files::volatile::Volatile;
+pub use self::live::{LAYERS, Runtime, Sysctl, UnitDetails, UnitState};
+pub use self::location::{Part, Scope};
 pub use self::manifest::{Manifest, Reboot, Rebooter, boot_id};
-pub use self::needs::{Level, LiveAction, LiveCommand, Needs};
+pub use self::needs::{Level, LiveAction, LiveCommand, Needs, UnitRef, User};
 pub use self::options::Options;
 pub use self::os::OsTarget;
+pub use self::quadlet::GENERATOR as QUADLET_GENERATOR;
+pub use self::units::foreign_dropins::ForeignDropin;
 
 use self::account_records::{AccountFile, AccountRecords};
 use self::accounts::lockouts::Lockouts;
@@ -68,6 +78,7 @@ use self::diff::Differ;
 use self::disruption::{Disruption, PolicyEvaluator};
 use self::files::displaced::Displaced;
 use self::files::{displaced, migrated_originals, unmanage, volatile};
+use self::live::{EarlierValues, Evidence, Inference, Versions};
 use self::manifest::ManagedPath;
 use self::os::{Declared, Deployments, NoOs, OsWork, Staging};
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
@@ -147,6 +158,8 @@ pub struct Planner<'a> {
     pub today: u64,
     /// The deployments of a running, image-based host, or else why the OS is skipped.
     pub os: Result<Box<dyn Deployments + 'a>, NoOs>,
+    /// None unless systemd is running from the root.
+    pub runtime: Option<&'a dyn Runtime>,
 }
 
 /// The builder's finished tree, and how it differs from the disk.
@@ -174,6 +187,15 @@ impl Planner<'_> {
             Error::new("no config has been applied here, so there is nothing to repair")
         })?;
         self.complete(self.check(config)?, config, self.current_state.image.as_deref(), options)
+    }
+
+    /// These are no drift, as the config does not manage their paths.
+    pub fn foreign_dropins(&self) -> Result<Vec<ForeignDropin>> {
+        let Some(config) = &self.current_state.config else { return Ok(Vec::new()) };
+        units::foreign_dropins::find(
+            &Tree::new(self.disk),
+            &Desired::new(&config.ignition, &|_| None),
+        )
     }
 
     pub fn drift(&self) -> Result<Drift> {
@@ -308,15 +330,8 @@ impl Planner<'_> {
         )?;
         problems.append(&mut os.problems);
 
-        let policy = match &options.policy {
-            Some(policy) => policy.clone(),
-            None if options.skips_actions => Policy::default(),
-            None => incoming_policy(&builder, &mut problems)?,
-        };
-        let evaluated = if options.skips_actions { &mut [] } else { &mut changes[..] };
-        let disruption =
-            PolicyEvaluator { policy: &policy, restarts: &options.restarts, disk: self.disk }
-                .evaluate(evaluated, os.reboots_for(), &mut problems);
+        let (disruption, earlier_sysctls) =
+            self.disruption(&builder, &mut changes, os.reboots_for(), options, &mut problems)?;
         let lockouts = Lockouts::of(&builder, &changes)?;
 
         let displaced =
@@ -325,6 +340,7 @@ impl Planner<'_> {
         let mut manifest = Manifest {
             passwords,
             accounts: Some(accounts),
+            earlier_sysctls,
             ..self.make_manifest(&mut builder, &new)?
         };
         let removed_earlier = &self.current_state.manifest.removed_arguments;
@@ -365,6 +381,49 @@ impl Planner<'_> {
             operations,
             records: Some(records),
         })
+    }
+
+    /// Fills in what each change needs. Also returns the earlier values of sysctls, for the manifest.
+    fn disruption(
+        &self,
+        builder: &Builder<'_>,
+        changes: &mut [Change],
+        os: &[OsChange],
+        options: &Options,
+        problems: &mut Vec<Problem>,
+    ) -> Result<(Disruption, EarlierValues)> {
+        let Options { activation, restarts, skips_actions, .. } = options;
+        let policy = match &options.policy {
+            Some(policy) => policy.clone(),
+            None if *skips_actions => Policy::default(),
+            None => incoming_policy(builder, problems)?,
+        };
+        let changes = if *skips_actions { &mut [] } else { changes };
+        let mut earlier_sysctls = self.current_state.manifest.earlier_sysctls.clone();
+        let disk = builder.tree.unedited();
+        let awaiting_reboot = &self.current_state.reboot_causes();
+        let runtime = self.runtime.filter(|_| *activation == Activation::Live && os.is_empty());
+        let inference = runtime.map(|runtime| {
+            let files = Versions { before: &disk, after: &builder.tree };
+            let (accounts, earlier_sysctls) = (&builder.accounts.users, &earlier_sysctls);
+            Inference::new(
+                Evidence { files, runtime, accounts, earlier_sysctls, awaiting_reboot },
+                changes,
+            )
+        });
+        let evaluator = PolicyEvaluator {
+            policy: &policy,
+            inference: inference.as_ref().map(|it| it as _),
+            activation: *activation,
+            restarts,
+            disk: self.disk,
+        };
+        let disruption = evaluator.evaluate(changes, os, problems);
+        // While a reboot is due, the kernel may still have a value that an earlier config set.
+        let first_values = inference.filter(|_| self.current_state.reboot.is_none());
+        let first_values = first_values.map(|it| it.first_sysctl_values()).unwrap_or_default();
+        earlier_sysctls.extend(first_values);
+        Ok((disruption, earlier_sysctls))
     }
 
     /// Builds the manifest, and adds the saved originals to the builder's tree.
@@ -463,8 +522,10 @@ fn reboot_causes(changes: &[Change], disruption: &Disruption) -> BTreeSet<String
     if disruption.needs.level != Level::Reboot || highest == Level::None {
         return BTreeSet::new();
     }
-    let costliest = changes.iter().filter(|change| change.needs.level == highest);
-    costliest.map(|change| change.path.display().to_string()).collect()
+    let is_waiting = |Change { needs, .. }: &&Change| {
+        needs.level == highest || (needs.is_inferred() && needs.level > Level::None)
+    };
+    changes.iter().filter(is_waiting).map(|change| change.path.display().to_string()).collect()
 }
 
 /// The policy file as it will be after the update.

@@ -1,5 +1,6 @@
 //! How a config is to be planned.
 
+use super::disruption::Activation;
 use super::disruption::policy::Policy;
 use super::fetched::Fetched;
 use super::manifest::Manifest;
@@ -10,7 +11,8 @@ use crate::api::policy::StorageSection;
 pub struct Options {
     /// Overrides the host's policy file.
     pub policy: Option<Policy>,
-    /// Units to restart instead of rebooting, if only files require the reboot.
+    pub activation: Activation,
+    /// Units to restart instead of rebooting, if the reboot is only for them and their files.
     pub restarts: Vec<String>,
     /// Removes the file that marks first boot as unfinished.
     pub ends_first_boot: bool,

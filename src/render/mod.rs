@@ -22,7 +22,7 @@ use crate::cli::{program, sources};
 use crate::config::ignition::Merge;
 use crate::config::{Inputs, MachineConfig, RemoteChildren, Rendered, merge_rank, sha256};
 use crate::kube::MCO_API;
-use crate::plan::{self, Level, Options, Plan, Policy};
+use crate::plan::{self, Activation, Level, Options, Plan, Policy};
 use crate::rollout::Rollout;
 use crate::sys::logging::printable;
 
@@ -124,14 +124,23 @@ pub fn describe(problems: impl Iterator<Item = Problem>) -> String {
 }
 
 /// What a node changes between two rendered configs. Fails if that is unreconcilable.
-pub fn compare(old: &MachineConfig, new: &MachineConfig, policy: Option<&Policy>) -> Result<Plan> {
+pub fn compare(old: &MachineConfig, new: &MachineConfig, options: &Options) -> Result<Plan> {
     let [old, new] = [old, new].map(|config| {
         let mut config = config.clone();
         // The daemon takes these from the ControllerConfig, whatever a config says.
         config.ignition.storage.files.retain(|file| !paths::CLUSTER_FILES.contains(&&*file.path));
         config
     });
-    plan::compare(&old, &new, &Options { policy: policy.cloned(), ..Options::default() })
+    plan::compare(&old, &new, options)
+}
+
+/// How the daemons of a pool's nodes plan an update.
+pub fn options_for(pool: &Pool, policy: Option<Policy>) -> Options {
+    Options {
+        policy,
+        activation: Activation::live_if(pool.has_live_updates()),
+        ..Options::default()
+    }
 }
 
 pub struct Disruption {
@@ -141,12 +150,8 @@ pub struct Disruption {
 
 impl Disruption {
     /// Fails if the change from `old` to `new` is unreconcilable.
-    pub fn between(
-        old: &MachineConfig,
-        new: &MachineConfig,
-        policy: Option<&Policy>,
-    ) -> Result<Self> {
-        let plan = compare(old, new, policy)?;
+    pub fn between(old: &MachineConfig, new: &MachineConfig, options: &Options) -> Result<Self> {
+        let plan = compare(old, new, options)?;
         let (level, actions) = (plan.disruption.needs.level, &plan.disruption.needs.actions);
         let actions = actions.iter().map(|action| action.command.to_string());
         let needs = match level {

@@ -6,7 +6,7 @@ use super::index::SortKey;
 use super::member::{Member, NodeStatus};
 use super::pool_nodes::PoolNodes;
 use crate::api::node::Node;
-use crate::api::pool::{ADOPT, ARBITER, MASTER, Pool, Share, WINDOW};
+use crate::api::pool::{ADOPT, ARBITER, LIVE_UPDATES, MASTER, Pool, Share, WINDOW};
 use crate::base::text::truncate_list;
 use crate::kube::Store;
 use crate::schedule::Window;
@@ -138,6 +138,18 @@ impl<'a> Rollout<'a> {
         }
         if let Err(fault) = self.limit() {
             return Some(("InvalidSpec", fault.into()));
+        }
+        if self
+            .pool
+            .metadata
+            .annotations
+            .get(LIVE_UPDATES)
+            .is_some_and(|it| it != "true" && it != "false")
+        {
+            return Some((
+                "InvalidSpec",
+                format!("the annotation {LIVE_UPDATES} must be true or false"),
+            ));
         }
         let window = self.window.as_ref().filter(|it| matches!(it, Window::Unreadable(_)))?;
         Some(("InvalidWindow", window.to_string()))

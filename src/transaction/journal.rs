@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::base::state_file::Format;
-use crate::host::systemd::Job;
+use crate::host::jobs::Job;
 use crate::plan::{Attributes, FsEntry, Kind, Operation};
 use crate::sys::{Mount, Root, is_frozen};
 
@@ -18,7 +18,7 @@ use crate::sys::{Mount, Root, is_frozen};
 pub enum Phase {
     /// Nothing has been switched yet. Staging directories and a locked deployment may exist.
     Staging,
-    /// Any number of steps may have been taken.
+    /// Units may have been stopped, and any number of steps may have been taken.
     Switching,
     /// The files are wholly new, and services may not have seen them yet.
     Activating,
@@ -97,6 +97,11 @@ pub struct Step {
 }
 
 impl Journal {
+    /// How many jobs run before the steps. They stop units while those still have their files.
+    pub fn stops(&self) -> usize {
+        self.jobs.iter().take_while(|job| job.command.is_stop()).count()
+    }
+
     /// Where in its stage a step's new node is made.
     pub fn staged_name(&self, number: usize, step: &Step) -> PathBuf {
         let carried = step.parent_step.and_then(|parent_step| {
@@ -238,12 +243,9 @@ pub fn assign_stages(
 mod tests {
     #[test]
     fn format_1_opens_whole() {
-        crate::base::state_file::assert_opens_whole::<super::Journal>(
-            "1/journal-with-deployment.json",
-        );
-        crate::base::state_file::assert_opens_whole::<super::Journal>("1/journal-with-switch.json");
-        crate::base::state_file::assert_opens_whole::<super::Journal>(
-            "1/journal-with-carrier.json",
-        );
+        for kind in ["deployment", "switch", "carrier", "live-actions"] {
+            let name = format!("1/journal-with-{kind}.json");
+            crate::base::state_file::assert_opens_whole::<super::Journal>(&name);
+        }
     }
 }

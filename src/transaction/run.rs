@@ -10,9 +10,9 @@ use super::stage::Stages;
 use super::switch::Switch;
 use crate::base::error::{Context, Error, Result};
 use crate::base::{paths, state_file};
+use crate::host::jobs::{Job, Jobs};
 use crate::host::os::Os;
 use crate::host::selinux::Selinux;
-use crate::host::systemd::{Job, Systemd};
 use crate::host::{Host, files};
 use crate::plan::os::OsWork;
 use crate::plan::{Change, Disk, FsEntry, Kind, Level, LiveCommand, Operation, Plan, Subject};
@@ -33,14 +33,27 @@ pub enum TransactionOutcome {
         /// The service failure that caused the undo, if any.
         #[serde(skip_serializing_if = "Option::is_none")]
         cause: Option<String>,
+        /// False if it takes a reboot to take back some action.
+        #[serde(skip)]
+        is_reverted: bool,
     },
 }
 
-/// The error source for an update that was undone because a service action failed.
+/// The error source for an update that was undone because one of its actions failed.
 #[derive(Debug)]
 pub struct ActionFailure {
     pub command: LiveCommand,
+
     cause: String,
+}
+
+impl ActionFailure {
+    /// As the reason for a rollback.
+    pub fn as_cause(&self) -> String {
+        let is_systemds =
+            self.command.unit().is_some() || self.command == LiveCommand::DAEMON_RELOAD;
+        format!("{} {self}", if is_systemds { "systemd" } else { "the host" })
+    }
 }
 
 impl std::fmt::Display for ActionFailure {
@@ -69,21 +82,25 @@ impl<'a> Transaction<'a> {
         Self { host, state, journal, phase }
     }
 
-    /// On an error the host is as it was, unless the error says that recovery is needed.
+    /// On an error the host is as it was, unless the error says that recovery is needed, or
+    /// `on_partial_undo` is called: then it takes a reboot to take back some action.
     pub fn run<'o>(
         host: &'a Host,
         state: &'a File,
         plan: &Plan,
         operations: impl IntoIterator<Item = &'o Operation>,
         jobs: Vec<Job>,
+        on_partial_undo: impl FnOnce(),
     ) -> Result<()> {
         let records =
             [host.follow(paths::CURRENT_CONFIG)?, host.state_dir()?.join(paths::MANIFEST)];
         let moves = journal::order(operations, |path| records.iter().any(|record| record == path));
         let (stages, steps) =
             journal::assign_stages(&host.root, &moves).context(|| "finding the mounts")?;
-        let is_units =
-            |change: &Change| matches!(change.subject, Subject::Unit(_) | Subject::Enablement(_));
+        let is_read_at_boot = |change: &Change| {
+            matches!(change.subject, Subject::Unit(_) | Subject::Enablement(_))
+                || (change.needs.is_inferred() && change.needs.level > Level::None)
+        };
         let is_switch = plan.os_work.as_ref().is_some_and(|work| work.is_switch);
         let journal = Journal {
             config: plan.to.clone(),
@@ -92,7 +109,7 @@ impl<'a> Transaction<'a> {
             steps,
             jobs,
             is_read_at_boot: plan.disruption.needs.level == Level::Reboot
-                || plan.changes.iter().any(is_units),
+                || plan.changes.iter().any(is_read_at_boot),
             deployment: (plan.staging().is_some() || is_switch).then(|| NewDeployment {
                 earlier_fips: plan.staging().and_then(|staging| staging.fips).map(|fips| !fips),
                 is_switch,
@@ -106,12 +123,12 @@ impl<'a> Transaction<'a> {
         let switched = written
             .context(|| format!("writing the journal in {}", paths::STATE_DIR))
             .and_then(|()| transaction.switch(&moves, plan.os_work.as_ref()));
-        let mut failed_command = None;
-        let outcome = if switched.is_ok() {
-            transaction.settle(&mut failed_command)
-        } else {
-            transaction.recover()
-        };
+        let mut failure = None;
+        let outcome =
+            if switched.is_ok() { transaction.settle(&mut failure) } else { transaction.recover() };
+        if let Ok(TransactionOutcome::Undone { is_reverted: false, .. }) = outcome {
+            on_partial_undo();
+        }
         match (switched, outcome) {
             (Ok(()), Ok(TransactionOutcome::Finished)) => Ok(()),
             (Err(error), Ok(TransactionOutcome::Finished)) => {
@@ -121,12 +138,9 @@ impl<'a> Transaction<'a> {
             (Err(error), Ok(TransactionOutcome::Undone { .. })) => {
                 Err(error.reword(|error| format!("{error}; the update was undone")))
             }
-            (Ok(()), Ok(TransactionOutcome::Undone { cause })) => {
-                let cause = cause.unwrap_or_default();
-                let error = match failed_command {
-                    Some(command) => Error::from_source(ActionFailure { command, cause }),
-                    None => Error::new(cause),
-                };
+            (Ok(()), Ok(TransactionOutcome::Undone { cause, .. })) => {
+                let error = failure
+                    .map_or_else(|| Error::new(cause.unwrap_or_default()), Error::from_source);
                 Err(error.reword(|error| format!("{error}; the update was undone")))
             }
             (Err(first), Err(second)) => {
@@ -145,9 +159,11 @@ impl<'a> Transaction<'a> {
             os.stage(work).context(|| "updating the OS")?;
         }
         stages.fill(moves, selinux.as_ref())?;
-        let _accounts = guard_edits(host, moves)?;
-
         advance(state, phase, Phase::Switching)?;
+        if let Some(jobs) = Jobs::if_running(host)? {
+            journal.jobs.iter().take(journal.stops()).try_for_each(|job| run_job(&jobs, job))?;
+        }
+        let _accounts = guard_edits(host, moves)?;
         let switch = Switch { host, journal, stages: &stages };
         switch.forward()?;
         if let Some(selinux) = selinux {
@@ -180,27 +196,37 @@ impl<'a> Transaction<'a> {
     }
 
     /// Drives the update from any phase to finished or undone, and cleans up.
-    fn settle(mut self, failed_command: &mut Option<LiveCommand>) -> Result<TransactionOutcome> {
+    fn settle(mut self, failure: &mut Option<ActionFailure>) -> Result<TransactionOutcome> {
         let mut cause = None;
+        let mut is_reverted = true;
         let mut attempted = self.journal.jobs.len();
         let outcome = loop {
             let next = match self.phase {
                 Phase::Staging => {
                     self.abandon_deployment();
-                    break TransactionOutcome::Undone { cause };
+                    break TransactionOutcome::Undone { cause, is_reverted };
                 }
                 Phase::Committed => break TransactionOutcome::Finished,
-                Phase::Switching => self.undo(0).map(|()| Phase::Staging)?,
+                Phase::Switching => {
+                    is_reverted = self.undo(self.journal.stops())?;
+                    Phase::Staging
+                }
                 Phase::Activating => match self.activate()? {
                     None => Phase::Committed,
                     Some((failed, error)) => {
                         (attempted, cause) = (failed + 1, Some(error.to_string()));
-                        *failed_command =
-                            self.journal.jobs.get(failed).map(|job| job.command.clone());
+                        *failure = self.journal.jobs.get(failed).map(|job| ActionFailure {
+                            command: job.command.clone(),
+
+                            cause: error.to_string(),
+                        });
                         Phase::Reverting
                     }
                 },
-                Phase::Reverting => self.undo(attempted).map(|()| Phase::Staging)?,
+                Phase::Reverting => {
+                    is_reverted = self.undo(attempted)?;
+                    Phase::Staging
+                }
             };
             advance(self.state, &mut self.phase, next)?;
         };
@@ -210,30 +236,29 @@ impl<'a> Transaction<'a> {
         Ok(outcome)
     }
 
-    /// Reverts the steps, and the first `attempted` jobs.
-    fn undo(&self, attempted: usize) -> Result<()> {
+    /// Reverts the steps, and the first `attempted` jobs. Returns false if any of those stays in effect.
+    fn undo(&self, attempted: usize) -> Result<bool> {
         if let Some(os) = self.os_with_deployment()? {
             os.hold()?;
+        }
+        let (jobs, has_rebooted) = (Jobs::if_running(self.host)?, self.has_rebooted()?);
+        let all = &self.journal.jobs;
+        if let Some(jobs) = jobs.as_ref().filter(|_| !has_rebooted) {
+            jobs.stop_started(all.get(..attempted).unwrap_or(all));
         }
         let stages = Stages::open(self.host, &self.journal)?;
         let switch = Switch { host: self.host, journal: &self.journal, stages: &stages };
         switch.backward()?;
         switch.sync(|_| true)?;
 
-        let Some(systemd) = Systemd::if_running(self.host)? else { return Ok(()) };
-        let has_rebooted = self.has_rebooted()?;
-        for (position, job) in self.journal.jobs.iter().enumerate() {
-            let outcome = match position < attempted {
-                // After a reboot, any active service may have read the files just reverted.
-                _ if has_rebooted => systemd.run_if_active(&job.command),
-                true => systemd.revert(job),
-                false => break,
-            };
-            if let Err(error) = outcome {
-                log::warn!("with the old files back: {error}");
-            }
+        let Some(jobs) = jobs else { return Ok(true) };
+        if !has_rebooted {
+            return Ok(jobs.revert(all, attempted));
         }
-        Ok(())
+        for error in all.iter().filter_map(|job| jobs.repeat_if_active(job).err()) {
+            log::warn!("with the old files back: {error}");
+        }
+        Ok(true)
     }
 
     /// The OS, if the update's deployment may still be staged. None survives a reboot.
@@ -262,12 +287,12 @@ impl<'a> Transaction<'a> {
     /// unlocked last, as any shutdown after that finalises it.
     fn activate(&self) -> Result<Option<(usize, Error)>> {
         // After a reboot the jobs are skipped, as the services started with the new files.
-        if let (Some(systemd), false) = (Systemd::if_running(self.host)?, self.has_rebooted()?) {
-            for (position, job) in self.journal.jobs.iter().enumerate() {
-                log::info!(action:% = job.command; "going to {}", job.command);
-                if let Err(error) =
-                    systemd.run(job).context(|| format!("failed to {}", job.command))
-                {
+        let jobs = Jobs::if_running(self.host)?;
+        if self.has_rebooted()? {
+            jobs.iter().for_each(|jobs| jobs.run_despite_reboot(&self.journal.jobs));
+        } else if let Some(jobs) = jobs {
+            for (position, job) in self.journal.jobs.iter().enumerate().skip(self.journal.stops()) {
+                if let Err(error) = run_job(&jobs, job) {
                     return Ok(Some((position, error)));
                 }
             }
@@ -286,6 +311,11 @@ impl<'a> Transaction<'a> {
             .and_then(|()| self.state.sync_all());
         removed.context(|| "removing the journal")
     }
+}
+
+fn run_job(jobs: &Jobs<'_>, job: &Job) -> Result<()> {
+    log::info!(action:% = job.command; "going to {}", job.command);
+    jobs.run(job).context(|| format!("failed to {}", job.command))
 }
 
 fn advance(state: &File, phase: &mut Phase, next: Phase) -> Result<()> {

@@ -112,7 +112,9 @@ impl Remote {
     /// Reboots for a config, and waits until the gate has had its say and a login works.
     #[track_caller]
     pub fn boot_into(&mut self, options: &[&str], config: &Value) {
-        self.apply(&[options, &["--reboot"]].concat(), config).ok().says("Rebooting");
+        self.apply(&[options, &["--next-boot", "--reboot"]].concat(), config)
+            .ok()
+            .says("Rebooting");
         self.host.await_reboot();
         self.host.wait_for_verdict();
         self.wait_for_login();

@@ -80,6 +80,20 @@ fn on_a_terminal_apply_shows_the_plan_and_asks() {
 }
 
 #[test]
+fn the_prompt_shows_the_diff_on_request_and_asks_again() {
+    let host = host_with_pending_change();
+    let secret = with(file("/etc/b", "hush\n"), json!({"mode": 0o600}));
+    host.input("a.json", files([file("/etc/a", "ours\n"), secret]).to_string());
+    let ask = || Terminal::start(host.command(&["apply", "a.json"])).at_prompt();
+    ask().finish("n\n").omits("+ours");
+    ask().finish("d\nn\n").exits(1).says("+ours").says("/etc/b is hidden").omits("hush");
+    assert!(!host.exists("/etc/a"));
+    ask().finish("D\ny\n").ok();
+    host.write("/etc/a", "theirs\n");
+    host.mcdctl(&["repair", "--diff"]).ok().says("-theirs\n+ours\n");
+}
+
+#[test]
 fn a_prompt_does_not_keep_the_rescue_out() {
     let host = host_with_pending_change();
     let asking = Terminal::start(host.command(&["apply", "a.json"])).at_prompt();

@@ -172,6 +172,7 @@ fn a_bad_policy_is_refused() {
             "[{type: Restart, restart: {serviceName: 'a; reboot'}}]",
             "restart.serviceName must name a unit",
         ),
+        ("[{type: Stop, start: {serviceName: a}}]", "stop.serviceName must name a unit"),
         ("[{type: Special}]", "unknown type \"Special\""),
         ("[]", "expected 1 to 10 actions"),
     ] {
@@ -183,21 +184,56 @@ fn a_bad_policy_is_refused() {
 }
 
 #[test]
-fn restart_stands_in_for_files_only() {
+fn restart_stands_in_for_the_reboot_of_its_own_unit_and_files_only() {
     let host = Scratch::coreos();
-    let options = ["--restart", "a", "--restart", "b.socket"];
+    let at = |paths: &[&str]| files(paths.iter().map(|path| file(path, "")));
     assert_eq!(
-        planned(&host, &options, &files([file("/etc/a", ""), file("/etc/b", "")])),
+        planned(&host, &["--restart", "a", "--restart", "b.socket"], &at(&["/etc/a", "/etc/b"])),
         "reload restart a.service restart b.socket"
     );
-    let with_unit = with(
-        files([file("/etc/a", "")]),
-        units(json!([{"name": "a.service", "contents": SERVICE}])),
+    const QUADLET: &str = "/etc/containers/systemd/app.container";
+    let unit = |name: &str| units(json!([{"name": name, "enabled": true, "contents": SERVICE}]));
+    let (restart, reload) =
+        ("reload restart app.service", "reload daemon-reload restart app.service");
+    for (config, expected) in [
+        (at(&["/etc/other.conf"]), restart),
+        (at(&["/srv/www/a", "/srv/www/b/c"]), restart),
+        (at(&["/etc/app.conf", "/etc/sysconfig/app", "/usr/local/bin/app-start"]), restart),
+        (at(&[QUADLET]), reload),
+        (with(unit("app.service"), at(&["/etc/app/a"])), reload),
+        (at(&["/etc/one.conf", "/etc/two.conf"]), "reboot"),
+        (at(&["/etc/app.conf", "/etc/apparmor.conf"]), "reboot"),
+        (at(&[QUADLET, "/etc/other.conf"]), "reboot"),
+        (at(&["/etc/sysctl.d/a.conf"]), "reboot"),
+        (at(&["/etc/sysctl.d/99-app.conf"]), "reboot"),
+        (at(&["/etc/modprobe.d/app.conf"]), "reboot"),
+        (at(&["/etc/containers/systemd/other.container"]), "reboot"),
+        (unit("other.service"), "reboot"),
+    ] {
+        assert_eq!(planned(&host, &["--restart", "app"], &config), expected, "{config}");
+    }
+    for (unit, path) in
+        [("chronyd", "/etc/chrony.conf"), ("systemd-sysctl", "/etc/sysctl.d/a.conf")]
+    {
+        assert_eq!(
+            planned(&host, &["--restart", unit], &at(&[path])),
+            format!("reload restart {unit}.service")
+        );
+    }
+    host.on(&["plan", "--restart", "app"], &unit("other.service")).ok().says("--restart: not used");
+    host.apply(&unit("app.service"));
+    assert_eq!(planned(&host, &["--restart", "app"], &empty()), "reboot");
+}
+
+#[test]
+fn next_boot_runs_no_action_and_needs_no_reboot_for_a_key() {
+    let host = Scratch::coreos();
+    assert_eq!(
+        planned(&host, &["--next-boot"], &files([file("/etc/containers/policy.json", "")])),
+        "reboot"
     );
-    host.on(&["plan", "--restart", "a"], &with_unit)
-        .ok()
-        .says("Needs: reboot")
-        .says("--restart: not used");
+    assert_eq!(planned(&host, &["--next-boot"], &keyed("a")), "none");
+    host.on(&["plan", "--next-boot", "--restart", "a"], &empty()).exits(2).says("either");
 }
 
 #[test]

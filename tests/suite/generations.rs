@@ -151,6 +151,39 @@ fn why_names_the_input_and_the_last_change_even_after_a_rollback() {
 }
 
 #[test]
+fn why_takes_a_units_name_and_verify_notices_a_foreign_dropin() {
+    let host = Scratch::coreos();
+    let dropins = json!([{"name": "ours.conf", "contents": "[Service]\nNice=1\n"}]);
+    let unit =
+        json!([{"name": "a.service", "enabled": true, "contents": SERVICE, "dropins": dropins}]);
+    let quadlet = file("/etc/containers/systemd/web.container", "[Container]\nImage=a\n");
+    host.apply(&with(units(unit), files([quadlet])));
+    let paths = |name: &str| {
+        let report = host.mcdctl(&["why", "--json", name]).ok().json();
+        Vec::from_iter(report["paths"].as_array().unwrap().iter().map(|it| it["path"].clone()))
+    };
+    let of_a = ["a.service", "a.service.d/ours.conf", "multi-user.target.wants/a.service"];
+    assert_eq!(paths("a.service"), of_a.map(|it| format!("/etc/systemd/system/{it}")));
+    assert_eq!(paths("web"), ["/etc/containers/systemd/web.container"]);
+    host.mcdctl(&["why", "a"]).ok().says("as part of a.service").says("added in generation 1");
+    host.mcdctl(&["why", "other.timer"]).ok().says("other.timer is not managed");
+
+    host.mcdctl(&["verify"]).ok().omits("alters");
+    let foreign = [
+        "/etc/systemd/system.control/a.service.d/50-CPUQuota.conf",
+        "/etc/systemd/system/a.service.d/override.conf",
+        "/etc/containers/systemd/web.container.d/b.conf",
+    ];
+    for path in foreign.into_iter().chain(["/etc/systemd/system/other.service.d/b.conf"]) {
+        host.write(path, "[Service]\nNice=2\n");
+    }
+    let report = host.mcdctl(&["verify", "--json"]).ok().json();
+    let found = report["foreignDropins"].as_array().unwrap().iter().map(|it| it["path"].clone());
+    assert_eq!(Vec::from_iter(found), foreign);
+    host.mcdctl(&["verify"]).ok().says("override.conf alters a.service");
+}
+
+#[test]
 fn what_cannot_be_done_is_said_and_changes_nothing() {
     let host = with_notes(&["a"]);
     let before = host.stamps();

@@ -7,8 +7,9 @@ use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::entry::{Disk, FsEntry, Kind};
+use super::entry::{Disk, FsEntry, Kind, Owner};
 use crate::base::error::{Error, Result};
+use crate::config::Mode;
 
 /// The kernel's bound on links in one path.
 const MAX_LINKS: usize = 40;
@@ -29,6 +30,11 @@ impl<'d> Tree<'d> {
     pub fn new(disk: &'d dyn Disk) -> Self {
         let (seen, listed, followed) = Default::default();
         Self { disk, seen, listed, followed, edits: BTreeMap::new(), homes: Vec::new() }
+    }
+
+    /// The disk as it is.
+    pub fn unedited(&self) -> Self {
+        Self { homes: self.homes.clone(), ..Self::new(self.disk) }
     }
 
     pub fn set_homes(&mut self, homes: Vec<PathBuf>) {
@@ -76,6 +82,14 @@ impl<'d> Tree<'d> {
             self.followed.get_mut().clear();
         }
         self.edits.insert(path.into(), node);
+    }
+
+    /// For a tree with no disk behind it, in which no parent is a link.
+    pub fn set_with_parents(&mut self, path: &Path, node: FsEntry) {
+        for parent in path.ancestors().skip(1) {
+            self.set(parent, Some(FsEntry::new(Kind::Directory, Mode::DIRECTORY, Owner::ROOT)));
+        }
+        self.set(path, Some(node));
     }
 
     /// From now on the disk seems to have nothing at `directory`, or below it.

@@ -1,9 +1,9 @@
-//! Applies the disruption policy to a set of changes.
+//! Decides what a set of changes needs, from the policy and from what is inferred.
 
+mod order;
 pub mod policy;
 pub mod registries;
-
-use std::path::Path;
+mod restarts;
 
 use serde::Serialize;
 
@@ -12,9 +12,28 @@ use self::registries::Registries;
 use super::change::{Change, OsChange};
 use super::desired::Subject;
 use super::disk::entry::{Disk, FsEntry};
-use super::needs::{Level, LiveAction, LiveCommand, Needs};
+use super::live::{self, Infer};
+use super::needs::{Level, LiveAction, LiveCommand, Needs, UnitRef};
 use crate::base::error::{Error, Problem, Result};
-use crate::base::paths;
+
+/// When the changes take effect.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Activation {
+    /// As the policy says, and else at a reboot. The Go daemon does this.
+    #[default]
+    ByPolicy,
+    /// As the policy says, and else at once wherever the planner can infer how.
+    Live,
+    /// At the next boot, unless a change needs no action at all.
+    NextBoot,
+}
+
+impl Activation {
+    /// For a node, whose pool may have opted in.
+    pub fn live_if(is_live: bool) -> Self {
+        if is_live { Self::Live } else { Self::ByPolicy }
+    }
+}
 
 #[derive(Default, Serialize)]
 pub struct Disruption {
@@ -26,7 +45,10 @@ pub struct Disruption {
 
 pub struct PolicyEvaluator<'a> {
     pub policy: &'a Policy,
-    /// Units to restart instead of rebooting, if only files require the reboot.
+    /// For the changes that the policy has no rule for.
+    pub inference: Option<&'a dyn Infer>,
+    pub activation: Activation,
+    /// Units to restart instead of rebooting, if the reboot is only for them and their files.
     pub restarts: &'a [String],
     pub disk: &'a dyn Disk,
 }
@@ -39,21 +61,29 @@ impl PolicyEvaluator<'_> {
         os: &[OsChange],
         problems: &mut Vec<Problem>,
     ) -> Disruption {
+        let reboot = || Needs { level: Level::Reboot, ..Needs::default() };
         for change in changes.iter_mut().filter(|it| !it.is_noop() && !it.is_relabelling()) {
-            match self.rule_for(change).map(|rule| self.needs(rule, change)) {
-                None => change.needs.level = Level::Reboot,
-                Some(Ok(needs)) => change.needs = needs,
-                Some(Err(error)) => {
+            let needs = match (self.rule_for(change), self.inference) {
+                (Some(rule), _) => self.needs(rule, change),
+                (None, Some(inference)) => self.under_unit_rules(inference.needs(change), change),
+                (None, None) => Ok(reboot()),
+            };
+            match needs {
+                Ok(needs)
+                    if self.activation == Activation::NextBoot && needs.level > Level::None =>
+                {
+                    change.needs = reboot()
+                }
+                Ok(needs) => change.needs = needs,
+                Err(error) => {
                     problems.push(Problem::error(&change.source, change.path.display(), error))
                 }
             }
         }
-        if !self.restarts.is_empty() {
-            problems.extend(
-                self.override_reboot(changes, os)
-                    .err()
-                    .map(|why| Problem::warning(&Default::default(), "--restart", why)),
-            );
+        if !self.restarts.is_empty()
+            && let Err(why) = restarts::replace_reboot(changes, os, self.restarts)
+        {
+            problems.push(Problem::warning(&Default::default(), "--restart", why));
         }
 
         let highest = changes.iter().map(|change| change.needs.level).max().unwrap_or_default();
@@ -64,8 +94,15 @@ impl PolicyEvaluator<'_> {
             .iter()
             .map(|change| change.field.to_owned())
             .chain(costliest.map(|change| change.path.display().to_string()));
-        let actions = if level == Level::Reboot { Vec::new() } else { gather(changes) };
-        Disruption { needs: Needs { level, actions }, because: because.collect() }
+        let actions = match level {
+            Level::Reboot if self.activation == Activation::ByPolicy => Vec::new(),
+            Level::Reboot => Vec::from_iter(live::action_despite_reboot(changes)),
+            _ => order::gather(changes),
+        };
+        Disruption {
+            needs: Needs { level, actions, ..Needs::default() },
+            because: because.collect(),
+        }
     }
 
     fn rule_for(&self, change: &Change) -> Option<&Rule> {
@@ -86,23 +123,75 @@ impl PolicyEvaluator<'_> {
         }
     }
 
+    /// A unit's rule also covers the quadlet that generates the unit, and the files that it names.
+    fn under_unit_rules(&self, mut needs: Needs, change: &Change) -> Result<Needs> {
+        let mut dependents = needs.actions.iter().flat_map(|action| &action.relations.dependents);
+        let drains = |unit: &&String| {
+            self.policy.for_unit(unit).is_some_and(|it| it.steps.contains(&Step::Drain))
+        };
+        if let Some(unit) = dependents.find(drains) {
+            let reason = format!("{unit} restarts with it, and the policy drains for that");
+            needs = needs.and(Needs { level: Level::Drain, ..Needs::nothing(reason) });
+        }
+        let units = needs.units.clone();
+        for unit in units.iter().filter(|unit| unit.user.is_none()) {
+            let Some(rule) = self.policy.for_unit(&unit.name) else { continue };
+            let ruled = self.needs(rule, change)?;
+            let restart = LiveCommand::Restart(unit.clone());
+            let is_acted_on = needs.actions.iter().any(|it| it.command.unit() == Some(unit));
+            let reason = format!("the policy has a rule for {unit}");
+            if rule.steps == [Step::Drain]
+                || needs.level != Level::Reboot
+                    && needs.actions.iter().all(|it| it.command != restart)
+            {
+                // The inferred action stands, after any drain that the rule asks for.
+                if is_acted_on && ruled.level >= Level::Drain {
+                    needs = needs.and(Needs { level: ruled.level, ..Needs::nothing(reason) });
+                }
+                continue;
+            }
+            if needs.level == Level::Reboot {
+                if units.len() > 1 {
+                    continue;
+                }
+                needs.actions.extend(change.location().map(|_| LiveCommand::DAEMON_RELOAD.into()));
+            }
+            needs.actions.retain(|action| action.command != restart);
+            let mut kept = Needs::run(needs.actions, reason);
+            if needs.level == Level::Drain {
+                kept.level = Level::Drain;
+            }
+            needs = Needs {
+                units: units.clone(),
+                ..kept.clone().and(Needs { reason: kept.reason, ..ruled })
+            };
+        }
+
+        Ok(needs)
+    }
+
     fn needs(&self, rule: &Rule, change: &Change) -> Result<Needs> {
         let mut needs = Needs::default();
+        let unit = |name: &str| UnitRef::system(name);
         for step in &rule.steps {
-            let (level, command) = match step {
-                Step::Reboot => (Level::Reboot, None),
-                Step::Drain => (Level::Drain, None),
-                Step::DaemonReload => (Level::Reload, Some(LiveCommand::DaemonReload)),
-                Step::Reload(unit) => (Level::Reload, Some(LiveCommand::Reload(unit.clone()))),
-                Step::Restart(unit) => (Level::Reload, Some(LiveCommand::Restart(unit.clone()))),
-                Step::Registries => {
-                    (self.registries_level(change)?, Some(LiveCommand::Reload(CRIO.into())))
-                }
+            let level = match step {
+                Step::Reboot => Level::Reboot,
+                Step::Drain => Level::Drain,
+                Step::Registries => self.registries_level(change)?,
+                _ => Level::Reload,
             };
             needs.level = needs.level.max(level);
-            needs.actions.extend(
-                command.map(|command| LiveAction { command, only_if_active: rule.is_default }),
-            );
+            let command = match step {
+                Step::Reboot | Step::Drain => continue,
+                Step::DaemonReload => LiveCommand::DAEMON_RELOAD,
+                Step::Reload(name) => LiveCommand::Reload(unit(name)),
+                Step::Restart(name) | Step::TryRestart(name) => LiveCommand::Restart(unit(name)),
+                Step::Start(name) => LiveCommand::Start(unit(name)),
+                Step::Stop(name) => LiveCommand::Stop(unit(name)),
+                Step::Registries => LiveCommand::Reload(unit(CRIO)),
+            };
+            let only_if_active = rule.is_default || matches!(step, Step::TryRestart(_));
+            needs.actions.push(LiveAction { only_if_active, ..command.into() });
         }
         Ok(needs)
     }
@@ -123,68 +212,4 @@ impl PolicyEvaluator<'_> {
         let is_safe = matches!((parse(&change.before), after), (Ok(Some(old)), Some(new)) if old.can_become(&new));
         Ok(if is_safe { Level::Reload } else { Level::Drain })
     }
-
-    fn override_reboot(&self, changes: &mut [Change], os: &[OsChange]) -> Result<(), String> {
-        let mut rebooting: Vec<_> =
-            changes.iter_mut().filter(|change| change.needs.level == Level::Reboot).collect();
-        let other = rebooting
-            .iter()
-            .find(|change| change.subject != Subject::Storage)
-            .map(|change| change.path.display().to_string());
-        if let Some(cause) = os.first().map(|change| change.field.to_owned()).or(other) {
-            return Err(format!(
-                "not used, as the reboot is also for {cause}, which is not among the config's files"
-            ));
-        }
-        if rebooting.is_empty() {
-            return Err("not used, as no file asks for a reboot".into());
-        }
-        for change in &mut rebooting {
-            let reload = change
-                .path
-                .starts_with(Path::new(paths::UNIT_DIR))
-                .then_some(LiveCommand::DaemonReload);
-            let commands =
-                reload.into_iter().chain(self.restarts.iter().cloned().map(LiveCommand::Restart));
-            let actions =
-                commands.map(|command| LiveAction { command, only_if_active: false }).collect();
-            change.needs = Needs { level: Level::Reload, actions };
-        }
-        Ok(())
-    }
-}
-
-/// Collects the service actions: for files, then units, then logins. All files are written before
-/// the first action, so a rule is skipped if another runs all its actions in the same order.
-fn gather(changes: &[Change]) -> Vec<LiveAction> {
-    let mut ordered: Vec<_> =
-        changes.iter().filter(|change| !change.needs.actions.is_empty()).collect();
-    ordered.sort_by_key(|change| match change.subject {
-        Subject::Storage | Subject::Parent => 0,
-        Subject::Unit(_) | Subject::Enablement(_) => 1,
-        Subject::SshKeys(_)
-        | Subject::Password(_)
-        | Subject::Account(_)
-        | Subject::AccountIds(_) => 2,
-    });
-    let covers = |longer: &[LiveAction], shorter: &[LiveAction]| {
-        let mut rest = longer.iter();
-        shorter.iter().all(|wanted| {
-            rest.any(|action| {
-                action.command == wanted.command && action.only_if_active <= wanted.only_if_active
-            })
-        })
-    };
-    let mut runs: Vec<&[LiveAction]> = Vec::new();
-    for run in ordered.iter().map(|change| change.needs.actions.as_slice()) {
-        if !runs.iter().any(|other| covers(other, run)) {
-            runs.retain(|other| !covers(run, other));
-            runs.push(run);
-        }
-    }
-    let mut reloaded = false;
-    let is_repeat = |action: &LiveAction, reloaded: &mut bool| {
-        action.command == LiveCommand::DaemonReload && std::mem::replace(reloaded, true)
-    };
-    runs.concat().into_iter().filter(|action| !is_repeat(action, &mut reloaded)).collect()
 }

@@ -25,6 +25,10 @@ pub enum Step {
     DaemonReload,
     Reload(String),
     Restart(String),
+    /// Restarts it only if it is active.
+    TryRestart(String),
+    Start(String),
+    Stop(String),
     /// Reload CRI-O, after a drain if `registries.conf` changes unsafely.
     Registries,
 }
@@ -113,11 +117,14 @@ struct KeyRule {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct WrittenAction {
     r#type: String,
     reload: Service,
     restart: Service,
+    try_restart: Service,
+    start: Service,
+    stop: Service,
 }
 
 #[derive(Default, Deserialize)]
@@ -234,8 +241,11 @@ fn read_rule(actions: Vec<WrittenAction>, place: &str, report: &mut Report<'_>) 
             "DaemonReload" => Ok(Some(Step::DaemonReload)),
             "Reload" => on_service(&action.reload, Step::Reload, "reload"),
             "Restart" => on_service(&action.restart, Step::Restart, "restart"),
+            "TryRestart" => on_service(&action.try_restart, Step::TryRestart, "tryRestart"),
+            "Start" => on_service(&action.start, Step::Start, "start"),
+            "Stop" => on_service(&action.stop, Step::Stop, "stop"),
             other => Err(format!(
-                "unknown type {other:?}; expected None, Reboot, Drain, Reload, Restart or DaemonReload"
+                "unknown type {other:?}; expected None, Reboot, Drain, Reload, Restart, TryRestart, Start, Stop or DaemonReload"
             )),
         };
         match step {

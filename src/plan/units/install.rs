@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::name::Name;
 use crate::base::error::{Error, Result};
 use crate::base::paths::{IGNITION_PRESET, UNIT_DIR};
 use crate::config::unit_file;
 use crate::plan::desired::MASK_TARGET;
 use crate::plan::disk::entry::Kind;
 use crate::plan::disk::tree::Tree;
+use crate::plan::unit_name::Name;
 
 /// The persistent unit directories. A link to a unit under `/run` would dangle after a reboot.
 const SEARCH_PATH: [&str; 4] =
@@ -114,6 +114,15 @@ pub fn layered_files(
     directories: impl IntoIterator<Item = impl AsRef<Path>>,
     suffix: &str,
 ) -> Result<Vec<String>> {
+    let paths = layered_paths(tree, directories, suffix)?;
+    paths.iter().filter_map(|path| tree.read_text(path).transpose()).collect()
+}
+
+pub fn layered_paths(
+    tree: &Tree<'_>,
+    directories: impl IntoIterator<Item = impl AsRef<Path>>,
+    suffix: &str,
+) -> Result<Vec<PathBuf>> {
     let mut files = BTreeMap::new();
     for directory in directories {
         for path in tree.children(&tree.follow(directory)?)? {
@@ -126,7 +135,7 @@ pub fn layered_files(
     }
     // Ignition's presets only repeat the provisioning config's `enabled`; they are no defaults.
     files.retain(|_, path| path != IGNITION_PRESET);
-    files.values().filter_map(|path| tree.read_text(path).transpose()).collect()
+    Ok(files.into_values().collect())
 }
 
 fn file_name(path: &Path) -> Option<&str> {

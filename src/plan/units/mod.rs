@@ -1,12 +1,23 @@
 //! Unit enablement. Its links are managed entries like any other, with originals of their own.
 
+mod definition;
+pub mod foreign_dropins;
 mod install;
-mod name;
+mod load_path;
+
 mod preset;
+
 mod run_once;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+
+pub use self::definition::Definition;
+pub use self::install::layered_files;
+pub use self::load_path::LoadPath;
+pub use self::run_once::{read_script, words};
+
+use super::unit_name::Name;
 
 use self::install::{ExistingLinks, Link, Lookup, look_up};
 use self::preset::Presets;
@@ -29,7 +40,7 @@ const DROPIN_DIRECTORIES: [&str; 5] = [
 ];
 
 pub fn is_unit_name(name: &str) -> bool {
-    name::Name::parse(name).is_some()
+    Name::parse(name).is_some()
 }
 
 /// Whether the operation only adds or removes an empty drop-in that overrides no other.
@@ -83,6 +94,15 @@ fn links_of(tree: &Tree<'_>, name: &str, skip: impl Fn(&str) -> bool) -> Result<
         links.extend(unit.links(tree)?);
     }
     Ok(links)
+}
+
+/// Enables a config's units in a tree that holds nothing but that config's files.
+pub fn enable_without_host(tree: &mut Tree<'_>, config: &Desired) {
+    for unit in config.units.iter().filter(|unit| unit.enabled == Some(true)) {
+        for link in links_of(tree, &unit.name, |_| false).unwrap_or_default() {
+            tree.set_with_parents(&link.path, link_node(link.target));
+        }
+    }
 }
 
 /// Removes the old units' links that the manifest does not list, and so `unmanage` has left.

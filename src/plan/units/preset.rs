@@ -1,9 +1,9 @@
 //! systemd's preset files.
 
 use super::install::layered_files;
-use super::name::Name;
 use crate::base::error::Result;
 use crate::plan::disk::tree::Tree;
+use crate::plan::unit_name::Name;
 
 const DIRECTORIES: [&str; 5] = [
     "/etc/systemd/system-preset",

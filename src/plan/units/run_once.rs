@@ -1,6 +1,6 @@
 //! Units that run once, and then disable themselves.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::base::paths;
 use crate::config::document;
@@ -16,12 +16,15 @@ pub fn disables_itself(disk: &Tree<'_>, unit: &str) -> bool {
     let text =
         Vec::from_iter(files.filter_map(|path| read(disk, &path))).join("\n").replace("\\\n", " ");
     let is_in_script = |word: &str| {
-        let script = read(disk, &PathBuf::from(word))
-            .filter(|text| word.starts_with('/') && text.starts_with("#!"));
-        script.is_some_and(|script| script.lines().any(|line| disables(line, unit)))
+        read_script(disk, word)
+            .is_some_and(|script| script.lines().any(|line| disables(line, unit)))
     };
     let mut commands = text.lines().filter(|line| line.trim_start().starts_with("Exec"));
     commands.any(|command| disables(command, unit) || words(command).any(is_in_script))
+}
+
+pub fn read_script(tree: &Tree<'_>, path: &str) -> Option<String> {
+    read(tree, Path::new(path)).filter(|text| path.starts_with('/') && text.starts_with("#!"))
 }
 
 fn read(disk: &Tree<'_>, path: &Path) -> Option<String> {
@@ -32,7 +35,7 @@ fn read(disk: &Tree<'_>, path: &Path) -> Option<String> {
 }
 
 /// Without the prefixes that systemd allows before a program.
-fn words(line: &str) -> impl Iterator<Item = &str> {
+pub fn words(line: &str) -> impl Iterator<Item = &str> {
     line.split([' ', '\t', '=', ';', '"', '\''])
         .map(|word| word.trim_start_matches(['-', '+', '!', '@', ':']))
 }

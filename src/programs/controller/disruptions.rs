@@ -5,16 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cluster::Cluster;
 use super::targets::fetch;
 use super::writer::Writer;
+use crate::api::pool::{LIVE_UPDATES, Pool};
 use crate::config::MachineConfig;
-use crate::render::Disruption;
+use crate::render::{self, Disruption};
 use crate::rollout::{Member, Rollout};
 
 /// Caches whether an update is non-disruptive, keyed by the names and versions of its inputs.
 #[derive(Default)]
 pub struct Disruptions {
-    known: BTreeMap<[String; 5], bool>,
+    known: BTreeMap<[String; 6], bool>,
     /// The previous pass's results. Those that this pass does not use are dropped.
-    earlier: BTreeMap<[String; 5], bool>,
+    earlier: BTreeMap<[String; 6], bool>,
 }
 
 impl Disruptions {
@@ -35,14 +36,16 @@ impl Disruptions {
         };
         let policy = cluster.policy.objects.values().next();
         let policy = policy.map_or("", |it| &it.metadata.resource_version);
+        let live = rollout.pool.metadata.annotation(LIVE_UPDATES).unwrap_or_default();
         let waiting = rollout.members.samples().filter(Member::is_waiting);
         let mut origins = BTreeSet::from_iter(waiting.map(|member| member.current()));
         origins.retain(|origin| {
             let name = origin.unwrap_or_default();
-            let key = [name, version(name), target, version(target), policy].map(String::from);
+            let key =
+                [name, version(name), target, version(target), policy, live].map(String::from);
             let remembered = self.known.get(&key).or(self.earlier.get(&key)).copied();
             let verdict =
-                remembered.or_else(|| is_non_disruptive(*origin, target, cluster, writer));
+                remembered.or_else(|| is_non_disruptive(*origin, rollout.pool, cluster, writer));
             self.known.extend(verdict.map(|verdict| (key, verdict)));
             verdict == Some(true)
         });
@@ -53,10 +56,11 @@ impl Disruptions {
 /// Whether the update needs no drain or reboot: false if a config is gone, None on an API error.
 fn is_non_disruptive(
     origin: Option<&str>,
-    target: &str,
+    pool: &Pool,
     cluster: &Cluster,
     writer: &mut Writer,
 ) -> Option<bool> {
+    let target = pool.target();
     if origin == Some(target) {
         return Some(true);
     }
@@ -66,6 +70,7 @@ fn is_non_disruptive(
     };
     let old = origin.map_or(Some(Some(MachineConfig::default())), &mut read)?;
     let Some((old, new)) = old.zip(read(target)?) else { return Some(false) };
-    let cost = Disruption::between(&old, &new, cluster.disruption_policy().as_ref());
+    let cost =
+        Disruption::between(&old, &new, &render::options_for(pool, cluster.disruption_policy()));
     Some(cost.is_ok_and(|cost| !cost.is_disruptive()))
 }

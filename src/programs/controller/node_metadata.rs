@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::cluster::{Cluster, Topology};
 use super::writer::Writer;
 use crate::api::node::{Node, Patch, UPDATE_TAINT, annotation};
+use crate::api::pool::{LIVE_UPDATES, Pool};
 use crate::kube::Resource;
 use crate::rollout::{Fleet, Member, NodeStatus, Rollout};
 
@@ -30,8 +31,15 @@ pub struct NodeMetadataSync {
 #[derive(Default, PartialEq)]
 struct Context {
     topology: Topology,
-    /// Of each active pool: its name, its target, and whether it is between windows.
-    pools: Vec<(String, String, bool)>,
+    pools: Vec<ActivePool>,
+}
+
+#[derive(PartialEq)]
+struct ActivePool {
+    name: String,
+    target: String,
+    is_outside_window: bool,
+    has_live_updates: bool,
 }
 
 impl NodeMetadataSync {
@@ -48,8 +56,12 @@ impl NodeMetadataSync {
         writer: &mut Writer,
     ) {
         let active = fleet.rollouts.iter().filter(|(_, rollout)| rollout.is_active());
-        let pools = active
-            .map(|(name, it)| (name.to_string(), it.pool.target().into(), it.is_outside_window()));
+        let pools = active.map(|(name, it)| ActivePool {
+            name: name.to_string(),
+            target: it.pool.target().into(),
+            is_outside_window: it.is_outside_window(),
+            has_live_updates: it.pool.has_live_updates(),
+        });
         let context = Context { topology: cluster.topology(), pools: pools.collect() };
         if context != self.context {
             self.context = context;
@@ -66,7 +78,7 @@ impl NodeMetadataSync {
             };
             let Some(node) = cluster.nodes.objects.get(&name) else { continue };
             let patch = match fleet.home_of(&name) {
-                None => idle_patch(node, &Topology::Unknown),
+                None => idle_patch(node, None, &Topology::Unknown),
                 Some((rollout, member)) if rollout.is_active() => {
                     wanted(rollout, &member, &self.context.topology)
                 }
@@ -82,9 +94,11 @@ impl NodeMetadataSync {
 }
 
 /// The patch for a node that is not waiting to be updated.
-pub fn idle_patch(node: &Node, topology: &Topology) -> Patch {
+pub fn idle_patch(node: &Node, pool: Option<&Pool>, topology: &Topology) -> Patch {
+    let live_updates = pool.is_some_and(Pool::has_live_updates).then_some("true");
     let patch = Patch::default()
         .without_taint(node, UPDATE_TAINT)
+        .set_or_remove(LIVE_UPDATES, live_updates)
         .set_or_remove(annotation::OUTSIDE_WINDOW, None);
     match topology {
         Topology::Declared(declared) => patch.set(annotation::TOPOLOGY, declared),
@@ -99,7 +113,7 @@ pub fn idle_patch(node: &Node, topology: &Topology) -> Patch {
 }
 
 fn wanted(rollout: &Rollout<'_>, member: &Member<'_>, topology: &Topology) -> Patch {
-    let (node, mut patch) = (member.node, idle_patch(member.node, topology));
+    let (node, mut patch) = (member.node, idle_patch(member.node, Some(rollout.pool), topology));
     // The taint steers evicted pods away from nodes that have yet to update.
     if member.is_waiting() {
         patch = patch.with_soft_taint(node, UPDATE_TAINT);

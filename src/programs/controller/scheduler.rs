@@ -15,7 +15,7 @@ use super::node_metadata::idle_patch;
 use super::writer::Writer;
 use crate::api::node::{Patch, annotation};
 use crate::api::objects::Bare;
-use crate::api::pool::{MASTER, Pool, WINDOW};
+use crate::api::pool::{LIVE_UPDATES, MASTER, Pool, WINDOW};
 use crate::kube::Resource;
 use crate::kube::events::Severity;
 use crate::rollout::{Fleet, Member, Rollout};
@@ -164,13 +164,15 @@ fn grant(
         return;
     };
     if (&fresh.uid, fresh.generation) != (&pool.metadata.uid, pool.metadata.generation)
-        || fresh.annotation(WINDOW) != pool.metadata.annotation(WINDOW)
+        || [WINDOW, LIVE_UPDATES]
+            .iter()
+            .any(|key| fresh.annotation(key) != pool.metadata.annotation(key))
     {
         return;
     }
     let outside_window = rollout.is_outside_window().then(|| pool.target());
     for Member { node, .. } in candidates {
-        let patch = idle_patch(node, topology)
+        let patch = idle_patch(node, Some(pool), topology)
             .set(annotation::DESIRED_CONFIG, pool.target())
             .set_or_remove(annotation::OUTSIDE_WINDOW, outside_window);
         if writer.patch(

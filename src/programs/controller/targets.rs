@@ -195,6 +195,7 @@ impl Job<'_> {
         versions
             .chain(origins)
             .chain([pool.metadata.generation.to_string(), inherited.into()])
+            .chain([pool.has_live_updates().to_string()])
             .collect()
     }
 
@@ -236,8 +237,8 @@ impl Job<'_> {
             }
         }
         let config = &rendered.config;
-        let policy = self.cluster.disruption_policy();
-        let cost_from = |old: &MachineConfig| Disruption::between(old, config, policy.as_ref());
+        let options = render::options_for(pool, self.cluster.disruption_policy());
+        let cost_from = |old: &MachineConfig| Disruption::between(old, config, &options);
         let mut reached = BTreeMap::new();
         // A return to the last config is always allowed.
         for origin in self.origins.iter().filter(|_| !pool.configs().contains(&&*config.name)) {

@@ -101,6 +101,7 @@ pub struct Args {
     pub accept_storage: bool,
     pub policy: Option<PathBuf>,
     pub restarts: Vec<String>,
+    pub next_boot: bool,
     pub yes: bool,
     pub reboot: bool,
     pub allow_lockout: bool,
@@ -150,6 +151,7 @@ impl Args {
                         .parse_with(|name| service_name(name).ok_or("not the name of a unit"))?,
                 ),
                 Short('y') | Long("yes") => args.yes = true,
+                Long("next-boot") => args.next_boot = true,
                 Long("reboot") => args.reboot = true,
                 Long("allow-lockout") => args.allow_lockout = true,
                 Long("desired") => args.desired = true,
@@ -203,8 +205,8 @@ impl Args {
                 &[Validate, Render, Plan, Apply, Adopt, Hold, Why, Help],
             ),
             ("--ignition", self.ignition, &[Render]),
-            ("--diff", self.diff, &[Plan, Verify, Diff]),
-            ("--show-secrets", self.show_secrets, &[Plan, Verify, Diff]),
+            ("--diff", self.diff, &[Plan, Verify, Diff, Apply, Repair, Rollback]),
+            ("--show-secrets", self.show_secrets, &[Plan, Verify, Diff, Apply, Repair, Rollback]),
             ("--from", !self.from.is_empty(), &[Plan]),
             ("--role", !self.roles.is_empty(), &[Validate, Render, Plan, Apply, Adopt]),
             ("--files-dir", self.files_dir.is_some(), &[Validate, Render, Plan, Apply, Adopt]),
@@ -212,6 +214,7 @@ impl Args {
             ("--accept-storage", self.accept_storage, &[Plan, Apply]),
             ("--policy", self.policy.is_some(), &[Plan, Apply, Repair, Rollback]),
             ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair, Rollback]),
+            ("--next-boot", self.next_boot, &[Plan, Apply, Repair, Rollback]),
             ("--yes", self.yes, &[Apply, Repair, Rollback, Recover, Complete, Adopt, Prune]),
             ("--reboot", self.reboot, &[Apply, Repair, Rollback, Recover, Complete]),
             ("--desired", self.desired, &[Plan]),
@@ -238,7 +241,7 @@ impl Args {
             return Err("needs an INPUT".into());
         }
         match (self.command, self.generations.len()) {
-            (Why, _) if self.inputs.len() != 1 => return Err("needs one PATH".into()),
+            (Why, _) if self.inputs.len() != 1 => return Err("needs one PATH or UNIT".into()),
             (Node, _) if self.names.len() != 1 => return Err("needs one NODE".into()),
             (Pause | Resume, _) if self.names.len() != 1 => return Err("needs one POOL".into()),
             (SwapDaemon, _) if self.names.len() != usize::from(!self.undo) => {
@@ -250,6 +253,9 @@ impl Args {
         }
         if self.trial.is_some_and(|length| length.is_zero()) {
             return Err("--try needs more time than none".into());
+        }
+        if self.next_boot && !self.restarts.is_empty() {
+            return Err("takes either --next-boot or --restart".into());
         }
         if self.desired && !(self.inputs.is_empty() && self.from.is_empty()) {
             return Err("--desired takes no INPUT".into());
@@ -315,6 +321,7 @@ impl Args {
             ("--role", !self.roles.is_empty()),
             ("--policy", self.policy.is_some()),
             ("--restart", !self.restarts.is_empty()),
+            ("--next-boot", self.next_boot),
             ("--reboot", self.reboot),
             ("--allow-lockout", self.allow_lockout),
             ("--accept-storage", self.accept_storage),

@@ -5,10 +5,10 @@ use std::io::{self, IsTerminal};
 use serde::Serialize;
 
 use super::args::{Args, Command};
-use super::page::{Page, Style, ask, count, print_json};
+use super::page::{Page, Style, answer, count, is_yes, print_json};
 use super::root::open_host;
 use super::verification::VerificationStatus;
-use super::{PROGRAM, cluster, configs, describe, origin};
+use super::{PROGRAM, cluster, configs, describe, diffs, origin};
 use crate::base::error::{Context, Error, Result};
 use crate::cli::program::{Exit, log_problems};
 use crate::host::Host;
@@ -32,7 +32,8 @@ pub fn apply(args: &Args) -> Result<Exit> {
     if args.trial.is_some() && Systemd::if_running(&host)?.is_none() {
         return Err(Error::new("--try needs the running host's systemd; nothing was changed"));
     }
-    let (mut config, mut options) = (configs::load_for(&host, args)?, configs::options(args)?);
+    let (mut config, mut options) =
+        (configs::load_for(&host, args)?, configs::options_for(&host, args)?);
     options.fetched = fetch_files(&host, &mut config.ignition, &|| false)?;
     let verify_options = VerifyOptions {
         health_timeout: args.health_timeout.unwrap_or(DEFAULT_HEALTH_TIMEOUT),
@@ -56,7 +57,8 @@ pub fn rollback(args: &Args) -> Result<Exit> {
     let host = open_host(args)?;
     let prepared = prepare(&host, args, |planner| {
         let asked = args.generations.first().copied();
-        let (plan, to) = rollback::plan_by_hand(&host, planner, asked, configs::options(args)?)?;
+        let (plan, to) =
+            rollback::plan_by_hand(&host, planner, asked, configs::options_for(&host, args)?)?;
         Ok((plan, UpdateKind::Rollback { to }))
     })?;
     // Hold the daemon first, or after a crash it would undo the rollback.
@@ -69,7 +71,7 @@ pub fn rollback(args: &Args) -> Result<Exit> {
 
 pub fn repair(args: &Args) -> Result<Exit> {
     let host = open_host(args)?;
-    let options = configs::options(args)?;
+    let options = configs::options_for(&host, args)?;
     carry_out(
         &host,
         args,
@@ -143,12 +145,16 @@ fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>) -> Result<Exit> {
         ownership_skipped: bool,
         recovered: Option<&'a Recovered>,
         probation: Option<&'a VerificationStatus>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        diffs: Option<Vec<diffs::Diff>>,
     }
     let Prepared { update, was_shown } = prepared;
     let update = update.by(&format!("{} ({PROGRAM})", cluster::administrator()));
     let (systemd, health_waiter) =
         (Systemd::if_running(host)?, HealthWaiter::begin(host, PROGRAM)?);
 
+    // The old contents are read from the disk.
+    let diffs = diffs::of(&update.plan.changes, host, args)?;
     let stop = DeferredStop::begin()?;
     let outcome = update.download_and_carry_out(&stop)?;
     let gated = outcome.gated.filter(|_| !stop.is_requested());
@@ -167,6 +173,7 @@ fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>) -> Result<Exit> {
             ownership_skipped: !host.is_privileged,
             recovered,
             probation: probation.as_ref(),
+            diffs,
         })
     } else {
         let mut page = Page::new();
@@ -175,6 +182,7 @@ fn carry_out(host: &Host, args: &Args, prepared: Prepared<'_>) -> Result<Exit> {
         }
         if !was_shown {
             describe::plan(&mut page, plan);
+            diffs::write(&mut page, diffs.as_deref());
         }
         describe_outcome(&mut page, host, plan, &outcome, rebooting);
         probation.iter().for_each(|it| page.line(Style::Yellow, format_args!("The config {it}.")));
@@ -208,12 +216,9 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Approval> {
         return Ok(Approval::Immediate);
     }
     if io::stdin().is_terminal() {
-        let mut page = Page::for_stream(&io::stderr());
-        describe::plan(&mut page, plan);
-        return if ask(page)? {
-            Ok(Approval::Interactive)
-        } else {
-            Err(Error::new("declined; nothing was changed"))
+        return match confirm(host, args, plan)? {
+            true => Ok(Approval::Interactive),
+            false => Err(Error::new("declined; nothing was changed")),
         };
     }
     // Only `apply` needs a yes: a repair unmanages nothing, and keeps what it displaces.
@@ -229,6 +234,23 @@ fn approve(host: &Host, args: &Args, plan: &Plan) -> Result<Approval> {
         )));
     }
     Ok(Approval::Immediate)
+}
+
+/// Shows the plan and asks, and shows the diffs if the answer is `d`.
+fn confirm(host: &Host, args: &Args, plan: &Plan) -> Result<bool> {
+    let mut page = Page::for_stream(&io::stderr());
+    describe::plan(&mut page, plan);
+    diffs::write(&mut page, diffs::of(&plan.changes, host, args)?.as_deref());
+    loop {
+        match answer(page, "Go ahead? (d shows the diff) [y/N] ")?.as_str() {
+            "d" | "diff" => page = Page::for_stream(&io::stderr()),
+            other => return Ok(is_yes(other)),
+        }
+        match diffs::all(&plan.changes, host, args)?.as_slice() {
+            [] => page.line(Style::Plain, "No file's contents change."),
+            all => diffs::write(&mut page, Some(all)),
+        }
+    }
 }
 
 /// The one among `accounts` that the caller has logged in to.

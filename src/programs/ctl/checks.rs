@@ -17,7 +17,7 @@ use crate::host::Host;
 use crate::lifecycle::cluster::Hold;
 use crate::lifecycle::{LastError, Rejection, Unfinished};
 use crate::plan::os::{Deployment, Tool, conflicting_updaters};
-use crate::plan::{CurrentState, Drift, Tree, count_displaced};
+use crate::plan::{CurrentState, Drift, ForeignDropin, Tree, count_displaced};
 use crate::sys::now;
 
 pub fn verify(args: &Args) -> Result<Exit> {
@@ -29,6 +29,8 @@ pub fn verify(args: &Args) -> Result<Exit> {
         ownership_skipped: bool,
         #[serde(flatten)]
         drift: &'a Drift,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        foreign_dropins: Vec<ForeignDropin>,
         #[serde(skip_serializing_if = "Option::is_none")]
         diffs: Option<Vec<Diff>>,
     }
@@ -37,7 +39,8 @@ pub fn verify(args: &Args) -> Result<Exit> {
         return Err(Error::new(format!("cannot verify, as {unfinished}")));
     }
     let current_state = host.current_state()?;
-    let drift = host.planner(&current_state).drift()?;
+    let planner = host.planner(&current_state);
+    let (drift, foreign_dropins) = (planner.drift()?, planner.foreign_dropins()?);
     let diffs = diffs::of(&drift.changes, &host, args)?;
     let config = current_state.config.as_ref().map(|config| config.name.as_str());
     let drifted = drift.count() > 0;
@@ -47,6 +50,7 @@ pub fn verify(args: &Args) -> Result<Exit> {
             drifted,
             ownership_skipped: !host.is_privileged,
             drift: &drift,
+            foreign_dropins,
             diffs,
         })?;
     } else {
@@ -63,6 +67,15 @@ pub fn verify(args: &Args) -> Result<Exit> {
             Some(name) => page.line(Style::Green, format_args!("The host matches {name}.")),
         }
         describe::drift(&mut page, &drift);
+        for ForeignDropin { unit, path } in &foreign_dropins {
+            page.line(
+                Style::Yellow,
+                format_args!(
+                    "  {} alters {unit} and is not in the config; add it there, or remove it",
+                    path.display()
+                ),
+            );
+        }
         diffs::write(&mut page, diffs.as_deref());
         if config.is_some() && !host.is_privileged {
             page.line(Style::Plain, "Owners were not checked, as this is not run as root.");

@@ -16,9 +16,11 @@ use crate::cli::files::read_file;
 use crate::cli::program::{Exit, log_problems};
 use crate::config::{Inputs, MachineConfig, Rendered};
 use crate::host::Host;
+use crate::lifecycle::cluster::NodeCache;
 use crate::lifecycle::fetch::fetch_files;
+use crate::lifecycle::record::Record;
 use crate::lifecycle::{Unfinished, precheck, provisioned};
-use crate::plan::{self, Disk, NoDisk, Options, Plan, Policy};
+use crate::plan::{self, Activation, Disk, NoDisk, Options, Plan, Policy};
 
 pub fn validate(args: &Args) -> Result<Exit> {
     #[derive(Serialize)]
@@ -81,8 +83,8 @@ pub fn render(args: &Args) -> Result<Exit> {
 }
 
 pub fn plan(args: &Args) -> Result<Exit> {
-    let mut options = options(args)?;
     if !args.from.is_empty() {
+        let options = options(args, Activation::ByPolicy)?;
         let mut old = read(&args.from, args);
         old.tolerate(|_| true);
         let old = merge(old, None)?.config;
@@ -90,6 +92,7 @@ pub fn plan(args: &Args) -> Result<Exit> {
         return show(&plan::compare(&old, &new, &options)?, &NoDisk, args);
     }
     let host = open_host(args)?;
+    let mut options = options_for(&host, args)?;
     let mut config =
         if args.desired { cluster::desired(&host, &mut options)? } else { load_for(&host, args)? };
     if let Some(unfinished) = Unfinished::find(&host)? {
@@ -153,8 +156,14 @@ fn merge(mut inputs: Inputs, current: Option<&MachineConfig>) -> Result<Rendered
     inputs.render().inspect(|rendered| log_problems(&rendered.warnings))
 }
 
-pub fn options(args: &Args) -> Result<Options> {
+/// A node's changes take effect as its daemon's would.
+pub fn options_for(host: &Host, args: &Args) -> Result<Options> {
+    options(args, NodeCache::read(host)?.map_or(Activation::Live, |node| node.activation()))
+}
+
+fn options(args: &Args, default: Activation) -> Result<Options> {
     let mut options = Options {
+        activation: if args.next_boot { Activation::NextBoot } else { default },
         restarts: args.restarts.clone(),
         accepts_storage: args.accept_storage,
         ..Options::default()

@@ -59,7 +59,12 @@ fn details(change: &Change) -> String {
         _ => None,
     };
     let source = (!change.source.is_unknown()).then(|| format!("from {}", change.source));
-    let cost = (change.needs.level != Level::None).then(|| needs(&change.needs));
+    let cost = match (&change.needs.reason, change.needs.level) {
+        (Some(reason), Level::None) => Some(format!("nothing, as {reason}")),
+        (Some(reason), _) => Some(format!("{}, as {reason}", needs(&change.needs))),
+        (None, Level::None) => None,
+        (None, _) => Some(needs(&change.needs)),
+    };
     let parts: Vec<_> = [what, source, cost].into_iter().flatten().collect();
     if parts.is_empty() { String::new() } else { format!("  [{}]", parts.join("; ")) }
 }

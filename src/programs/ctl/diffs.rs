@@ -33,9 +33,10 @@ enum Body {
 
 /// One diff for each change to a file's bytes, if the command line asks for them.
 pub fn of(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Option<Vec<Diff>>> {
-    if !args.diff {
-        return Ok(None);
-    }
+    args.diff.then(|| all(changes, disk, args)).transpose()
+}
+
+pub fn all(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Vec<Diff>> {
     let mut diffs = Vec::new();
     for change in changes {
         let files =
@@ -55,7 +56,7 @@ pub fn of(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Option<Vec
         };
         diffs.push(Diff { path: change.path.clone(), body });
     }
-    Ok(Some(diffs))
+    Ok(diffs)
 }
 
 fn unified(path: &Path, files: [Option<&FsEntry>; 2], disk: &dyn Disk) -> Result<Body> {

@@ -1,7 +1,5 @@
 //! The commands that look at the past: `history`, `diff` and `why`.
 
-use std::path::{Path, PathBuf};
-
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -15,7 +13,7 @@ use crate::config::MachineConfig;
 use crate::host::Host;
 use crate::lifecycle::LastError;
 use crate::lifecycle::history::{Generation, History, Repair};
-use crate::plan::{self, Action, Change, NoDisk, Options, Plan, Provenance, Subject, Tree};
+use crate::plan::{self, NoDisk, Options, Plan, Tree};
 
 pub fn history(args: &Args) -> Result<Exit> {
     #[derive(Serialize)]
@@ -101,147 +99,14 @@ fn with_image(config: MachineConfig, image: Option<&str>) -> MachineConfig {
     MachineConfig { os: config.os.with_image(image), ..config }
 }
 
-fn between(old: &MachineConfig, new: &MachineConfig) -> Result<Plan> {
+pub fn between(old: &MachineConfig, new: &MachineConfig) -> Result<Plan> {
     let mut plan = plan::compare(old, new, &Options { is_rollback: true, ..Options::default() })?;
     // The sources would only name our copies of the configs.
     plan.changes.iter_mut().for_each(|change| change.source = Source::default());
     Ok(plan)
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Why<'a> {
-    path: &'a Path,
-    managed: bool,
-    supplied: bool,
-    declared_path: Option<PathBuf>,
-    subject: Option<Subject>,
-    source: Option<Source>,
-    drifted: bool,
-    modified: Option<i64>,
-    last_change: Option<LastChange<'a>>,
-}
-
-#[derive(Serialize)]
-struct LastChange<'a> {
-    /// None if the oldest generation has it as it is, and an older one may have had too.
-    action: Option<Action>,
-    #[serde(flatten)]
-    generation: &'a Generation,
-}
-
-pub fn why(args: &Args) -> Result<Exit> {
-    let host = open_host(args)?;
-    let given = Path::new(args.inputs.first().map_or("".as_ref(), |path| path.as_os_str()));
-    let path = match std::env::current_dir() {
-        Ok(directory) if host.is_running() => directory.join(given),
-        _ => Path::new("/").join(given),
-    };
-    let (current_state, history) = (host.current_state()?, History::of(&host)?);
-    let found = host.planner(&current_state).explain(&path)?;
-    let why = Why {
-        last_change: last_change(&host, &history, &path, found.tag.as_ref())?,
-        path: &path,
-        managed: found.tag.is_some(),
-        supplied: found.is_supplied,
-        declared_path: found.tag.as_ref().map(|tag| tag.declared.clone()),
-        subject: found.tag.as_ref().map(|tag| tag.subject.clone()),
-        source: found.tag.map(|tag| tag.source).filter(|source| !source.is_unknown()),
-        drifted: found.has_drifted,
-        modified: found.modified,
-    };
-    if args.json { print_json(&why) } else { why.page().print() }.map(|()| Exit::Success)
-}
-
-fn last_change<'h>(
-    host: &Host,
-    history: &'h History,
-    path: &Path,
-    tag: Option<&Provenance>,
-) -> Result<Option<LastChange<'h>>> {
-    let is_it = |change: &&Change| match tag {
-        // With no host, these have no path.
-        Some(Provenance {
-            subject:
-                it @ (Subject::Enablement(_)
-                | Subject::SshKeys(_)
-                | Subject::Password(_)
-                | Subject::Account(_)),
-            ..
-        }) => change.subject == *it,
-        Some(tag) => change.path == tag.declared,
-        None => change.path == path,
-    };
-    let mut newest_first = history.generations.iter().rev();
-    let Some(mut generation) = newest_first.next() else { return Ok(None) };
-    let mut new = generation.read_config(host)?;
-    loop {
-        let earlier = newest_first.next();
-        let old = earlier.map_or(Ok(MachineConfig::empty()), |it| it.read_config(host))?;
-        if let Some(change) = between(&old, &new)?.changes.iter().find(is_it) {
-            let is_known = earlier.is_some() || generation.number == 1;
-            return Ok(Some(LastChange { action: is_known.then_some(change.action), generation }));
-        }
-        let Some(earlier) = earlier else { return Ok(None) };
-        (generation, new) = (earlier, old);
-    }
-}
-
-impl Why<'_> {
-    fn page(&self) -> Page {
-        let mut page = Page::new();
-        let role = match &self.subject {
-            None if self.supplied => "is supplied by the cluster's ControllerConfig".into(),
-            None => "is not managed".into(),
-            Some(Subject::Storage | Subject::Parent) => "is managed".into(),
-            Some(Subject::Unit(unit)) => format!("is managed, as part of {unit}"),
-            Some(Subject::Enablement(unit)) => format!("is managed, for the enablement of {unit}"),
-            Some(Subject::SshKeys(user)) => format!("is managed, for the SSH keys of {user}"),
-            Some(Subject::Password(user)) => format!("is managed, for the password of {user}"),
-            Some(Subject::Account(_) | Subject::AccountIds(_)) => {
-                "is edited, for the config's accounts".into()
-            }
-        };
-        page.line(Style::Bold, format_args!("{} {role}.", self.path.display()));
-        let mut row = |label: &str, style, text: String| {
-            page.write(Style::Plain, format_args!("  {label:<10}")).line(style, text)
-        };
-        if let Some(declared) = self.declared_path.as_ref().filter(|it| *it != self.path) {
-            row("As:", Style::Plain, declared.display().to_string());
-        }
-        if let Some(source) = &self.source {
-            row("Input:", Style::Plain, source.to_string());
-        }
-        if let Some(LastChange {
-            action,
-            generation: Generation { number, config, time, by, .. },
-        }) = &self.last_change
-        {
-            let verb = match action {
-                Some(Action::Add) => "added in",
-                Some(Action::Change) => "changed in",
-                Some(Action::Remove | Action::Restore) => "let go in",
-                None => "unchanged at least since",
-            };
-            row(
-                "Config:",
-                Style::Plain,
-                format!("{verb} generation {number} ({config}), {}, by {by}", date(*time)),
-            );
-        }
-        let modified = self.modified.map(|time| format!("modified {}", date(time)));
-        let on_disk = modified.unwrap_or("absent".into());
-        match self.drifted {
-            true => {
-                row("On disk:", Style::Yellow, on_disk + "; it has drifted, see `mcdctl verify`")
-            }
-            false => row("On disk:", Style::Plain, on_disk),
-        }
-        page
-    }
-}
-
-fn date(seconds: impl TryInto<i64>) -> String {
+pub fn date(seconds: impl TryInto<i64>) -> String {
     let time = seconds.try_into().ok().and_then(|seconds| Timestamp::from_second(seconds).ok());
     time.map_or("at an unknown time".into(), |time| time.to_string())
 }

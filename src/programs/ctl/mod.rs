@@ -27,6 +27,7 @@ mod swap;
 mod verification;
 mod wait;
 mod watch;
+mod why;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -109,7 +110,7 @@ fn run_without_node(args: &Args) -> Result<Exit> {
         Command::SwapDaemon => swap::swap_daemon(args),
         Command::History => generations::history(args),
         Command::Diff => generations::diff(args),
-        Command::Why => generations::why(args),
+        Command::Why => why::why(args),
         Command::Rollback => changes::rollback(args),
         Command::Prune => prune::prune(args),
         Command::Confirm => verification::confirm(args),

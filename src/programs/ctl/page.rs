@@ -55,12 +55,21 @@ impl Page {
 }
 
 /// Shows the page on standard error, and asks whether to go ahead.
-pub fn ask(mut page: Page) -> Result<bool> {
-    page.write(Style::Bold, "Go ahead? [y/N] ");
+pub fn ask(page: Page) -> Result<bool> {
+    Ok(is_yes(&answer(page, "Go ahead? [y/N] ")?))
+}
+
+/// Shows the page and the question on standard error. The answer is in lower case.
+pub fn answer(mut page: Page, question: &str) -> Result<String> {
+    page.write(Style::Bold, question);
     let mut answer = String::new();
     let shown = io::stderr().write_all(page.text.as_bytes());
     shown.and_then(|()| io::stdin().read_line(&mut answer)).context(|| "asking")?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+    Ok(answer.trim().to_lowercase())
+}
+
+pub fn is_yes(answer: &str) -> bool {
+    matches!(answer, "y" | "yes")
 }
 
 pub fn print_json(report: &impl Serialize) -> Result<()> {

@@ -13,7 +13,7 @@ use super::{connection, describe, manifests};
 use crate::base::error::Result;
 use crate::cli::program::Exit;
 use crate::config::MachineConfig;
-use crate::plan::{Level, NoDisk, Plan, Policy};
+use crate::plan::{Level, NoDisk, Options, Plan, Policy};
 use crate::render;
 use crate::rollout::Rollout;
 
@@ -92,16 +92,17 @@ impl Previewer<'_> {
         };
         let (new, warnings) = (rendered.config, render::describe(rendered.warnings.into_iter()));
         preview.warnings = Some(warnings).filter(|text| !text.is_empty());
-        preview.nodes = self.count_nodes(rollout, &new)?;
+        let options = render::options_for(pool, self.policy.clone());
+        preview.nodes = self.count_nodes(rollout, &new, &options)?;
         if new.name != pool.target() {
             // The pool may be new, or its target may be one that no node could have reached.
             let mut plan = None;
             for old in pool.configs() {
                 if plan.is_none() {
-                    plan = self.compare(old, &new)?;
+                    plan = self.compare(old, &new, &options)?;
                 }
             }
-            let from_nothing = || render::compare(&Default::default(), &new, self.policy.as_ref());
+            let from_nothing = || render::compare(&Default::default(), &new, &options);
             let mut plan = plan.map_or_else(from_nothing, Ok)?;
             plan.from.take_if(|from| from.is_empty());
             preview.diffs = diffs::of(&plan.changes, &NoDisk, self.args)?;
@@ -110,12 +111,22 @@ impl Previewer<'_> {
         Ok(preview)
     }
 
-    fn compare(&mut self, old: &str, new: &MachineConfig) -> Result<Option<Plan>> {
+    fn compare(
+        &mut self,
+        old: &str,
+        new: &MachineConfig,
+        options: &Options,
+    ) -> Result<Option<Plan>> {
         let old = self.renderer.fetch(self.cluster, old)?;
-        Ok(old.and_then(|old| render::compare(&old, new, self.policy.as_ref()).ok()))
+        Ok(old.and_then(|old| render::compare(&old, new, options).ok()))
     }
 
-    fn count_nodes(&mut self, rollout: &Rollout<'_>, new: &MachineConfig) -> Result<NodeCounts> {
+    fn count_nodes(
+        &mut self,
+        rollout: &Rollout<'_>,
+        new: &MachineConfig,
+        options: &Options,
+    ) -> Result<NodeCounts> {
         let mut by_config = BTreeMap::<_, usize>::new();
         for member in rollout.members.by_name() {
             *by_config.entry(member.current().unwrap_or_default()).or_default() += 1;
@@ -126,7 +137,7 @@ impl Previewer<'_> {
                 counts.unchanged += number;
                 continue;
             }
-            *match self.compare(current, new)?.map(|plan| plan.disruption.needs.level) {
+            *match self.compare(current, new, options)?.map(|plan| plan.disruption.needs.level) {
                 Some(Level::None) => &mut counts.none,
                 Some(Level::Reload) => &mut counts.reload,
                 Some(Level::Drain) => &mut counts.drain,

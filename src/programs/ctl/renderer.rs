@@ -67,10 +67,10 @@ impl Renderer {
                 return Ok(Render::Accepted(rendered));
             }
         }
-        let policy = policy(cluster).ok().flatten();
+        let options = render::options_for(pool, policy(cluster).ok().flatten());
         for origin in render::origins(rollout) {
             if let Some(old) = self.fetch(cluster, origin)?
-                && let Err(error) = render::compare(&old, &rendered.config, policy.as_ref())
+                && let Err(error) = render::compare(&old, &rendered.config, &options)
             {
                 return Ok(Render::Refused(render::explain(error)));
             }

@@ -173,7 +173,7 @@ fn target(objects: &mut Objects, pool: &Pool) -> Result<Option<MachineConfig>> {
 }
 
 fn difference(old: &MachineConfig, new: &MachineConfig) -> String {
-    let plan = match render::compare(old, new, None) {
+    let plan = match render::compare(old, new, &Default::default()) {
         Ok(plan) => plan,
         Err(error) => return explain(error),
     };

@@ -71,7 +71,7 @@ fn what_the_hosts_checkers_reject_is_refused_before_anything_changes() {
         "contents": "[Unit]\nRequires=absent.service\n",
         "dropins": [{"name": "a.conf", "contents": "[Service]\nExecStart=/usr/local/bin/interpreter\n"}],
     }]);
-    remote.apply(&[], &with(good, units(app))).ok();
+    remote.apply(&["--next-boot"], &with(good, units(app))).ok();
     remote.ssh_with("admin", &["mcdctl", "status"]).exits(1).says("run it as root");
 }
 
@@ -156,7 +156,7 @@ fn an_update_is_undone_alone_and_no_rollback_brings_back_a_revoked_key() {
     remote.boot_into(&[], &config(&keys, "a", ""));
     remote.ssh_with("leaver", &["true"]).ok();
 
-    remote.apply(&[], &config(&keys, "a", "--nonsense")).ok().says("A reboot is due");
+    remote.apply(&["--next-boot"], &config(&keys, "a", "--nonsense")).ok().says("A reboot is due");
     remote.apply(&[], &config(&keys[..1], "a", "--nonsense")).ok();
     remote
         .apply(&[], &config(&keys[..1], "bad", "--nonsense"))

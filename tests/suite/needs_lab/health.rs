@@ -32,7 +32,7 @@ fn reboot_for(host: &mut LabHost, arguments: &[&str]) {
 #[track_caller]
 fn boot_into(host: &mut LabHost, options: &[&str], config: &Value) {
     let input = host.input(config);
-    reboot_for(host, &[&["apply", input], options].concat());
+    reboot_for(host, &[&["apply", "--next-boot", input], options].concat());
 }
 
 #[test]
@@ -292,7 +292,11 @@ fn a_unit_that_the_boot_leaves_out_counts_and_status_says_what_is_awaited() {
     host.enable("app.service");
     host.reset();
     let needs = json!([{"name": "a.conf", "contents": "[Unit]\nRequires=prepare.service\nAfter=prepare.service\n"}]);
-    host.apply(&["--reboot"], &units(json!([{"name": "app.service", "dropins": needs}]))).ok();
+    host.apply(
+        &["--next-boot", "--reboot"],
+        &units(json!([{"name": "app.service", "dropins": needs}])),
+    )
+    .ok();
     host.await_reboot();
     let status = host.wait_until("it waits", |host| {
         Some(host.run(&["mcdctl", "status"])).filter(|ran| {

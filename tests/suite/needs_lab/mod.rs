@@ -9,6 +9,7 @@ mod first_boot;
 mod health;
 mod health_in_cluster;
 mod kubelet;
+mod live;
 mod needs_release;
 mod os;
 mod os_in_cluster;

@@ -10,7 +10,7 @@ fn mcdctl_reboots_only_when_asked_to() {
     let first_boot = host.boot_id();
     let unit = "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n";
     let config = units(json!([{"name": "new.service", "enabled": true, "contents": unit}]));
-    host.apply(&[], &config).ok().says("A reboot is due;");
+    host.apply(&["--next-boot"], &config).ok().says("A reboot is due;");
     host.apply(&[], &config).ok().says("A reboot is due from an earlier update");
     assert_eq!((host.boot_id(), &host.status()["rebootDue"]), (first_boot.clone(), &json!(true)));
 

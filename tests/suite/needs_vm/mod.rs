@@ -5,6 +5,7 @@
 mod defaults;
 mod interruptions;
 mod labels;
+mod live;
 mod node;
 mod tools;
 mod updates;

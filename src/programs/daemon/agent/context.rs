@@ -171,6 +171,7 @@ impl Context {
                 state: node.state(),
                 reason: copy(annotation::REASON),
                 is_control_plane: node.is_control_plane(),
+                has_live_updates: node.has_live_updates(),
                 activity,
             },
             last => NodeCache { activity, ..last.clone()? },

@@ -9,7 +9,7 @@ use super::sync_result::{SyncError, SyncResult};
 use crate::api::policy::MachineConfiguration;
 use crate::base::error::{Error, Result};
 use crate::lifecycle::{Update, UpdateKind, UpdateReport};
-use crate::plan::{Drift, Options, OsTarget, Plan, Policy};
+use crate::plan::{Activation, Drift, Options, OsTarget, Plan, Policy};
 use crate::programs::daemon::PROGRAM;
 use crate::programs::daemon::args::OnDrift;
 use crate::programs::daemon::describe::log_plan;
@@ -79,7 +79,8 @@ impl Repairs {
 pub fn options(cx: &Context) -> SyncResult<Options> {
     let parse = |it: MachineConfiguration| Policy::of_cluster(it.policy(), it.overrides());
     let policy = cx.cluster.configuration()?.map(parse).transpose()?.map(|(policy, _)| policy);
-    Ok(Options { policy, os_target: OsTarget::Untouched, ..Options::default() })
+    let activation = Activation::live_if(cx.cluster.node.has_live_updates());
+    Ok(Options { policy, activation, os_target: OsTarget::Untouched, ..Options::default() })
 }
 
 /// For a host whose current config is known to be the daemon's own.

@@ -15,7 +15,7 @@ use crate::base::error::Error;
 use crate::base::text::truncate_list;
 use crate::lifecycle::cluster::DesiredCache;
 use crate::lifecycle::{Rejection, Unfinished, Update, UpdateReport};
-use crate::plan::{CurrentState, Drift, Level, LiveCommand, Plan, Rebooter};
+use crate::plan::{Activation, CurrentState, Drift, Level, LiveCommand, Plan, Rebooter};
 use crate::programs::daemon::PROGRAM;
 use crate::programs::daemon::describe::{log_plan, log_skipped};
 use crate::sys::signals::DeferredStop;
@@ -86,6 +86,7 @@ impl Updater {
             options.fetched = fetched;
         }
         options.is_forced = cx.progress.is_forced();
+        options.activation = Activation::live_if(cx.cluster.node.has_live_updates());
         let owed_reboot = owes_reboot(current_state);
         let kind = update_kind(cx, options.is_forced || owed_reboot);
         let prepare = || {
@@ -206,8 +207,11 @@ fn refusal(cx: &Context, error: Error) -> SyncError {
 
 fn apply_failure(cx: &mut Context, guard: &DriftGuard, plan: &Plan, error: &Error) -> SyncError {
     if let Some(failure) = error.caused_by::<ActionFailure>() {
-        let is_restart = matches!(failure.command, LiveCommand::Restart(_));
-        let event = if is_restart { "FailedServiceRestart" } else { "FailedServiceReload" };
+        let event = if is_restart(&failure.command) {
+            "FailedServiceRestart"
+        } else {
+            "FailedServiceReload"
+        };
         cx.cluster.warn(event, &format!("updating to {}: {error}", plan.to));
     }
     // The next step reports it, as it does any other rollback.
@@ -230,10 +234,14 @@ fn apply_failure(cx: &mut Context, guard: &DriftGuard, plan: &Plan, error: &Erro
     SyncError::degraded(reason)
 }
 
+/// The Go daemon has events only for restarts and reloads.
+fn is_restart(command: &LiveCommand) -> bool {
+    matches!(command, LiveCommand::Restart(_) | LiveCommand::Start(_) | LiveCommand::Stop(_))
+}
+
 fn emit_outcome(cx: &Context, plan: &Plan, outcome: &UpdateReport, reboots: bool) {
     for command in &outcome.ran {
-        let is_restart = matches!(command, LiveCommand::Restart(_));
-        let event = if is_restart { "ServiceRestart" } else { "ServiceReload" };
+        let event = if is_restart(command) { "ServiceRestart" } else { "ServiceReload" };
         cx.cluster.emit_event(event, &format!("{command}, for {}", plan.to));
     }
     log_skipped(outcome);
