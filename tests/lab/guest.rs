@@ -154,7 +154,7 @@ impl Guest {
     /// Applies a config, reboots, and waits as `settle` does.
     #[track_caller]
     pub fn boot_into(&mut self, config: &Value, reboots: usize) {
-        self.apply("", config).ok().says("A reboot is due");
+        self.apply("--next-boot", config).ok().says("A reboot is due");
         self.reboot(reboots);
     }
 

@@ -125,49 +125,57 @@ impl PolicyEvaluator<'_> {
 
     /// A unit's rule also covers the quadlet that generates the unit, and the files that it names.
     fn under_unit_rules(&self, mut needs: Needs, change: &Change) -> Result<Needs> {
-        let mut dependents = needs.actions.iter().flat_map(|action| &action.relations.dependents);
-        let drains = |unit: &&String| {
+        let drains = |unit: &str| {
             self.policy.for_unit(unit).is_some_and(|it| it.steps.contains(&Step::Drain))
         };
-        if let Some(unit) = dependents.find(drains) {
+        let mut dependents = needs.actions.iter().flat_map(|action| &action.relations.dependents);
+        if let Some(unit) = dependents.find(|unit| drains(unit)) {
             let reason = format!("{unit} restarts with it, and the policy drains for that");
             needs = needs.and(Needs { level: Level::Drain, ..Needs::nothing(reason) });
         }
-        let units = needs.units.clone();
-        for unit in units.iter().filter(|unit| unit.user.is_none()) {
-            let Some(rule) = self.policy.for_unit(&unit.name) else { continue };
-            let ruled = self.needs(rule, change)?;
-            let restart = LiveCommand::Restart(unit.clone());
-            let is_acted_on = needs.actions.iter().any(|it| it.command.unit() == Some(unit));
-            let reason = format!("the policy has a rule for {unit}");
-            if rule.steps == [Step::Drain]
-                || needs.level != Level::Reboot
-                    && needs.actions.iter().all(|it| it.command != restart)
-            {
-                // The inferred action stands, after any drain that the rule asks for.
-                if is_acted_on && ruled.level >= Level::Drain {
-                    needs = needs.and(Needs { level: ruled.level, ..Needs::nothing(reason) });
-                }
-                continue;
+        for unit in needs.units.clone().iter().filter(|unit| unit.user.is_none()) {
+            if let Some(rule) = self.policy.for_unit(&unit.name) {
+                needs = self.under_rule_of(unit, rule, needs, change)?;
             }
-            if needs.level == Level::Reboot {
-                if units.len() > 1 {
-                    continue;
-                }
-                needs.actions.extend(change.location().map(|_| LiveCommand::DAEMON_RELOAD.into()));
-            }
-            needs.actions.retain(|action| action.command != restart);
-            let mut kept = Needs::run(needs.actions, reason);
-            if needs.level == Level::Drain {
-                kept.level = Level::Drain;
-            }
-            needs = Needs {
-                units: units.clone(),
-                ..kept.clone().and(Needs { reason: kept.reason, ..ruled })
-            };
         }
-
         Ok(needs)
+    }
+
+    /// The rule replaces an inferred restart, or a reboot that is only for this unit. Other
+    /// inferred actions stand, after any drain that the rule asks for.
+    fn under_rule_of(
+        &self,
+        unit: &UnitRef,
+        rule: &Rule,
+        mut needs: Needs,
+        change: &Change,
+    ) -> Result<Needs> {
+        let reason = format!("the policy has a rule for {unit}");
+        let ruled = Needs { reason: Some(reason.clone()), ..self.needs(rule, change)? };
+        let restart = LiveCommand::Restart(unit.clone());
+        let is_replaced = match needs.level {
+            _ if rule.steps == [Step::Drain] => false,
+            Level::Reboot => needs.units.iter().all(|other| other == unit),
+            _ => needs.actions.iter().any(|action| action.command == restart),
+        };
+        if !is_replaced {
+            let is_acted_on = needs.actions.iter().any(|it| it.command.unit() == Some(unit));
+            return Ok(match is_acted_on && ruled.level >= Level::Drain {
+                true => needs.and(Needs { actions: Vec::new(), ..ruled }),
+                false => needs,
+            });
+        }
+        needs.actions.retain(|action| action.command != restart);
+        let mut kept = Needs { units: needs.units, ..Needs::run(needs.actions, &reason) };
+        match needs.level {
+            Level::Drain => kept.level = Level::Drain,
+            Level::Reboot => {
+                kept = kept
+                    .and(Needs::run(change.location().map(|_| LiveCommand::DAEMON_RELOAD), &reason))
+            }
+            _ => {}
+        }
+        Ok(kept.and(ruled))
     }
 
     fn needs(&self, rule: &Rule, change: &Change) -> Result<Needs> {

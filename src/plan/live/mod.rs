@@ -10,6 +10,8 @@ mod restrictions;
 mod runtime;
 mod settings;
 mod sysctl;
+#[cfg(test)]
+mod tests;
 mod udev;
 mod versions;
 

@@ -27,7 +27,7 @@ fn sysctls_modules_udev_and_audit_rules_take_effect_and_are_undone() {
         file(AUDIT, "-w /etc/hosts -p wa -k lab\n"),
     ];
     let failing =
-        "[Service]\nType=oneshot\nExecStart=false\n[Install]\nWantedBy=multi-user.target\n";
+        "[Service]\nType=exec\nExecStart=/absent\n[Install]\nWantedBy=multi-user.target\n";
     let failing = units(json!([{"name": "a.service", "enabled": true, "contents": failing}]));
     guest
         .apply("", &with(files(settings.clone()), failing))
@@ -59,9 +59,9 @@ fn needs_corpus_most_public_configs_need_no_reboot() {
     let guest = Guest::boot(RPM_OSTREE);
     guest.start_kernel_services();
     let corpus = Path::new(&std::env::var("MC_CORPUS").unwrap()).join("machineconfigs");
-    guest.put(|files| _ = tool("cp", &[&"-r", &corpus, &files.path("/etc/corpus")]));
+    guest.put(|files| _ = tool("cp", &[&"-r", &corpus, &files.path("/etc")]));
     let verdicts = guest.output(
-        r#"for file in /etc/corpus/*; do echo "$file $(mcdctl plan $file 2>&1 | grep -E '^Needs|reboot, as|error' | tr '\n' ' ')"; done"#,
+        r#"for file in /etc/*.y*ml; do echo "$file $(mcdctl plan $file 2>&1 | grep -E '^Needs|reboot, as|error' | tr '\n' ' ')"; done"#,
     );
     let is_live = |line: &&str| line.contains("Needs: ") && !line.contains("Needs: reboot");
     let live = verdicts.lines().filter(is_live).count();

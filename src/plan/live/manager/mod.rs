@@ -171,11 +171,39 @@ impl Manager<'_, '_> {
         if matches!(transition, Transition::Start | Transition::Restart) {
             needs = self.with_service_of_socket(&unit, transition, needs)?;
         }
+        if matches!(transition, Transition::Stop(_) | Transition::Restart) {
+            needs = self.with_pod_of_container(&unit, needs)?;
+        }
         if unit.old.is_none() && unit.new.is_some() && transition != Transition::Start {
             needs =
                 needs.and(Needs::run([LiveCommand::Load(this.clone())], format!("{this} is new")));
         }
         Ok(needs)
+    }
+
+    /// podman stops a pod when its last container ends, and that would fail the container's restart.
+    fn with_pod_of_container(&self, container: &Unit, mut needs: Needs) -> Result<Needs> {
+        let file = container.old.as_ref().and_then(|it| it.quadlet.as_ref().and(it.last("Pod")));
+        let Some(pod) = file.and_then(|it| self.before.unit_of_quadlet(it)) else {
+            return Ok(needs);
+        };
+        let goes_on = |name: &str| {
+            let is_stopped = |it: Unit| matches!(self.transition(&it), Transition::Stop(_));
+            self.is_active(name) && !self.unit(name, false).is_ok_and(is_stopped)
+        };
+        if !goes_on(pod) || self.before.wants(pod).any(|it| it != container.name && goes_on(it)) {
+            return Ok(needs);
+        }
+        let pod = self.unit(pod, true)?;
+        let of_pod = self.unit_ref(&pod.name);
+        if let Some(why) = self.obstacle(&pod, Transition::Restart)? {
+            return Ok(Needs::reboot(format!("{of_pod} is left to the boot: {why}")));
+        }
+        // The pod restarts its containers, but not one that leaves it.
+        let stays = container.new.as_ref().is_some_and(|new| new.last("Pod") == file);
+        needs.actions.retain(|action| action.command.is_stop() || !stays);
+        let reason = format!("{of_pod} ends with its last container");
+        Ok(Needs::run([self.restart(&pod.name)?], reason).and(needs))
     }
 
     /// The service that a socket starts, if one process serves all its connections and is running.

@@ -58,3 +58,29 @@ fn a_container_follows_its_quadlet_and_the_files_that_it_mounts() {
     assert_eq!(host.pid("renamed.service"), other);
     host.run(&["mcdctl", "why", "renamed"]).ok().says("other.container is managed");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_pods_only_container_is_restarted_with_it_and_one_of_two_is_restarted_alone() {
+    let host = LabHost::boot_with_podman();
+    let infra = r#"--infra-image=localhost/busybox "--infra-command=sleep infinity""#;
+    let pod = format!("[Pod]\nNetwork=none\nPodmanArgs={infra}\n{ENABLED}");
+    let config = |members: &[(&str, &str)]| {
+        let member = |(name, word): &(&str, &str)| {
+            let text = format!(
+                "[Container]\nImage=localhost/busybox\nExec=sleep infinity\nPod=web.pod\nEnvironment=WORD={word}\n"
+            );
+            file(&format!("/etc/containers/systemd/{name}.container"), text)
+        };
+        files(members.iter().map(member).chain([file("/etc/containers/systemd/web.pod", &pod)]))
+    };
+    let word = |name: &str| host.sh(&format!("podman exec systemd-{name} sh -c 'echo $WORD'"));
+    host.apply_live(&config(&[("a", "one")]));
+    host.applied(&config(&[("a", "two")])).says("Done: restart web-pod.service");
+    assert_eq!(word("a"), "two");
+    host.apply_live(&config(&[("b", "one")]));
+    host.apply_live(&config(&[("a", "three"), ("b", "one")]));
+    let neighbour = host.pid("b.service");
+    host.apply_live(&config(&[("a", "four"), ("b", "one")]));
+    assert_eq!([word("a"), word("b"), host.pid("b.service")], ["four", "one", &neighbour]);
+}
