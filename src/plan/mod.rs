@@ -34,6 +34,8 @@ pub mod os;
 mod provisioned;
 mod quadlet;
 mod reconcile;
+#[cfg(test)]
+mod tests;
 mod unit_name;
 mod units;
 

@@ -10,8 +10,6 @@ mod restrictions;
 mod runtime;
 mod settings;
 mod sysctl;
-#[cfg(test)]
-mod tests;
 mod udev;
 mod versions;
 

@@ -1,4 +1,4 @@
-//! The rules that depend only on what the files say.
+//! The rules for live changes that depend only on what the files say.
 
 use serde_json::json;
 
