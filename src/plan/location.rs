@@ -41,6 +41,10 @@ pub enum Part {
 
 impl Location {
     pub fn of(path: &Path) -> Option<Self> {
+        // Every such directory has this in its path, and a large update has many other files.
+        if !path.to_str()?.contains("/systemd/") {
+            return None;
+        }
         path.ancestors().skip(1).find_map(|top| {
             let below = Vec::from_iter(path.strip_prefix(top).ok()?.to_str()?.split('/'));
             if let Some(scope) = unit_scope(top) {

@@ -101,9 +101,13 @@ const READ_AT_LOGIN: [&str; 8] = [
 ];
 
 pub fn effect_of(path: &Path) -> Option<Effect> {
+    // A config's paths are clean, so their text can be compared, which is much faster.
+    let path = path.to_str()?;
     let covers = |place: &&str| match place.strip_suffix('*') {
-        Some(prefix) => path.to_string_lossy().starts_with(prefix),
-        None => path.starts_with(place),
+        Some(prefix) => path.starts_with(prefix),
+        None => {
+            path.strip_prefix(place).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        }
     };
     PLACES.iter().find(|(places, _)| places.iter().any(covers)).map(|(_, effect)| *effect)
 }
