@@ -33,7 +33,7 @@ impl<'a> Systemd<'a> {
 
     /// Whether the user's service manager is running.
     pub fn runs_for(&self, user: &User) -> bool {
-        self.of(None).is_active(&format!("user@{}.service", user.uid)).unwrap_or_default()
+        self.of(None).is_active(&user.manager_unit()).unwrap_or_default()
     }
 
     pub(super) fn loaded_units(&self) -> Result<BTreeMap<String, UnitState>> {

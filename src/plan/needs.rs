@@ -206,6 +206,13 @@ impl LiveCommand {
     }
 }
 
+impl User {
+    /// The system's unit that runs this user's service manager.
+    pub fn manager_unit(&self) -> String {
+        format!("user@{}.service", self.uid)
+    }
+}
+
 impl UnitRef {
     pub fn system(name: impl Into<String>) -> Self {
         Self { name: name.into(), user: None }

@@ -4,7 +4,7 @@ use std::mem::discriminant;
 
 use crate::plan::change::Change;
 use crate::plan::desired::Subject;
-use crate::plan::needs::{LiveAction, LiveCommand};
+use crate::plan::needs::{LiveAction, LiveCommand, UnitRef};
 
 /// Stops come first, as they run before the files change. Then come the inferred reloads and
 /// settings, the policy's actions, and the inferred restarts and starts.
@@ -32,17 +32,17 @@ fn in_stages(changes: &[&Change]) -> Vec<LiveAction> {
     all.sort_by(|a, b| (&a.command, a.only_if_active).cmp(&(&b.command, b.only_if_active)));
     all.dedup_by(|a, b| a.command == b.command);
     // A socket must not start its service again once that has stopped.
-
     for stage in all.chunk_by_mut(|a, b| discriminant(&a.command) == discriminant(&b.command)) {
         stage.sort_by_key(|action| !is_socket(action));
     }
-    let is_replaced = |action: &LiveAction| {
-        match &action.command {
-        LiveCommand::Restart(unit) | LiveCommand::Reload(unit) => all.iter().any(|other| {
-            matches!(&other.command, LiveCommand::Stop(it) | LiveCommand::Start(it) if it == unit)
-        }),
+    let is_stopped_or_started = |unit: &UnitRef| {
+        let is_for_it = |it: &&LiveAction| it.command.unit() == Some(unit);
+        let mut commands = all.iter().filter(is_for_it).map(|it| &it.command);
+        commands.any(|it| matches!(it, LiveCommand::Stop(_) | LiveCommand::Start(_)))
+    };
+    let is_replaced = |action: &LiveAction| match &action.command {
+        LiveCommand::Restart(unit) | LiveCommand::Reload(unit) => is_stopped_or_started(unit),
         _ => false,
-    }
     };
     all.iter().filter(|action| !is_replaced(action)).cloned().collect()
 }

@@ -26,12 +26,7 @@ pub struct Managers<'a, 'd> {
     known: RefCell<BTreeMap<Option<u32>, Cached<'a, 'd>>>,
 }
 
-/// The system's unit that runs a user's service manager.
-pub fn user_manager(account: &Account) -> String {
-    format!("user@{}.service", account.owner.uid)
-}
-
-fn user_of(account: &Account) -> User {
+pub fn user_of(account: &Account) -> User {
     User { name: account.name.clone(), uid: account.owner.uid }
 }
 
@@ -72,7 +67,7 @@ impl<'a, 'd> Managers<'a, 'd> {
     }
 
     pub fn is_running(&self, account: &Account) -> Result<bool> {
-        Ok(self.of(None)?.is_active(&user_manager(account)))
+        Ok(self.of(None)?.is_active(&user_of(account).manager_unit()))
     }
 
     /// The accounts whose homes are among `directories`.

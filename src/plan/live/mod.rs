@@ -21,7 +21,7 @@ pub use self::runtime::{NoRuntime, Runtime, Sysctl, UnitDetails, UnitState};
 pub use self::sysctl::EarlierValues;
 pub use self::versions::{LAYERS, Versions};
 
-use self::managers::{Managers, user_manager};
+use self::managers::{Managers, user_of};
 use self::places::Effect;
 use self::readers::Readers;
 use self::sysctl::Sysctls;
@@ -60,7 +60,7 @@ pub struct Inference<'a, 'd> {
     has_finished_booting: OnceCell<bool>,
 }
 
-/// Whether the path has a rule of its own, which no service's restart can stand in for.
+/// Whether the path is in the table of well-known places.
 pub fn is_well_known(path: &Path) -> bool {
     places::effect_of(path).is_some()
 }
@@ -105,7 +105,6 @@ impl<'a, 'd> Inference<'a, 'd> {
             managers: Managers::new(evidence.files, evidence.runtime, evidence.accounts),
             sysctls: OnceCell::new(),
             readers: OnceCell::new(),
-
             has_finished_booting: OnceCell::new(),
         }
     }
@@ -276,7 +275,7 @@ impl<'a, 'd> Inference<'a, 'd> {
         let account = self.evidence.accounts.iter().find(|it| path.ends_with(&it.name));
         Ok(match (account, after.get(&after.resolve(path)?)?) {
             (Some(account), Some(_)) => {
-                let start = LiveCommand::Start(UnitRef::system(user_manager(account)));
+                let start = LiveCommand::Start(UnitRef::system(user_of(account).manager_unit()));
                 Needs::run([start], "the user's units are to run with no login")
             }
             _ => Needs::reboot("the user's systemd is left to the boot"),

@@ -38,7 +38,6 @@ impl Readers {
         let can_name_files = |name: &&str| name.ends_with(".service") || name.ends_with(".socket");
         for name in manager.names().into_iter().filter(can_name_files) {
             let sides = [&manager.before, &manager.after].map(|it| it.definition(name));
-
             let definitions = sides.into_iter().filter_map(|it| it.ok().flatten());
             for definition in definitions {
                 let unit = manager.unit_ref(&definition.name);

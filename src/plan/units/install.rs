@@ -17,7 +17,7 @@ use crate::plan::unit_name::Name;
 /// The persistent unit directories. A link to a unit under `/run` would dangle after a reboot.
 const SEARCH_PATH: [&str; 4] =
     [UNIT_DIR, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
-const MAX_ALIASES: usize = 16;
+pub const MAX_ALIASES: usize = 16;
 
 pub enum Lookup {
     Missing,
@@ -138,7 +138,7 @@ pub fn layered_paths(
     Ok(files.into_values().collect())
 }
 
-fn file_name(path: &Path) -> Option<&str> {
+pub fn file_name(path: &Path) -> Option<&str> {
     path.file_name()?.to_str()
 }
 

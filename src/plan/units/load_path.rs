@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::definition::Definition;
-use super::install::layered_paths;
+use super::install::{MAX_ALIASES, file_name, layered_paths};
 use crate::base::error::{Error, Result};
 use crate::base::paths::UNIT_DIR;
 use crate::config::unit_file::{self, Setting};
@@ -21,7 +21,6 @@ const SYSTEM_LOCAL: [&str; 4] =
 const SYSTEM_VENDOR: [&str; 3] =
     ["/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
 const USER_VENDOR: [&str; 2] = ["/usr/local/lib/systemd/user", "/usr/lib/systemd/user"];
-const MAX_ALIASES: usize = 16;
 /// A user can put a file of any size in their own directories.
 const MAX_FILE: u64 = 1 << 20;
 
@@ -272,8 +271,4 @@ enum Fragment {
 fn is_from_quadlet(settings: &[Setting]) -> bool {
     let sources = settings.iter().filter(|it| it.key == "SourcePath");
     sources.filter_map(|it| it.value.rsplit('.').next()).any(quadlet::is_kind)
-}
-
-fn file_name(path: &Path) -> Option<&str> {
-    path.file_name()?.to_str()
 }

@@ -4,9 +4,7 @@ mod definition;
 pub mod foreign_dropins;
 mod install;
 mod load_path;
-
 mod preset;
-
 mod run_once;
 
 use std::collections::{HashMap, HashSet};
@@ -17,8 +15,6 @@ pub use self::install::layered_files;
 pub use self::load_path::LoadPath;
 pub use self::run_once::{read_script, words};
 
-use super::unit_name::Name;
-
 use self::install::{ExistingLinks, Link, Lookup, look_up};
 use self::preset::Presets;
 use super::builder::Builder;
@@ -27,6 +23,7 @@ use super::defaults;
 use super::desired::{Desired, Provenance, Subject, Unit};
 use super::disk::entry::{FsEntry, Kind, Owner};
 use super::disk::tree::Tree;
+use super::unit_name::Name;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::paths;
 use crate::config::Mode;
