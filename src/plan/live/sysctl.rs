@@ -56,7 +56,7 @@ impl<'a> Sysctls<'a> {
 
     fn needs_for(&self, key: String) -> Needs {
         let name = swap_separators(&key);
-        if key.contains(['*', '?', '[']) || key.split('/').any(|it| matches!(it, "" | "." | "..")) {
+        if !names_one_setting(&key) {
             return Needs::reboot(format!("{name} is not the name of one setting"));
         }
         if key.starts_with('\u{feff}') {
@@ -104,8 +104,18 @@ impl<'a> Sysctls<'a> {
             Sysctl::Writable(value) => Some((key.clone(), value?)),
             _ => None,
         };
-        self.after.keys().filter(is_new).filter_map(read).collect()
+        self.after
+            .keys()
+            .filter(is_new)
+            .filter(|key| names_one_setting(key))
+            .filter_map(read)
+            .collect()
     }
+}
+
+/// False for a pattern, and for a path that could lead out of `/proc/sys`.
+fn names_one_setting(key: &str) -> bool {
+    !key.contains(['*', '?', '[']) && !key.split('/').any(|it| matches!(it, "" | "." | ".."))
 }
 
 /// The last value of each key, as a path. A key that is only excluded from patterns keeps its dash.
