@@ -8,6 +8,7 @@
 
 %global daemon_unit machine-config-daemon.service
 %global oneshot_units machine-config-recover.service machine-config-complete.service
+%global follow_unit machine-config-follow.timer
 %global server_units machine-config-server.service machine-config-server.socket
 %global firstboot_unit machine-config-daemon-firstboot.service
 
@@ -36,15 +37,17 @@ BuildRequires:  gcc
 BuildRequires:  /usr/bin/go-md2man
 BuildRequires:  systemd-rpm-macros
 Requires:       systemd
+# For "mcdctl follow". Fedora CoreOS has both.
+Suggests:       git-core openssh
 Requires(post): systemd
 Requires(preun): systemd
 Requires(postun): systemd
 
 %description
 The programs that keep an RHCOS or Fedora CoreOS host at a MachineConfig, which
-comes from a cluster or from local files. Every update can be previewed, and is
-all or nothing. The installer of static pods and the plugin "kubectl mcd" come
-with them.
+comes from a cluster, a git repository or local files. Every update can be
+previewed, and is all or nothing. The installer of static pods and the plugin
+"kubectl mcd" come with them.
 
 %package cluster
 Summary:        The cluster's side of machine-config
@@ -91,11 +94,11 @@ machine-config-daemon start --once-from "$examples/50-chrony.bu" --root-mount ch
 cmp check/applied/etc/chrony.conf check/once/etc/chrony.conf
 
 %post
-%systemd_post %{daemon_unit} %{oneshot_units} %{firstboot_unit}
+%systemd_post %{daemon_unit} %{follow_unit} %{oneshot_units} %{firstboot_unit}
 systemd-tmpfiles --create machine-config.conf || :
 
 %preun
-%systemd_preun %{daemon_unit} %{oneshot_units}
+%systemd_preun %{daemon_unit} %{follow_unit} %{oneshot_units}
 # The kubelet requires this one, and would be stopped with it.
 [ "$1" -ne 0 ] || systemctl --no-reload disable %{firstboot_unit} || :
 

@@ -13,6 +13,8 @@ pub const GO_STATE: &str = "/etc/machine-config-daemon/state.json";
 pub const ORIGINALS: &str = "/etc/machine-config-daemon/orig";
 pub const NO_ORIGINALS: &str = "/etc/machine-config-daemon/noorig";
 pub const POLICY: &str = "/etc/machine-config-daemon/policy.yaml";
+pub const FOLLOW_SETTINGS: &str = "/etc/machine-config-daemon/follow.yaml";
+pub const ALLOWED_SIGNERS: &str = "/etc/machine-config-daemon/allowed_signers";
 pub const HEALTH_CHECKS: &str = "/etc/machine-config-daemon/health.d";
 
 /// Our own state directory. The relative names below are inside it.
@@ -31,6 +33,9 @@ pub const LOCK: &str = "lock";
 pub const DAEMON_LOCK: &str = "daemon.lock";
 pub const OS_LOCK: &str = "os.lock";
 pub const HEALTH_LOCK: &str = "health.lock";
+
+/// The mirror of the repository that the host follows.
+pub const CACHE_DIR: &str = "/var/cache/machine-config-daemon";
 
 /// What `mcdctl apply` reads when it is given no input.
 pub const LOCAL_CONFIGS: &str = "/etc/machine-config.d";
@@ -62,6 +67,7 @@ pub const REGISTRY_SECRET: &str = "/etc/mco/internal-registry-pull-secret.json";
 pub const CLUSTER_FILES: [&str; 3] = [KUBELET_CA, CLOUD_CA, REGISTRY_SECRET];
 pub const TRUST_BUNDLE: &str =
     "/etc/pki/ca-trust/source/anchors/openshift-config-user-ca-bundle.crt";
+pub const HOSTNAME: &str = "/etc/hostname";
 pub const SHADOW: &str = "/etc/shadow";
 pub const UNIT_DIR: &str = "/etc/systemd/system";
 pub const RESCUE_UNIT: &str = "/etc/systemd/system/machine-config-rescue.service";

@@ -1,25 +1,20 @@
 //! Gathers configs from files, directories, standard input and URLs.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use super::files::{read_bounded, read_file, read_regular_file};
+use super::host_folders::{self, HostFolders};
+use super::listing::{Locate, check_unread, error, has_known_extension, is_kustomization, list};
 use super::local_files::FilesDir;
 use super::sources::{self, ACCEPT_CONFIG};
 use crate::base::error::{Context, Error, Problem, Result, Source};
 use crate::config::{self, Hash, Input, Inputs, LocalFiles, RemoteChildren};
 use crate::sys::fetch::{self, PlainHttp, Request};
 
-const EXTENSIONS: [&str; 7] = ["yaml", "yml", "json", "ign", "bu", "butane", "fcc"];
-/// What editors and package managers add to the name of a file's earlier version.
-const BACKUP_ENDINGS: [&str; 6] = ["~", ".bak", ".old", ".orig", ".rpmsave", ".rpmorig"];
 const NO_DOCUMENT: &str = "holds no document";
-
-/// Turns a path that messages show into one that we can open.
-pub type Locate<'a> = &'a dyn Fn(&Path) -> Result<PathBuf>;
 
 /// The options of a command line that bear on its inputs.
 #[derive(Clone, Copy, Default)]
@@ -27,54 +22,100 @@ pub struct Reader<'a> {
     pub roles: &'a [String],
     /// Holds the local files of every Butane config, in place of its own directory.
     pub files_dir: Option<&'a Path>,
-    /// Leaves remote child configs as references.
-    pub is_offline: bool,
+    pub children: Children,
 }
 
-impl Reader<'_> {
-    /// Reads the inputs that a command line names.
-    pub fn read(self, inputs: Inputs, locations: &[OsString]) -> Inputs {
-        let mut inputs = self.configure(inputs);
-        for location in locations {
-            let path = Path::new(location);
-            if path.is_dir() {
-                inputs = self.read_directory(inputs, path, &|member| Ok(member.into()));
-                continue;
-            }
-            let (label, bytes, path) = match location.to_str() {
-                Some("-") => ("<stdin>".into(), read_bounded(io::stdin().lock(), 0), None),
-                Some(url) if fetch::is_url(url) => (fetch::redact(url), download(url), None),
-                _ if is_kustomization(path) => continue,
-                _ => (path.display().to_string(), read_file(path), Some(path)),
-            };
-            if !self.add(&mut inputs, &label, bytes, path) {
-                inputs.problems.push(error(&label, NO_DOCUMENT));
-            }
-        }
-        inputs
+/// Which of the child configs that have an http or https source are fetched.
+#[derive(Clone, Copy, Default)]
+pub enum Children {
+    #[default]
+    All,
+    /// They stay as references.
+    None,
+    /// Any other is refused, as the parent's signature does not cover it.
+    Hashed,
+}
+
+/// What all hosts get from some inputs, and where their own configs are.
+#[derive(Clone)]
+pub struct Common<'a> {
+    pub inputs: Inputs,
+    reader: Reader<'a>,
+    locate: Locate<'a>,
+    folders: Vec<HostFolders>,
+    /// Those of the Butane configs that have been read.
+    local_files: LocalPaths,
+}
+
+/// The real paths of Butane's local files. These are part of a config, and no inputs of their own.
+#[derive(Clone, Default)]
+struct LocalPaths {
+    named: HashSet<PathBuf>,
+    with_directories: HashSet<PathBuf>,
+}
+
+impl Common<'_> {
+    /// The hosts that have a folder.
+    pub fn hosts(&self) -> BTreeSet<String> {
+        self.folders.iter().flat_map(|it| it.names.clone()).collect()
     }
 
-    pub fn read_directory(self, inputs: Inputs, directory: &Path, locate: Locate<'_>) -> Inputs {
-        let mut inputs = self.configure(inputs);
+    /// Adds a host's own configs. Its name is asked for only if some input has hosts' folders.
+    pub fn for_host(mut self, name: impl FnOnce() -> Result<String>) -> Result<Inputs> {
+        if self.folders.is_empty() {
+            return Ok(self.inputs);
+        }
+        let (name, all) = (name()?, Vec::from_iter(self.hosts()));
+        for folders in std::mem::take(&mut self.folders) {
+            match folders.choose(&name) {
+                Ok(folder) => {
+                    self.inputs.begin_host_folder(folder, all.clone());
+                    self.read_members(&folders.directory.join(folder), false);
+                }
+                Err(problem) => self.inputs.problems.push(*problem),
+            }
+        }
+        Ok(self.inputs)
+    }
+
+    fn read_directory(&mut self, directory: &Path) {
+        if self.read_members(directory, true) == Some(0) {
+            self.inputs.problems.push(error(directory.display(), NO_DOCUMENT));
+        }
+    }
+
+    /// Returns how many members were inputs, or None if the directory cannot be listed.
+    fn read_members(&mut self, directory: &Path, may_have_hosts: bool) -> Option<usize> {
+        let locate = self.locate;
         let mut paths = match list(directory, locate) {
             Ok(paths) => paths,
             Err(cause) => {
-                inputs.problems.push(error(directory.display(), cause));
-                return inputs;
+                self.inputs.problems.push(error(directory.display(), cause));
+                return None;
             }
         };
-        let (butane, local_files) = self.find_butane(&paths, locate);
-        if !local_files.is_empty() {
-            let is_local = |path: &Path| {
-                locate(path)
-                    .is_ok_and(|it| it.canonicalize().is_ok_and(|it| local_files.contains(&it)))
-            };
-            // A child's Butane source is no more an input than the `.ign` that is made from it.
-            let is_childs_source =
-                |it: &PathBuf| butane.contains(it) && is_local(&it.with_extension("ign"));
-            paths.retain(|path| !is_local(path) && !is_childs_source(path));
+        let butane = self.find_butane(&paths);
+        let Self { inputs, reader, folders, local_files, .. } = self;
+        let is_among = |path: &Path, set: &HashSet<PathBuf>| {
+            let real = || locate(path).ok()?.canonicalize().ok();
+            !set.is_empty() && real().is_some_and(|real| set.contains(&real))
+        };
+        let is_local = |path: &Path| is_among(path, &local_files.with_directories);
+        let is_hosts = |path: &mut PathBuf| {
+            may_have_hosts
+                && path.ends_with(host_folders::NAME)
+                && locate(path).is_ok_and(|it| it.is_dir())
+                && !is_among(path, &local_files.named)
+        };
+        let mut count = 0;
+        for hosts in paths.extract_if(.., is_hosts) {
+            folders.push(HostFolders::list(hosts, locate, &is_local, &mut inputs.problems));
+            count += 1;
         }
-        let mut holds_any = false;
+        // A child's Butane source is no more an input than the `.ign` that is made from it.
+        let is_childs_source =
+            |it: &PathBuf| butane.contains(it) && is_local(&it.with_extension("ign"));
+        paths.retain(|path| !is_local(path) && !is_childs_source(path));
         for path in &paths {
             let label = path.display().to_string();
             if !has_known_extension(path) {
@@ -93,18 +134,74 @@ impl Reader<'_> {
             let bytes = located.and_then(|located| read_regular_file(&located));
             // An empty or `null` file may be a failed command's output. One with comments is meant.
             let has_comment = bytes.as_ref().is_ok_and(|bytes| bytes.contains(&b'#'));
-            if self.add(&mut inputs, &label, bytes, file.as_deref()) {
-                holds_any = true;
+            if reader.add(inputs, &label, bytes, file.as_deref()) {
+                count += 1;
             } else if has_comment {
                 inputs.problems.push(Problem::warning(&Source::new(&label), "", NO_DOCUMENT));
             } else {
                 inputs.problems.push(error(&label, "is empty; make it again, or remove it"));
             }
         }
-        if !holds_any {
-            inputs.problems.push(error(directory.display(), NO_DOCUMENT));
+        Some(count)
+    }
+
+    /// Returns the Butane configs among `paths`, and notes their local files.
+    fn find_butane(&mut self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        let mut configs = Vec::new();
+        for path in paths.iter().filter(|path| has_known_extension(path)) {
+            let Ok(located) = (self.locate)(path) else { continue };
+            let bytes = read_regular_file(&located).unwrap_or_default();
+            let Some(names) = config::local_paths(&bytes) else { continue };
+            configs.push(path.clone());
+            let Ok(Some(directory)) = self.reader.files_for(Some(&located)) else { continue };
+            for file in
+                directory.with_nested(names).iter().filter_map(|name| directory.locate(name).ok())
+            {
+                self.local_files.with_directories.extend(file.ancestors().map(PathBuf::from));
+                self.local_files.named.insert(file);
+            }
         }
-        inputs
+        configs
+    }
+}
+
+impl<'a> Reader<'a> {
+    /// Reads the inputs that a command line names.
+    pub fn read(self, inputs: Inputs, locations: &[OsString]) -> Common<'a> {
+        let mut common = self.begin(inputs, &|member| Ok(member.into()));
+        for location in locations {
+            let path = Path::new(location);
+            if path.is_dir() {
+                common.read_directory(path);
+                continue;
+            }
+            let (label, bytes, path) = match location.to_str() {
+                Some("-") => ("<stdin>".into(), read_bounded(io::stdin().lock(), 0), None),
+                Some(url) if fetch::is_url(url) => (fetch::redact(url), download(url), None),
+                _ if is_kustomization(path) => continue,
+                _ => (path.display().to_string(), read_file(path), Some(path)),
+            };
+            if !self.add(&mut common.inputs, &label, bytes, path) {
+                common.inputs.problems.push(error(&label, NO_DOCUMENT));
+            }
+        }
+        common
+    }
+
+    pub fn read_directory(
+        self,
+        inputs: Inputs,
+        directory: &Path,
+        locate: Locate<'a>,
+    ) -> Common<'a> {
+        let mut common = self.begin(inputs, locate);
+        common.read_directory(directory);
+        common
+    }
+
+    fn begin(self, inputs: Inputs, locate: Locate<'a>) -> Common<'a> {
+        let (folders, local_files) = Default::default();
+        Common { inputs: self.configure(inputs), reader: self, locate, folders, local_files }
     }
 
     /// The directory of the local files, for a config that was read from `file`.
@@ -116,33 +213,11 @@ impl Reader<'_> {
     }
 
     pub fn configure(self, inputs: Inputs) -> Inputs {
-        inputs.with_roles(self.roles).with_remote_children(match self.is_offline {
-            true => RemoteChildren::Keep,
-            false => RemoteChildren::Fetch(sources::fetch_child),
+        inputs.with_roles(self.roles).with_remote_children(match self.children {
+            Children::All => RemoteChildren::Fetch(sources::fetch_child),
+            Children::None => RemoteChildren::Keep,
+            Children::Hashed => RemoteChildren::Fetch(sources::fetch_hashed_child),
         })
-    }
-
-    /// The Butane configs among `paths`, and the real paths of their local files and those files'
-    /// directories. These are part of a config, and no inputs of their own.
-    fn find_butane(
-        self,
-        paths: &[PathBuf],
-        locate: Locate<'_>,
-    ) -> (Vec<PathBuf>, HashSet<PathBuf>) {
-        let (mut configs, mut local_files) = (Vec::new(), HashSet::new());
-        for path in paths.iter().filter(|path| has_known_extension(path)) {
-            let Ok(located) = locate(path) else { continue };
-            let bytes = read_regular_file(&located).unwrap_or_default();
-            let Some(names) = config::local_paths(&bytes) else { continue };
-            configs.push(path.clone());
-            let Ok(Some(directory)) = self.files_for(Some(&located)) else { continue };
-            for file in
-                directory.with_nested(names).iter().filter_map(|name| directory.locate(name).ok())
-            {
-                local_files.extend(file.ancestors().map(PathBuf::from));
-            }
-        }
-        (configs, local_files)
     }
 
     /// Adds one input. Returns whether it held a document or caused an error.
@@ -191,45 +266,4 @@ fn download(url: &str) -> Result<Vec<u8>> {
     let bytes = read_bounded(fetch::get(&request, &Default::default())?.0, 0)?;
     hash.map_or(Ok(()), |hash| hash.verify(&bytes)).map_err(Error::new)?;
     Ok(bytes)
-}
-
-/// The members of a directory that may be inputs, in the order of reading.
-pub fn list(directory: &Path, locate: Locate<'_>) -> Result<Vec<PathBuf>> {
-    let members = fs::read_dir(locate(directory)?).map_err(Error::from_source)?;
-    let paths = members.map(|entry| Ok(directory.join(entry?.file_name())));
-    let mut paths = paths.collect::<io::Result<Vec<_>>>().map_err(Error::from_source)?;
-    let is_hidden = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
-    paths.retain(|path| !path.file_name().is_some_and(is_hidden) && !is_kustomization(path));
-    paths.sort_by(|a, b| (a.file_stem(), a).cmp(&(b.file_stem(), b)));
-    Ok(paths)
-}
-
-/// Reports a skipped path that may hold a config, whose entries would be removed from the host.
-fn check_unread(path: &Path, siblings: &[PathBuf], locate: Locate<'_>) -> Option<Problem> {
-    let (label, located) = (path.display().to_string(), locate(path).ok()?);
-    if located.is_dir() {
-        let message = "passed over, as directories are not searched; name it as an input";
-        return Some(Problem::warning(&Source::new(&label), "", message));
-    }
-    let mut originals = BACKUP_ENDINGS.iter().filter_map(|ending| label.strip_suffix(ending));
-    let is_backup = originals.any(|original| siblings.iter().any(|sibling| sibling == original));
-    let is_config = !is_backup && config::holds_config(&read_regular_file(&located).ok()?);
-    let advice = "holds a config, but only .bu, .yaml, .yml, .json and .ign files are read; rename it, \
-                  or start its name with a dot to leave it out";
-    is_config.then(|| error(label, advice))
-}
-
-/// Goes by the file name, as a kustomization need not have a `kind`.
-fn is_kustomization(path: &Path) -> bool {
-    path.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("kustomization"))
-}
-
-fn has_known_extension(path: &Path) -> bool {
-    path.extension()
-        .and_then(OsStr::to_str)
-        .is_some_and(|extension| EXTENSIONS.contains(&&*extension.to_ascii_lowercase()))
-}
-
-fn error(label: impl Display, message: impl Display) -> Problem {
-    Problem::error(&Source::new(&label.to_string()), "", message)
 }

@@ -2,7 +2,9 @@
 
 pub mod files;
 pub mod go_flags;
+mod host_folders;
 pub mod inputs;
+pub mod listing;
 pub mod local_files;
 pub mod program;
 pub mod sources;

@@ -122,6 +122,13 @@ pub fn fetch_child(child: &Resource, settings: &Meta) -> Result<Vec<u8>> {
     Fetcher::new(settings, &|| false)?.get(child, ACCEPT_CONFIG, limits::INPUT_BYTES)
 }
 
+pub fn fetch_hashed_child(child: &Resource, settings: &Meta) -> Result<Vec<u8>> {
+    match child.verification.hash {
+        Some(_) => fetch_child(child, settings),
+        None => Err(Error::new(Resource::NEEDS_HASH_IF_SIGNED)),
+    }
+}
+
 /// As `fetch_child`, for a program that renders again and again. It keeps children by hash, and
 /// gives up soon, as its other work waits meanwhile.
 pub fn fetch_child_once(child: &Resource, settings: &Meta) -> Result<Vec<u8>> {

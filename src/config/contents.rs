@@ -87,6 +87,7 @@ pub enum Fault {
 }
 
 /// How many more bytes the contents of one run may expand to.
+#[derive(Clone)]
 pub struct SizeBudget(u64);
 
 impl Default for SizeBudget {

@@ -8,7 +8,7 @@ use super::ignition::{self, ValidationMode};
 use super::kinds::{self, Kind};
 use super::machine_config::KIND;
 use super::references::{LocalFiles, ReadContext, RemoteChildren};
-use super::{MachineConfig, Os, butane, children, render, slips};
+use super::{MachineConfig, Os, butane, children, host_names, render, slips};
 use crate::base::error::{Error, Problem, Result, Severity, Slip, Source, refuse_on_error};
 
 /// The bytes of a file, a URL or standard input.
@@ -21,7 +21,7 @@ pub struct Input {
 }
 
 /// The configs read so far, with every problem found in them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inputs {
     configs: Vec<Found>,
     pub problems: Vec<Problem>,
@@ -33,6 +33,8 @@ pub struct Inputs {
     validation: ValidationMode,
     remote_children: RemoteChildren,
     is_for_host: bool,
+    /// Once a host's own folder is being read: its name, and those of all hosts' folders.
+    host_folders: Option<(String, Vec<String>)>,
 }
 
 #[derive(Clone)]
@@ -43,6 +45,7 @@ struct Found {
     labels: BTreeMap<String, String>,
     is_named: bool,
     is_bare_ignition: bool,
+    is_hosts_own: bool,
 }
 
 /// The sort key for merging. Worker configs come first, so a custom pool's own override them.
@@ -77,6 +80,15 @@ impl Inputs {
 
     pub fn with_remote_children(self, remote_children: RemoteChildren) -> Self {
         Self { remote_children, ..self }
+    }
+
+    /// The configs that are added from now on are in this `folder`, one of `all`, and merge last.
+    pub fn begin_host_folder(&mut self, folder: &str, all: Vec<String>) {
+        self.host_folders = Some((folder.into(), all));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.configs.is_empty()
     }
 
     /// Turns the slips that `is_known` picks into warnings.
@@ -125,8 +137,9 @@ impl Inputs {
         let of_role = |role: &String| {
             let is_for_it = |found: &&Found| found.role.as_ref().is_none_or(|its| its == role);
             let configs = self.configs.iter().filter(is_for_it).cloned().collect();
-            Self { configs, problems: std::mem::take(&mut self.problems), ..Self::default() }
-                .render()
+            let (problems, host_folders) =
+                (std::mem::take(&mut self.problems), self.host_folders.clone());
+            Self { configs, problems, host_folders, ..Self::default() }.render()
         };
         self.seen_roles.iter().map(of_role).collect()
     }
@@ -146,20 +159,10 @@ impl Inputs {
         self.problems.push(Problem::error(&Source::default(), "", message));
     }
 
-    /// Sorts by name. Unnamed configs keep the order in which they were given.
     fn sort(&mut self) {
         let has_several_roles = self.chosen_roles.len() > 1;
-        let mut order = Vec::from_iter(0..self.configs.len());
-        order.sort_by_key(|&i| {
-            let Found { config, role, .. } = &self.configs[i];
-            merge_rank(role.as_deref().filter(|_| has_several_roles).unwrap_or(""), &config.name)
-        });
-        let mut unnamed = (0..order.len()).filter(|&i| !self.configs[i].is_named);
-        for slot in order.iter_mut().filter(|slot| !self.configs[**slot].is_named) {
-            *slot = unnamed.next().unwrap_or(*slot);
-        }
-        let mut configs = Vec::from_iter(self.configs.drain(..).map(Some));
-        self.configs.extend(order.into_iter().filter_map(|i| configs[i].take()));
+        let (own, common) = self.configs.drain(..).partition(|found| found.is_hosts_own);
+        self.configs.extend([common, own].into_iter().flat_map(|it| sorted(it, has_several_roles)));
     }
 
     pub fn render_as_added(mut self) -> Result<Rendered> {
@@ -187,6 +190,9 @@ impl Inputs {
         };
         let configs = self.configs.into_iter().map(|found| found.config).collect();
         let config = render::render(configs, &mut problems)?;
+        if let Some((folder, all)) = &self.host_folders {
+            problems.extend(host_names::check_rename(&config, folder, all));
+        }
         Ok(Rendered { config, warnings: refuse_on_error(problems)?, bare_ignition, labels })
     }
 
@@ -289,8 +295,32 @@ impl Inputs {
         let is_bare_ignition = !matches!(kind, Kind::MachineConfig) && !is_openshift;
         let labels = kinds::labels_of(value);
         let (source, is_named) = (report.source.clone(), own_name.is_some());
-        self.configs.push(Found { config, source, role, labels, is_named, is_bare_ignition });
+        let is_hosts_own = self.host_folders.is_some();
+        self.configs.push(Found {
+            config,
+            source,
+            role,
+            labels,
+            is_named,
+            is_bare_ignition,
+            is_hosts_own,
+        });
     }
+}
+
+/// Sorts by name. Unnamed configs keep the order in which they were given.
+fn sorted(configs: Vec<Found>, has_several_roles: bool) -> Vec<Found> {
+    let mut order = Vec::from_iter(0..configs.len());
+    order.sort_by_key(|&i| {
+        let Found { config, role, .. } = &configs[i];
+        merge_rank(role.as_deref().filter(|_| has_several_roles).unwrap_or(""), &config.name)
+    });
+    let mut unnamed = (0..order.len()).filter(|&i| !configs[i].is_named);
+    for slot in order.iter_mut().filter(|slot| !configs[**slot].is_named) {
+        *slot = unnamed.next().unwrap_or(*slot);
+    }
+    let mut configs = Vec::from_iter(configs.into_iter().map(Some));
+    order.into_iter().filter_map(|i| configs[i].take()).collect()
 }
 
 struct Reading<'a> {

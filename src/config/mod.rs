@@ -7,6 +7,7 @@ mod data_url;
 pub mod document;
 pub mod duration;
 mod envelope;
+pub mod host_names;
 pub mod ignition;
 mod input;
 mod kinds;

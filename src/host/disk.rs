@@ -9,7 +9,7 @@ use rustix::fs::{self, Access, AtFlags, FileType, StatxAttributes};
 
 use super::Host;
 use super::selinux::Selinux;
-use crate::base::error::{Context, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::config::Mode;
 use crate::plan::{Attributes, Disk, Found, FsEntry, Kind, Mislabelled, Owner};
 use crate::sys::xattrs::{self, SELINUX_LABEL, Target};
@@ -79,7 +79,7 @@ impl Disk for Host {
             let mut xattrs = xattrs
                 .context(|| format!("reading the extended attributes of {}", path.display()))?;
             xattrs.remove(SELINUX_LABEL);
-            Ok::<_, crate::base::error::Error>(xattrs)
+            Ok::<_, Error>(xattrs)
         };
         Ok(read(a)? == read(b)?)
     }
@@ -116,6 +116,14 @@ impl Disk for Host {
             )?)
         };
         check().context(|| format!("cannot write in {}", directory.display()))
+    }
+
+    fn decrypt_credential(&self, name: &str, encrypted: &[u8]) -> Result<Vec<u8>> {
+        let Some(runner) = &self.runner else {
+            return Err(Error::new("it is encrypted, and only the running host can decrypt it"));
+        };
+        let arguments = ["decrypt", &format!("--name={name}"), "--newline=no", "-", "-"];
+        runner.run_for_bytes("systemd-creds", &arguments, encrypted)
     }
 
     fn trusts(&self, uid: u32) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Host;
 use super::systemd::{Properties, Systemd};
@@ -16,15 +16,17 @@ use crate::sys::uptime;
 const SETTLING: Duration = Duration::from_secs(1);
 /// One that keeps crashing is active now and then too.
 const SETTLING_AFTER_CRASH: Duration = Duration::from_secs(10);
+const BOOT_DEADLINE: Duration = Duration::from_secs(10 * 60);
 const PROGRAM_DEADLINE: Duration = Duration::from_secs(60);
 const PROPERTIES: &str = "--property=Names,LoadState,ActiveState,SubState,Result,Job,NRestarts,\
     ActiveEnterTimestampMonotonic,ConditionTimestampMonotonic,WantedBy,Conflicts,ConflictedBy";
 /// Our own, which an update restarts, and those that come and go with logins.
-const UNWATCHED: [&str; 6] = [
+const UNWATCHED: [&str; 7] = [
     "machine-config-rescue",
     "machine-config-daemon",
     "machine-config-complete",
     "machine-config-recover",
+    "machine-config-follow.service",
     "user@",
     "user-runtime-dir@",
 ];
@@ -65,6 +67,17 @@ impl Systemd<'_> {
             "starting" => Some(CheckStatus::Starting("it has not finished".into())),
             state => Some(CheckStatus::Failing(format!("systemd's state is {state}"))),
         })
+    }
+
+    pub fn await_boot(&self) -> Result<()> {
+        let started = Instant::now();
+        while matches!(self.state()?.as_str(), "initializing" | "starting") {
+            if started.elapsed() > BOOT_DEADLINE {
+                return Err(Error::new("the boot has not finished; see `systemctl list-jobs`"));
+            }
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        Ok(())
     }
 
     /// The units that are active, and the services that the boot has run to their end. Transient

@@ -24,6 +24,7 @@ use self::os::{ImageBased, Os};
 use self::systemd::Systemd;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
+use crate::config::host_names;
 use crate::plan::os::{Deployments, NoOs};
 use crate::plan::{CurrentState, OsRelease, Planner, Runtime, Tree};
 use crate::sys::Root;
@@ -111,6 +112,12 @@ impl Host {
     /// The bytes of the file that `path` leads to, if it leads to one.
     pub fn read_file(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
         Tree::new(self).read(path)
+    }
+
+    /// The host's name, by its `/etc/hostname` or else by the kernel.
+    pub fn name(&self) -> Result<String> {
+        let written = self.read_file(paths::HOSTNAME)?.and_then(|it| host_names::parse(&it));
+        Ok(written.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into()))
     }
 
     pub fn os_release(&self) -> Result<OsRelease> {

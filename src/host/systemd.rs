@@ -156,7 +156,7 @@ impl<'a> Systemd<'a> {
         Ok(self.systemctl(&["show", "--property=SystemState", "--value"])?.trim().into())
     }
 
-    pub(super) fn is_active(&self, unit: &str) -> Result<bool> {
+    pub fn is_active(&self, unit: &str) -> Result<bool> {
         Ok(matches!(self.state_of(unit)?, UnitState::Active | UnitState::Starting))
     }
 

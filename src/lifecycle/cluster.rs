@@ -11,6 +11,7 @@ use crate::api::pool::annotation;
 use crate::base::error::refuse_on_error;
 use crate::base::error::{Problem, Result};
 use crate::base::state_file::Format;
+use crate::config::ignition::Resource;
 use crate::config::{Input, Inputs, MachineConfig};
 use crate::host::Host;
 use crate::plan::{Activation, Options, Policy};
@@ -85,7 +86,13 @@ impl DesiredCache {
         let mut rendered = inputs.render()?;
         let (image, follows_go_rules) = (self.image.clone(), self.is_rendered_by_go());
         if !follows_go_rules {
-            refuse_on_error(rendered.config.ignition.unhashed_sources().collect())?;
+            refuse_on_error(
+                rendered
+                    .config
+                    .ignition
+                    .unhashed_sources(Resource::NEEDS_HASH_IN_CLUSTER)
+                    .collect(),
+            )?;
         }
         let mut options = Options { image, follows_go_rules, ..Options::default() };
         if let Some(text) = &self.policy {

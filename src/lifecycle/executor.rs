@@ -13,7 +13,7 @@ use super::record::{self, Record};
 use super::recovery::edit;
 use super::rejection::Rejection;
 use super::state_update::UpdateKind;
-use super::status::{LastError, publish_wait};
+use super::status::{LastError, Unfinished, publish_wait};
 use super::update::Update;
 use super::{os, reserve, rollback};
 use crate::api::node;
@@ -340,6 +340,18 @@ pub fn await_rollback(host: &Host, program: &str) {
     }
 }
 
+/// Recovers from an interrupted update, and sees any health gate or rollback to its end. If there is
+/// none of those, it writes nothing.
+pub fn await_verdict(host: &Host, program: &str) -> Result<()> {
+    if Unfinished::find(host)?.is_some() {
+        HostLock::acquire(host, program)?;
+    }
+    if host.is_running() && PendingUpdate::load(host)?.verification.is_some() {
+        HealthWaiter::begin(host, program)?.wait()?;
+    }
+    Ok(())
+}
+
 /// While it lives, the rescue leaves the health checks to this program.
 pub struct HealthWaiter<'a> {
     executor: Executor<'a, ()>,
@@ -354,10 +366,14 @@ impl<'a> HealthWaiter<'a> {
         Ok(Self { executor: Executor::new(host, program, Role::Updater), _lock: lock })
     }
 
+    fn wait(&self) -> Result<Status> {
+        self.executor
+            .run_while(|status| matches!(status, Status::Checking(_) | Status::RollingBack(_)))
+    }
+
     /// Fails if the generation is rolled back. If we are ended meanwhile, the rescue takes over.
     pub fn await_gate(&self, generation: u32) -> Result<()> {
-        self.executor
-            .run_while(|status| matches!(status, Status::Checking(_) | Status::RollingBack(_)))?;
+        self.wait()?;
         match History::of(self.executor.host)?.get(generation)? {
             Generation { outcome: Outcome::RolledBack, cause, config, .. } => {
                 let cause = cause.as_deref().unwrap_or("an administrator has stepped in");

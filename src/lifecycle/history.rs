@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pending::PendingUpdate;
 use super::record::Record;
+use super::revision::Revision;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
 use crate::base::state_file::{self, Damaged, Format};
@@ -55,6 +56,9 @@ pub struct Generation {
     /// The inputs that it came from, unless those are the host's own in `/etc/machine-config.d`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pushed_from: Vec<String>,
+    /// What it was in the source that the host follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -200,13 +204,13 @@ impl History {
 
     /// The one that would come next.
     pub(super) fn new_generation(&self, config: &str, identity: Identity, by: &str) -> Generation {
+        let same = self.generations.iter().rfind(|it| it.identity == identity);
         Generation {
             number: self.latest().map_or(1, |latest| latest.number.saturating_add(1)),
             time: now(),
             config: config.into(),
-            pushed_from: (self.generations.iter().rfind(|it| it.identity == identity))
-                .map(|same| same.pushed_from.clone())
-                .unwrap_or_default(),
+            pushed_from: same.map(|same| same.pushed_from.clone()).unwrap_or_default(),
+            revision: same.and_then(|same| same.revision.clone()),
             identity,
             by: by.into(),
             restores: None,

@@ -16,7 +16,8 @@ pub fn run(host: &Host, plan: &Plan) -> Result<()> {
         && !plan.staging().is_some_and(|it| it.changes_packages());
     let mut problems = Vec::new();
     let mut groups: BTreeMap<_, Vec<&Change>> = BTreeMap::new();
-    for change in plan.changes.iter().filter(|change| !change.is_noop()) {
+    // A checker gets a copy of the file, and may quote it.
+    for change in plan.changes.iter().filter(|it| !it.is_noop() && !it.holds_credential()) {
         if change.path.parent() == Some(Path::new(paths::HEALTH_CHECKS)) {
             let fault = health_program_fault(host, plan, change, has_tools)?;
             problems.extend(

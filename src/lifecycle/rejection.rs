@@ -58,7 +58,10 @@ impl Rejection {
 
     /// Refuses a plan that goes to the rejected config, unless there is a force file.
     pub fn check(host: &Host, plan: &Plan) -> Result<()> {
-        let Some(identity) = plan.new_identity() else { return Ok(()) };
+        plan.new_identity().map_or(Ok(()), |identity| Self::check_identity(host, identity))
+    }
+
+    pub fn check_identity(host: &Host, identity: &Identity) -> Result<()> {
         let mut rejection = Self::find(host)?.filter(|rejection| rejection.identity == *identity);
         // On a node the cluster decides, and may well desire an earlier config again.
         if rejection.is_none() && NodeCache::read(host)?.is_none() {

@@ -12,6 +12,7 @@ use super::pending::{
 };
 use super::record::Record;
 use super::rejection::Rejection;
+use super::revision::Revision;
 use crate::base::error::{Error, Result};
 use crate::base::state_file;
 use crate::config::{Contents, sha256};
@@ -58,6 +59,7 @@ pub struct VerifyOptions {
     pub overrides_hold: bool,
     /// The inputs, unless they are the host's own or a cluster's.
     pub pushed_from: Vec<String>,
+    pub revision: Option<Revision>,
 }
 
 impl Default for VerifyOptions {
@@ -71,6 +73,7 @@ impl Default for VerifyOptions {
             is_control_plane: false,
             overrides_hold: false,
             pushed_from: Vec::new(),
+            revision: None,
         }
     }
 }
@@ -169,7 +172,8 @@ impl StateUpdate {
         let mut generation = self.history.new_generation(&plan.to, records.identity.clone(), by);
         generation.displaced.extend(plan.displaced.iter().find_map(|displaced| displaced.batch));
         generation.restarts.clone_from(&plan.restarts);
-        if let UpdateKind::Apply(VerifyOptions { pushed_from, .. }) = kind {
+        if let UpdateKind::Apply(VerifyOptions { pushed_from, revision, .. }) = kind {
+            generation.revision.clone_from(revision);
             generation.pushed_from.clone_from(pushed_from);
             // The host's own inputs now give this very config, so it is theirs again.
             if let Some(same) = self.history.generations.last_mut().filter(|_| !is_new)

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::appends::{self, Appended};
+use super::credentials::CredentialUse;
 use super::desired::{Entry, EntryKind, Provenance, Subject, is_key_file};
 use super::disk::directories::{ensure_directory, ensure_private, missing_directories};
 use super::disk::entry::{Attributes, FsEntry, Kind, Owner};
@@ -45,6 +46,8 @@ pub struct Builder<'d> {
     pub stranded: BTreeMap<PathBuf, FsEntry>,
     /// Host files that are not saved as originals, because an older backup exists.
     pub outranked: BTreeMap<PathBuf, FsEntry>,
+    /// The paths that the old config or the new one reads credentials from, or writes them to.
+    pub credential_uses: HashMap<PathBuf, CredentialUse>,
     /// The units that the config enables, and that have disabled themselves.
     pub self_disabled: Vec<String>,
     /// False if we cannot chown, so that owners say nothing.
@@ -82,6 +85,7 @@ impl<'d> Builder<'d> {
             made: BTreeSet::new(),
             stranded: BTreeMap::new(),
             outranked: BTreeMap::new(),
+            credential_uses: HashMap::new(),
             self_disabled: Vec::new(),
             state_dir: tree.follow(paths::STATE_DIR)?,
             pull_secret: tree.resolve(paths::PULL_SECRET)?,
@@ -105,6 +109,16 @@ impl<'d> Builder<'d> {
     pub fn tag(&self, path: &Path) -> Option<&Provenance> {
         let claimed = self.claims.get(path).map(|claim| &claim.tag);
         claimed.or_else(|| self.unmanaged.get(path)).or_else(|| self.incidental.get(path))
+    }
+
+    /// Whether the file on the disk has a credential in it.
+    pub fn holds_credential(&self, path: &Path) -> bool {
+        self.credential_uses.get(path) == Some(&CredentialUse::Target)
+    }
+
+    /// Whether the file has one in it before the plan, or after.
+    pub fn is_credential_target(&self, path: &Path) -> bool {
+        self.credential_uses.get(path).is_some_and(|it| *it != CredentialUse::Store)
     }
 
     pub fn refuse(&mut self, tag: &Provenance, message: impl Display) {
@@ -198,6 +212,8 @@ impl<'d> Builder<'d> {
             EntryKind::File(contents, mode) => {
                 Some(FsEntry::new(Kind::File(Some(contents.clone())), *mode, owner(Owner::ROOT)?))
             }
+            // `secret_files` has its credentials, and places it as a `File`.
+            EntryKind::Secret(..) => return Err(Error::new("its credential has not been read")),
             EntryKind::Attributes { mode, .. } => {
                 return self.place_attributes(&path, entry, *mode);
             }
@@ -249,7 +265,9 @@ impl<'d> Builder<'d> {
     fn place_attributes(&mut self, path: &Path, entry: &Entry, mode: Option<Mode>) -> Result<()> {
         let current = self.tree.get(path)?;
         // Keep the contents that an earlier config wrote, and the original that they replaced.
-        let was_written = self.written.contains(path) && entry.want.appended().is_none();
+        let was_written = self.written.contains(path)
+            && entry.want.appended().is_none()
+            && !self.holds_credential(path);
         let written = self.tree.on_disk(path)?.filter(|node| was_written && node.is_file());
         let emptied = self.emptied.remove(path).filter(|_| entry.want.appended().is_some());
         let mut file = written.or(current.clone()).or(emptied).unwrap_or_else(FsEntry::empty_file);
@@ -291,6 +309,9 @@ impl<'d> Builder<'d> {
         let unfit = |why: &str| Err(Error::new(format!("the target of the hard link {why}")));
         match self.tree.get(&target)?.map(|node| node.kind) {
             _ if target == path => return unfit("is the link itself"),
+            _ if self.is_credential_target(&target) && self.claims.contains_key(&target) => {
+                return unfit("holds a credential; use a symbolic link");
+            }
             Some(Kind::File(_) | Kind::Link(_)) => {}
             Some(Kind::HardLink(further)) => target = further,
             Some(_) => return unfit("is neither a file nor a link"),
@@ -365,7 +386,8 @@ impl<'d> Builder<'d> {
         let current = match current {
             Some(node)
                 if node.found_at() == Some(path)
-                    && is_too_large_to_copy(&self.tree, path, &node)? =>
+                    && (self.holds_credential(path)
+                        || is_too_large_to_copy(&self.tree, path, &node)?) =>
             {
                 None
             }

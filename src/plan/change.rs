@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::credentials::CredentialUse;
 use super::desired::{Provenance, Subject};
 use super::disk::entry::{Disk, FsEntry, Kind};
 use super::location::{Location, Part, Scope};
@@ -39,6 +40,8 @@ pub struct Change {
     /// Whether all its parent directories are world-searchable.
     #[serde(skip)]
     pub is_reachable_by_all: bool,
+    #[serde(skip)]
+    pub(super) credential_use: Option<CredentialUse>,
     /// Whether it only adds or removes an empty drop-in that hides no other.
     #[serde(skip)]
     pub is_idle_dropin: bool,
@@ -88,6 +91,7 @@ impl Change {
             source: tag.source.clone(),
             needs: Needs::default(),
             is_reachable_by_all: false,
+            credential_use: None,
             is_idle_dropin: false,
             before,
             after,
@@ -102,6 +106,11 @@ impl Change {
             }
             _ => Location::of(&self.path).or_else(|| Location::of(self.resolved_path.as_ref()?)),
         }
+    }
+
+    /// Whether the file holds a credential, before or after. Its text must then go nowhere.
+    pub fn holds_credential(&self) -> bool {
+        self.credential_use.is_some_and(|it| it != CredentialUse::Store)
     }
 
     /// Whether only the SELinux label changes, which takes effect at once.

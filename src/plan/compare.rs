@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 
 use super::accounts::comparison;
 use super::change::{Change, Difference, Operation, OsChange};
-use super::desired::{Desired, Entry, EntryKind, Principal, Provenance, Subject};
+use super::desired::{Desired, Entry, EntryKind, Piece, Principal, Provenance, Subject};
 use super::disk::entry::{Disk, FsEntry, Kind, Owner};
 use super::disk::tree::Tree;
 use super::disruption::policy::REGISTRIES;
 use super::disruption::registries::Registries;
 use super::disruption::{Activation, PolicyEvaluator};
 use super::live::{Evidence, Inference, NoRuntime, Versions};
-use super::{Options, Plan, Policy, reconcile, units};
+use super::{Options, Plan, Policy, reconcile, secret_files, units};
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::paths;
 use crate::config::{Contents, MachineConfig, Mode, ignition, sha256};
@@ -129,6 +129,10 @@ pub fn check_known_files(config: &MachineConfig) -> Result<Vec<Problem>> {
         Err(Error::Refused(found)) => found,
         other => other?.map(|(_, warnings)| warnings).unwrap_or_default(),
     };
+    for file in config.ignition.storage.files.iter().filter(|file| file.has_credential()) {
+        let fault = secret_files::check_path(Path::new(&file.path)).err();
+        problems.extend(fault.map(|fault| Problem::error(&file.origin.0, &file.path, fault)));
+    }
     if let Some((source, bytes)) = shipped(config, REGISTRIES)?
         && let Err(message) = Registries::parse(&bytes)
     {
@@ -190,6 +194,7 @@ fn partial_differences(old: &Entry, new: &Entry, mut found: Vec<Difference>) -> 
     }
     let [from, to] = [old, new].map(|entry| match entry.want {
         EntryKind::File(_, mode)
+        | EntryKind::Secret(_, mode)
         | EntryKind::Attributes { mode: Some(mode), .. }
         | EntryKind::Directory { mode: Some(mode), .. } => mode.to_string(),
         _ => UNSET.into(),
@@ -234,6 +239,11 @@ fn entries_by_path(desired: &Desired) -> BTreeMap<PathBuf, (Entry, FsEntry)> {
     let nodes = entries.into_iter().filter_map(|entry| {
         let (kind, mode) = match entry.want.clone() {
             EntryKind::File(contents, mode) => (Kind::File(Some(contents)), mode),
+            EntryKind::Secret(pieces, mode) => {
+                let text = |piece: Piece| Some(piece.into_text().bytes().ok()?.into_owned());
+                let all = Vec::from_iter(pieces.into_iter().filter_map(text)).concat();
+                (Kind::File(Some(Contents::new(all))), mode)
+            }
             EntryKind::Attributes { mode, appended } => {
                 (Kind::File(appended.or(Some(Contents::new([])))), mode.unwrap_or(Mode::FILE))
             }
@@ -327,6 +337,10 @@ impl Disk for NoDisk {
 
     fn check_writable(&self, _: &Path) -> Result<()> {
         Ok(())
+    }
+
+    fn decrypt_credential(&self, _: &str, _: &[u8]) -> Result<Vec<u8>> {
+        Err(Error::new("there is no host to decrypt it"))
     }
 
     fn trusts(&self, _: u32) -> bool {

@@ -28,6 +28,13 @@ pub struct Identity {
     pub image: Option<String>,
 }
 
+impl Identity {
+    /// That which a config has once it is applied, with no override of its image.
+    pub fn of(config: &MachineConfig) -> Result<Self> {
+        Ok(Self { digest: config::sha256(&config.to_json()?), image: None })
+    }
+}
+
 #[derive(Default)]
 pub struct CurrentState {
     pub config: Option<MachineConfig>,

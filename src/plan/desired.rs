@@ -16,7 +16,8 @@ pub type FetchedBytes<'a> = &'a dyn Fn(&ignition::Resource) -> Option<Contents>;
 
 #[derive(Default)]
 pub struct Desired {
-    /// In an order in which they can be placed: directories first and hard links last.
+    /// In an order in which they can be placed: directories first, and last the files that hold
+    /// credentials and then hard links.
     pub entries: Vec<Entry>,
     pub units: Vec<Unit>,
     pub logins: Vec<Login>,
@@ -33,6 +34,8 @@ pub struct Entry {
 #[derive(Clone, PartialEq)]
 pub enum EntryKind {
     File(Contents, Mode),
+    /// A file of which at least one piece is a credential.
+    Secret(Vec<Piece>, Mode),
     /// Manages only a file's mode and owner, where given. The contents stay the host's, but for
     /// the text that is appended to them.
     Attributes {
@@ -57,6 +60,23 @@ pub enum EntryKind {
     Blank,
     /// The path may hold anything but a unit mask.
     Unmasked,
+}
+
+/// One of the pieces that are joined to make a file with credentials.
+#[derive(Clone, PartialEq)]
+pub enum Piece {
+    Text(Contents),
+    Credential(String),
+}
+
+impl Piece {
+    /// For where there is no host: a credential stands for itself by its name.
+    pub fn into_text(self) -> Contents {
+        match self {
+            Self::Text(text) => text,
+            Self::Credential(name) => Contents::new(format!("(credential: {name})\n")),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -138,7 +158,9 @@ impl Desired {
             entries.push(stored(&file.path, want, &file.user, &file.group, &file.origin));
         }
         entries.extend(systemd.units.iter().flat_map(unit_entries));
-        entries.sort_by_key(|entry| matches!(entry.want, EntryKind::HardLink(_)));
+        entries.sort_by_key(|Entry { want, .. }| {
+            (matches!(want, EntryKind::HardLink(_)), matches!(want, EntryKind::Secret(..)))
+        });
 
         let units = systemd.units.iter().map(|unit| Unit {
             name: unit.name.clone(),
@@ -162,12 +184,19 @@ impl Desired {
 
     /// None for a file that only Ignition could write, as its source is not one that we fetch.
     pub fn kind_of(file: &ignition::File, fetched: FetchedBytes<'_>) -> Option<EntryKind> {
-        let parts = file.resources().map(|it| it.inline().or_else(|| fetched(it)));
-        let Some(mut parts) = parts.collect::<Option<Vec<_>>>() else {
+        let piece = |resource: &ignition::Resource| match resource.credential() {
+            Some(name) => Some(Piece::Credential(name.into())),
+            None => resource.inline().or_else(|| fetched(resource)).map(Piece::Text),
+        };
+        let Some(pieces) = file.resources().map(piece).collect::<Option<Vec<_>>>() else {
             let is_known =
                 file.resources().all(|it| !it.is_remote() || it.fetched_hash().is_some());
             return is_known.then_some(EntryKind::NotKept { is_whole: file.append.0.is_empty() });
         };
+        if file.has_credential() {
+            return Some(EntryKind::Secret(pieces, file.mode.unwrap_or(Mode::PRIVATE_FILE)));
+        }
+        let mut parts = Vec::from_iter(pieces.into_iter().map(Piece::into_text));
         let joined = match parts.len() {
             0 | 1 => parts.pop(),
             _ => {

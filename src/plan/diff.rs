@@ -98,6 +98,7 @@ impl Differ<'_, '_> {
         let mut change = Change {
             is_reachable_by_all,
             is_idle_dropin,
+            credential_use: self.builder.credential_uses.get(&operation.path).copied(),
             ..Change::new(tag, operation, differences)
         };
         if is_unmanaged && change.after.is_some() {

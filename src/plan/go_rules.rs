@@ -24,7 +24,8 @@ pub fn check(old: &Config, new: &Config, accounts: &Accounts) -> Vec<Problem> {
             ));
         }
     }
-    for (file, _) in new.remote_sources() {
+    let remote = new.remote_sources().map(|(file, _)| file);
+    for file in remote.chain(after.files.iter().filter(|file| file.has_credential())) {
         if !before.files.iter().any(|other| is_same_file(file, other)) {
             let place = format!("storage.files[{}].contents.source", file.path);
             problems.push(unreconcilable(&file.origin.0, &place, "only data: URLs are written"));

@@ -129,7 +129,7 @@ pub struct Reboot {
 pub enum Rebooter {
     #[default]
     Administrator,
-    /// The daemon reboots after a drain.
+    /// The daemon reboots after a drain, and `mcdctl follow` once it has the window and a slot.
     Daemon,
     /// The rollback reboots at once.
     Rollback,

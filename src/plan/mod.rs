@@ -11,6 +11,7 @@ mod appends;
 mod builder;
 mod change;
 mod compare;
+mod credentials;
 mod current_state;
 mod defaults;
 mod desired;
@@ -34,6 +35,7 @@ pub mod os;
 mod provisioned;
 mod quadlet;
 mod reconcile;
+mod secret_files;
 #[cfg(test)]
 mod tests;
 mod unit_name;
@@ -83,6 +85,7 @@ use self::files::{displaced, migrated_originals, unmanage, volatile};
 use self::live::{EarlierValues, Evidence, Inference, Versions};
 use self::manifest::ManagedPath;
 use self::os::{Declared, Deployments, NoOs, OsWork, Staging};
+use self::secret_files::SecretFile;
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::{paths, state_file};
 use crate::config::{Contents, MachineConfig, sha256};
@@ -201,6 +204,18 @@ impl Planner<'_> {
     }
 
     pub fn drift(&self) -> Result<Drift> {
+        let mut drift = self.drift_of_files()?;
+        if self.current_state.config.is_some() {
+            drift.os = self.os_drift().unwrap_or_else(|error| {
+                drift.problems.push(Problem::error(&Source::default(), "the OS", error));
+                Vec::new()
+            });
+        }
+        Ok(drift)
+    }
+
+    /// All drift but that of the OS.
+    pub fn drift_of_files(&self) -> Result<Drift> {
         let Some(config) = &self.current_state.config else { return Ok(Drift::default()) };
         let Comparison { builder, old, mut changes, mut problems, .. } = self.check(config)?;
         let was_never_written = |change: &Change| {
@@ -225,11 +240,7 @@ impl Planner<'_> {
                 paths.insert(builder.tree.follow(file.path())?);
             }
         }
-        let os = self.os_drift().unwrap_or_else(|error| {
-            problems.push(Problem::error(&Source::default(), "the OS", error));
-            Vec::new()
-        });
-        Ok(Drift { changes, os, problems, self_disabled: builder.self_disabled, paths })
+        Ok(Drift { changes, os: Vec::new(), problems, self_disabled: builder.self_disabled, paths })
     }
 
     /// How the host differs from a config that it should be at.
@@ -270,6 +281,7 @@ impl Planner<'_> {
         }
 
         unmanage::unmanage(&mut builder, self.current_state, [&old, &new], options)?;
+        secret_files::note_earlier(&mut builder, current);
         if options.is_rollback {
             // Re-read the accounts, as the old config may have replaced the passwd or group file.
             builder.read_accounts()?;
@@ -285,7 +297,13 @@ impl Planner<'_> {
                 continue;
             }
             let may_leave = || options.is_rollback || (!options.is_forced && old.has(entry));
-            builder.place_or_leave(entry, may_leave)?;
+            match &entry.want {
+                EntryKind::Secret(pieces, mode) => {
+                    let file = SecretFile { entry, pieces, mode: *mode };
+                    file.place(&mut builder, options.is_rollback, may_leave)?
+                }
+                _ => builder.place_or_leave(entry, may_leave)?,
+            }
         }
         accounts::check_not_replaced(&mut builder, &edited)?;
         keys::place(&mut builder, &old, &new, options)?;
@@ -464,6 +482,7 @@ impl Planner<'_> {
                 matches!(node.kind, Kind::File(Some(_)))
                     && original.is_none()
                     && !path.starts_with("/etc")
+                    && !builder.is_credential_target(path)
             });
             let held = ManagedPath {
                 tag: claim.tag.clone(),

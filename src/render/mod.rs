@@ -20,6 +20,7 @@ use crate::base::paths;
 use crate::base::text::truncate_list;
 use crate::cli::{program, sources};
 use crate::config::ignition::Merge;
+use crate::config::ignition::Resource;
 use crate::config::{Inputs, MachineConfig, RemoteChildren, Rendered, merge_rank, sha256};
 use crate::kube::MCO_API;
 use crate::plan::{self, Activation, Level, Options, Plan, Policy};
@@ -88,7 +89,7 @@ pub fn merge(
     let mut rendered = inputs.render_as_added()?;
     let config = &mut rendered.config;
     rendered.warnings.extend(refuse_on_error(plan::check_known_files(config)?)?);
-    refuse_on_error(config.ignition.unhashed_sources().collect())?;
+    refuse_on_error(config.ignition.unhashed_sources(Resource::NEEDS_HASH_IN_CLUSTER).collect())?;
     // Ignore the images in the Go controller's templates, which belong to their own release.
     let chosen = sources
         .iter()

@@ -1,6 +1,6 @@
 //! The one place where other programs are run.
 
-use std::ffi::{CString, NulError};
+use std::ffi::{CString, NulError, OsString};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -34,17 +34,33 @@ pub type Cancel<'a> = &'a dyn Fn() -> bool;
 #[derive(Default)]
 pub struct Runner {
     chroot: Option<CString>,
+    /// Beside what every child gets.
+    environment: Vec<(&'static str, OsString)>,
 }
 
 impl Runner {
     /// Runs the programs of another root, inside it.
     pub fn inside(root: &Path) -> Result<Self, NulError> {
-        Ok(Self { chroot: Some(CString::new(root.as_os_str().as_bytes())?) })
+        Ok(Self { chroot: Some(CString::new(root.as_os_str().as_bytes())?), ..Self::default() })
+    }
+
+    pub fn with_environment(environment: Vec<(&'static str, OsString)>) -> Self {
+        Self { chroot: None, environment }
     }
 
     /// Returns the program's standard output, or an error with the end of its standard error.
     pub fn run(&self, program: &str, arguments: &[&str], input: &[u8]) -> Result<String> {
         self.run_within(program, arguments, input, DEADLINE, &|| false)
+    }
+
+    /// As `run`, for output that need not be text.
+    pub fn run_for_bytes(
+        &self,
+        program: &str,
+        arguments: &[&str],
+        input: &[u8],
+    ) -> Result<Vec<u8>> {
+        self.succeed(program, arguments, input, DEADLINE, &|| false)
     }
 
     /// As `run`, for a program that may take hours.
@@ -72,11 +88,23 @@ impl Runner {
         deadline: Duration,
         cancel: Cancel<'_>,
     ) -> Result<String> {
+        let output = self.succeed(program, arguments, input, deadline, cancel)?;
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    }
+
+    fn succeed(
+        &self,
+        program: &str,
+        arguments: &[&str],
+        input: &[u8],
+        deadline: Duration,
+        cancel: Cancel<'_>,
+    ) -> Result<Vec<u8>> {
         let line = || [&[program], arguments].concat().join(" ");
         log::debug!("running {}", line());
         let output = self.wait_for(program, arguments, input, deadline, cancel).context(line)?;
         if output.status.success() {
-            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+            return Ok(output.stdout);
         }
         let stderr = String::from_utf8_lossy(&output.stderr);
         let lines: Vec<_> = stderr.lines().collect();
@@ -87,7 +115,8 @@ impl Runner {
         Err(Error::new(format!("{}: {}: {tail}", line(), output.status)))
     }
 
-    fn wait_for(
+    /// For a caller that has its own way to read a failure. Nothing is logged.
+    pub fn wait_for(
         &self,
         program: &str,
         arguments: &[&str],
@@ -140,6 +169,7 @@ impl Runner {
             // bootc would colour its errors, even in a pipe.
             .env("NO_COLOR", "1")
             .env("RPMOSTREE_CLIENT_ID", "machine-config-operator")
+            .envs(self.environment.iter().cloned())
             .process_group(0);
         let chroot = self.chroot.clone();
         let prepare = move || {

@@ -1,4 +1,4 @@
-//! One GET of an http or https URL.
+//! Single requests to http and https URLs.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, utf8_percent_encode};
 use rustls::pki_types::CertificateDer;
-use ureq::http::{Response, Uri};
+use ureq::http::{Response, StatusCode, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
@@ -18,6 +18,7 @@ pub const USER_AGENT: &str = concat!("machine-config/", env!("CARGO_PKG_VERSION"
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const TOTAL_TIMEOUT: Duration = Duration::from_mins(10);
 const MAX_REDIRECTS: usize = 10;
+const MAX_REPLY_BYTES: u64 = 64 << 10;
 /// What people leave unescaped in a URL, beside all that is not ASCII.
 const UNSAFE: &AsciiSet = &AsciiSet::EMPTY.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
@@ -29,6 +30,10 @@ pub fn is_url(text: &str) -> bool {
 pub fn redact(url: &str) -> String {
     let (scheme, authority, path) = split(url);
     format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
+}
+
+pub fn path_of(url: &str) -> &str {
+    split(url).2
 }
 
 /// The scheme, the authority and the path.
@@ -65,22 +70,79 @@ pub struct Settings {
     pub total_timeout: Option<Duration>,
 }
 
+/// The answer to a request that may name the version which the caller has.
+pub enum Tagged<B> {
+    /// With its `ETag`, if the server gives one.
+    Changed(B, Option<String>),
+    Unchanged,
+    Missing,
+}
+
 /// Returns the body, and its length if the server says.
 pub fn get(request: &Request<'_>, settings: &Settings) -> Result<(impl Read + use<>, Option<u64>)> {
+    let response = follow_redirects(request, settings, None)?;
+    let length = response.body().content_length();
+    Ok((body_of(response)?, length))
+}
+
+/// Gets the body unless it still has the tag `etag`.
+pub fn get_tagged(request: &Request<'_>, etag: Option<&str>) -> Result<Tagged<impl Read + use<>>> {
+    let response = follow_redirects(request, &Settings::default(), etag)?;
+    let etag = response.headers().get("ETag").and_then(|it| it.to_str().ok()).map(String::from);
+    Ok(match response.status() {
+        StatusCode::NOT_MODIFIED => Tagged::Unchanged,
+        StatusCode::NOT_FOUND => Tagged::Missing,
+        _ => Tagged::Changed(body_of(response)?, etag),
+    })
+}
+
+/// Returns the status, whatever it is, and the start of the body. It follows no redirect.
+pub fn post_json(url: &str, headers: &[(&str, &str)], body: &str) -> Result<(StatusCode, Vec<u8>)> {
+    let uri = parse(url)?;
+    let settings = Settings { total_timeout: Some(IDLE_TIMEOUT), ..Settings::default() };
+    let request =
+        agent(&uri, "application/json", &settings)?.post(uri).content_type("application/json");
+    let request =
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    let response = request.send(body).map_err(Error::from_source)?;
+    let (status, mut reply) = (response.status(), Vec::new());
+    response
+        .into_body()
+        .into_reader()
+        .take(MAX_REPLY_BYTES)
+        .read_to_end(&mut reply)
+        .context(|| "reading")?;
+    Ok((status, reply))
+}
+
+fn parse(url: &str) -> Result<Uri> {
+    utf8_percent_encode(url, UNSAFE).to_string().parse().context(|| "not a valid URL")
+}
+
+fn body_of(response: Response<Body>) -> Result<impl Read + use<>> {
+    match response.status() {
+        StatusCode::OK | StatusCode::NO_CONTENT => Ok(response.into_body().into_reader()),
+        other => Err(Error::new(format!("the server answered {other}"))),
+    }
+}
+
+fn follow_redirects(
+    request: &Request<'_>,
+    settings: &Settings,
+    etag: Option<&str>,
+) -> Result<Response<Body>> {
     let (mut url, mut headers) = (request.url.to_owned(), &request.headers[..]);
     for _ in 0..=MAX_REDIRECTS {
-        let uri: Uri =
-            utf8_percent_encode(&url, UNSAFE).to_string().parse().context(|| "not a valid URL")?;
+        let uri = parse(&url)?;
         request.check(&uri)?;
-        let response = send(uri, request.accept, headers, settings).context(|| "fetching")?;
+        let get = agent(&uri, request.accept, settings).context(|| "fetching")?.get(uri);
+        let all = headers.iter().copied().chain(etag.map(|tag| ("If-None-Match", tag)));
+        let get = all.fold(get, |get, (name, value)| get.header(name, value));
+        let response = get.call().context(|| "fetching")?;
         let location = response.headers().get("Location").and_then(|it| it.to_str().ok());
         match (response.status().as_u16(), location) {
-            (200 | 204, _) => {
-                let length = response.body().content_length();
-                return Ok((response.into_body().into_reader(), length));
-            }
             (301..=303 | 307 | 308, Some(location)) => (url, headers) = (join(&url, location), &[]),
-            _ => return Err(Error::new(format!("the server answered {}", response.status()))),
+            _ => return Ok(response),
         }
     }
     Err(Error::new(format!("redirected more than {MAX_REDIRECTS} times")))
@@ -107,12 +169,7 @@ impl Request<'_> {
     }
 }
 
-fn send(
-    uri: Uri,
-    accept: &str,
-    headers: &[(&str, &str)],
-    settings: &Settings,
-) -> Result<Response<Body>> {
+fn agent(uri: &Uri, accept: &str, settings: &Settings) -> Result<Agent> {
     let roots = if settings.authorities.is_empty() {
         RootCerts::PlatformVerifier
     } else {
@@ -122,8 +179,8 @@ fn send(
     let provider = rustls::crypto::aws_lc_rs::default_provider().into();
     let tls = TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider);
     let proxy = match &settings.proxies {
-        Some(proxies) => proxies.choose(&uri)?,
-        None => proxy::choose(&uri, None)?,
+        Some(proxies) => proxies.choose(uri)?,
+        None => proxy::choose(uri, None)?,
     };
     let config = Agent::config_builder()
         .proxy(proxy)
@@ -137,10 +194,7 @@ fn send(
         .user_agent(USER_AGENT)
         .accept(accept)
         .build();
-    let request = Agent::new_with_config(config).get(uri);
-    let request =
-        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-    request.call().map_err(Error::from_source)
+    Ok(Agent::new_with_config(config))
 }
 
 /// The URL that a `Location` header names.

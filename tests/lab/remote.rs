@@ -27,8 +27,12 @@ pub fn connection(address: &str, gateway: &str) -> String {
 impl Remote {
     /// `core` logs in with the key `admin`.
     pub fn boot() -> Self {
-        let remote =
-            Self { host: LabHost::install(), office: Network::new(), keys: Scratch::bare() };
+        Self::boot_from(LabHost::install())
+    }
+
+    /// As `boot`, for a host that the caller has prepared.
+    pub fn boot_from(host: LabHost) -> Self {
+        let remote = Self { host, office: Network::new(), keys: Scratch::bare() };
         let Self { host, office, .. } = &remote;
         office.inside(|| {
             tool(

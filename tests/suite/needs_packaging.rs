@@ -17,10 +17,12 @@ const PROGRAMS: [&str; 6] = [
 ];
 const DAEMON_UNIT: &str = "machine-config-daemon.service";
 const FIRST_BOOT_UNIT: &str = "machine-config-daemon-firstboot.service";
-const UNITS: [&str; 4] = [
+const FOLLOW_UNIT: &str = "machine-config-follow.timer";
+const UNITS: [&str; 5] = [
     "machine-config-complete.service",
     FIRST_BOOT_UNIT,
     DAEMON_UNIT,
+    FOLLOW_UNIT,
     "machine-config-recover.service",
 ];
 const LICENSES: &str = "/usr/share/licenses/machine-config";
@@ -222,7 +224,7 @@ mod contents {
 
     #[test]
     #[ignore = "needs the RPM and systemctl"]
-    fn the_preset_enables_all_units_but_the_daemon() {
+    fn the_preset_enables_all_units_but_the_daemon_and_the_timer() {
         let host = Scratch::coreos();
         unpack_rpm(&host.root);
         tool("systemctl", &[&"--root", &host.root, &"preset-all"]);
@@ -233,7 +235,7 @@ mod contents {
                 .args(["is-enabled", unit]));
             assert_eq!(
                 state.stdout,
-                if unit == DAEMON_UNIT { "disabled\n" } else { "enabled\n" },
+                if [DAEMON_UNIT, FOLLOW_UNIT].contains(&unit) { "disabled\n" } else { "enabled\n" },
                 "{unit}"
             );
         }
@@ -292,8 +294,10 @@ mod scriptlets {
         let units = |log: &str, verbs: &[&str]| -> Vec<String> {
             let lines = log.lines().filter(|line| verbs.iter().any(|verb| line.contains(verb)));
             let words = lines.flat_map(|line| line.split(' '));
-            let mut units: Vec<_> =
-                words.filter(|word| word.ends_with(".service")).map(String::from).collect();
+            let mut units: Vec<_> = words
+                .filter(|word| word.ends_with(".service") || word.ends_with(".timer"))
+                .map(String::from)
+                .collect();
             units.sort();
             units
         };

@@ -1,7 +1,9 @@
 pub mod configs;
 pub mod crash;
+mod fleet_lock;
 mod mounted;
 mod process;
+mod repository;
 mod rpm;
 mod run;
 mod scratch;
@@ -11,8 +13,10 @@ pub mod static_pod;
 mod web;
 
 pub use configs::*;
+pub use fleet_lock::*;
 pub use mounted::*;
 pub use process::*;
+pub use repository::*;
 pub use rpm::*;
 pub use run::*;
 pub use scratch::*;

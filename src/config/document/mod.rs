@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fmt::Display;
 
-pub use keys::{Key, Schema, Unknown, keys_of};
+pub use keys::{Key, Schema, Unknown, keys_of, near_miss};
 pub use typed::{read, read_known, read_strictly};
 pub use untyped::{all_to_json, to_json};
 pub use value::{Member, Value};

@@ -76,6 +76,9 @@ impl Merge for Owner {
 impl Merge for Resource {
     /// Compression describes one source, so a new source does not inherit it.
     fn merge(&mut self, child: Self) {
+        if child.credential().is_some() {
+            *self = Self::default();
+        }
         if child.source.is_some() {
             self.source = child.source;
             self.compression = None;

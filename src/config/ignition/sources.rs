@@ -4,12 +4,22 @@ use super::{Config, File, Resource};
 use crate::base::error::Problem;
 use crate::config::contents::{Contents, Hash};
 
+const SCHEMES: [&str; 4] = ["data", "http", "https", "credential"];
+
 impl Resource {
     pub const NEEDS_HASH_IN_CLUSTER: &str =
         "in a cluster a fetched source needs verification.hash, as nodes could differ";
+    pub const NEEDS_HASH_IF_SIGNED: &str =
+        "the signature covers a fetched source only by its hash; give verification.hash";
 
     pub fn is_remote(&self) -> bool {
-        self.source.as_deref().is_some_and(|url| !url.is_empty() && !url.starts_with("data:"))
+        let is_elsewhere = |url: &str| !url.is_empty() && !url.starts_with("data:");
+        self.source.as_deref().is_some_and(is_elsewhere) && self.credential().is_none()
+    }
+
+    /// The name of the host's systemd credential that is the source.
+    pub fn credential(&self) -> Option<&str> {
+        self.source.as_deref()?.strip_prefix("credential:")
     }
 
     /// The hash that identifies the bytes of a source that we can fetch. It is safe as a file name.
@@ -23,14 +33,15 @@ impl Resource {
     pub fn fetch_fault(&self) -> Option<String> {
         let source = self.source.as_deref().unwrap_or_default();
         let is_scheme =
-            |text: &&str| text.len() < 10 && text.chars().all(|c| c.is_ascii_alphanumeric());
+            |text: &&str| text.len() <= 10 && text.chars().all(|c| c.is_ascii_alphanumeric());
         Some(match source.split_once(':').map(|(scheme, _)| scheme).filter(is_scheme) {
             Some("https") => return None,
             Some("http") if self.verification.hash.is_some() => return None,
             Some("http") => "anyone on the network could answer plain http; \
                              use https, or give verification.hash"
                 .into(),
-            Some(scheme) if ["data", "http", "https"].contains(&&*scheme.to_lowercase()) => {
+            Some("credential") => "only a file's contents can be a credential".into(),
+            Some(scheme) if SCHEMES.contains(&&*scheme.to_lowercase()) => {
                 format!("write \"{}:\" in lower case", scheme.to_lowercase())
             }
             Some(scheme) => format!(
@@ -51,6 +62,12 @@ impl Resource {
     }
 }
 
+impl File {
+    pub fn has_credential(&self) -> bool {
+        self.resources().any(|resource| resource.credential().is_some())
+    }
+}
+
 impl Config {
     /// The files' http and https sources, each with its file.
     pub fn remote_sources(&self) -> impl Iterator<Item = (&File, &Resource)> {
@@ -59,11 +76,9 @@ impl Config {
         all.filter(|(_, resource)| resource.is_remote())
     }
 
-    /// Reports each of those that has no hash, which a cluster does not allow.
-    pub fn unhashed_sources(&self) -> impl Iterator<Item = Problem> {
+    /// Reports each of those that has no hash, and says `why` it needs one.
+    pub fn unhashed_sources(&self, why: &str) -> impl Iterator<Item = Problem> {
         let unhashed = self.remote_sources().filter(|(_, it)| it.verification.hash.is_none());
-        unhashed.map(|(file, _)| {
-            Problem::error(&file.origin.0, &file.path, Resource::NEEDS_HASH_IN_CLUSTER)
-        })
+        unhashed.map(move |(file, _)| Problem::error(&file.origin.0, &file.path, why))
     }
 }

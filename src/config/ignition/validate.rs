@@ -189,19 +189,50 @@ impl Checker<'_, '_> {
                 ),
             );
         }
+        if file.contents.source.is_none() && file.has_credential() {
+            self.report.error(
+                format_args!("{place}.append"),
+                format_args!(
+                    "{path}: a credential cannot be appended to the host's own file; give contents too"
+                ),
+            );
+        }
         self.resource(path, &file.contents, format_args!("{place}.contents"));
         for (i, resource) in file.append.0.iter().enumerate() {
             self.resource(path, resource, format_args!("{place}.append[{i}]"));
         }
     }
 
+    fn credential(&self, name: &str, resource: &Resource) -> Result<(), (&'static str, String)> {
+        let is_allowed = |c: char| (c.is_ascii_graphic() || c == ' ') && !"/:".contains(c);
+        let is_name = !matches!(name, "" | "." | "..") && name == name.trim();
+        if !is_name || name.len() > NAME_MAX || !name.chars().all(is_allowed) {
+            let advice = "write credential:NAME, where NAME is that of a file in /etc/credstore";
+            Err(("source", advice.into()))
+        } else if self.validation == ValidationMode::Provisioning {
+            let why = "Ignition cannot read it, and a new machine does not have it";
+            Err(("source", format!("the credential {name} cannot be served, as {why}")))
+        } else if resource.verification.hash.is_some() {
+            Err(("verification.hash", "a credential takes no hash, which would be recorded".into()))
+        } else if resource.compression.as_ref().is_some_and(|it| !it.is_empty()) {
+            Err(("compression", "a credential is written as it is".into()))
+        } else if !resource.http_headers.is_empty() {
+            Err(("httpHeaders", "httpHeaders needs an http or https source".into()))
+        } else {
+            Ok(())
+        }
+    }
+
     fn resource(&mut self, path: &str, resource: &Resource, place: Arguments<'_>) {
-        if let Err((field, message)) = self.contents(resource) {
+        let checked = match resource.credential() {
+            Some(name) => self.credential(name, resource),
+            None => self.contents(resource),
+        };
+        if let Err((field, message)) = checked {
             self.report.error(format_args!("{place}.{field}"), format_args!("{path}: {message}"));
         }
-        let Some(source) = resource.source.clone().filter(|_| resource.inline().is_none()) else {
-            return;
-        };
+        let is_fetched = resource.inline().is_none() && resource.credential().is_none();
+        let Some(source) = resource.source.clone().filter(|_| is_fetched) else { return };
         let Some(fault) = resource.fetch_fault() else { return };
         let (place, message) = (format_args!("{place}.source"), format_args!("{path}: {fault}"));
         if !source.split_once(':').is_some_and(|(scheme, _)| FETCHED.contains(&scheme)) {

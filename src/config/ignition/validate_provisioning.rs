@@ -24,7 +24,9 @@ pub fn check(config: &Config, report: &mut Report<'_>) {
     let mut checker = Checker(report);
     checker.meta(ignition);
     for (i, file) in storage.files.iter().enumerate() {
-        for (j, resource) in file.append.0.iter().enumerate() {
+        for (j, resource) in
+            file.append.0.iter().enumerate().filter(|(_, it)| it.credential().is_none())
+        {
             checker.resource(resource, format_args!("storage.files[{i}].append[{j}]"));
         }
     }

@@ -86,6 +86,7 @@ pub trait Disk {
     fn same_mount(&self, a: &Path, b: &Path) -> Result<bool>;
     /// Fails if no entry can be added to `directory`.
     fn check_writable(&self, directory: &Path) -> Result<()>;
+    fn decrypt_credential(&self, name: &str, encrypted: &[u8]) -> Result<Vec<u8>>;
     /// Whether this user could change anything under the root anyway, and so is trusted.
     fn trusts(&self, uid: u32) -> bool;
 }

@@ -58,6 +58,8 @@ impl Default for Policy {
             (paths::PULL_SECRET, vec![]),
             (paths::POLICY, vec![]),
             (paths::HEALTH_CHECKS, vec![]),
+            (paths::FOLLOW_SETTINGS, vec![]),
+            (paths::ALLOWED_SIGNERS, vec![]),
             (paths::KUBELET_CA, vec![]),
             ("/etc/nmstate/openshift", vec![]),
             (REGISTRIES, vec![Step::Registries]),

@@ -176,7 +176,9 @@ fn is_expendable(
     };
     let holds_kind = |kind| holds(&FsEntry::new(kind, Mode::FILE, Owner::ROOT));
     let original = builder.claims.get(path).and_then(|claim| claim.original.as_ref());
-    if *path == builder.pull_secret || original.and_then(FsEntry::found_at) == Some(path) {
+    let is_secret =
+        *path == builder.pull_secret || (builder.holds_credential(path) && before.is_file());
+    if is_secret || original.and_then(FsEntry::found_at) == Some(path) {
         return Ok(true);
     }
     let old_declared = builder.unmanaged.get(path).map(|tag| tag.declared.as_path());

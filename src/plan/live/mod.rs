@@ -26,6 +26,7 @@ use self::places::Effect;
 use self::readers::Readers;
 use self::sysctl::Sysctls;
 use super::change::{Change, Difference};
+use super::credentials::CredentialUse;
 use super::desired::Subject;
 use super::disk::entry::FsEntry;
 use super::disk::users::Account;
@@ -63,6 +64,14 @@ pub struct Inference<'a, 'd> {
 /// Whether the path is in the table of well-known places.
 pub fn is_well_known(path: &Path) -> bool {
     places::effect_of(path).is_some()
+}
+
+/// Whether the text of a file there goes into actions, or into the reasons for them.
+pub fn is_quoted(path: &Path) -> bool {
+    use Effect::*;
+    let is_parsed =
+        |it| matches!(it, Sysctl | Tmpfiles | Sysusers | Modules | Udev | Audit | Hostname);
+    Location::of(path).is_some() || places::effect_of(path).is_some_and(is_parsed)
 }
 
 /// No boot but the first rebuilds the trust store.
@@ -143,6 +152,9 @@ impl<'a, 'd> Inference<'a, 'd> {
         }
         let known = match effect {
             Some(effect) => Some(self.for_place(effect, &change.path)?),
+            None if change.credential_use == Some(CredentialUse::Store) => {
+                Some(Needs::nothing("its credential is written to a file"))
+            }
             None => self.is_read_at_login(path).then(|| Needs::nothing("each login reads it")),
         };
         if known.as_ref().is_some_and(|it| it.level == Level::Reboot) {

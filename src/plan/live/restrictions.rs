@@ -72,7 +72,9 @@ pub fn why_only_at_boot(unit: &Definition, wanted_by: &[String]) -> Option<&'sta
 
 /// Why we must not start, stop or restart the unit.
 pub fn why_left_alone(unit: &Definition, tree: &Tree<'_>) -> Option<&'static str> {
-    if NEVER_RESTARTED.iter().any(|prefix| unit.name.starts_with(prefix)) {
+    // A timer has no processes, and stopping one leaves its service running.
+    let is_timer = unit.name == "machine-config-follow.timer";
+    if !is_timer && NEVER_RESTARTED.iter().any(|prefix| unit.name.starts_with(prefix)) {
         Some("other processes would not survive its restart")
     } else if ["RefuseManualStart", "RefuseManualStop"].iter().any(|it| unit.flag(it) == Some(true))
     {

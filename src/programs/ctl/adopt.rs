@@ -34,7 +34,7 @@ pub fn adopt(args: &Args) -> Result<Exit> {
     let source = Source::of_butane(&host, args)?;
     // `apply` is going to read a Butane file itself, so it must accept that as it is.
     let inputs = if source.is_some() { Inputs::default() } else { Inputs::for_adoption() };
-    let mut inputs = args.reader().read(inputs, &args.inputs);
+    let mut inputs = args.reader().read(inputs, &args.inputs).for_host(|| host.name())?;
     inputs.tolerate_sources(|url| !url.starts_with("http:"));
     let mut given = inputs.render()?.config;
     let fetched = find_fetched(&host, &mut given)?;

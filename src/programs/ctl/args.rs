@@ -7,7 +7,7 @@ use std::time::Duration;
 use lexopt::prelude::*;
 
 use crate::base::error::{Error, Result};
-use crate::cli::inputs::Reader;
+use crate::cli::inputs::{Children, Reader};
 use crate::config::duration;
 use crate::plan::service_name;
 
@@ -20,6 +20,7 @@ pub enum Command {
     Render,
     Plan,
     Apply,
+    Follow,
     Verify,
     Repair,
     Status,
@@ -44,13 +45,14 @@ pub enum Command {
     Rescue,
 }
 
-const COMMANDS: [(&str, Command); 28] = [
+const COMMANDS: [(&str, Command); 29] = [
     ("help", Command::Help),
     ("version", Command::Version),
     ("validate", Command::Validate),
     ("render", Command::Render),
     ("plan", Command::Plan),
     ("apply", Command::Apply),
+    ("follow", Command::Follow),
     ("verify", Command::Verify),
     ("repair", Command::Repair),
     ("status", Command::Status),
@@ -96,6 +98,7 @@ pub struct Args {
     pub show_secrets: bool,
     pub from: Vec<OsString>,
     pub roles: Vec<String>,
+    pub host: Option<String>,
     pub files_dir: Option<PathBuf>,
     pub offline: bool,
     pub accept_storage: bool,
@@ -120,6 +123,20 @@ pub struct Args {
     pub generations: Vec<u32>,
     /// The operands that name pools, a node or an image.
     pub names: Vec<String>,
+    pub follow: FollowOptions,
+}
+
+#[derive(Default)]
+pub struct FollowOptions {
+    pub branch: Option<String>,
+    pub directory: Option<String>,
+    pub signers: Option<PathBuf>,
+    pub allow_unsigned: bool,
+    pub allow_downgrade: bool,
+    pub window: Option<String>,
+    pub fleet_lock: Option<String>,
+    pub fleet_lock_group: Option<String>,
+    pub dry_run: bool,
 }
 
 impl Args {
@@ -141,6 +158,7 @@ impl Args {
                 Long("show-secrets") => args.show_secrets = true,
                 Long("from") => args.from.push(parser.value()?),
                 Long("role") => args.roles.push(parser.value()?.string()?),
+                Long("host") => args.host = Some(parser.value()?.string()?),
                 Short('d') | Long("files-dir") => args.files_dir = Some(parser.value()?.into()),
                 Long("offline") => args.offline = true,
                 Long("accept-storage") => args.accept_storage = true,
@@ -172,6 +190,17 @@ impl Args {
                 Long("health-timeout") => {
                     args.health_timeout = Some(parser.value()?.parse_with(duration::parse)?)
                 }
+                Long("branch") => args.follow.branch = Some(parser.value()?.string()?),
+                Long("directory") => args.follow.directory = Some(parser.value()?.string()?),
+                Long("signers") => args.follow.signers = Some(parser.value()?.into()),
+                Long("allow-unsigned") => args.follow.allow_unsigned = true,
+                Long("allow-downgrade") => args.follow.allow_downgrade = true,
+                Long("window") => args.follow.window = Some(parser.value()?.string()?),
+                Long("fleet-lock") => args.follow.fleet_lock = Some(parser.value()?.string()?),
+                Long("fleet-lock-group") => {
+                    args.follow.fleet_lock_group = Some(parser.value()?.string()?)
+                }
+                Long("dry-run") => args.follow.dry_run = true,
                 Value(word) if name.is_none() => name = Some(word.string()?),
                 Value(input) => args.inputs.push(input),
                 other => return Err(other.unexpected().into()),
@@ -202,30 +231,52 @@ impl Args {
             (
                 "INPUT",
                 !self.inputs.is_empty(),
-                &[Validate, Render, Plan, Apply, Adopt, Hold, Why, Help],
+                &[Validate, Render, Plan, Apply, Follow, Adopt, Hold, Why, Help],
             ),
             ("--ignition", self.ignition, &[Render]),
-            ("--diff", self.diff, &[Plan, Verify, Diff, Apply, Repair, Rollback]),
-            ("--show-secrets", self.show_secrets, &[Plan, Verify, Diff, Apply, Repair, Rollback]),
+            ("--diff", self.diff, &[Plan, Verify, Diff, Apply, Follow, Repair, Rollback]),
+            (
+                "--show-secrets",
+                self.show_secrets,
+                &[Plan, Verify, Diff, Apply, Follow, Repair, Rollback],
+            ),
             ("--from", !self.from.is_empty(), &[Plan]),
-            ("--role", !self.roles.is_empty(), &[Validate, Render, Plan, Apply, Adopt]),
-            ("--files-dir", self.files_dir.is_some(), &[Validate, Render, Plan, Apply, Adopt]),
+            ("--role", !self.roles.is_empty(), &[Validate, Render, Plan, Apply, Follow, Adopt]),
+            (
+                "--files-dir",
+                self.files_dir.is_some(),
+                &[Validate, Render, Plan, Apply, Follow, Adopt],
+            ),
+            ("--host", self.host.is_some(), &[Validate, Render, Plan]),
             ("--offline", self.offline, &[Validate, Render]),
-            ("--accept-storage", self.accept_storage, &[Plan, Apply]),
+            ("--accept-storage", self.accept_storage, &[Plan, Apply, Follow]),
             ("--policy", self.policy.is_some(), &[Plan, Apply, Repair, Rollback]),
             ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair, Rollback]),
             ("--next-boot", self.next_boot, &[Plan, Apply, Repair, Rollback]),
-            ("--yes", self.yes, &[Apply, Repair, Rollback, Recover, Complete, Adopt, Prune]),
-            ("--reboot", self.reboot, &[Apply, Repair, Rollback, Recover, Complete]),
+            (
+                "--yes",
+                self.yes,
+                &[Apply, Follow, Repair, Rollback, Recover, Complete, Adopt, Prune],
+            ),
+            ("--reboot", self.reboot, &[Apply, Follow, Repair, Rollback, Recover, Complete]),
             ("--desired", self.desired, &[Plan]),
             ("--cluster", self.cluster, &[Plan]),
-            ("--force", self.force, &[Apply, SwapDaemon]),
+            ("--force", self.force, &[Apply, Follow, SwapDaemon]),
             ("--undo", self.undo, &[SwapDaemon]),
             ("--watch", self.watch, &[Pools]),
             ("--node", self.node.is_some(), &[Hold, Release, Retry, Repair]),
-            ("--allow-lockout", self.allow_lockout, &[Apply, Repair, Rollback]),
+            ("--allow-lockout", self.allow_lockout, &[Apply, Follow, Repair, Rollback]),
             ("--try", self.trial.is_some(), &[Apply]),
-            ("--health-timeout", self.health_timeout.is_some(), &[Apply]),
+            ("--health-timeout", self.health_timeout.is_some(), &[Apply, Follow]),
+            ("--branch", self.follow.branch.is_some(), &[Follow]),
+            ("--directory", self.follow.directory.is_some(), &[Follow]),
+            ("--signers", self.follow.signers.is_some(), &[Follow]),
+            ("--allow-unsigned", self.follow.allow_unsigned, &[Follow]),
+            ("--allow-downgrade", self.follow.allow_downgrade, &[Follow]),
+            ("--window", self.follow.window.is_some(), &[Follow]),
+            ("--fleet-lock", self.follow.fleet_lock.is_some(), &[Follow]),
+            ("--fleet-lock-group", self.follow.fleet_lock_group.is_some(), &[Follow]),
+            ("--dry-run", self.follow.dry_run, &[Follow]),
         ];
         if let Some((what, ..)) = restricted
             .iter()
@@ -242,6 +293,7 @@ impl Args {
         }
         match (self.command, self.generations.len()) {
             (Why, _) if self.inputs.len() != 1 => return Err("needs one PATH or UNIT".into()),
+            (Follow, _) if self.inputs.len() > 1 => return Err("takes one SOURCE at most".into()),
             (Node, _) if self.names.len() != 1 => return Err("needs one NODE".into()),
             (Pause | Resume, _) if self.names.len() != 1 => return Err("needs one POOL".into()),
             (SwapDaemon, _) if self.names.len() != usize::from(!self.undo) => {
@@ -271,7 +323,7 @@ impl Args {
         Reader {
             roles: &self.roles,
             files_dir: self.files_dir.as_deref(),
-            is_offline: self.offline,
+            children: if self.offline { Children::None } else { Children::All },
         }
     }
 
@@ -319,6 +371,7 @@ impl Args {
             ("--from", !self.from.is_empty()),
             ("--desired", self.desired),
             ("--role", !self.roles.is_empty()),
+            ("--host", self.host.is_some()),
             ("--policy", self.policy.is_some()),
             ("--restart", !self.restarts.is_empty()),
             ("--next-boot", self.next_boot),

@@ -6,6 +6,7 @@ use super::args::Args;
 use super::cluster::Membership;
 use super::describe;
 use super::diffs::{self, Diff};
+use super::follow::Following;
 use super::origin;
 use super::page::{Page, Style, count, print_json, some_of, span};
 use super::root::open_host;
@@ -92,6 +93,8 @@ struct Status<'a> {
     /// The inputs, unless they are the host's own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pushed_from: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    follow: Option<Following>,
     reboot_due: bool,
     reboot_because: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -149,6 +152,9 @@ pub fn status(args: &Args) -> Result<Exit> {
     let status = Status {
         config: current_state.config.as_ref().map(|config| config.name.as_str()),
         pushed_from: origin::pushed(&host)?.unwrap_or_default().0,
+        follow: Following::read(&host)
+            .inspect_err(|error| log::warn!("{error}"))
+            .unwrap_or_default(),
         reboot_due: current_state.reboot.is_some(),
         reboot_because: current_state.reboot_causes(),
         os: OsStatus::read(&host, &current_state)?,
@@ -178,8 +184,12 @@ impl Status<'_> {
             }
         };
         row("Config:", self.config.unwrap_or("none"), None);
-        if !self.pushed_from.is_empty() {
+        if !self.pushed_from.is_empty() && !self.follow.as_ref().is_some_and(Following::is_current)
+        {
             row("From:", &self.pushed_from.join(", "), None);
+        }
+        for (label, text, is_notable) in self.follow.iter().flat_map(Following::rows) {
+            row(label, &text, is_notable.then(|| text.clone()));
         }
         if let Some(OsStatus { name, booted, pending, conflicting_updaters, .. }) = &self.os {
             let booted = booted.as_ref().map_or("unknown".into(), Deployment::to_string);

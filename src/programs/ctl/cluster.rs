@@ -84,7 +84,7 @@ pub fn place_hold(host: &Host, reason: impl AsRef<OsStr>) -> Result<()> {
 
 pub fn hold(args: &Args) -> Result<Exit> {
     place_hold(&open(args)?, args.inputs.join(" ".as_ref()))?;
-    let message = "Held. After any transaction that is under way, neither the daemon nor an unattended apply changes this host until `mcdctl release`.";
+    let message = "Held. After any transaction that is under way, neither the daemon nor an unattended apply or follow changes this host until `mcdctl release`.";
     report(args, true, message)
 }
 

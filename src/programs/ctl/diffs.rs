@@ -49,7 +49,9 @@ pub fn all(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Vec<Diff>
         let is_secret = change.path == Path::new(paths::PULL_SECRET)
             || !change.is_reachable_by_all
             || files.iter().flatten().any(|file| !file.attributes.mode.is_world_readable());
-        let body = if is_secret && !args.show_secrets {
+        let body = if change.holds_credential() {
+            Body::Hidden("it holds a credential")
+        } else if is_secret && !args.show_secrets {
             Body::Hidden("secret; --show-secrets shows it")
         } else {
             unified(&change.path, files, disk)?

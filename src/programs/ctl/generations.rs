@@ -41,15 +41,19 @@ pub fn history(args: &Args) -> Result<Exit> {
         report.generations.iter().map(|it| text(it).chars().count()).max().unwrap_or_default()
     };
     let (names, authors) = (widest(|it| &it.config), widest(|it| &it.by));
-    for Generation { number, time, config, by, restores, outcome, cause, repairs, .. } in
-        report.generations
-    {
+    for generation in report.generations {
+        let Generation { number, time, config, by, restores, outcome, cause, repairs, .. } =
+            generation;
         let (mark, style) =
             if report.current == Some(*number) { ('*', Style::Bold) } else { (' ', Style::Plain) };
         let restores = restores.map(|number| format!(", back to {number}")).unwrap_or_default();
         let cause = cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
         let (time, outcome) = (date(*time), outcome.name());
         page.line(style, format_args!("{mark}{number:>3}  {time}  {config:names$}  {by:authors$}  {outcome}{restores}{cause}"));
+        if let Some(revision) = &generation.revision {
+            let source = generation.pushed_from.join(", ");
+            page.line(Style::Plain, format_args!("      {revision}, from {source}"));
+        }
         for Repair { time, by } in repairs {
             page.line(
                 Style::Plain,

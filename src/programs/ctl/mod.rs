@@ -2,15 +2,20 @@
 
 mod adopt;
 mod adopted_source;
+mod approval;
 mod args;
 mod changes;
 mod checks;
 mod cluster;
+mod comparison;
 mod complete;
 mod configs;
 mod connection;
 mod describe;
 mod diffs;
+mod each_host;
+mod execution;
+mod follow;
 mod generations;
 mod manifests;
 mod node;
@@ -24,6 +29,7 @@ mod remote;
 mod renderer;
 mod root;
 mod swap;
+mod validate;
 mod verification;
 mod wait;
 mod watch;
@@ -89,13 +95,15 @@ fn run_without_node(args: &Args) -> Result<Exit> {
         Command::Version => {
             program::print(&format!("{PROGRAM} {VERSION}\n")).map(|()| Exit::Success)
         }
-        Command::Validate => configs::validate(args),
+        Command::Validate => validate::validate(args),
         Command::Render => configs::render(args),
         Command::Plan if args.cluster => preview::plan(args),
+        Command::Plan if !args.from.is_empty() => comparison::plan(args),
         Command::Plan => configs::plan(args),
         Command::Verify => checks::verify(args),
         Command::Status => checks::status(args),
         Command::Apply => changes::apply(args),
+        Command::Follow => follow::follow(args),
         Command::Repair => changes::repair(args),
         Command::Recover => changes::recover(args),
         Command::Complete => complete::complete(args),

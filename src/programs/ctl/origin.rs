@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::args::Args;
 use crate::base::error::{Error, Result};
 use crate::base::paths::LOCAL_CONFIGS;
-use crate::cli::inputs;
+use crate::cli::{inputs, listing};
 use crate::config::MachineConfig;
 use crate::host::Host;
 use crate::lifecycle::history::History;
@@ -19,7 +19,7 @@ pub fn locate(host: &Host, path: &Path) -> Result<PathBuf> {
 /// The command line's inputs, or nothing if they are all the host's own.
 pub fn of(host: &Host, args: &Args) -> Vec<String> {
     let (directory, locate) = (Path::new(LOCAL_CONFIGS), |path: &Path| locate(host, path));
-    let mut own = inputs::list(directory, &locate).unwrap_or_default();
+    let mut own = listing::list(directory, &locate).unwrap_or_default();
     own.push(directory.into());
     let own = Vec::from_iter(own.iter().filter_map(|path| locate(path).ok()));
     let is_own =

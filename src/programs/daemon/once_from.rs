@@ -23,8 +23,9 @@ use crate::sys::signals::DeferredStop;
 
 pub fn run(host: Arc<Host>, args: Args, location: &OsString) -> Result<()> {
     let reader =
-        Reader { roles: &args.roles, files_dir: args.files_dir.as_deref(), is_offline: false };
-    let mut inputs = reader.read(Inputs::default(), std::slice::from_ref(location));
+        Reader { roles: &args.roles, files_dir: args.files_dir.as_deref(), ..Reader::default() };
+    let mut inputs =
+        reader.read(Inputs::default(), std::slice::from_ref(location)).for_host(|| host.name())?;
     if inputs.has_slips() {
         inputs.tolerate_slips_of(host.current_state()?.config.as_ref());
     }

@@ -6,6 +6,7 @@ mod administration;
 mod daemon;
 mod faults;
 mod first_boot;
+mod follow;
 mod health;
 mod health_in_cluster;
 mod kubelet;

@@ -1,7 +1,8 @@
-//! Tests that need strace, systemctl, openssl and promtool, but not root.
+//! Tests that need strace, systemctl, openssl, git, ssh-keygen and promtool, but not root.
 
 mod alerts;
 mod faults;
+mod follow;
 mod https;
 mod server_tls;
 mod static_pod;

@@ -1,0 +1,54 @@
+//! Going through every host that has a folder under `hosts/`, as CI does.
+
+use std::collections::BTreeSet;
+
+use super::args::Args;
+use crate::base::error::{Problem, Result};
+use crate::cli::inputs::Common;
+use crate::config::Inputs;
+
+/// None stands for a host with no folder, if `common` has any config for one.
+pub fn hosts(common: &Common<'_>, more: BTreeSet<String>, args: &Args) -> Vec<Option<String>> {
+    if args.host.is_some() {
+        return vec![args.host.clone()];
+    }
+    let named = &common.hosts() | &more;
+    let has_others = named.is_empty() || !common.inputs.is_empty();
+    has_others.then_some(None).into_iter().chain(named.into_iter().map(Some)).collect()
+}
+
+pub fn inputs_of(common: &Common<'_>, host: Option<&str>) -> Result<Inputs> {
+    match host {
+        Some(name) => common.clone().for_host(|| Ok(name.into())),
+        None => Ok(common.inputs.clone()),
+    }
+}
+
+/// The problems of all hosts, each once.
+#[derive(Default)]
+pub struct Problems {
+    pub all: Vec<Problem>,
+    /// Those that every host has, and so are reported with no host's name.
+    common: Vec<Problem>,
+}
+
+impl Problems {
+    pub fn new(common: &Common<'_>) -> Self {
+        Self { all: Vec::new(), common: common.inputs.problems.clone() }
+    }
+
+    /// Names the host in each problem that is neither common nor in the host's own folder.
+    pub fn add(&mut self, host: Option<&str>, found: Vec<Problem>) {
+        for mut problem in found {
+            let is_own = |host: &str| problem.source.input.contains(&format!("hosts/{host}/"));
+            match host {
+                None => self.common.push(problem.clone()),
+                Some(host) if is_own(host) || self.common.contains(&problem) => {}
+                Some(host) => problem.message += &format!(" (for the host {host})"),
+            }
+            if !self.all.contains(&problem) {
+                self.all.push(problem);
+            }
+        }
+    }
+}
