@@ -113,6 +113,10 @@ impl Change {
         self.credential_use.is_some_and(|it| it != CredentialUse::Store)
     }
 
+    pub fn is_credential_store(&self) -> bool {
+        self.credential_use == Some(CredentialUse::Store)
+    }
+
     /// Whether only the SELinux label changes, which takes effect at once.
     pub fn is_relabelling(&self) -> bool {
         matches!(self.differences[..], [Difference::Label { .. }])

@@ -29,25 +29,33 @@ pub enum CredentialUse {
     Target,
 }
 
-/// The contents of a file, and the paths that its credentials were read from. They are read from
-/// the planned tree, so a config may bring an encrypted credential and use it at once.
-pub fn join(tree: &Tree<'_>, pieces: &[Piece]) -> Result<(Vec<u8>, Vec<PathBuf>)> {
-    let (mut bytes, mut stores) = (Vec::new(), Vec::new());
+pub struct Credential {
+    pub value: Vec<u8>,
+    /// The file that it was read from.
+    pub store: PathBuf,
+    pub is_encrypted: bool,
+}
+
+/// The contents of a file, and the credentials in it. They are read from the planned tree, so a
+/// config may bring an encrypted credential and use it at once.
+pub fn join(tree: &Tree<'_>, pieces: &[Piece]) -> Result<(Vec<u8>, Vec<Credential>)> {
+    let (mut bytes, mut credentials) = (Vec::new(), Vec::new());
     for piece in pieces {
         match piece {
             Piece::Text(text) => bytes.extend(&*text.bytes().map_err(Error::new)?),
             Piece::Credential(name) => {
-                let (value, store) = read(tree, name).context(|| format!("credential {name}"))?;
-                bytes.extend(value);
-                stores.push(store);
+                let credential = read(tree, name).context(|| format!("credential {name}"))?;
+                bytes.extend(&credential.value);
+                credentials.push(credential);
             }
         }
     }
-    Ok((bytes, stores))
+    Ok((bytes, credentials))
 }
 
-fn read(tree: &Tree<'_>, name: &str) -> Result<(Vec<u8>, PathBuf)> {
+fn read(tree: &Tree<'_>, name: &str) -> Result<Credential> {
     let plain = find(tree, &PLAIN_STORES, name)?;
+    let is_encrypted = plain.is_none();
     let (value, path) = match (plain, find(tree, &ENCRYPTED_STORES, name)?) {
         (Some(plain), None) => plain,
         (None, Some((sealed, path))) => (tree.disk.decrypt_credential(name, &sealed)?, path),
@@ -66,7 +74,7 @@ fn read(tree: &Tree<'_>, name: &str) -> Result<(Vec<u8>, PathBuf)> {
     if value.is_empty() {
         return Err(Error::new(format!("{} is empty; write it again", path.display())));
     }
-    Ok((value, path))
+    Ok(Credential { value, store: path, is_encrypted })
 }
 
 fn find(tree: &Tree<'_>, stores: &[&str], name: &str) -> Result<Option<(Vec<u8>, PathBuf)>> {

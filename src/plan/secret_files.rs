@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::account_records::AccountFile;
 use super::builder::Builder;
-use super::credentials::{self, CredentialUse};
+use super::credentials::{self, Credential, CredentialUse};
 use super::desired::{Entry, EntryKind, Piece};
 use super::disk::entry::FsEntry;
 use super::disruption::policy::REGISTRIES;
@@ -63,20 +63,26 @@ impl SecretFile<'_> {
         let is_small = |file: &FsEntry| file.size_on_disk() <= limits::INPUT_BYTES as u64;
         let found = builder.tree.on_disk(&path)?.filter(is_small);
         let found_bytes = found.and_then(|file| read_entry(&builder.tree, &file));
-        let bytes = match credentials::join(&builder.tree, self.pieces) {
-            Ok((bytes, stores)) => {
-                for store in stores {
+        let joined = credentials::join(&builder.tree, self.pieces).and_then(|(bytes, used)| {
+            used.iter().try_for_each(|it| check_store(builder, it))?;
+            let found = found_bytes.as_deref().unwrap_or_default();
+            let is_found = is_in_found_file(builder, &path, found, &bytes, &used)?;
+            Ok((bytes, used, is_found))
+        });
+        let (bytes, is_found) = match joined {
+            Ok((bytes, used, is_found)) => {
+                for Credential { store, .. } in used {
                     builder.credential_uses.entry(store).or_insert(CredentialUse::Store);
                 }
-                bytes
+                (bytes, is_found)
             }
             Err(error) => {
                 match is_rollback {
                     true => builder.warn(tag, format_args!("is left as it is: {error}")),
                     false => builder.refuse(tag, error),
                 }
-                match found_bytes.clone().filter(|_| builder.holds_credential(&path)) {
-                    Some(earlier) => earlier,
+                match found_bytes.filter(|_| builder.holds_credential(&path)) {
+                    Some(earlier) => (earlier, true),
                     None => return Ok(()),
                 }
             }
@@ -85,8 +91,7 @@ impl SecretFile<'_> {
             builder.warn(tag, format_args!("has mode {}, so every user can read it", self.mode));
         }
 
-        let has_secret = builder.holds_credential(&path)
-            || found_bytes.is_some_and(|found| found.trim_ascii() == bytes.trim_ascii());
+        let has_secret = builder.holds_credential(&path) || is_found;
         let usage = if has_secret { CredentialUse::Target } else { CredentialUse::NewTarget };
         builder.credential_uses.insert(path.clone(), usage);
         // The host's own file, with the secret put there by hand, must not be copied as the original.
@@ -101,4 +106,42 @@ impl SecretFile<'_> {
         }
         Ok(())
     }
+}
+
+/// Fails if the config replaces the host's own plain credential, which would become an original.
+fn check_store(
+    builder: &Builder<'_>,
+    Credential { store, is_encrypted, .. }: &Credential,
+) -> Result<()> {
+    let claim = builder.claims.get(store).filter(|claim| !claim.keeps_contents && !is_encrypted);
+    match claim.and_then(|claim| claim.original.as_ref()) {
+        Some(own) if own.is_file() && own.found_at() == Some(store) => Err(Error::new(format!(
+            "the config would replace the host's own {}; remove that file first, or take it out of the config",
+            store.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Whether the file on the disk has one of the credentials in it. It fails for a file of the host's
+/// own that differs otherwise, as a copy of that would hold the secret, and without one text is lost.
+fn is_in_found_file(
+    builder: &Builder<'_>,
+    path: &Path,
+    found: &[u8],
+    wanted: &[u8],
+    credentials: &[Credential],
+) -> Result<bool> {
+    let is_found = credentials
+        .iter()
+        .map(|it| it.value.trim_ascii())
+        .any(|secret| !secret.is_empty() && found.windows(secret.len()).any(|part| part == secret));
+    let is_managed = builder.unmanaged.contains_key(path) || builder.holds_credential(path);
+    if is_found && !is_managed && found.trim_ascii() != wanted.trim_ascii() {
+        return Err(Error::new(
+            "the host's own file has the credential in it among other text, so it cannot be saved \
+             as an original; move it away, or give the config the same text",
+        ));
+    }
+    Ok(is_found)
 }

@@ -91,6 +91,25 @@ fn a_file_that_had_the_secret_already_is_not_copied_and_stays() {
 }
 
 #[test]
+fn a_file_of_the_hosts_that_could_be_neither_copied_nor_dropped_is_refused() {
+    let host = host();
+    host.write(TARGET, format!("USER=app\nPASSWORD={}", SECRETS[0]));
+    host.refuses(&files([secret(TARGET)]), &["has the credential in it among other text"]);
+    let replacing = files([secret(TARGET), file(STORE, SECRETS[1])]);
+    host.remove(TARGET).refuses(&replacing, &["would replace the host's own /etc/credstore/db"]);
+    host.remove(STORE).input("a.json", replacing.to_string());
+    loudly(&host, &["apply", "a.json"]).ok();
+}
+
+#[test]
+fn a_managed_file_that_was_given_the_secret_by_hand_is_not_displaced() {
+    let host = host();
+    host.apply(&files([file(TARGET, "PASSWORD=")]));
+    host.write(TARGET, format!("PASSWORD={}", SECRETS[0])).apply(&files([secret(TARGET)]));
+    assert_eq!(holders(&host), [STORE, TARGET]);
+}
+
+#[test]
 fn a_hand_edit_with_no_secret_is_still_kept() {
     let host = host();
     host.apply(&files([file(TARGET, "plain")]));

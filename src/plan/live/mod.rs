@@ -26,7 +26,6 @@ use self::places::Effect;
 use self::readers::Readers;
 use self::sysctl::Sysctls;
 use super::change::{Change, Difference};
-use super::credentials::CredentialUse;
 use super::desired::Subject;
 use super::disk::entry::FsEntry;
 use super::disk::users::Account;
@@ -152,7 +151,7 @@ impl<'a, 'd> Inference<'a, 'd> {
         }
         let known = match effect {
             Some(effect) => Some(self.for_place(effect, &change.path)?),
-            None if change.credential_use == Some(CredentialUse::Store) => {
+            None if change.is_credential_store() => {
                 Some(Needs::nothing("its credential is written to a file"))
             }
             None => self.is_read_at_login(path).then(|| Needs::nothing("each login reads it")),

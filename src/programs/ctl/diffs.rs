@@ -49,7 +49,7 @@ pub fn all(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Vec<Diff>
         let is_secret = change.path == Path::new(paths::PULL_SECRET)
             || !change.is_reachable_by_all
             || files.iter().flatten().any(|file| !file.attributes.mode.is_world_readable());
-        let body = if change.holds_credential() {
+        let body = if change.holds_credential() || change.is_credential_store() {
             Body::Hidden("it holds a credential")
         } else if is_secret && !args.show_secrets {
             Body::Hidden("secret; --show-secrets shows it")

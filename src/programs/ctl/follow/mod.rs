@@ -188,17 +188,21 @@ fn why_not_now(host: &Host, args: &Args) -> Result<Option<String>> {
     })
 }
 
-/// The problems of the `follow.yaml` that a config holds, if it has one.
+/// The problems of the `follow.yaml` and the `allowed_signers` that a config holds.
 pub fn check_shipped_settings(config: &MachineConfig) -> Vec<Problem> {
-    let file = config.ignition.storage.files.iter().find(|it| it.path == paths::FOLLOW_SETTINGS);
-    let Some((file, contents)) = file.and_then(|file| Some((file, file.contents.inline()?))) else {
-        return Vec::new();
+    let check = |path: &str, parse: fn(&str, &[u8]) -> Result<()>| {
+        let file = config.ignition.storage.files.iter().find(|it| it.path == path)?;
+        let contents = file.contents.inline().filter(|_| file.append.0.is_empty())?;
+        let bytes = contents.bytes().ok()?;
+        Some(match parse(&format!("{}: {path}", file.origin.0), &bytes).err()? {
+            Error::Refused(problems) => problems,
+            other => vec![Problem::error(&file.origin.0, "", other)],
+        })
     };
-    let label = format!("{}: {}", file.origin.0, file.path);
-    match Written::parse(&label, &contents.bytes().unwrap_or_default()) {
-        Err(Error::Refused(problems)) => problems,
-        _ => Vec::new(),
-    }
+    let settings = check(paths::FOLLOW_SETTINGS, |label, it| Written::parse(label, it).map(drop));
+    let signers =
+        check(paths::ALLOWED_SIGNERS, |_, it| Signers::parse(paths::ALLOWED_SIGNERS, it).map(drop));
+    settings.into_iter().chain(signers).flatten().collect()
 }
 
 /// For an administrator who is about to apply something else.

@@ -48,14 +48,17 @@ impl<'a> Pass<'a> {
         self.note_current()?;
         let synced = self.sync();
         if self.state.unreachable.is_some() {
-            return self.conclude().and(synced.map(|()| false));
+            let released = self.release_slot();
+            return self.state.save().and(synced).and(released).map(|()| false);
         }
         let repaired = if self.done.is_some() { Ok(()) } else { self.repair() };
         let outcome = synced.and(repaired).and_then(|()| self.decide_on_reboot());
+        let released = self.release_slot();
+        let outcome = outcome.and_then(|reboots| released.map(|()| reboots));
         self.state.failure =
             outcome.as_ref().err().map(|error| format!("{:.2000}", error.to_string()));
-        let concluded = self.conclude();
-        outcome.and_then(|reboots| concluded.map(|()| reboots))
+        let saved = self.state.save();
+        outcome.and_then(|reboots| saved.map(|()| reboots))
     }
 
     /// What `run` would apply. It records nothing, and asks for no slot.
@@ -84,6 +87,11 @@ impl<'a> Pass<'a> {
         let head = self.reach(|source| source.head(known.as_ref()))?;
         let unchanged = known.filter(|it| it.revision.id() == head.id);
         if let Some(Seen { identity: Some(identity), revision, .. }) = &unchanged {
+            if let Some((latest, (_, etag))) =
+                self.state.latest.as_mut().zip(head.downloaded.as_ref())
+            {
+                latest.etag.clone_from(etag);
+            }
             if self.note_current()? {
                 (self.state.unreachable, self.state.awaiting) = (None, None);
                 return Ok(());
@@ -131,8 +139,12 @@ impl<'a> Pass<'a> {
             identity: None,
         });
         let loaded = signed.and_then(|()| {
-            if !self.args.follow.allow_downgrade {
-                candidate.check_order(&self.state.floor)?;
+            match candidate.check_order(&self.state.floor) {
+                // The update may have to wait for a pass that does not have the option.
+                Err(_) if self.args.follow.allow_downgrade => {
+                    self.state.floor.move_to(&candidate.revision)
+                }
+                other => other?,
             }
             let mut config =
                 configs::merge_for(self.host, self.source.read(candidate, self.host)?)?;
@@ -175,25 +187,41 @@ impl<'a> Pass<'a> {
             let plan = provisioned::plan(host, planner, config, options)?;
             self.check_lockout(&plan).map(|()| (plan, kind.clone()))
         })?;
+        let used_before = self.state.slot.as_ref().and_then(|slot| slot.used_for.clone());
         if prepared.update.plan.disruption.needs.level == Level::Reboot {
             // No other host waits meanwhile, and a wrong image is known long before the window.
             prepared.download()?;
+            self.may_reboot &= reboots::closed_window(settings).is_none();
             if !self.ask_to_reboot()? {
                 return Ok(());
             }
             prepared.update = prepared.update.rebooted_by(Rebooter::Daemon);
+            self.use_slot_for(Some(identity.clone()));
         }
         self.state.save()?;
-        self.done = Some(Done::Update(prepared.carry_out(host, self.args, &author())?));
+        let executed = prepared.carry_out(host, self.args, &author());
+        if executed.is_err() && Rejection::check_identity(host, &identity).is_ok() {
+            // The update was undone before it could harm the host.
+            self.use_slot_for(used_before);
+        }
+        self.done = Some(Done::Update(executed?));
         self.state.repairs = 0;
         Ok(())
     }
 
-    fn check_lockout(&self, plan: &Plan) -> Result<()> {
-        match self.settings().allow_lockout {
-            true => Ok(()),
-            false => lockout::check(self.host, plan, self.source.cache),
+    fn use_slot_for(&mut self, config: Option<Identity>) {
+        if let Some(slot) = &mut self.state.slot {
+            slot.used_for = config;
         }
+    }
+
+    fn check_lockout(&self, plan: &Plan) -> Result<()> {
+        if self.settings().allow_lockout {
+            return Ok(());
+        }
+        let mut floor = self.state.floor.clone();
+        self.state.latest.iter().for_each(|latest| floor.move_to(&latest.revision));
+        lockout::check(self.host, plan, self.source.cache, &floor)
     }
 
     fn ask_to_reboot(&mut self) -> Result<bool> {
@@ -255,13 +283,11 @@ impl<'a> Pass<'a> {
             .is_some_and(|it| it.by == Rebooter::Daemon || self.args.reboot))
     }
 
-    /// Gives the slot back if it has served, and records the pass.
-    fn conclude(&mut self) -> Result<()> {
-        let released = self.needs_slot().and_then(|needs| match needs {
+    fn release_slot(&mut self) -> Result<()> {
+        match self.needs_slot()? {
             true => Ok(()),
-            false => reboots::release(&mut self.state),
-        });
-        self.state.save().and(released)
+            false => reboots::release(self.settings(), &mut self.state),
+        }
     }
 
     /// After a rollback the host keeps its slot until it is healthy at what the source has, so that
@@ -270,9 +296,10 @@ impl<'a> Pass<'a> {
         if self.is_reboot_ours()? || PendingUpdate::load(self.host)?.verification.is_some() {
             return Ok(true);
         }
-        let is_at_source = self.note_current()?;
-        Ok(matches!(self.state.awaiting, Some(Wait::Slot(_)))
-            || (!is_at_source && Rejection::find(self.host)?.is_some()))
+        let (is_at_source, current) = (self.note_current()?, self.host.current_state()?.identity());
+        let used_for = self.state.slot.as_ref().and_then(|slot| slot.used_for.as_ref());
+        let was_rolled_back = used_for.is_some_and(|it| Some(it) != current.as_ref());
+        Ok(matches!(self.state.awaiting, Some(Wait::Slot(_))) || (was_rolled_back && !is_at_source))
     }
 }
 

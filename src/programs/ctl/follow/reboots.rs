@@ -23,15 +23,13 @@ pub fn ask(host: &Host, settings: &Settings, state: &mut Stored<'_>) -> Result<b
         return Ok(state.awaiting.is_none());
     };
     if state.slot.as_ref().is_some_and(|slot| slot.client.server != *server) {
-        // The earlier server may be gone for good.
-        release(state).unwrap_or_else(|error| log::warn!("{error}"));
-        state.slot = None;
+        release(settings, state)?;
     }
     let client = match &state.slot {
         Some(slot) => slot.client.clone(),
         None => {
             let client = Client::new(server, host)?;
-            state.slot = Some(Slot { client: client.clone(), is_granted: false });
+            state.slot = Some(Slot { client: client.clone(), is_granted: false, used_for: None });
             state.save()?;
             client
         }
@@ -46,16 +44,18 @@ pub fn ask(host: &Host, settings: &Settings, state: &mut Stored<'_>) -> Result<b
         return Ok(false);
     }
     log::info!("took {client}");
-    state.slot = Some(Slot { client, is_granted: true });
+    state.slot.iter_mut().for_each(|slot| slot.is_granted = true);
     Ok(true)
 }
 
-pub fn release(state: &mut Stored<'_>) -> Result<()> {
-    if let Some(Slot { client, is_granted }) = &state.slot {
-        client.unlock()?;
-        if *is_granted {
-            log::info!("gave back {client}");
-        }
+pub fn release(settings: &Settings, state: &mut Stored<'_>) -> Result<()> {
+    let Some(Slot { client, is_granted, .. }) = &state.slot else { return Ok(()) };
+    match client.unlock() {
+        Ok(()) if *is_granted => log::info!("gave back {client}"),
+        Ok(()) => {}
+        // A server that the settings no longer name may be gone for good.
+        Err(error) if settings.fleet_lock.as_ref() != Some(&client.server) => log::warn!("{error}"),
+        Err(error) => return Err(error),
     }
     state.slot = None;
     Ok(())

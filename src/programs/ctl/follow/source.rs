@@ -28,8 +28,8 @@ pub struct Source<'a> {
 pub struct Head {
     /// The ID of the commit, or the digest of the config.
     pub id: String,
-    /// The config, if it had to be downloaded to tell.
-    downloaded: Option<(Vec<u8>, Option<String>)>,
+    /// The config and its ETag, if it had to be downloaded to tell.
+    pub downloaded: Option<(Vec<u8>, Option<String>)>,
 }
 
 /// A revision that has been fetched, and not yet checked.
@@ -124,8 +124,11 @@ impl<'a> Source<'a> {
         let used = Vec::from_iter([directory].into_iter().chain(files_dir).map(|it| it.as_path()));
         let checkout = Checkout::new(&git, candidate.revision.id(), self.cache, &used)?;
         let locate = |path: &Path| checkout.locate(path);
+        let locate_setting =
+            |key, path: &Path| locate(path).context(|| format!("{key} {}", path.display()));
         let files_dir =
-            files_dir.as_deref().map(|it| locate(it).context(|| it.display())).transpose()?;
+            files_dir.as_deref().map(|it| locate_setting("filesDir", it)).transpose()?;
+        locate_setting("directory", directory)?;
         let reader = Reader { files_dir: files_dir.as_deref(), ..reader };
         let top = if directory.as_os_str().is_empty() { Path::new(".") } else { directory };
         reader.read_directory(Inputs::for_host(), top, &locate).for_host(|| host.name())

@@ -76,6 +76,8 @@ pub struct Slot {
     #[serde(flatten)]
     pub client: Client,
     pub is_granted: bool,
+    /// The config of the last update that was begun with it.
+    pub used_for: Option<Identity>,
 }
 
 /// The state, which is written only when it has changed.
@@ -123,17 +125,22 @@ impl State {
     pub fn note_current(&mut self, current: Option<&Identity>) -> bool {
         let is_current = |it: &&Seen| it.identity.is_some() && it.identity.as_ref() == current;
         let Some(latest) = self.latest.as_ref().filter(is_current) else { return false };
-        let Floor { commit, digests } = &mut self.floor;
-        match &latest.revision {
-            Revision::Commit { commit: id, .. } => *commit = Some(id.clone()),
-            Revision::Config { sha256, .. } => {
-                digests.retain(|it| it != sha256);
-                digests.push(sha256.clone());
-                digests.drain(..digests.len().saturating_sub(MAX_DIGESTS));
-            }
-        }
+        self.floor.move_to(&latest.revision);
         self.applied = Some(latest.clone());
         true
+    }
+}
+
+impl Floor {
+    pub fn move_to(&mut self, revision: &Revision) {
+        match revision {
+            Revision::Commit { commit, .. } => self.commit = Some(commit.clone()),
+            Revision::Config { sha256, .. } => {
+                self.digests.retain(|it| it != sha256);
+                self.digests.push(sha256.clone());
+                self.digests.drain(..self.digests.len().saturating_sub(MAX_DIGESTS));
+            }
+        }
     }
 }
 

@@ -63,11 +63,13 @@ fn take_turns(lock: &FleetLock) {
     first.write(BOOT_ID, "fourth").refuses_pass("was rolled back");
     repository.push("Invalid", &json!({}));
     first.refuses_pass("config.json");
+    first.apply(&with(noted("good"), key_of("by-hand")));
+    first.refuses_pass("config.json");
     repository.push("Bad again", &noted("bad"));
     first.refuses_pass("was rolled back");
     assert_eq!((&*second.pass(), &*second.read(NOTE)), ("waiting", "good"));
     repository.push("Revert", &noted("good"));
-    assert_eq!([second.pass(), first.pass()], ["unchanged", "unchanged"]);
+    assert_eq!([second.pass(), first.pass()], ["unchanged", "applied"]);
     assert!(lock.is_free());
 }
 
@@ -90,4 +92,35 @@ fn a_server_that_cannot_be_asked_gives_no_slot_and_one_that_is_not_used_is_given
     assert!(lock.request("steady-state", "another"));
     host.remove("/etc/credstore/db").refuses_pass("credential db");
     assert!(lock.is_free());
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_slot_is_given_back_once_its_update_is_proven_whatever_else_has_failed_or_is_waiting() {
+    let (repository, lock) = (Repository::new(), FleetLock::start());
+    let host = follower(&repository, "web1", &format!("fleetLock: {}", lock.url()));
+    for owner in ["one", "two"] {
+        repository.push("Live", &key_of(owner));
+        host.pass();
+    }
+    host.mcdctl(&["rollback"]).ok();
+    repository.push("Reboot", &both("a", "one"));
+    assert_eq!((&*host.pass(), lock.is_free()), ("applied", false));
+    repository.push("Another", &both("b", "one"));
+    host.write(BOOT_ID, "second").follow(&["--window", &closed_window()]).ok().says("awaits");
+    assert!(lock.is_free());
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_slot_that_cannot_be_given_back_is_reported_until_its_server_leaves_the_settings() {
+    let (repository, web) = (Repository::new(), Web::start());
+    let host = follower(&repository, "web1", &format!("fleetLock: {}", web.url("")));
+    web.put("/v1/pre-reboot", "");
+    repository.push("Reboot", &noted("a"));
+    host.pass();
+    host.write(BOOT_ID, "second").refuses_pass("the server answered");
+    host.mcdctl(&["status"]).ok().says("the server answered");
+    host.write(FOLLOW_SETTINGS, format!("source: {}", repository.url()));
+    assert_eq!((&*host.pass(), &host.following()["slot"]), ("unchanged", &Value::Null));
 }

@@ -101,6 +101,12 @@ fn an_older_or_unrelated_commit_is_refused() {
     host.follow(&["--allow-downgrade"]).ok();
     repository.push("Next", &key_of("four"));
     assert_eq!((&*host.pass(), &*host.key_owner()), ("applied", "four"));
+
+    // The option holds for an update that a later pass carries out.
+    repository.git(&["checkout", "--orphan", "newer"]);
+    repository.push("Waiting", &noted("a"));
+    host.follow(&["--allow-downgrade", "--window", &closed_window()]).ok().says("awaits");
+    assert_eq!(host.pass(), "applied");
 }
 
 #[test]

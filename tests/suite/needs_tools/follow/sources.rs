@@ -88,8 +88,12 @@ fn a_web_servers_tag_saves_the_download() {
     let (keys, web) = (Repository::new(), Web::start());
     let host = follower(&keys, "web1", "");
     host.write(FOLLOW_SETTINGS, format!("source: {}\nallowUnsigned: true", web.url("/a.json")));
-    web.answer("/a.json", "200 OK\r\nETag: \"v1\"", key_of("one").to_string().as_bytes());
-    host.pass();
+    // A file that is published again gets a new tag.
+    for tag in ["v0", "v1"] {
+        let head = format!("200 OK\r\nETag: \"{tag}\"");
+        web.answer("/a.json", &head, key_of("one").to_string().as_bytes());
+        host.pass();
+    }
     web.answer("/a.json", "304 Not Modified", b"");
     web.requests();
     assert_eq!(host.pass(), "unchanged");
