@@ -1,6 +1,6 @@
 //! Gathers configs from files, directories, standard input and URLs.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -116,13 +116,15 @@ impl Common<'_> {
         let is_childs_source =
             |it: &PathBuf| butane.contains(it) && is_local(&it.with_extension("ign"));
         paths.retain(|path| !is_local(path) && !is_childs_source(path));
+        let by_stem =
+            HashMap::<_, _>::from_iter(butane.iter().rev().map(|it| (it.file_stem(), it)));
         for path in &paths {
             let label = path.display().to_string();
             if !has_known_extension(path) {
                 inputs.problems.extend(check_unread(path, &paths, locate));
                 continue;
             }
-            let source = butane.iter().find(|it| it.file_stem() == path.file_stem());
+            let source = by_stem.get(&path.file_stem());
             if let Some(source) = source.filter(|_| !butane.contains(path)) {
                 let advice = "name one of them as the input, or remove the other";
                 let source = source.display();
@@ -146,13 +148,13 @@ impl Common<'_> {
     }
 
     /// Returns the Butane configs among `paths`, and notes their local files.
-    fn find_butane(&mut self, paths: &[PathBuf]) -> Vec<PathBuf> {
-        let mut configs = Vec::new();
+    fn find_butane(&mut self, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
+        let mut configs = BTreeSet::new();
         for path in paths.iter().filter(|path| has_known_extension(path)) {
             let Ok(located) = (self.locate)(path) else { continue };
             let bytes = read_regular_file(&located).unwrap_or_default();
             let Some(names) = config::local_paths(&bytes) else { continue };
-            configs.push(path.clone());
+            configs.insert(path.clone());
             let Ok(Some(directory)) = self.reader.files_for(Some(&located)) else { continue };
             for file in
                 directory.with_nested(names).iter().filter_map(|name| directory.locate(name).ok())

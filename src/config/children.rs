@@ -49,7 +49,7 @@ impl Reader<'_, '_> {
         if children.is_empty() {
             return parent;
         }
-        children.into_iter().for_each(|child| parent.merge_child(child));
+        parent = Config::merge_in_order([parent].into_iter().chain(children).collect());
         if self.cx.validation == ValidationMode::Full {
             for problem in check_merged(&parent) {
                 let message = format_args!("once merged: {}: {}", problem.place, problem.message);
@@ -72,16 +72,20 @@ impl Reader<'_, '_> {
             }
             _ if source.starts_with("data:") => self.decode(child),
             (_, Some(fault)) => {
-                report.slip(at_source, Slip::Child { source }, fault);
+                report.slip(at_source, Slip::Child { source: (*source).into() }, fault);
                 return None;
             }
             (RemoteChildren::Refuse, _) => {
                 let advice = "a node fetches no child config; give it as a MachineConfig";
-                report.slip(at_source, Slip::Child { source }, advice);
+                report.slip(at_source, Slip::Child { source: (*source).into() }, advice);
                 return None;
             }
             (RemoteChildren::FetchIfHashed(_), _) if child.verification.hash.is_none() => {
-                report.slip(at_source, Slip::Child { source }, Resource::NEEDS_HASH_IN_CLUSTER);
+                report.slip(
+                    at_source,
+                    Slip::Child { source: (*source).into() },
+                    Resource::NEEDS_HASH_IN_CLUSTER,
+                );
                 return None;
             }
             (RemoteChildren::Keep, _) => {

@@ -3,20 +3,28 @@
 //! Checking, comparing and writing all decode here, so they cannot disagree.
 
 use std::borrow::Cow;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::sync::Arc;
 
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::MultiGzDecoder;
 use sha2::{Digest, Sha256, Sha512};
 
-use super::data_url;
+use super::data_url::{self, Decoder};
 use super::limits::{self, Exceeded};
+use super::shared_text::SharedText;
+
+const BUFFER: usize = 64 << 10;
 
 /// A file's contents. Equality compares the encoded form, not the decoded bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Contents {
     Bytes(Arc<Vec<u8>>),
-    DataUrl { url: Arc<str>, gzip: bool },
+    DataUrl {
+        url: SharedText,
+        gzip: bool,
+    },
+    /// One after another.
+    Pieces(Arc<[SharedText]>),
 }
 
 impl Contents {
@@ -28,12 +36,34 @@ impl Contents {
         match self {
             Self::Bytes(bytes) => Ok(Cow::Borrowed(bytes)),
             Self::DataUrl { url, gzip: false } => data_url::decode(url).map(Cow::Owned),
-            Self::DataUrl { gzip: true, .. } => {
+            _ => {
                 let mut bytes = Vec::new();
                 self.stream(&mut bytes, &mut SizeBudget::default())?;
                 Ok(Cow::Owned(bytes))
             }
         }
+    }
+
+    /// As `bytes`, without holding them all. An error of `out` is passed on as it is.
+    pub fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.copy(out, &mut SizeBudget::default())
+    }
+
+    pub fn size(&self) -> Result<u64, String> {
+        Ok(match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Pieces(pieces) => pieces.iter().map(|piece| piece.len() as u64).sum(),
+            Self::DataUrl { url, gzip: false } => data_url::decoded_length(url)? as u64,
+            Self::DataUrl { gzip: true, .. } => {
+                let mut budget = SizeBudget::default();
+                self.stream(&mut io::sink(), &mut budget)?;
+                SizeBudget::default().0 - budget.0
+            }
+        })
+    }
+
+    pub fn sha256(&self) -> Result<String, String> {
+        self.digest::<Sha256>(&mut SizeBudget::default())
     }
 
     /// Checks that the contents decode and match `hash`, without holding what gzip expands to.
@@ -59,25 +89,54 @@ impl Contents {
         Ok(hex(&hasher.finalize()))
     }
 
-    fn stream(&self, out: &mut impl Write, size_budget: &mut SizeBudget) -> Result<(), String> {
-        let (encoded, gzip) = match self {
-            Self::Bytes(bytes) => (Cow::Borrowed(bytes.as_slice()), false),
-            Self::DataUrl { url, gzip } => (Cow::Owned(data_url::decode(url)?), *gzip),
-        };
-        let reader: &mut dyn Read =
-            if gzip { &mut MultiGzDecoder::new(&*encoded) } else { &mut &*encoded };
-        let mut bounded = reader.take(size_budget.0 + 1);
-        let copied = io::copy(&mut bounded, out);
-        // Charge the budget even for a corrupt stream, or many of them could take for ever.
-        let left = bounded.limit();
-        size_budget.0 = left.saturating_sub(1);
-        match copied {
-            _ if left == 0 => Err(Exceeded::Expanded.to_string()),
-            Ok(_) => Ok(()),
-            Err(error) => {
-                Err(format!("the contents are marked as gzip but do not decompress: {error}"))
+    fn stream(&self, out: &mut dyn Write, size_budget: &mut SizeBudget) -> Result<(), String> {
+        self.copy(out, size_budget).map_err(|error| error.to_string())
+    }
+
+    /// Only what is decoded is charged to the budget.
+    fn copy(&self, out: &mut dyn Write, size_budget: &mut SizeBudget) -> io::Result<()> {
+        match self {
+            Self::Bytes(bytes) => out.write_all(bytes),
+            Self::Pieces(pieces) => {
+                let mut out = BufWriter::with_capacity(BUFFER, out);
+                pieces.iter().try_for_each(|piece| out.write_all(piece.as_bytes()))?;
+                out.flush()
+            }
+            Self::DataUrl { url, gzip } => {
+                let mut decoder = Decoder::new(url).map_err(io::Error::other)?;
+                if !gzip {
+                    return pass_on(&mut decoder, out, size_budget)?;
+                }
+                let mut expanded = BufReader::new(MultiGzDecoder::new(&mut decoder));
+                let read = pass_on(&mut expanded, out, size_budget)?;
+                decoder.finish().map_err(io::Error::other)?;
+                read.map_err(|error| {
+                    io::Error::other(format!(
+                        "the contents are marked as gzip but do not decompress: {error}"
+                    ))
+                })
             }
         }
+    }
+}
+
+/// The inner error is the reader's. The budget is charged even for a corrupt stream, or many of
+/// them could take for ever.
+fn pass_on(
+    reader: &mut dyn BufRead,
+    out: &mut dyn Write,
+    size_budget: &mut SizeBudget,
+) -> io::Result<io::Result<()>> {
+    loop {
+        let piece = match reader.fill_buf() {
+            Ok([]) => return Ok(Ok(())),
+            Ok(piece) => piece,
+            Err(error) => return Ok(Err(error)),
+        };
+        size_budget.charge(piece.len()).map_err(io::Error::other)?;
+        out.write_all(piece)?;
+        let length = piece.len();
+        reader.consume(length);
     }
 }
 
@@ -139,6 +198,12 @@ impl<'a> Hash<'a> {
     pub fn is_sha256(&self) -> bool {
         self.function == "sha256"
     }
+}
+
+pub fn sha256_of(mut reader: impl io::Read) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    io::copy(&mut reader, &mut hasher)?;
+    Ok(hex(&hasher.finalize()))
 }
 
 pub fn sha256(bytes: &[u8]) -> String {

@@ -1,5 +1,8 @@
 //! `data:` URLs by Ignition's rules, which unlike a browser's never alter the bytes.
 
+use std::borrow::Cow;
+use std::io::{self, BufRead, Read};
+
 use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -28,13 +31,136 @@ static IS_PLAIN: [bool; 256] = {
 
 pub const EMPTY: &str = "data:,";
 
+/// How much of a URL is decoded at a time. It is a whole number of base64 groups.
+const CHUNK: usize = 64 << 10;
+
+/// Decodes a URL a piece at a time, so that a large file is never held twice.
+///
 /// Errors name a character and its offset in the URL, and never quote more of it than that.
+pub struct Decoder<'u> {
+    url: &'u str,
+    is_base64: bool,
+    /// Where the payload starts, and where the next piece does.
+    start: usize,
+    at: usize,
+    piece: io::Cursor<Vec<u8>>,
+    fault: Option<String>,
+}
+
+impl<'u> Decoder<'u> {
+    pub fn new(url: &'u str) -> Result<Self, String> {
+        let rest =
+            url.strip_prefix("data:").ok_or("a data: URL starts with \"data:\" in lower case")?;
+        let (is_base64, payload) = split_header(rest)?;
+        let start = url.len() - payload.len();
+        Ok(Self { url, is_base64, start, at: start, piece: Default::default(), fault: None })
+    }
+
+    /// What is wrong with the URL, however much of it has been read.
+    pub fn finish(mut self) -> Result<(), String> {
+        _ = io::copy(&mut self, &mut io::sink());
+        self.fault.map_or(Ok(()), Err)
+    }
+
+    fn next_percent(&mut self, decoded: &mut Vec<u8>) -> Result<(), String> {
+        let Self { url, at, .. } = self;
+        let bytes = url.as_bytes();
+        let digit = |at: usize| bytes.get(at).and_then(|&byte| char::from(byte).to_digit(16));
+        decoded.reserve(CHUNK.min(bytes.len() - *at));
+        while let Some(&byte) = bytes.get(*at).filter(|_| decoded.len() < CHUNK) {
+            match byte {
+                b'%' => {
+                    let (Some(high), Some(low)) = (digit(*at + 1), digit(*at + 2)) else {
+                        return Err(format!(
+                            "'%' at offset {at} is not followed by two hex digits; write a percent sign as %25"
+                        ));
+                    };
+                    decoded.push((high * 16 + low) as u8);
+                    *at += 2;
+                }
+                _ if !IS_PLAIN[usize::from(byte)] => {
+                    let found = char_at(url, *at);
+                    let escaped: String =
+                        found.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect();
+                    return Err(format!(
+                        "{found:?} at offset {at} is not allowed in a data: URL; write it as {escaped}, or use base64"
+                    ));
+                }
+                _ => decoded.push(byte),
+            }
+            *at += 1;
+        }
+        Ok(())
+    }
+
+    fn next_base64(&mut self, decoded: &mut Vec<u8>) -> Result<(), String> {
+        let rest = &self.url.as_bytes()[self.at..];
+        let mut piece = Cow::Borrowed(&rest[..rest.len().min(CHUNK)]);
+        let mut length = piece.len();
+        if piece.contains(&b'\n') {
+            let mut bytes = rest.iter();
+            piece = bytes.by_ref().copied().filter(|byte| *byte != b'\n').take(CHUNK).collect();
+            length = rest.len() - bytes.len();
+        }
+        self.at += length;
+        let is_padded_early = piece.ends_with(b"=") && rest[length..].iter().any(|it| *it != b'\n');
+        if !is_padded_early && BASE64.decode_vec(piece, decoded).is_ok() {
+            return Ok(());
+        }
+        let payload = &self.url[self.start..];
+        Err(match payload.find(|c: char| !c.is_ascii_alphanumeric() && !"+/=\n".contains(c)) {
+            Some(at) => {
+                format!("{:?} at offset {} is not base64", char_at(payload, at), self.start + at)
+            }
+            None => "the base64 is cut short, or wrongly padded with '='".into(),
+        })
+    }
+}
+
+impl BufRead for Decoder<'_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.fault.is_none() && self.at < self.url.len() && self.piece.fill_buf()?.is_empty() {
+            let mut piece = std::mem::take(&mut self.piece).into_inner();
+            piece.clear();
+            let next = if self.is_base64 { Self::next_base64 } else { Self::next_percent };
+            self.fault = next(self, &mut piece).err();
+            self.piece = io::Cursor::new(piece);
+        }
+        match &self.fault {
+            Some(fault) => Err(io::Error::other(fault.clone())),
+            None => self.piece.fill_buf(),
+        }
+    }
+
+    fn consume(&mut self, length: usize) {
+        self.piece.consume(length);
+    }
+}
+
+impl Read for Decoder<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.fill_buf()?;
+        self.piece.read(buffer)
+    }
+}
+
 pub fn decode(url: &str) -> Result<Vec<u8>, String> {
-    let rest =
-        url.strip_prefix("data:").ok_or("a data: URL starts with \"data:\" in lower case")?;
-    let (is_base64, payload) = split_header(rest)?;
-    let start = url.len() - payload.len();
-    if is_base64 { decode_base64(url, start) } else { decode_percent(url, start) }
+    let mut bytes = Vec::with_capacity(url.len());
+    Decoder::new(url)?.read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    Ok(bytes)
+}
+
+/// The length of what a valid URL decodes to.
+pub fn decoded_length(url: &str) -> Result<usize, String> {
+    let Decoder { is_base64, start, .. } = Decoder::new(url)?;
+    let payload = &url[start..];
+    Ok(match is_base64 {
+        true => {
+            let digits = payload.trim_end_matches(['=', '\n']);
+            (digits.len() - digits.matches('\n').count()) * 3 / 4
+        }
+        false => payload.len().saturating_sub(2 * payload.matches('%').count()),
+    })
 }
 
 fn split_header(text: &str) -> Result<(bool, &str), String> {
@@ -87,54 +213,6 @@ fn skip_value(text: &str) -> Option<&str> {
     }
 }
 
-fn decode_percent(url: &str, start: usize) -> Result<Vec<u8>, String> {
-    let bytes = url.as_bytes();
-    let digit = |at: usize| bytes.get(at).and_then(|&byte| char::from(byte).to_digit(16));
-    let mut decoded = Vec::with_capacity(bytes.len() - start);
-    let mut at = start;
-    while let Some(&byte) = bytes.get(at) {
-        match byte {
-            b'%' => {
-                let (Some(high), Some(low)) = (digit(at + 1), digit(at + 2)) else {
-                    return Err(format!(
-                        "'%' at offset {at} is not followed by two hex digits; write a percent sign as %25"
-                    ));
-                };
-                decoded.push((high * 16 + low) as u8);
-                at += 2;
-            }
-            _ if !IS_PLAIN[usize::from(byte)] => {
-                let found = char_at(url, at);
-                let escaped: String =
-                    found.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect();
-                return Err(format!(
-                    "{found:?} at offset {at} is not allowed in a data: URL; write it as {escaped}, or use base64"
-                ));
-            }
-            _ => decoded.push(byte),
-        }
-        at += 1;
-    }
-    Ok(decoded)
-}
-
-fn decode_base64(url: &str, start: usize) -> Result<Vec<u8>, String> {
-    let payload = url.get(start..).unwrap_or_default();
-    let decoded = if payload.contains('\n') {
-        BASE64.decode(payload.replace('\n', ""))
-    } else {
-        BASE64.decode(payload)
-    };
-    decoded.map_err(|_| {
-        match payload.find(|c: char| !c.is_ascii_alphanumeric() && !"+/=\n".contains(c)) {
-            Some(at) => {
-                format!("{:?} at offset {} is not base64", char_at(payload, at), start + at)
-            }
-            None => "the base64 is cut short, or wrongly padded with '='".into(),
-        }
-    })
-}
-
 fn char_at(text: &str, at: usize) -> char {
     text.get(at..).and_then(|rest| rest.chars().next()).unwrap_or(char::REPLACEMENT_CHARACTER)
 }
@@ -168,7 +246,7 @@ pub fn encode(bytes: &[u8]) -> String {
 mod tests {
     use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-    use super::decode;
+    use super::{CHUNK, decode, decoded_length, encode, escaped_data_url};
 
     #[test]
     fn accepts_what_ignition_accepts() {
@@ -183,6 +261,21 @@ mod tests {
             ("data:x-thing/y;a=\"1,\\\"2\",hi", b"hi"),
         ] {
             assert_eq!(decode(url).as_deref(), Ok(bytes), "{url}");
+        }
+    }
+
+    #[test]
+    fn the_ends_of_pieces_make_no_difference() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for length in [CHUNK / 4 * 3, CHUNK, 2 * CHUNK].into_iter().flat_map(|it| it - 2..it + 3) {
+            let bytes = Vec::from_iter((0..length).map(|_| rng.u8(..)));
+            let base64 = encode(&bytes);
+            let lines = base64.as_bytes().chunks(77).map(|line| str::from_utf8(line).unwrap());
+            let folded = Vec::from_iter(lines).join("\n") + "\n";
+            for url in [&escaped_data_url(&bytes), &base64, &folded] {
+                assert_eq!((decode(url), decoded_length(url)), (Ok(bytes.clone()), Ok(length)));
+            }
+            assert_eq!(decode(&(base64 + "AAAA")).is_ok(), length % 3 == 0, "{length}");
         }
     }
 
@@ -222,6 +315,7 @@ mod tests {
                     return why;
                 }
             };
+            assert_eq!(decoded_length(url), Ok(bytes.len()));
             if let Some(payload) = url.strip_prefix("data:,") {
                 assert_eq!(bytes, Vec::from_iter(percent_decode_str(payload)));
             }

@@ -8,6 +8,7 @@ use super::ignition::{self, ValidationMode};
 use super::kinds::{self, Kind};
 use super::machine_config::KIND;
 use super::references::{LocalFiles, ReadContext, RemoteChildren};
+use super::shared_text::SharedText;
 use super::{MachineConfig, Os, butane, children, host_names, render, slips};
 use crate::base::error::{Error, Problem, Result, Severity, Slip, Source, refuse_on_error};
 
@@ -205,15 +206,21 @@ impl Inputs {
     pub fn add_with_files(&mut self, input: Input, local_files: Option<&dyn LocalFiles>) -> bool {
         let Input { label, default_name, bytes } = input;
         let source = Source::new(&label);
-        let outcome = document::decode(&bytes).and_then(|text| {
-            let text = Text::new(&text);
-            let documents = match self.validation {
-                ValidationMode::Record => text.stored_documents()?,
-                _ => text.documents()?,
-            };
-            let reading =
-                Reading { text: &text, source: &source, default_name: &default_name, local_files };
-            Ok(self.read_documents(&reading, &documents))
+        let outcome = document::decode_owned(bytes).and_then(|text| {
+            SharedText::from(text).lend(|text| {
+                let text = Text::new(text);
+                let documents = match self.validation {
+                    ValidationMode::Record => text.stored_documents()?,
+                    _ => text.documents()?,
+                };
+                let reading = Reading {
+                    text: &text,
+                    source: &source,
+                    default_name: &default_name,
+                    local_files,
+                };
+                Ok(self.read_documents(&reading, &documents))
+            })
         });
         outcome.unwrap_or_else(|message| {
             self.problems.push(Problem::error(&source, "", message));

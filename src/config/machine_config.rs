@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::contents::SizeBudget;
+use super::contents::{Contents, SizeBudget};
 use super::document::{self, Report, Schema, Value, keys_of};
 use super::envelope::{self, Object, Spec};
 use super::ignition::{self, ValidationMode};
-use crate::base::error::{Context, Result};
+use super::shared_text::PieceWriter;
+use crate::base::error::{Context, Error, Result};
 
 pub const API_VERSION: &str = "machineconfiguration.openshift.io/v1";
 pub const KIND: &str = "MachineConfig";
@@ -157,13 +158,22 @@ impl MachineConfig {
     }
 
     pub fn to_json(&self) -> Result<Vec<u8>> {
-        // Preallocate: growing so large a buffer step by step would double the heap use.
-        let sources =
-            self.ignition.storage.files.iter().filter_map(|file| file.contents.source.as_deref());
-        let estimate = sources.map(str::len).sum::<usize>() + 512 * self.ignition.entry_count();
-        let mut json = Vec::with_capacity(estimate);
-        serde_json::to_writer(&mut json, self).context(|| "encoding the config")?;
-        Ok(json)
+        serde_json::to_vec(self).context(|| "encoding the config")
+    }
+
+    /// The bytes of `to_json`, which share the files' contents with the config, and their SHA-256.
+    pub fn to_record(&self) -> Result<(Contents, String)> {
+        let resources = self.ignition.storage.files.iter().flat_map(ignition::File::resources);
+        let mut writer = PieceWriter::new(resources.filter_map(|it| it.source.as_ref()));
+        serde_json::to_writer(&mut writer, self).context(|| "encoding the config")?;
+        let record = Contents::Pieces(writer.finish().context(|| "encoding the config")?);
+        let digest = record.sha256().map_err(Error::new)?;
+        Ok((record, digest))
+    }
+
+    /// The SHA-256 of `to_json`.
+    pub fn digest(&self) -> Result<String> {
+        Ok(self.to_record()?.1)
     }
 }
 

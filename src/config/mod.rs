@@ -15,11 +15,12 @@ pub mod limits;
 mod machine_config;
 mod references;
 mod render;
+mod shared_text;
 mod slips;
 pub mod ssh_key;
 pub mod unit_file;
 
-pub use contents::{Contents, Hash, sha256};
+pub use contents::{Contents, Hash, sha256, sha256_of};
 pub use data_url::{encode as data_url, escaped_data_url};
 pub use ignition::Mode;
 pub use input::{

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use super::contents::sha256;
 use super::ignition::{self, Keyed, Merge, Version};
 use super::limits::{self, Exceeded};
 use super::{KernelType, MachineConfig, Os};
@@ -12,14 +11,13 @@ use crate::base::error::{Problem, Result, Source};
 pub fn render(configs: Vec<MachineConfig>, problems: &mut Vec<Problem>) -> Result<MachineConfig> {
     let several = configs.len() > 1;
     let mut rendered = MachineConfig::default();
+    let mut ignitions = Vec::new();
     for config in configs {
         rendered.name = config.name;
-        rendered.ignition.merge_child(config.ignition);
         rendered.os.merge(config.os);
-        if rendered.ignition.entry_count() > limits::ENTRIES {
-            break;
-        }
+        ignitions.push(config.ignition);
     }
+    rendered.ignition = ignition::Config::merge_in_order(ignitions);
     for file in &mut rendered.ignition.storage.files {
         file.contents.compression.take_if(|compression| compression.is_empty());
         // Ignition rejects `overwrite` on a file that has no source.
@@ -41,12 +39,12 @@ pub fn render(configs: Vec<MachineConfig>, problems: &mut Vec<Problem>) -> Resul
     if several {
         problems.extend(ignition::check_merged(&rendered.ignition));
         rendered.name.clear();
-        rendered.name = format!("rendered-local-{:.32}", sha256(&rendered.to_json()?));
+        rendered.name = format!("rendered-local-{:.32}", rendered.digest()?);
     }
     Ok(rendered)
 }
 
-impl Merge for Os {
+impl Os {
     fn merge(&mut self, child: Self) {
         self.image.merge(child.image);
         self.extensions_image.merge(child.extensions_image);

@@ -18,13 +18,13 @@ impl MachineConfig {
             Some(Slip::Mode { path: path.clone(), mode: mode.0 })
         });
         let children = (references.merge.iter().chain([&references.replace]))
-            .filter_map(|child| Some(Slip::Child { source: child.source.clone()? }));
+            .filter_map(|child| Some(Slip::Child { source: child.source.as_deref()?.into() }));
         let (os, arguments) = (self.os.faults(), argument_faults(&self.ignition.kernel_arguments));
         let os = os.chain(arguments).map(|(_, value, _)| Slip::Os { value: value.into() });
         let unfetchable =
             self.ignition.remote_sources().filter(|(_, it)| it.fetch_fault().is_some());
         let sources = unfetchable.filter_map(|(file, it)| {
-            Some(Slip::Source { path: file.path.clone(), source: it.source.clone()? })
+            Some(Slip::Source { path: file.path.clone(), source: it.source.as_deref()?.into() })
         });
         modes.chain(children).chain(sources).chain(os).collect()
     }

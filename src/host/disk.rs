@@ -1,7 +1,8 @@
 //! The planner's view of a real root.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use rustix::fs::{self, Access, AtFlags, FileType, StatxAttributes};
 use super::Host;
 use super::selinux::Selinux;
 use crate::base::error::{Context, Error, Result};
-use crate::config::Mode;
+use crate::config::{Contents, Mode};
 use crate::plan::{Attributes, Disk, Found, FsEntry, Kind, Mislabelled, Owner};
 use crate::sys::xattrs::{self, SELINUX_LABEL, Target};
 use crate::sys::{acl, is_frozen, optional};
@@ -44,6 +45,25 @@ impl Host {
     }
 }
 
+/// Fails at the first write that is not what comes next in the file.
+struct Comparer {
+    file: File,
+    differs: bool,
+}
+
+impl Write for Comparer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut buffer = vec![0; bytes.len().min(CHUNK)];
+        let length = if self.differs { 0 } else { self.file.read(&mut buffer)? };
+        self.differs = length == 0 || buffer[..length] != bytes[..length];
+        Ok(if self.differs { 0 } else { length })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Disk for Host {
     fn node(&self, path: &Path) -> Result<Option<FsEntry>> {
         optional(self.observe(path)).context(|| format!("examining {}", path.display()))
@@ -53,17 +73,12 @@ impl Disk for Host {
         self.root.read(path).context(|| format!("reading {}", path.display()))
     }
 
-    fn holds(&self, path: &Path, bytes: &[u8]) -> Result<bool> {
-        let compare = || -> io::Result<bool> {
-            let mut file = self.root.open_file(path)?;
-            let mut buffer = vec![0; bytes.len().min(CHUNK) + 1];
-            let mut rest = bytes;
-            loop {
-                let length = file.read(&mut buffer)?;
-                match rest.strip_prefix(&buffer[..length]) {
-                    Some(after) if length > 0 => rest = after,
-                    _ => return Ok(length == 0 && rest.is_empty()),
-                }
+    fn holds(&self, path: &Path, contents: &Contents) -> Result<bool> {
+        let compare = || {
+            let mut comparer = Comparer { file: self.root.open_file(path)?, differs: false };
+            match contents.write_to(&mut comparer) {
+                Err(_) if comparer.differs => Ok(false),
+                other => other.and_then(|()| Ok(comparer.file.read(&mut [0])? == 0)),
             }
         };
         compare().context(|| format!("reading {}", path.display()))

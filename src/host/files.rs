@@ -1,7 +1,7 @@
 //! Creating a planned file, directory or link on the disk.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -36,9 +36,7 @@ pub fn create(
             let source = node.found.as_deref().map(|found| reopen(host, found)).transpose()?;
             let mut file = durable::create(directory.file, name, permissions)?;
             match (contents, &source) {
-                (Some(contents), _) => {
-                    file.write_all(&contents.bytes().map_err(io::Error::other)?)?
-                }
+                (Some(contents), _) => contents.write_to(&mut file)?,
                 (None, Some(source)) => {
                     io::copy(&mut &*source, &mut file)?;
                     file.set_modified(source.metadata()?.modified()?)?;

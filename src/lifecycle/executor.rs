@@ -267,7 +267,7 @@ fn restore_files(
     let host = lock.host;
     reserve::release(host)?;
     let (history, current) = (History::of(host)?, host.current_state()?);
-    let is_ours = current.config.is_none() || history.at(&current).is_some();
+    let is_ours = current.config.is_none() || history.at(current.identity()).is_some();
     let restored = target.generation.map(|number| history.get(number)).transpose();
     let (true, Ok(failed), Ok(restored)) = (is_ours, history.get(*generation), restored) else {
         return end(&lock, seen.clone(), Outcome::Superseded);

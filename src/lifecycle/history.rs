@@ -157,7 +157,8 @@ impl History {
     /// For a manifest that is damaged, the copy that was kept with the config which the host is at.
     pub(super) fn replacement_manifest(&self, host: &Host, error: Error) -> Result<Manifest> {
         let current = CurrentState::read(&Tree::new(host), Manifest::default())?;
-        let generation = self.at(&current).filter(|_| error.caused_by::<Damaged>().is_some());
+        let generation =
+            self.at(current.identity()).filter(|_| error.caused_by::<Damaged>().is_some());
         let Some(Ok(Some(manifest))) = generation.map(|it| it.read_manifest(host)) else {
             return Err(error);
         };
@@ -173,9 +174,8 @@ impl History {
     }
 
     /// The latest generation whose config is the one on the disk.
-    pub fn at(&self, current_state: &CurrentState) -> Option<&Generation> {
-        let identity = current_state.identity()?;
-        self.generations.iter().rfind(|it| it.identity == identity)
+    pub fn at(&self, identity: Option<Identity>) -> Option<&Generation> {
+        self.generations.iter().rfind(|it| Some(&it.identity) == identity.as_ref())
     }
 
     pub fn get(&self, number: u32) -> Result<&Generation> {

@@ -145,7 +145,7 @@ fn after_switch(lock: &HostLock<'_>, current_state: &mut CurrentState) -> Result
     }
     let history = History::of(host)?;
     // A config that is in no generation was written by another program, so leave it.
-    let Some((found, present)) = history.at(current_state).zip(history.latest()) else {
+    let Some((found, present)) = history.at(current_state.identity()).zip(history.latest()) else {
         return Ok(None);
     };
     if found.number == present.number {

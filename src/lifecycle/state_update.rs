@@ -15,7 +15,7 @@ use super::rejection::Rejection;
 use super::revision::Revision;
 use crate::base::error::{Error, Result};
 use crate::base::state_file;
-use crate::config::{Contents, sha256};
+use crate::config::Contents;
 use crate::host::Host;
 use crate::host::jobs::Job;
 use crate::host::systemd::Systemd;
@@ -246,8 +246,8 @@ impl StateUpdate {
             return Ok(false);
         };
         // As we would have written it.
-        let json = config.to_json()?;
-        let identity = Identity { digest: sha256(&json), image: current.image.clone() };
+        let (record, digest) = config.to_record()?;
+        let identity = Identity { digest, image: current.image.clone() };
         if Some(&identity) != known.as_ref() {
             let manifest = current
                 .manifest_matches
@@ -256,7 +256,7 @@ impl StateUpdate {
             let found = self.history.new_generation(&config.name, identity, "another program");
             self.add(
                 Generation { outcome: Outcome::Found, ..found },
-                Contents::new(json),
+                record,
                 manifest.map(Contents::new),
             );
         }

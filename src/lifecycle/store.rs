@@ -10,8 +10,9 @@ use super::record::Record;
 use crate::base::error::{Context, Result};
 use crate::base::paths;
 use crate::base::state_file::Format;
+use crate::config::sha256_of;
 use crate::host::Host;
-use crate::plan::{CurrentState, Edits, Manifest, Reboot, Rebooter, Tree};
+use crate::plan::{CurrentState, Edits, Identity, Manifest, Reboot, Rebooter, Tree};
 use crate::sys::now;
 
 const OLD_FILES: [&str; 2] = [OldVerification::NAME, OldOsUpdate::NAME];
@@ -134,6 +135,20 @@ impl Host {
         state.reboot = pending.reboot_due(&state.boot_id).cloned();
         state.os_update = pending.os;
         Ok(state)
+    }
+
+    /// The identity in `current_state`, found without holding or parsing the config.
+    pub fn current_identity(&self) -> Result<Option<Identity>> {
+        let tree = Tree::new(self);
+        for path in CurrentState::CONFIG_PATHS {
+            let resolved = tree.follow(path)?;
+            if tree.get(&resolved)?.is_some_and(|node| node.is_file()) {
+                let digest = self.root.open_file(&resolved).and_then(sha256_of);
+                let digest = digest.context(|| format!("reading {path}"))?;
+                return Ok(Some(Identity { digest, image: CurrentState::read_image(&tree)? }));
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -307,7 +307,7 @@ impl Disk for NoDisk {
         Err(Error::new(format!("there is no host to read {} from", path.display())))
     }
 
-    fn holds(&self, _: &Path, _: &[u8]) -> Result<bool> {
+    fn holds(&self, _: &Path, _: &Contents) -> Result<bool> {
         Ok(false)
     }
 

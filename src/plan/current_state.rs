@@ -31,7 +31,7 @@ pub struct Identity {
 impl Identity {
     /// That which a config has once it is applied, with no override of its image.
     pub fn of(config: &MachineConfig) -> Result<Self> {
-        Ok(Self { digest: config::sha256(&config.to_json()?), image: None })
+        Ok(Self { digest: config.digest()?, image: None })
     }
 }
 
@@ -52,17 +52,24 @@ pub struct CurrentState {
 }
 
 impl CurrentState {
+    /// The first that exists counts.
+    pub const CONFIG_PATHS: [&str; 2] = [paths::CURRENT_CONFIG, paths::SERVED_CONFIG];
+
+    pub fn read_image(tree: &Tree<'_>) -> Result<Option<String>> {
+        let image = tree.read_text(paths::CURRENT_IMAGE)?.map(|text| text.trim().to_owned());
+        Ok(image.filter(|image| !image.is_empty()))
+    }
+
     /// Reads everything except the pending reboot and OS update.
     pub fn read(tree: &Tree<'_>, manifest: Manifest) -> Result<Self> {
-        let image = tree.read_text(paths::CURRENT_IMAGE)?.map(|text| text.trim().to_owned());
         let mut current_state = Self {
-            image: image.filter(|image| !image.is_empty()),
+            image: Self::read_image(tree)?,
             manifest,
             cluster_files: read_state(tree, paths::CLUSTER_FILES_RECORD)?,
             boot_id: boot_id(tree)?,
             ..Self::default()
         };
-        for path in [paths::CURRENT_CONFIG, paths::SERVED_CONFIG] {
+        for path in Self::CONFIG_PATHS {
             if let Some(bytes) = tree.read(path)? {
                 let digest = current_state.digest.insert(config::sha256(&bytes));
                 current_state.manifest_matches = current_state.manifest.config_digest == *digest;

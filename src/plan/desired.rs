@@ -1,6 +1,6 @@
 //! A config as a flat list of what it wants, with no spec version and no knowledge of a host.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -218,6 +218,11 @@ impl Desired {
             (&own.tag.declared, &own.want, &own.user, &own.group)
                 == (&entry.tag.declared, &entry.want, &entry.user, &entry.group)
         })
+    }
+
+    pub fn enabled_units(&self) -> HashSet<&str> {
+        let enabled = self.units.iter().filter(|unit| unit.enabled == Some(true));
+        enabled.map(|unit| unit.name.as_str()).collect()
     }
 
     pub fn empty_dropins(&self) -> impl Iterator<Item = &Path> {

@@ -1,6 +1,7 @@
 //! Compares the builder's finished tree with the disk.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::path::Path;
 
 use super::builder::Builder;
@@ -183,7 +184,7 @@ impl Differ<'_, '_> {
 fn check_allowed<'o>(
     tree: &Tree<'_>,
     operation: &'o Operation,
-    verdicts: &mut HashMap<&'o Path, Option<String>>,
+    verdicts: &mut HashMap<&'o OsStr, Option<String>>,
 ) -> Result<()> {
     let Operation { path, before, after } = operation;
     if path.to_str().is_none() {
@@ -199,13 +200,24 @@ fn check_allowed<'o>(
     if is_mount_point && !keeps_directory {
         return Err(Error::new("is a mount point"));
     }
-    for directory in path.ancestors().skip(usize::from(!is_mount_point)) {
-        if tree.on_disk(directory)?.is_some_and(|node| node.is_directory()) {
-            let verdict = verdicts.entry(directory).or_insert_with(|| {
-                tree.disk.check_writable(directory).err().map(|error| error.to_string())
-            });
-            return verdict.clone().map_or(Ok(()), |message| Err(Error::new(message)));
-        }
+    let directory = if is_mount_point { Some(&**path) } else { path.parent() };
+    why_unwritable(tree, directory, verdicts)?.map_or(Ok(()), |message| Err(Error::new(message)))
+}
+
+/// Why nothing can be made in a directory or, if it does not exist yet, in the nearest that does.
+fn why_unwritable<'o>(
+    tree: &Tree<'_>,
+    directory: Option<&'o Path>,
+    verdicts: &mut HashMap<&'o OsStr, Option<String>>,
+) -> Result<Option<String>> {
+    let Some(directory) = directory else { return Ok(None) };
+    if let Some(known) = verdicts.get(directory.as_os_str()) {
+        return Ok(known.clone());
     }
-    Ok(())
+    let verdict = match tree.on_disk(directory)?.is_some_and(|node| node.is_directory()) {
+        true => tree.disk.check_writable(directory).err().map(|error| error.to_string()),
+        false => why_unwritable(tree, directory.parent(), verdicts)?,
+    };
+    verdicts.insert(directory.as_os_str(), verdict.clone());
+    Ok(verdict)
 }

@@ -88,7 +88,7 @@ use self::os::{Declared, Deployments, NoOs, OsWork, Staging};
 use self::secret_files::SecretFile;
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::{paths, state_file};
-use crate::config::{Contents, MachineConfig, sha256};
+use crate::config::{Contents, MachineConfig};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -218,10 +218,11 @@ impl Planner<'_> {
     pub fn drift_of_files(&self) -> Result<Drift> {
         let Some(config) = &self.current_state.config else { return Ok(Drift::default()) };
         let Comparison { builder, old, mut changes, mut problems, .. } = self.check(config)?;
+        let empty_dropins = BTreeSet::from_iter(old.empty_dropins());
         let was_never_written = |change: &Change| {
             let path = change.resolved_path.as_ref().unwrap_or(&change.path);
             change.before.is_none()
-                && old.empty_dropins().any(|declared| declared == change.path)
+                && empty_dropins.contains(&*change.path)
                 && !self
                     .current_state
                     .manifest
@@ -356,6 +357,7 @@ impl Planner<'_> {
 
         let displaced =
             displaced::keep(&mut builder, &old, &operations, options.displaces_by_rename)?;
+        drop(old);
         let follow_up = self.current_state.follow_up(reboot_causes(&changes, &disruption), &os);
         let mut manifest = Manifest {
             passwords,
@@ -363,12 +365,13 @@ impl Planner<'_> {
             earlier_sysctls,
             ..self.make_manifest(&mut builder, &new)?
         };
+        drop(new);
         let removed_earlier = &self.current_state.manifest.removed_arguments;
         manifest
             .removed_arguments
             .extend(removed_earlier.iter().chain(&os.removed_arguments).cloned());
         fetched.keep(&mut builder.tree)?;
-        let records = self.write_state(&mut builder, config, image, &mut manifest)?;
+        let records = self.write_state(&mut builder, config, image, manifest)?;
         volatile::record(&mut builder, &self.current_state.boot_id)?;
         if os.is_switch() {
             migrated_originals::pack(&mut builder)?;
@@ -495,8 +498,7 @@ impl Planner<'_> {
                 original: original
                     .filter(|original| original.is_directory())
                     .map(|original| original.attributes),
-                sha256: added_outside_etc
-                    .and_then(|file| Some(sha256(&file.bytes(self.disk).ok()?))),
+                sha256: added_outside_etc.and_then(|file| file.contents()?.sha256().ok()),
             };
             entries.insert(path.clone(), held);
         }
@@ -511,10 +513,10 @@ impl Planner<'_> {
         builder: &mut Builder<'_>,
         config: &MachineConfig,
         image: Option<&str>,
-        manifest: &mut Manifest,
+        mut manifest: Manifest,
     ) -> Result<Records> {
-        let current = config.to_json()?;
-        manifest.config_digest = sha256(&current);
+        let (current, digest) = config.to_record()?;
+        manifest.config_digest = digest;
         let records = Records {
             replaced: self.current_state.identity(),
             inferred: None,
@@ -522,8 +524,8 @@ impl Planner<'_> {
                 digest: manifest.config_digest.clone(),
                 image: image.map(Into::into),
             },
-            config: Contents::new(current),
-            manifest: Contents::new(state_file::encode(manifest)?),
+            config: current,
+            manifest: Contents::new(state_file::encode(&manifest)?),
         };
         let tree = &mut builder.tree;
         let file = |contents: &Contents| Some(FsEntry::private_file(contents.clone()));

@@ -21,7 +21,7 @@ use crate::base::paths;
 use crate::config::ignition::{
     self, Config, Dropin, File, Joined, Link, Resource, Unit, User, Version,
 };
-use crate::config::{MachineConfig, data_url, sha256, split_command_line};
+use crate::config::{MachineConfig, data_url, split_command_line};
 
 struct Survey<'a> {
     tree: Tree<'a>,
@@ -47,7 +47,7 @@ impl Planner<'_> {
         let record =
             MachineConfig { name: Adoption::RECORD.into(), ignition, os: Default::default() };
         Ok(Some(CurrentState {
-            digest: Some(sha256(&record.to_json()?)),
+            digest: Some(record.digest()?),
             config: Some(record),
             image: state.image.clone(),
             os_update: state.os_update.clone(),

@@ -12,6 +12,14 @@ use crate::base::error::{Context, Result};
 pub struct Shared<T>(Mutex<T>);
 
 impl<T> Shared<T> {
+    pub fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    pub fn into_inner(self) -> T {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -37,7 +45,7 @@ pub fn both<A: Send, B>(aside: impl Fn() -> A + Sync, here: impl FnOnce() -> B) 
 /// Works on up to `most` items at once. The results are in the order of the items.
 pub fn map<T: Sync, R: Send>(items: &[T], most: usize, work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let (queue, results) =
-        (Shared(Mutex::new(items.iter().enumerate())), Shared::<BTreeMap<_, _>>::default());
+        (Shared::new(items.iter().enumerate()), Shared::<BTreeMap<_, _>>::default());
     let next = || queue.lock().next();
     let take_turns = || {
         while let Some((place, item)) = next() {
@@ -52,5 +60,5 @@ pub fn map<T: Sync, R: Send>(items: &[T], most: usize, work: impl Fn(&T) -> R + 
         }
         take_turns();
     });
-    std::mem::take(&mut *results.lock()).into_values().collect()
+    results.into_inner().into_values().collect()
 }

@@ -2,6 +2,7 @@
 //! so moving on is one rename, which needs no free space.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::state_file::Format;
 use crate::host::jobs::Job;
 use crate::plan::{Attributes, FsEntry, Kind, Operation};
-use crate::sys::{Mount, Root, is_frozen};
+use crate::sys::{Mount, Root, is_frozen, optional};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -190,12 +191,7 @@ pub fn assign_stages(
 ) -> io::Result<(Vec<PathBuf>, Vec<Step>)> {
     // The top of a mount may be writable by others, so the name is one that they cannot guess.
     let name = format!(".machine-config-{:016x}", RandomState::new().hash_one(std::process::id()));
-    let mut mounts: HashMap<&Path, Mount> = HashMap::new();
-    let mut mount = |directory| match mounts.get(directory) {
-        Some(known) => Ok(*known),
-        None => root.mount(directory).inspect(|found| _ = mounts.insert(directory, *found)),
-    };
-    let mut by_parent = HashMap::new();
+    let mut places = HashMap::new();
     let mut stages = Vec::new();
     let mut steps = Vec::new();
     let mut new_directory: Option<(usize, &Path)> = None;
@@ -207,26 +203,13 @@ pub fn assign_stages(
             new_directory.get_or_insert((steps.len(), path));
         }
         let parent = path.parent().unwrap_or(path);
-        let stage = match by_parent.get(parent) {
-            Some(stage) => *stage,
-            None => {
-                let mut top = parent;
-                while let Some(above) = top.parent()
-                    && mount(above)? == mount(top)?
-                {
-                    top = above;
-                }
-                // Nothing can be made in an immutable directory, nor removed from an append-only one.
-                let below_top = parent.ancestors().take_while(|it| it.starts_with(top));
-                let fit = below_top.filter(|it| root.stat(it).is_ok_and(|stat| !is_frozen(&stat)));
-                let directory = fit.last().unwrap_or(top).join(&name);
-                if !stages.contains(&directory) {
-                    stages.push(directory.clone());
-                }
-                stages.iter().take_while(|stage| **stage != directory).count()
-            }
-        };
-        by_parent.insert(parent, stage);
+        let Place { top, host, .. } = Place::of(root, parent, &mut places)?;
+        let host = host.unwrap_or(top);
+        let stage =
+            stages.iter().position(|it: &PathBuf| it.parent() == Some(host)).unwrap_or_else(|| {
+                stages.push(host.join(&name));
+                stages.len() - 1
+            });
         let from = match after {
             Some(FsEntry { kind: Kind::Renamed(old), .. }) if *action == Move::Rename => {
                 old.found_at()
@@ -237,6 +220,44 @@ pub fn assign_stages(
         steps.push(Step { path: path.clone(), stage, action: *action, parent_step, from });
     }
     Ok((stages, steps))
+}
+
+/// Where a directory is, or will be once it is made.
+#[derive(Clone, Copy)]
+struct Place<'p> {
+    mount: Mount,
+    /// The top of that mount.
+    top: &'p Path,
+    /// The first directory on the way down from there that can hold a stage. Nothing can be made in
+    /// an immutable one, nor removed from an append-only one.
+    host: Option<&'p Path>,
+}
+
+impl<'p> Place<'p> {
+    fn of(
+        root: &Root,
+        directory: &'p Path,
+        known: &mut HashMap<&'p OsStr, Self>,
+    ) -> io::Result<Self> {
+        if let Some(place) = known.get(directory.as_os_str()) {
+            return Ok(*place);
+        }
+        let above = directory.parent().map(|it| Self::of(root, it, known)).transpose()?;
+        let place = match (optional(root.directory(directory))?, above) {
+            (None, Some(above)) => above,
+            _ => {
+                let mount = root.mount(directory)?;
+                let is_fit = root.stat(directory).is_ok_and(|stat| !is_frozen(&stat));
+                let own = is_fit.then_some(directory);
+                match above.filter(|above| above.mount == mount) {
+                    Some(above) => Self { host: above.host.or(own), ..above },
+                    None => Self { mount, top: directory, host: own },
+                }
+            }
+        };
+        known.insert(directory.as_os_str(), place);
+        Ok(place)
+    }
 }
 
 #[cfg(test)]

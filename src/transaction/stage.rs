@@ -1,5 +1,6 @@
 //! The staging directories, where everything is written before anything is switched.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
@@ -18,8 +19,21 @@ use crate::host::files::{self, Directory};
 use crate::host::selinux::Selinux;
 use crate::plan::{FsEntry, Kind, Operation};
 use crate::sys::durable::Batch;
+use crate::sys::sync::{self, Shared};
 use crate::sys::xattrs::Xattrs;
 use crate::sys::{acl, optional};
+
+const PART: usize = 256;
+const THREADS: usize = 4;
+
+/// A node that is to be made in a stage.
+struct Placing<'p> {
+    number: usize,
+    step: &'p Step,
+    before: Option<&'p FsEntry>,
+    after: &'p FsEntry,
+    xattrs: Xattrs,
+}
 
 /// A journal's open staging directories. One is missing if it was on a tmpfs before a reboot, or in
 /// another deployment's `/etc`. The effects of its steps are then gone too.
@@ -71,65 +85,98 @@ impl<'a> Stages<'a> {
 
     /// Durably writes what each step needs. `moves` are what the journal's steps were made from.
     pub fn fill(&self, moves: &[(Move, &Operation)], selinux: Option<&Selinux<'_>>) -> Result<()> {
-        let numbered = self.journal.steps.iter().zip(moves).enumerate();
-        let mut placing: Vec<_> = numbered
-            .filter(|(_, (step, _))| matches!(step.action, Move::Add | Move::Replace))
-            .filter_map(|(number, (step, (_, operation)))| {
-                Some((number, step, operation.before.as_ref(), operation.after.as_ref()?))
-            })
-            .collect();
-        // A hard link may be to a file that is itself being staged.
-        placing.sort_by_key(|(.., after)| matches!(after.kind, Kind::HardLink(_)));
-
-        let mut batch = Batch::of_about(placing.len());
-        let mut staged = HashMap::new();
-        let mut last_marker = None;
+        let (mut directories, mut files, mut hard_links) = (Vec::new(), Vec::new(), Vec::new());
         let mut default_acls = HashMap::new();
-        for (number, step, before, after) in placing {
+        for (number, (step, (_, operation))) in self.journal.steps.iter().zip(moves).enumerate() {
+            let (Move::Add | Move::Replace, Some(after)) = (step.action, &operation.after) else {
+                continue;
+            };
+            let mut xattrs = || self.xattrs_for(step, after, selinux, &mut default_acls);
+            let (list, xattrs) = match after.kind {
+                Kind::HardLink(_) => (&mut hard_links, Ok(Xattrs::new())),
+                Kind::Renamed(_) => (&mut files, Ok(Xattrs::new())),
+                Kind::Directory => (&mut directories, xattrs()),
+                _ => (&mut files, xattrs()),
+            };
+            let xattrs = xattrs.context(|| format!("writing {}", step.path.display()))?;
+            list.push(Placing { number, step, before: operation.before.as_ref(), after, xattrs });
+        }
+
+        let batch =
+            Shared::new(Batch::of_about(directories.len() + files.len() + hard_links.len()));
+        self.place(&directories, &[], &batch)?;
+        in_parts(&files, |part| self.place(part, &[], &batch))?;
+        // A hard link may be to a file that is itself being staged.
+        if !hard_links.is_empty() {
+            self.place(&hard_links, &files, &batch)?;
+        }
+        self.sync_with(batch.into_inner())?;
+        self.sync_parents()
+    }
+
+    /// The label and the ACL that a node would get if it were made at its own path.
+    fn xattrs_for(
+        &self,
+        step: &'a Step,
+        node: &FsEntry,
+        selinux: Option<&Selinux<'_>>,
+        default_acls: &mut HashMap<&'a OsStr, Option<Vec<u8>>>,
+    ) -> io::Result<Xattrs> {
+        let label = selinux.map(|selinux| selinux.provisional_label(&step.path));
+        let mut xattrs = label.transpose()?.unwrap_or_default();
+        let top = step.parent_step.and_then(|it| self.journal.steps.get(it)).unwrap_or(step);
+        let parent = top.path.parent().unwrap_or(&top.path);
+        let default = match default_acls.entry(parent.as_os_str()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(acl::default_of(&self.host.root.outside(parent))?),
+        };
+        if let (Some(default), Kind::File(_) | Kind::Directory) = (default, &node.kind) {
+            xattrs.extend(acl::inherited(default, node.is_directory()));
+        }
+        Ok(xattrs)
+    }
+
+    /// `staged` are those that a hard link among `nodes` may lead to.
+    fn place(
+        &self,
+        nodes: &[Placing<'_>],
+        staged: &[Placing<'_>],
+        batch: &Shared<Batch>,
+    ) -> Result<()> {
+        let name_of = |it: &Placing<'_>| self.journal.staged_name(it.number, it.step);
+        let staged =
+            HashMap::<_, _>::from_iter(staged.iter().map(|it| (it.step.path.as_os_str(), it)));
+        let mut last_marker = None;
+        for placing @ Placing { number, step, before, after, xattrs } in nodes {
             let stage =
                 self.of(step).ok_or_else(|| Error::new("a staging directory has vanished"))?;
-            let name = self.journal.staged_name(number, step);
+            let name = name_of(placing);
             let link_to = |other: &PathBuf| {
                 fs::linkat(stage.file, other, stage.file, &name, AtFlags::empty())
             };
-            let mut write = || -> io::Result<()> {
+            let note = |file| batch.lock().extend(file);
+            let write = || -> io::Result<()> {
                 if let (Move::Replace, Some(before)) = (step.action, before) {
-                    batch.extend(self.link_or_copy(&stage, old_name(number).as_ref(), before)?);
+                    note(self.link_or_copy(&stage, old_name(*number).as_ref(), before)?);
                 }
                 match (&after.kind, &last_marker) {
                     (Kind::HardLink(target), _) => match staged.get(target.as_os_str()) {
-                        Some(other) => link_to(other)?,
+                        Some(other) => link_to(&name_of(other))?,
                         None => self.link(target, &stage, &name)?,
                     },
-                    (Kind::Renamed(old), _) => batch.extend(self.link_or_copy(&stage, &name, old)?),
+                    (Kind::Renamed(old), _) => note(self.link_or_copy(&stage, &name, old)?),
                     // Markers share an inode, which is far cheaper. If that fails, start another.
                     (Kind::Marker, Some(other)) if link_to(other).is_ok() => {}
-                    _ => {
-                        let label = selinux.map(|selinux| selinux.provisional_label(&step.path));
-                        let mut xattrs = label.transpose()?.unwrap_or_default();
-                        let parent = step.path.parent().unwrap_or(&step.path);
-                        if !default_acls.contains_key(parent) {
-                            let default = acl::default_of(&self.host.root.outside(parent))?;
-                            default_acls.insert(parent, default);
-                        }
-                        if let (Some(Some(default)), Kind::File(_) | Kind::Directory) =
-                            (default_acls.get(parent), &after.kind)
-                        {
-                            xattrs.extend(acl::inherited(default, after.is_directory()));
-                        }
-                        batch.extend(files::create(self.host, &stage, &name, after, &xattrs)?);
-                    }
+                    _ => note(files::create(self.host, &stage, &name, after, xattrs)?),
                 }
                 Ok(())
             };
             write().context(|| format!("writing {}", step.path.display()))?;
-            match after.kind {
-                Kind::Marker => last_marker = Some(name),
-                _ => _ = staged.insert(step.path.as_os_str(), name),
+            if let Kind::Marker = after.kind {
+                last_marker = Some(name);
             }
         }
-        self.sync_with(batch)?;
-        self.sync_parents()
+        Ok(())
     }
 
     /// Hard-links an existing entry into a staging directory, or copies it if that fails.
@@ -174,7 +221,9 @@ impl<'a> Stages<'a> {
                         self.host.root.parent(&staged).and_then(|(it, name)| unlink(it, name)),
                     )?;
                 }
-                names.iter().try_for_each(|name| unlink(stage, name))?;
+                in_parts(&Vec::from_iter(&names), |part| {
+                    part.iter().try_for_each(|it| unlink(stage, it))
+                })?;
                 let (parent, name) = self.host.root.parent(path)?;
                 Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
             };
@@ -199,6 +248,14 @@ impl<'a> Stages<'a> {
         }
         Ok(())
     }
+}
+
+/// Several threads share the work, if there is much: the kernel's part of it is most of an update.
+fn in_parts<T: Sync, E: Send>(
+    items: &[T],
+    work: impl Fn(&[T]) -> std::result::Result<(), E> + Sync,
+) -> std::result::Result<(), E> {
+    sync::map(&Vec::from_iter(items.chunks(PART)), THREADS, |part| work(part)).into_iter().collect()
 }
 
 fn unlink(directory: impl AsFd, name: &OsStr) -> io::Result<()> {

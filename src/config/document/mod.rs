@@ -34,6 +34,16 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
     Err(format!("line {line} {fault}; save the file as plain UTF-8 text"))
 }
 
+/// As `decode`. Plain UTF-8 is not copied.
+pub fn decode_owned(bytes: Vec<u8>) -> Result<String, String> {
+    match decode(&bytes)? {
+        Cow::Borrowed(text) if text.len() == bytes.len() => {
+            String::from_utf8(bytes).map_err(|error| error.to_string())
+        }
+        text => Ok(text.into()),
+    }
+}
+
 /// The text of one input.
 pub struct Text<'a> {
     text: Cow<'a, str>,

@@ -20,8 +20,10 @@ macro_rules! merged_section {
         section! { $(#[$meta])* $name { $($(#[$attribute])* $field: $type,)* } }
 
         impl Merge for $name {
-            fn merge(&mut self, child: Self) {
-                $(self.$field.merge(child.$field);)*
+            fn merge_all(mut all: Vec<Self>) -> Self {
+                Self { $($field: Merge::merge_all(
+                    all.iter_mut().map(|it| std::mem::take(&mut it.$field)).collect(),
+                ),)* }
             }
         }
 
@@ -45,7 +47,6 @@ mod validate;
 mod validate_provisioning;
 mod version;
 
-use std::sync::Arc;
 use std::sync::LazyLock;
 
 pub use merge::{Joined, Keyed, Merge};
@@ -60,6 +61,7 @@ pub use version::Version;
 use super::contents::SizeBudget;
 use super::document::{self, Report, Value};
 use super::envelope;
+use super::shared_text::SharedText;
 use crate::base::error::Source;
 
 pub fn is_absent<T: Default + PartialEq>(value: &T) -> bool {
@@ -136,7 +138,7 @@ section! {
 
 section! {
     Resource {
-        source: Option<Arc<str>>,
+        source: Option<SharedText>,
         compression: Option<String>,
         http_headers: Vec<Header>,
         verification: Verification,
@@ -222,10 +224,8 @@ impl PartialEq for Origin {
 }
 
 impl Merge for Origin {
-    fn merge(&mut self, child: Self) {
-        if !child.0.is_unknown() {
-            *self = child;
-        }
+    fn merge_all(all: Vec<Self>) -> Self {
+        all.into_iter().rfind(|origin| !origin.0.is_unknown()).unwrap_or_default()
     }
 }
 

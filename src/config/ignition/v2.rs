@@ -2,7 +2,6 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use std::sync::LazyLock;
 
@@ -155,7 +154,7 @@ fn file(old: File, place: &str, report: &mut Report<'_>) -> v3::File {
     }
     let resource = Resource {
         source: Some(
-            present(old.contents.source).map_or_else(|| data_url::EMPTY.into(), Arc::from),
+            present(old.contents.source).map_or_else(|| data_url::EMPTY.into(), Into::into),
         ),
         compression: present(old.contents.compression),
         verification: old.contents.verification,

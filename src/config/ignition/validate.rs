@@ -238,7 +238,11 @@ impl Checker<'_, '_> {
         if !source.split_once(':').is_some_and(|(scheme, _)| FETCHED.contains(&scheme)) {
             self.report.error(place, message);
         } else if self.validation != ValidationMode::Provisioning {
-            self.report.slip(place, Slip::Source { path: path.into(), source }, message);
+            self.report.slip(
+                place,
+                Slip::Source { path: path.into(), source: (*source).into() },
+                message,
+            );
         }
     }
 

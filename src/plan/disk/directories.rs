@@ -12,7 +12,7 @@ pub fn missing_directories<'p>(tree: &Tree<'_>, directory: &'p Path) -> Result<V
     let mut missing = Vec::new();
     for ancestor in directory.ancestors() {
         match tree.get(ancestor)? {
-            None => missing.insert(0, ancestor),
+            None => missing.push(ancestor),
             Some(node) if node.is_directory() => break,
             Some(node) => {
                 return Err(Error::new(format!(
@@ -23,6 +23,7 @@ pub fn missing_directories<'p>(tree: &Tree<'_>, directory: &'p Path) -> Result<V
             }
         }
     }
+    missing.reverse();
     Ok(missing)
 }
 

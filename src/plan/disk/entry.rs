@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::config::{Contents, Mode};
 use crate::plan::desired::MASK_TARGET;
 
@@ -72,8 +72,8 @@ pub struct Mislabelled {
 pub trait Disk {
     fn node(&self, path: &Path) -> Result<Option<FsEntry>>;
     fn read(&self, path: &Path) -> Result<Vec<u8>>;
-    /// Whether a file has exactly these bytes, found without holding a second copy of them.
-    fn holds(&self, path: &Path, bytes: &[u8]) -> Result<bool>;
+    /// Whether a file has exactly these contents, found without holding either in full.
+    fn holds(&self, path: &Path, contents: &Contents) -> Result<bool>;
     fn list(&self, directory: &Path) -> Result<Vec<OsString>>;
     /// Whether two nodes have the same extended attributes, SELinux labels aside.
     fn same_xattrs(&self, a: &Path, b: &Path) -> Result<bool>;
@@ -161,12 +161,18 @@ impl FsEntry {
         }
     }
 
+    /// Those of a planned file.
+    pub fn contents(&self) -> Option<&Contents> {
+        match &self.kind {
+            Kind::File(contents) => contents.as_ref(),
+            _ => None,
+        }
+    }
+
     /// The bytes of a file; nothing for any other kind.
     pub fn bytes(&self, disk: &dyn Disk) -> Result<std::borrow::Cow<'_, [u8]>> {
         match (&self.kind, self.found_at()) {
-            (Kind::File(Some(contents)), _) => {
-                contents.bytes().map_err(crate::base::error::Error::new)
-            }
+            (Kind::File(Some(contents)), _) => contents.bytes().map_err(Error::new),
             (Kind::File(None), Some(path)) => disk.read(path).map(Into::into),
             _ => Ok(Default::default()),
         }
@@ -174,13 +180,20 @@ impl FsEntry {
 
     /// Compares two files. If `self` is on the disk, it is read only if its size is right.
     pub fn has_bytes_of(&self, other: &Self, disk: &dyn Disk) -> Result<bool> {
-        let wanted = other.bytes(disk)?;
-        Ok(match &self.found {
-            Some(found) => {
-                found.size == wanted.len() as u64
-                    && (wanted.is_empty() || disk.holds(&found.path, &wanted)?)
-            }
-            None => self.bytes(disk)? == wanted,
-        })
+        let Some(found) = &self.found else {
+            return match self.contents().zip(other.contents()) {
+                Some((a, b)) => {
+                    Ok(a == b
+                        || a.sha256().map_err(Error::new)? == b.sha256().map_err(Error::new)?)
+                }
+                None => Ok(self.bytes(disk)? == other.bytes(disk)?),
+            };
+        };
+        let wanted = match other.contents() {
+            Some(contents) => contents,
+            None => &Contents::new(other.bytes(disk)?),
+        };
+        Ok(found.size == wanted.size().map_err(Error::new)?
+            && (found.size == 0 || disk.holds(&found.path, wanted)?))
     }
 }

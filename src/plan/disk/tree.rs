@@ -21,6 +21,8 @@ pub struct Tree<'d> {
     listed: RefCell<HashMap<OsString, BTreeSet<OsString>>>,
     /// A cache of resolved directories, valid until a link is edited.
     followed: RefCell<HashMap<OsString, PathBuf>>,
+    /// A cache for `is_reachable_by_all`, by directory, valid until any edit.
+    searchable: RefCell<HashMap<OsString, bool>>,
     edits: BTreeMap<OsString, Option<FsEntry>>,
     /// Below these, any link may have been placed by a user.
     homes: Vec<PathBuf>,
@@ -28,8 +30,8 @@ pub struct Tree<'d> {
 
 impl<'d> Tree<'d> {
     pub fn new(disk: &'d dyn Disk) -> Self {
-        let (seen, listed, followed) = Default::default();
-        Self { disk, seen, listed, followed, edits: BTreeMap::new(), homes: Vec::new() }
+        let (seen, listed, followed, searchable) = Default::default();
+        Self { disk, seen, listed, followed, searchable, edits: BTreeMap::new(), homes: Vec::new() }
     }
 
     /// The disk as it is.
@@ -47,12 +49,15 @@ impl<'d> Tree<'d> {
         if let Some(node) = self.seen.borrow().get(path.as_os_str()) {
             return Ok(node.clone());
         }
-        let is_reachable = match path.parent() {
-            Some(parent) => self.on_disk(parent)?.is_some_and(|node| node.is_directory()),
-            None => true,
-        };
-        if !is_reachable {
-            return Ok(None);
+        if let Some(parent) = path.parent() {
+            let above = self.on_disk(parent)?;
+            if !above.as_ref().is_some_and(FsEntry::is_directory) {
+                // A missing directory is noted once, and the many files that it would hold are not.
+                if !self.seen.borrow().contains_key(parent.as_os_str()) {
+                    self.seen.borrow_mut().insert(parent.into(), above);
+                }
+                return Ok(None);
+            }
         }
         let node = self.disk.node(path)?;
         self.seen.borrow_mut().insert(path.into(), node.clone());
@@ -71,22 +76,24 @@ impl<'d> Tree<'d> {
     }
 
     pub fn set(&mut self, path: &Path, node: Option<FsEntry>) {
-        let key = path.as_os_str();
-        let old = self.edits.get(key).or(self.seen.get_mut().get(key));
-        if [old, Some(&node)]
-            .into_iter()
-            .flatten()
-            .flatten()
-            .any(|node| node.link_target().is_some())
+        let is_link =
+            |node: &Option<FsEntry>| node.as_ref().is_some_and(|it| it.link_target().is_some());
+        let becomes_link = is_link(&node);
+        let edited = self.edits.insert(path.into(), node);
+        if becomes_link
+            || edited.as_ref().or(self.seen.get_mut().get(path.as_os_str())).is_some_and(is_link)
         {
             self.followed.get_mut().clear();
         }
-        self.edits.insert(path.into(), node);
+        self.searchable.get_mut().clear();
     }
 
     /// For a tree with no disk behind it, in which no parent is a link.
     pub fn set_with_parents(&mut self, path: &Path, node: FsEntry) {
         for parent in path.ancestors().skip(1) {
+            if self.is_directory(parent).unwrap_or_default() {
+                break;
+            }
             self.set(parent, Some(FsEntry::new(Kind::Directory, Mode::DIRECTORY, Owner::ROOT)));
         }
         self.set(path, Some(node));
@@ -99,6 +106,7 @@ impl<'d> Tree<'d> {
         seen.insert(directory.into(), None);
         self.listed.get_mut().retain(|path, _| !Path::new(path).starts_with(directory));
         self.followed.get_mut().clear();
+        self.searchable.get_mut().clear();
     }
 
     /// Every edit, parents before their children.
@@ -122,14 +130,21 @@ impl<'d> Tree<'d> {
     pub fn children(&self, directory: &Path) -> Result<Vec<PathBuf>> {
         let mut names = self.names_on_disk(directory)?;
         let prefix = directory.join("").into_os_string();
-        for (path, node) in
-            self.edits.range::<OsStr, _>((Bound::Excluded(&*prefix), Bound::Unbounded))
-        {
-            match path.as_bytes().strip_prefix(prefix.as_bytes()) {
-                None => break,
-                Some(name) if name.contains(&b'/') => {}
-                Some(name) if node.is_some() => _ = names.insert(OsStr::from_bytes(name).into()),
-                Some(name) => _ = names.remove(OsStr::from_bytes(name)),
+        let from = |start: &OsStr| {
+            self.edits.range::<OsStr, _>((Bound::Included(start), Bound::Unbounded))
+        };
+        let mut edits = from(&prefix);
+        while let Some((path, node)) = edits.next() {
+            let Some(name) = path.as_bytes().strip_prefix(prefix.as_bytes()) else { break };
+            match name.iter().position(|byte| *byte == b'/') {
+                // This passes over all that is below a child, as `0` comes next after `/`.
+                Some(end) => {
+                    edits =
+                        from(OsStr::from_bytes(&[prefix.as_bytes(), &name[..end], b"0"].concat()))
+                }
+                None if name.is_empty() => {}
+                None if node.is_some() => _ = names.insert(OsStr::from_bytes(name).into()),
+                None => _ = names.remove(OsStr::from_bytes(name)),
             }
         }
         Ok(names.into_iter().map(|name| directory.join(name)).collect())
@@ -227,11 +242,17 @@ impl<'d> Tree<'d> {
     /// Whether everyone can pass through the directories above a resolved path, before the edits
     /// and after them.
     pub fn is_reachable_by_all(&self, path: &Path) -> bool {
-        path.ancestors().skip(1).all(|directory| {
-            [self.on_disk(directory), self.get(directory)].into_iter().all(|node| {
-                node.is_ok_and(|it| it.is_none_or(|it| it.attributes.mode.is_world_searchable()))
-            })
-        })
+        let Some(directory) = path.parent() else { return true };
+        if let Some(known) = self.searchable.borrow().get(directory.as_os_str()) {
+            return *known;
+        }
+        let is_open =
+            |it: Option<FsEntry>| it.is_none_or(|it| it.attributes.mode.is_world_searchable());
+        let is_reachable = self.is_reachable_by_all(directory)
+            && self.on_disk(directory).is_ok_and(is_open)
+            && self.get(directory).is_ok_and(is_open);
+        self.searchable.borrow_mut().insert(directory.into(), is_reachable);
+        is_reachable
     }
 
     fn check_trust(&self, path: &Path, link: &FsEntry) -> Result<()> {

@@ -169,15 +169,12 @@ fn units_with_held_links(builder: &Builder<'_>) -> HashSet<String> {
 /// Removes masks from units that we enabled. We never enable a masked unit, so these are drift.
 fn lift_later_masks(builder: &mut Builder<'_>, old: &Desired, new: &Desired) -> Result<()> {
     let linked = units_with_held_links(builder);
-    let enables = |unit: &Unit, name: &str| unit.name == name && unit.enabled == Some(true);
+    let enabled_before = old.enabled_units();
     for unit in new.units.iter().filter(|unit| linked.contains(&unit.name)) {
         let path = Path::new(paths::UNIT_DIR).join(&unit.name);
         let is_masked =
             builder.tree.get(&builder.tree.resolve(&path)?)?.is_some_and(|node| node.is_mask());
-        if is_masked
-            && enables(unit, &unit.name)
-            && old.units.iter().any(|other| enables(other, &unit.name))
-        {
+        if is_masked && unit.enabled == Some(true) && enabled_before.contains(&*unit.name) {
             set_unheld(builder, unit, &path, None)?;
         }
     }
@@ -252,11 +249,10 @@ pub fn place(
             still_linked.insert(name.clone());
         }
     }
-    let was_enabled =
-        |name: &str| old.units.iter().any(|it| it.name == name && it.enabled == Some(true));
+    let enabled_before = old.enabled_units();
     for unit in new.units.iter().filter(|unit| unit.enabled == Some(true)) {
         if !still_linked.contains(&unit.name)
-            && (is_rollback || was_enabled(&unit.name))
+            && (is_rollback || enabled_before.contains(&*unit.name))
             && run_once::disables_itself(
                 if is_rollback { &builder.tree } else { &disk },
                 &unit.name,
@@ -309,9 +305,9 @@ pub fn place(
 fn keep_earlier_links(builder: &mut Builder<'_>, old: &Desired, arriving: &[&Unit]) -> Result<()> {
     let existing = ExistingLinks::scan(&builder.tree)?;
     let disk = Tree::new(builder.tree.disk);
+    let old_names = HashSet::<_>::from_iter(old.units.iter().map(|unit| &unit.name));
     for unit in arriving.iter().filter(|unit| !existing.of(&unit.name).is_empty()) {
-        let was_supplied =
-            old.units.iter().any(|other| other.name == unit.name) && !is_missing(&disk, unit);
+        let was_supplied = old_names.contains(&unit.name) && !is_missing(&disk, unit);
         for link in existing.of(&unit.name) {
             let path = builder.tree.resolve(link)?;
             let is_earlier = !was_supplied || builder.unmanaged.contains_key(&path);

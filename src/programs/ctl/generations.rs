@@ -13,7 +13,7 @@ use crate::config::MachineConfig;
 use crate::host::Host;
 use crate::lifecycle::LastError;
 use crate::lifecycle::history::{Generation, History, Repair};
-use crate::plan::{self, NoDisk, Options, Plan, Tree};
+use crate::plan::{self, CurrentState, NoDisk, Options, Plan, Tree};
 
 pub fn history(args: &Args) -> Result<Exit> {
     #[derive(Serialize)]
@@ -24,7 +24,7 @@ pub fn history(args: &Args) -> Result<Exit> {
         last_error: Option<LastError>,
     }
     let host = open_host(args)?;
-    let (history, present) = (History::of(&host)?, host.current_state()?.identity());
+    let (history, present) = (History::of(&host)?, host.current_identity()?);
     let report = Report {
         current: history
             .latest()
@@ -82,11 +82,12 @@ pub fn diff(args: &Args) -> Result<Exit> {
     let (Some(old), new) = (configs.next().transpose()?, configs.next().transpose()?) else {
         return Err(Error::Usage("diff needs a generation".into()));
     };
-    let current_state = host.current_state()?;
-    let current =
-        current_state.config.map(|config| with_image(config, current_state.image.as_deref()));
-    let new =
-        new.or(current).ok_or_else(|| Error::new("the host has no config to compare with"))?;
+    let current = || {
+        let CurrentState { config, image, .. } = host.current_state()?;
+        let config = config.ok_or_else(|| Error::new("the host has no config to compare with"))?;
+        Ok::<_, Error>(with_image(config, image.as_deref()))
+    };
+    let new = new.map_or_else(current, Ok)?;
     let (mut plan, tree) = (between(&old, &new)?, Tree::new(&host));
     for change in &mut plan.changes {
         let resolved = tree.resolve(&change.path);

@@ -36,7 +36,7 @@ pub fn pushed(host: &Host) -> Result<Option<(Vec<String>, String)>> {
     if history.generations.iter().all(|it| it.pushed_from.is_empty()) {
         return Ok(None);
     }
-    let current = history.at(&host.current_state()?).filter(|it| !it.pushed_from.is_empty());
+    let current = history.at(host.current_identity()?).filter(|it| !it.pushed_from.is_empty());
     Ok(current.map(|it| (it.pushed_from.clone(), it.by.clone())))
 }
 

@@ -73,9 +73,10 @@ pub fn is_yes(answer: &str) -> bool {
 }
 
 pub fn print_json(report: &impl Serialize) -> Result<()> {
-    program::print(
-        &(serde_json::to_string_pretty(report).context(|| "encoding the report")? + "\n"),
-    )
+    program::print_with(|stdout| {
+        serde_json::to_writer_pretty(&mut *stdout, report)?;
+        writeln!(stdout)
+    })
 }
 
 /// Such as "1 change" or "3 changes".

@@ -78,7 +78,7 @@ impl<'a> Pass<'a> {
     }
 
     fn note_current(&mut self) -> Result<bool> {
-        Ok(self.state.note_current(self.host.current_state()?.identity().as_ref()))
+        Ok(self.state.note_current(self.host.current_identity()?.as_ref()))
     }
 
     fn sync(&mut self) -> Result<()> {
@@ -237,7 +237,7 @@ impl<'a> Pass<'a> {
         let (host, current) = (self.host, self.host.current_state()?);
         let applied = self.state.applied.as_ref().and_then(|it| it.identity.clone());
         let is_followed = (applied.is_some() && applied == current.identity())
-            || History::of(host)?.at(&current).is_some_and(|it| it.revision.is_some());
+            || History::of(host)?.at(current.identity()).is_some_and(|it| it.revision.is_some());
         if !is_followed {
             return Ok(());
         }
@@ -296,7 +296,7 @@ impl<'a> Pass<'a> {
         if self.is_reboot_ours()? || PendingUpdate::load(self.host)?.verification.is_some() {
             return Ok(true);
         }
-        let (is_at_source, current) = (self.note_current()?, self.host.current_state()?.identity());
+        let (is_at_source, current) = (self.note_current()?, self.host.current_identity()?);
         let used_for = self.state.slot.as_ref().and_then(|slot| slot.used_for.as_ref());
         let was_rolled_back = used_for.is_some_and(|it| Some(it) != current.as_ref());
         Ok(matches!(self.state.awaiting, Some(Wait::Slot(_))) || (was_rolled_back && !is_at_source))

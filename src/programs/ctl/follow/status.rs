@@ -29,13 +29,12 @@ pub struct Following {
 impl Following {
     pub fn read(host: &Host) -> Result<Option<Self>> {
         let Some(mut state) = State::read(host)? else { return Ok(None) };
-        let config = host.current_state()?;
-        let identity = config.identity();
+        let identity = host.current_identity()?;
         state.note_current(identity.as_ref());
         let State { source, latest, applied, awaiting, failure, unreachable, slot, .. } = state;
         let current = match applied.filter(|it| it.identity == identity) {
             Some(applied) => Some(applied.revision),
-            None => History::of(host)?.at(&config).and_then(|it| it.revision.clone()),
+            None => History::of(host)?.at(identity).and_then(|it| it.revision.clone()),
         };
         let slot = slot.filter(|slot| slot.is_granted).map(|slot| slot.client.to_string());
         let latest = latest.map(|it| it.revision);
