@@ -258,7 +258,7 @@ mod tests {
         let words = "Mon|Sun|-|00|24|59|00:00-24:00|UTC|Pacific/Apia|America/Havana|Africa/Cairo";
         // The days before those zones change their clocks.
         let days = ["03-30", "04-06", "09-07", "10-05", "10-26"];
-        crate::base::fuzz::text(&samples, words, |text| {
+        crate::base::fuzz::text(&samples, words, move |text| {
             let mut now = format!("2030-{}T00:00Z", days[text.len() % days.len()]).parse().unwrap();
             let mut window = Window::at(text, now);
             for _ in 0..4 {

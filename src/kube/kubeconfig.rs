@@ -226,6 +226,37 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_kubeconfigs_load_or_give_an_error() {
+        let samples = [
+            with_user("{token: t, tokenFile: /t, as: a, as-groups: [b], as-user-extra: {c: [d]}}"),
+            with_user(
+                "{client-certificate-data: Y2VydA==, client-key: /t, username: a, password: b}",
+            ),
+            with_user(
+                "{exec: {command: a, apiVersion: client.authentication.k8s.io/v1, args: [b], env: [{name: c, value: d}], interactiveMode: Never, provideClusterInfo: true}}",
+            ),
+            with_user("{auth-provider: {name: oidc, config: {id-token: a}}}"),
+        ];
+        let words = "null|[]|{}|certificate-authority-data: |insecure-skip-tls-verify: true|proxy-url: |extensions: |https://|&a |*a";
+        crate::base::fuzz::text(&samples.each_ref().map(String::as_str), words, |text| {
+            let text = text.to_owned();
+            let read: ReadFile = Arc::new(move |path| {
+                Ok(Some(if path == "/config" { text.clone().into() } else { b"word".into() }))
+            });
+            let usage = Usage { context: None, runs_plugins: true };
+            match load(&["/config".into()], &read, &usage) {
+                Ok(Loaded::Ready(Settings { server, transport, .. })) => {
+                    assert!(server.contains("://"), "{server}");
+                    assert!(!(transport.skips_verification && transport.authorities.is_some()));
+                    "ready".into()
+                }
+                Ok(Loaded::Missing(_)) => "empty".into(),
+                Err(error) => error.to_string(),
+            }
+        });
+    }
+
+    #[test]
     fn faults_are_named() {
         for (text, message) in [
             (

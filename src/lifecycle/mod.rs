@@ -28,6 +28,8 @@ pub mod rollback;
 mod state_update;
 mod status;
 mod store;
+#[cfg(test)]
+mod tests;
 pub mod uninstall;
 mod update;
 pub mod volatile;

@@ -6,18 +6,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use base64::prelude::*;
 use serde_json::{Value, json};
 
+use crate::inputs::{Workspace, butane, machine_config, many_files};
 use crate::score::{Score, median, megabytes, milliseconds};
 use crate::support::{self, MCDCTL};
 
 const ROUNDS: usize = 9;
 
+type Entrant<'a> = (Option<&'a Path>, &'a dyn Fn(&Path));
+
 struct Bench<'a> {
-    /// Nothing is deleted until the end, as some filesystems are slow to reuse inodes.
-    directory: tempfile::TempDir,
-    roots: usize,
+    space: Workspace,
     score: &'a mut Score,
 }
 
@@ -55,37 +55,9 @@ fn stamps(path: &Path) -> Vec<(u64, i64, i64)> {
 }
 
 impl Bench<'_> {
-    fn new_root(&mut self) -> PathBuf {
-        self.roots += 1;
-        let root = self.directory.path().join(format!("root-{}", self.roots));
-        for directory in ["etc", "var/lib", "home/core"] {
-            fs::create_dir_all(root.join(directory)).unwrap();
-        }
-        fs::write(root.join("etc/passwd"), "core:x:1000:1000::/home/core:/bin/bash\n").unwrap();
-        root
-    }
-
-    /// A config of `count` files of 2 KiB, a hundred to a directory, as JSON and as YAML.
-    fn many_files(&self, count: usize) -> [PathBuf; 2] {
-        let mut rng = fastrand::Rng::with_seed(1);
-        let files = (0..count).map(|i| {
-            let contents: String = (0..2048).map(|_| rng.alphanumeric()).collect();
-            let source = format!("data:;base64,{}", BASE64_STANDARD.encode(contents));
-            json!({"path": format!("/etc/bench/{}/{i}.conf", i / 100), "mode": 420, "contents": {"source": source}})
-        });
-        let config = json!({"spec": {"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": Vec::from_iter(files)}}}});
-        [("json", config.to_string()), ("yaml", serde_yaml::to_string(&config).unwrap())].map(
-            |(extension, text)| {
-                let path = self.directory.path().join(format!("{count}.{extension}"));
-                fs::write(&path, text).unwrap();
-                path
-            },
-        )
-    }
-
     /// The files and directories that a config gives, with none of our records and no links.
     fn tree_of(&mut self, config: &Path) -> PathBuf {
-        let tree = self.new_root();
+        let tree = self.space.new_root();
         apply(&tree, config);
         for ours in ["etc/machine-config-daemon", "var/lib/machine-config-daemon"] {
             fs::remove_dir_all(tree.join(ours)).unwrap();
@@ -95,12 +67,14 @@ impl Bench<'_> {
         tree
     }
 
-    /// The median time of each piece of work, taking turns, each in a new root on a clean disk.
-    fn race<const N: usize>(&mut self, entrants: [&dyn Fn(&Path); N]) -> [f64; N] {
+    /// The median time of each piece of work, taking turns, each on a clean disk and in a new root.
+    /// That is first given the config beside the work, if there is one.
+    fn race<const N: usize>(&mut self, entrants: [Entrant<'_>; N]) -> [f64; N] {
         let mut samples = [const { Vec::new() }; N];
         for _ in 0..ROUNDS {
-            for (work, samples) in entrants.iter().zip(&mut samples) {
-                let root = self.new_root();
+            for ((earlier, work), samples) in entrants.iter().zip(&mut samples) {
+                let root = self.space.new_root();
+                earlier.inspect(|config| _ = apply(&root, config));
                 sync(&root);
                 samples.push(milliseconds(|| work(&root)));
             }
@@ -108,36 +82,28 @@ impl Bench<'_> {
         samples.map(median)
     }
 
-    fn scale(&mut self) {
-        let ([json, yaml], large) = (self.many_files(1_000), self.many_files(10_000));
+    fn thousand_files(&mut self) {
+        let files = many_files(1000, 1);
+        let config = machine_config(&files, Vec::new());
+        let json = self.space.save(".json", &config);
+        let yaml = self.space.save(".yaml", serde_yaml::to_string(&config).unwrap());
+        let butane = self.space.save(".bu", butane(&files));
+        let other = self.space.save(".json", machine_config(&many_files(1000, 2), Vec::new()));
         let tree = self.tree_of(&json);
-        let [baseline, from_json, from_yaml, tenfold] = self.race([
-            &|root| copy_and_sync(&tree, root),
-            &|root| _ = apply(root, &json),
-            &|root| _ = apply(root, &yaml),
-            &|root| _ = apply(root, &large[0]),
+        let [copy, copy_over, ours @ ..] = self.race([
+            (None, &|root| copy_and_sync(&tree, root)),
+            (Some(&other), &|root| copy_and_sync(&tree, root)),
+            (None, &|root| _ = apply(root, &json)),
+            (None, &|root| _ = apply(root, &yaml)),
+            (None, &|root| _ = apply(root, &butane)),
+            (Some(&other), &|root| _ = apply(root, &json)),
         ]);
-        self.score.report_ratio("1,000 files, JSON", from_json, ("cp -r + sync -f", baseline), 2.0);
-        self.score.report_ratio("1,000 files, YAML", from_yaml, ("cp -r + sync -f", baseline), 5.0);
-        self.score.report_ratio("10,000 files, JSON", tenfold, ("our 1,000", from_json), 12.0);
-
-        for (config, format) in large.iter().zip(["JSON", "YAML"]) {
-            let (root, output) = (self.new_root(), self.directory.path().join("peak"));
-            let [first, again] = [(); 2].map(|()| {
-                run(Command::new("time")
-                    .args(["-f", "%M", "-o"])
-                    .arg(&output)
-                    .args([MCDCTL, "apply", "--root"])
-                    .args([&root, config]));
-                fs::read_to_string(&output).unwrap().trim().parse::<f64>().unwrap() * 1024.0 / 1e6
-            });
-            let figures = format!("{first:.0} MB at first, {again:.0} MB again; under 150 MB");
-            self.score.report(
-                &format!("10,000 files, {format}, peak memory"),
-                figures,
-                first.max(again) < 150.0,
-            );
-        }
+        let (new, over) = (("cp -r + sync -f", copy), ("the same over the old files", copy_over));
+        self.score.report_ratio("1,000 files, JSON", ours[0], new, 2.0);
+        self.score.report_ratio("1,000 files, YAML", ours[1], new, 2.0);
+        self.score.report_ratio("1,000 files, Butane", ours[2], new, 2.0);
+        self.score.report_ratio("1,000 files, replaced", ours[3], new, 3.0);
+        self.score.report_ratio("1,000 files, replaced", ours[3], over, 3.0);
     }
 
     fn typical(&mut self, config: &Path) {
@@ -153,7 +119,8 @@ impl Bench<'_> {
             copy_and_sync(&tree, root);
             run(Command::new("systemctl").arg("--root").arg(root).arg("enable").args(&enabled));
         };
-        let [baseline, ours] = self.race([&by_hand, &|root| _ = apply(root, config)]);
+        let [baseline, ours] =
+            self.race([(None, &by_hand), (None, &|root| _ = apply(root, config))]);
         self.score.report_ratio(
             "Typical worker config",
             ours,
@@ -161,7 +128,7 @@ impl Bench<'_> {
             5.0,
         );
 
-        let root = self.new_root();
+        let root = self.space.new_root();
         apply(&root, config);
         let before = stamps(&root);
         let mut needs_nothing = true;
@@ -184,8 +151,8 @@ impl Bench<'_> {
     }
 
     fn beside_dirty_pages(&mut self) {
-        let root = self.new_root();
-        let config = self.directory.path().join("one.json");
+        let root = self.space.new_root();
+        let config = self.space.directory.path().join("one.json");
         let change_to = |contents: &str| {
             let file =
                 json!({"path": "/etc/one", "contents": {"source": format!("data:,{contents}")}});
@@ -200,7 +167,7 @@ impl Bench<'_> {
         sync(&root);
         let quiet = change_to("second");
 
-        let mut ballast = File::create(self.directory.path().join("ballast")).unwrap();
+        let mut ballast = File::create(self.space.directory.path().join("ballast")).unwrap();
         let megabyte = vec![1; 1 << 20];
         (0..1024).for_each(|_| ballast.write_all(&megabyte).unwrap());
         let (before, ours, after) = (dirty_megabytes(), change_to("third"), dirty_megabytes());
@@ -218,12 +185,10 @@ impl Bench<'_> {
 }
 
 pub fn measure(score: &mut Score, typical: Option<&Path>) {
-    let parent =
-        std::env::var_os("MC_BENCH_DIR").map_or(env!("CARGO_TARGET_TMPDIR").into(), PathBuf::from);
-    let mut bench = Bench { directory: tempfile::tempdir_in(parent).unwrap(), roots: 0, score };
+    let mut bench = Bench { space: Workspace::new(), score };
     if let Some(typical) = typical {
         bench.typical(typical);
     }
-    bench.scale();
+    bench.thousand_files();
     bench.beside_dirty_pages();
 }

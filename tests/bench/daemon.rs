@@ -36,8 +36,8 @@ pub fn measure(score: &mut Score, typical: &Path) {
     let size = |path: &Path| path.metadata().unwrap().len() as f64 / 1e6;
     let (ours, theirs) = (size(DAEMON.as_ref()), size(&which("kubectl")));
     let figures =
-        format!("{ours:.1} MB, {:.2} x kubectl ({theirs:.0} MB); at most 8 MB", ours / theirs);
-    score.report("The daemon's binary", figures, ours <= 8.0);
+        format!("{ours:.1} MB, {:.2} x kubectl ({theirs:.0} MB); at most 6 MB", ours / theirs);
+    score.report("The daemon's binary", figures, ours <= 6.0);
 }
 
 fn key_changes(score: &mut Score, node: &ScratchNode) {
@@ -57,7 +57,7 @@ fn key_changes(score: &mut Score, node: &ScratchNode) {
         "A key change, until Done",
         median(updates),
         ("one PATCH of the Node", median(patches)),
-        15.0,
+        6.0,
     );
 }
 
@@ -79,8 +79,8 @@ fn idle(score: &mut Score, node: &ScratchNode, at_first: f64) {
 
     let (ours, theirs) = (resident(node.daemon.as_ref().unwrap()), resident(&baseline));
     let figures = format!(
-        "{ours:.1} MB ({at_first:.1} MB before any update), {:.2} x kubectl get --watch ({theirs:.0} MB); at most 10 MB",
+        "{ours:.1} MB ({at_first:.1} MB before any update), {:.2} x kubectl get --watch ({theirs:.0} MB); at most 7 MB",
         ours / theirs
     );
-    score.report("Idle memory", figures, ours.max(at_first) <= 10.0);
+    score.report("Idle memory", figures, ours.max(at_first) <= 7.0);
 }

@@ -14,6 +14,8 @@ mod apply;
 mod crowd;
 mod daemon;
 mod fleet;
+mod growth;
+mod inputs;
 mod score;
 mod server;
 
@@ -33,6 +35,9 @@ fn main() -> ExitCode {
     let mut score = score::Score::default();
     if is_chosen("apply") {
         apply::measure(&mut score, typical.as_deref());
+    }
+    if is_chosen("growth") {
+        growth::measure(&mut score);
     }
     if let Some(typical) = typical.as_ref().filter(|_| is_chosen("daemon")) {
         daemon::measure(&mut score, typical);

@@ -37,7 +37,7 @@ pub fn measure(score: &mut Score, typical: &Path) {
     let (mut nginx, address) = start_nginx(&server);
 
     for (work, options, least) in [
-        ("Configs over TLS", &[][..], Some(1.0)),
+        ("Configs over TLS", &[][..], Some(1.3)),
         ("The same, a connection for each", &["-H", "Connection: close"], None),
     ] {
         let rounds = (0..ROUNDS).map(|_| (rate(server.secure, options), rate(address, options)));

@@ -28,6 +28,7 @@ mod handover;
 mod homes;
 mod host_folders;
 mod inputs;
+mod large;
 mod layout;
 mod logins;
 mod once_from;

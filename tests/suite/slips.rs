@@ -170,6 +170,8 @@ fn a_child_that_cannot_be_had_is_an_error() {
     ] {
         host.refuses(&parent_of("merge", json!([reference])), &[message]);
     }
+    let children = (0..=1000).map(|i| child(&files([file(&format!("/etc/{i}"), "")])));
+    host.refuses(&parent_of("merge", children.collect()), &["limit of 1000 child configs"]);
 }
 
 #[test]

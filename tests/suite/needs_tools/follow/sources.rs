@@ -67,6 +67,31 @@ fn what_is_not_in_the_commit_itself_is_refused_where_it_would_be_used() {
 
 #[test]
 #[ignore = "needs git"]
+fn a_commit_that_is_small_only_by_repeating_itself_is_refused() {
+    for (bytes, copies, message) in [
+        (1, [10; 6], "limit of 100000 entries"),
+        (1 << 20, [257, 1, 1, 1, 1, 1], "limit of 256 MiB"),
+    ] {
+        let repository = Repository::new();
+        let host = follower(&repository, "web1", "");
+        repository.files.write("/file", "x".repeat(bytes));
+        let mut entry = format!("100644 blob {}", repository.git(&["hash-object", "-w", "file"]));
+        for count in copies {
+            let lines = String::from_iter((0..count).map(|i| format!("{entry}\t{i}\n")));
+            let mut make_tree = std::process::Command::new("git");
+            let listing = std::fs::File::open(repository.files.write("/file", lines).path("/file"));
+            make_tree.arg("mktree").current_dir(&repository.files.root).stdin(listing.unwrap());
+            let id = String::from_utf8(make_tree.output().unwrap().stdout).unwrap();
+            entry = format!("040000 tree {}", id.trim());
+        }
+        let commit = repository.git(&["commit-tree", "-m", "Huge", &entry[12..]]);
+        repository.git(&["update-ref", "HEAD", &commit]);
+        host.follow(&["--allow-unsigned"]).exits(1).says(message);
+    }
+}
+
+#[test]
+#[ignore = "needs git"]
 fn a_mirror_that_a_crash_has_damaged_is_made_again() {
     const MIRROR: &str = "/var/cache/machine-config-daemon/mirror.git";
     let repository = Repository::new();

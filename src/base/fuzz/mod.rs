@@ -1,29 +1,32 @@
-//! Feeds a parser mutations of its samples. A test tries a few thousand, or with `MC_FUZZ_SECONDS`
-//! goes on for that long. `MC_SEED` picks another sequence.
+//! Feeds a parser mutations of its samples. A test tries a few thousand, and `MC_SEED` picks another
+//! sequence. Under `tests/fuzz` libFuzzer makes them instead.
+
+#[cfg(fuzzing)]
+mod guided;
 
 use std::collections::HashSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-const QUICK_ROUNDS: usize = 2000;
-const MAX_CORPUS: usize = 5000;
+const ROUNDS: usize = 2000;
 const MAX_INPUT: usize = 16 << 10;
 /// Tokens that are edge cases for any parser, separated by `|`.
 const AWKWARD: &str = "0|-1|255|256|4294967296|9223372036854775807|18446744073709551616|1e999|é|İ|\u{a0}|\u{2028}|\u{feff}|𝄞|\0|\t|\n|\r\n| |\\|\"|'|%|/|..|,|;|=";
 
 /// `words` are the parser's keywords, separated by `|`. `target` panics on a bug, and otherwise
 /// describes its result. An input with a new kind of result joins the corpus.
-pub fn bytes(samples: &[&str], words: &str, target: impl Fn(&[u8]) -> String) {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse().expect(name));
-    let duration = number("MC_FUZZ_SECONDS").map(Duration::from_secs);
+pub fn bytes(samples: &[&str], words: &str, target: impl Fn(&[u8]) -> String + 'static) {
     let words = Vec::from_iter(words.split('|').chain(AWKWARD.split('|')));
+    #[cfg(fuzzing)]
+    if std::env::var_os("MC_FUZZ_DIR").is_some() {
+        return guided::run(samples, &words, Box::new(target));
+    }
+    let seed = std::env::var("MC_SEED").map_or(1, |text| text.parse().expect("MC_SEED"));
     let mut corpus = Vec::from_iter(samples.iter().map(|sample| sample.as_bytes().to_vec()));
-    let (mut rng, began) = (Rng::with_seed(number("MC_SEED").unwrap_or(1)), Instant::now());
-    let (mut outcomes, mut rounds) = (HashSet::new(), 0);
-    while duration.map_or(rounds < QUICK_ROUNDS, |duration| began.elapsed() < duration) {
+    let (mut rng, mut outcomes) = (Rng::with_seed(seed), HashSet::new());
+    for round in 0..ROUNDS {
         // Favour the samples: most of the corpus is invalid, and fails the parser's first check.
         let among = if rng.bool() { samples.len() } else { corpus.len() };
         let mut input = corpus[rng.usize(..among)].clone();
@@ -32,18 +35,16 @@ pub fn bytes(samples: &[&str], words: &str, target: impl Fn(&[u8]) -> String) {
         }
         input.truncate(MAX_INPUT);
         let outcome = catch_unwind(AssertUnwindSafe(|| target(&input)))
-            .unwrap_or_else(|_| panic!("round {rounds}, on b\"{}\"", input.escape_ascii()));
-        if outcomes.insert(gist(&outcome)) && corpus.len() < MAX_CORPUS {
+            .unwrap_or_else(|_| panic!("round {round}, on b\"{}\"", input.escape_ascii()));
+        if outcomes.insert(gist(&outcome)) {
             corpus.push(input);
         }
-        rounds += 1;
     }
-    println!("{rounds} inputs had {} kinds of outcome", outcomes.len());
     assert!(outcomes.len() > 2, "the inputs do not get far: {outcomes:?}");
 }
 
-pub fn text(samples: &[&str], words: &str, target: impl Fn(&str) -> String) {
-    bytes(samples, words, |input| target(&String::from_utf8_lossy(input)));
+pub fn text(samples: &[&str], words: &str, target: impl Fn(&str) -> String + 'static) {
+    bytes(samples, words, move |input| target(&String::from_utf8_lossy(input)));
 }
 
 /// An outcome without quoted input and positions, so that similar outcomes compare equal.

@@ -1,0 +1,53 @@
+//! Configs that are large enough to be decoded in pieces, or staged by several threads.
+
+use crate::support::*;
+
+/// More than two threads' shares of files, each with a hard link to another.
+fn many(text: &str) -> Value {
+    let files = (0..600).map(|i| file(&format!("/etc/many/{}/{i}", i % 7), format!("{text}{i}")));
+    let links = [0, 599].map(|i| {
+        json!({"path": format!("/etc/twin-{i}"), "target": format!("/etc/many/{}/{i}", i % 7), "hard": true})
+    });
+    storage(json!({"files": Vec::from_iter(files), "links": links}))
+}
+
+#[test]
+fn many_files_are_added_replaced_and_removed() {
+    let host = Scratch::coreos();
+    host.apply(&empty());
+    let before = host.tree();
+    for text in ["first", "second"] {
+        host.apply(&many(text));
+        for i in 0..600 {
+            assert_eq!(host.read(&format!("/etc/many/{}/{i}", i % 7)), format!("{text}{i}"));
+        }
+        assert_eq!(host.read("/etc/twin-599"), format!("{text}599"));
+        host.mcdctl(&["verify"]).ok();
+    }
+    host.apply(&empty());
+    assert_eq!(host.tree(), before);
+}
+
+#[test]
+fn a_difference_anywhere_in_a_large_file_is_drift() {
+    let (host, text) = (Scratch::coreos(), "0123456789\n".repeat(20_000));
+    host.apply(&files([file("/etc/large", &text)]));
+    host.mcdctl(&["verify"]).ok();
+    for at in [0, 1 << 16, text.len() - 1] {
+        host.write("/etc/large", format!("{}x{}", &text[..at], &text[at + 1..]));
+        host.mcdctl(&["verify"]).exits(3).says("contents differ");
+    }
+    host.mcdctl(&["repair"]).ok();
+    assert_eq!(host.read("/etc/large"), text);
+}
+
+#[test]
+fn a_path_may_be_very_deep() {
+    let (host, path) = (Scratch::coreos(), format!("/etc{}/file", "/d".repeat(1900)));
+    host.apply(&files([file(&path, "deep")]));
+    assert_eq!(host.read(&path), "deep");
+    host.apply(&empty());
+    assert!(!host.exists("/etc/d"));
+    let too_deep = format!("/etc{}/file", "/d".repeat(100_000));
+    host.on(&["apply"], &files([file(&too_deep, "")])).exits(1).says("the path is too long");
+}
