@@ -136,8 +136,12 @@ fn is_in_found_file(
         .iter()
         .map(|it| it.value.trim_ascii())
         .any(|secret| !secret.is_empty() && found.windows(secret.len()).any(|part| part == secret));
-    let is_managed = builder.unmanaged.contains_key(path) || builder.holds_credential(path);
-    if is_found && !is_managed && found.trim_ascii() != wanted.trim_ascii() {
+    let is_own = builder.tree.get(path)?.is_some_and(|file| file.found_at() == Some(path));
+    if is_found
+        && is_own
+        && !builder.holds_credential(path)
+        && found.trim_ascii() != wanted.trim_ascii()
+    {
         return Err(Error::new(
             "the host's own file has the credential in it among other text, so it cannot be saved \
              as an original; move it away, or give the config the same text",

@@ -95,6 +95,8 @@ fn a_file_of_the_hosts_that_could_be_neither_copied_nor_dropped_is_refused() {
     let host = host();
     host.write(TARGET, format!("USER=app\nPASSWORD={}", SECRETS[0]));
     host.refuses(&files([secret(TARGET)]), &["has the credential in it among other text"]);
+    host.apply(&files([json!({"path": TARGET, "mode": 0o600})]));
+    host.refuses(&files([secret(TARGET)]), &["has the credential in it among other text"]);
     let replacing = files([secret(TARGET), file(STORE, SECRETS[1])]);
     host.remove(TARGET).refuses(&replacing, &["would replace the host's own /etc/credstore/db"]);
     host.remove(STORE).input("a.json", replacing.to_string());

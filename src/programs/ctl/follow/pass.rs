@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use super::settings::Settings;
 use super::signers::Signers;
 use super::source::{Head, Source};
-use super::state::{Outage, Seen, Stored, Wait};
+use super::state::{Outage, Seen, State, Stored, Wait};
 use super::{lockout, reboots};
 use crate::base::error::{Context, Error, Result, refuse_on_error};
 use crate::config::ignition::Resource;
@@ -107,6 +107,12 @@ impl<'a> Pass<'a> {
         }
         let (config, options) = self.load(head)?;
         let applied = self.apply(&config, &options);
+        // The pass that carries a waiting update out does not have the option.
+        let State { latest, awaiting, floor, .. } = &mut *self.state;
+        if let (Some(latest), Some(_), true) = (latest, awaiting, self.args.follow.allow_downgrade)
+        {
+            floor.move_to(&latest.revision);
+        }
         self.about_latest(applied)
     }
 
@@ -139,12 +145,8 @@ impl<'a> Pass<'a> {
             identity: None,
         });
         let loaded = signed.and_then(|()| {
-            match candidate.check_order(&self.state.floor) {
-                // The update may have to wait for a pass that does not have the option.
-                Err(_) if self.args.follow.allow_downgrade => {
-                    self.state.floor.move_to(&candidate.revision)
-                }
-                other => other?,
+            if !self.args.follow.allow_downgrade {
+                candidate.check_order(&self.state.floor)?;
             }
             let mut config =
                 configs::merge_for(self.host, self.source.read(candidate, self.host)?)?;
@@ -187,7 +189,6 @@ impl<'a> Pass<'a> {
             let plan = provisioned::plan(host, planner, config, options)?;
             self.check_lockout(&plan).map(|()| (plan, kind.clone()))
         })?;
-        let used_before = self.state.slot.as_ref().and_then(|slot| slot.used_for.clone());
         if prepared.update.plan.disruption.needs.level == Level::Reboot {
             // No other host waits meanwhile, and a wrong image is known long before the window.
             prepared.download()?;
@@ -196,23 +197,12 @@ impl<'a> Pass<'a> {
                 return Ok(());
             }
             prepared.update = prepared.update.rebooted_by(Rebooter::Daemon);
-            self.use_slot_for(Some(identity.clone()));
+            self.state.slot.iter_mut().for_each(|slot| slot.used_for = Some(identity.clone()));
         }
         self.state.save()?;
-        let executed = prepared.carry_out(host, self.args, &author());
-        if executed.is_err() && Rejection::check_identity(host, &identity).is_ok() {
-            // The update was undone before it could harm the host.
-            self.use_slot_for(used_before);
-        }
-        self.done = Some(Done::Update(executed?));
+        self.done = Some(Done::Update(prepared.carry_out(host, self.args, &author())?));
         self.state.repairs = 0;
         Ok(())
-    }
-
-    fn use_slot_for(&mut self, config: Option<Identity>) {
-        if let Some(slot) = &mut self.state.slot {
-            slot.used_for = config;
-        }
     }
 
     fn check_lockout(&self, plan: &Plan) -> Result<()> {
@@ -298,7 +288,14 @@ impl<'a> Pass<'a> {
         }
         let (is_at_source, current) = (self.note_current()?, self.host.current_identity()?);
         let used_for = self.state.slot.as_ref().and_then(|slot| slot.used_for.as_ref());
-        let was_rolled_back = used_for.is_some_and(|it| Some(it) != current.as_ref());
+        // An update that an error or a crash has undone is neither in the history nor rejected.
+        let was_rolled_back = match used_for.filter(|it| Some(*it) != current.as_ref()) {
+            Some(config) => {
+                History::of(self.host)?.at(Some(config.clone())).is_some()
+                    || Rejection::check_identity(self.host, config).is_err()
+            }
+            None => false,
+        };
         Ok(matches!(self.state.awaiting, Some(Wait::Slot(_))) || (was_rolled_back && !is_at_source))
     }
 }

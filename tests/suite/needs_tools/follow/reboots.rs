@@ -124,3 +124,21 @@ fn a_slot_that_cannot_be_given_back_is_reported_until_its_server_leaves_the_sett
     host.write(FOLLOW_SETTINGS, format!("source: {}", repository.url()));
     assert_eq!((&*host.pass(), &host.following()["slot"]), ("unchanged", &Value::Null));
 }
+
+#[test]
+#[ignore = "needs git"]
+fn a_slot_is_not_kept_for_an_update_that_was_cut_short() {
+    let (repository, lock) = (Repository::new(), FleetLock::start());
+    let host = follower(&repository, "web1", &format!("fleetLock: {}", lock.url()));
+    host.write("/etc/credstore/large", "x".repeat(1 << 20));
+    repository
+        .push("Large", &files([json!({"path": NOTE, "contents": {"source": "credential:large"}})]));
+    // The kernel kills the pass as it writes the file. The mirror is filled beforehand.
+    host.follow(&["--dry-run"]).ok();
+    let pass = host.command(&["follow"]);
+    let mut limited = std::process::Command::new("prlimit");
+    limited.args(["--core=0", "--fsize=100000"]).arg(pass.get_program()).args(pass.get_args());
+    assert!(!limited.output().unwrap().status.success() && !lock.is_free());
+    host.follow(&["--window", &closed_window()]).ok().says("awaits");
+    assert!(lock.is_free());
+}

@@ -102,6 +102,14 @@ fn an_older_or_unrelated_commit_is_refused() {
     repository.push("Next", &key_of("four"));
     assert_eq!((&*host.pass(), &*host.key_owner()), ("applied", "four"));
 
+    // With a commit that is refused, the option changes nothing.
+    repository.git(&["checkout", "--orphan", "invalid"]);
+    repository.push("Invalid", &json!({}));
+    host.follow(&["--allow-downgrade"]).exits(1);
+    repository.git(&["checkout", "new"]);
+    repository.push("Five", &key_of("five"));
+    assert_eq!(host.pass(), "applied");
+
     // The option holds for an update that a later pass carries out.
     repository.git(&["checkout", "--orphan", "newer"]);
     repository.push("Waiting", &noted("a"));
