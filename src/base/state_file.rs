@@ -1,6 +1,8 @@
 //! Our state files: JSON objects that start with the version of their format.
 
-use serde::de::DeserializeOwned;
+use std::path::{Component, PathBuf};
+
+use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Context, Error, Result};
@@ -19,6 +21,11 @@ impl std::error::Error for Damaged {}
 
 pub trait Format: Serialize + DeserializeOwned {
     const VERSION: u32;
+
+    /// The paths that are used as they stand. One that is not absolute, or has `..`, is damage.
+    fn resolved_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::empty()
+    }
 }
 
 pub fn encode<T: Format>(state: &T) -> Result<Vec<u8>> {
@@ -44,7 +51,16 @@ pub fn decode<T: Format>(bytes: &[u8]) -> Result<T> {
             T::VERSION
         )));
     }
-    serde_json::from_slice(bytes).map_err(|error| Error::from_source(Damaged(error)))
+    let state = serde_json::from_slice(bytes).and_then(|state: T| {
+        let is_resolved = |path: &PathBuf| {
+            path.is_absolute() && path.components().all(|it| it != Component::ParentDir)
+        };
+        if let Some(path) = state.resolved_paths().find(|path| !is_resolved(path)) {
+            return Err(de::Error::custom(format_args!("{path:?} is not a plain, absolute path")));
+        }
+        Ok(state)
+    });
+    state.map_err(|error| Error::from_source(Damaged(error)))
 }
 
 /// Checks that nothing in a sample under `tests/formats` is lost in reading it.

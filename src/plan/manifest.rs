@@ -55,6 +55,10 @@ impl Manifest {
 
 impl Format for Manifest {
     const VERSION: u32 = 1;
+
+    fn resolved_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.entries.keys().chain(&self.directories)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -151,6 +155,10 @@ pub struct ClusterFiles {
 
 impl Format for ClusterFiles {
     const VERSION: u32 = 1;
+
+    fn resolved_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.directories.iter()
+    }
 }
 
 impl ClusterFiles {
@@ -165,6 +173,22 @@ impl ClusterFiles {
 
 #[cfg(test)]
 mod tests {
+    use crate::base::state_file::{Damaged, decode, sample};
+
+    /// The planner would go round for ever on a relative one.
+    #[test]
+    fn a_path_that_cannot_have_been_resolved_is_damage() {
+        let whole = String::from_utf8(sample("1/ledger.json")).unwrap();
+        for (path, damaged) in [
+            ("\"/var/opt/app/tool\"", "\"+var/opt/app/tool\""),
+            ("\"/var/opt/app/tool\"", "\"/var/../tool\""),
+            ("\"/var/opt/app\"", "\"\""),
+        ] {
+            let error = decode::<super::Manifest>(whole.replace(path, damaged).as_bytes()).err();
+            assert!(error.unwrap().caused_by::<Damaged>().is_some(), "{damaged}");
+        }
+    }
+
     #[test]
     fn format_1_with_accounts_opens_whole() {
         crate::base::state_file::assert_opens_whole::<super::Manifest>(
