@@ -175,7 +175,6 @@ impl ClusterFiles {
 mod tests {
     use crate::base::state_file::{Damaged, decode, sample};
 
-    /// The planner would go round for ever on a relative one.
     #[test]
     fn a_path_that_cannot_have_been_resolved_is_damage() {
         let whole = String::from_utf8(sample("1/ledger.json")).unwrap();

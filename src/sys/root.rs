@@ -121,11 +121,8 @@ impl Root {
     }
 
     fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-        let relative = path
-            .strip_prefix("/")
-            .ok()
-            .filter(|rest| !rest.as_os_str().is_empty())
-            .unwrap_or(Path::new("."));
+        let relative = path.strip_prefix("/").map_err(|_| Errno::INVAL)?;
+        let relative = if relative.as_os_str().is_empty() { Path::new(".") } else { relative };
         let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW;
         match fs::openat2(
             &self.fd,
@@ -224,6 +221,15 @@ mod tests {
             assert_eq!(root.open(&Path::new("/").join(path), flags).is_ok(), opens, "{path}");
             assert_eq!(root.open_stepwise(Path::new(path), flags).is_ok(), opens, "{path}");
         }
+    }
+
+    #[test]
+    fn a_relative_path_is_not_taken_for_the_root() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = Root::new(scratch.path()).unwrap();
+        assert!(root.stat(Path::new("/")).is_ok());
+        assert!(optional(root.stat(Path::new("etc"))).is_err());
+        assert!(root.parent(Path::new("etc/file")).is_err());
     }
 
     #[test]
