@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::kube::conditions::{Condition, Conditions};
 use crate::kube::{ApiResult, Client, Meta, Object, Resource};
@@ -59,6 +59,20 @@ pub const MASTER_ROLE: &str = "node-role.kubernetes.io/master";
 pub const UPDATE_TAINT: &str = "UpdateInProgress";
 const MAX_CONFLICTS: usize = 10;
 
+/// A condition of a healthy Node.
+pub struct Expected {
+    pub kind: &'static str,
+    pub status: &'static str,
+    /// What is said of a node with another status.
+    pub problem: &'static str,
+}
+
+pub const HEALTH: [Expected; 3] = [
+    Expected { kind: "Ready", status: "True", problem: "is NotReady" },
+    Expected { kind: "DiskPressure", status: "False", problem: "has DiskPressure" },
+    Expected { kind: "NetworkUnavailable", status: "False", problem: "has NetworkUnavailable" },
+];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum State {
     #[default]
@@ -79,9 +93,11 @@ impl State {
     }
 }
 
+/// The controller holds one for each node, so it keeps only the annotations and conditions that we read.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Node {
+    #[serde(deserialize_with = "with_our_annotations")]
     pub metadata: Meta,
     pub spec: Spec,
     status: Status,
@@ -90,7 +106,23 @@ pub struct Node {
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct Status {
+    #[serde(deserialize_with = "health_conditions")]
     conditions: Conditions,
+}
+
+fn with_our_annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Meta, D::Error> {
+    let meta = Meta::deserialize(deserializer)?;
+    let ours = meta.annotations.into_iter().filter(|(key, _)| {
+        key.starts_with(annotation::PREFIX) || key.starts_with(annotation::OUR_PREFIX)
+    });
+    Ok(Meta { annotations: ours.collect(), ..meta })
+}
+
+fn health_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Conditions, D::Error> {
+    let Conditions(mut conditions) = Conditions::deserialize(deserializer)?;
+    conditions.retain(|it| HEALTH.iter().any(|expected| expected.kind == it.r#type));
+    conditions.shrink_to_fit();
+    Ok(Conditions(conditions))
 }
 
 impl Object for Node {
@@ -151,11 +183,8 @@ impl Node {
     /// Compares identity, deletion, cordon and our annotations, but not the kubelet's status.
     pub fn means_the_same(&self, other: &Self) -> bool {
         fn essence(node: &Node) -> impl PartialEq {
-            let annotations = node.metadata.annotations.iter().filter(|(key, _)| {
-                key.starts_with(annotation::PREFIX) || key.starts_with(annotation::OUR_PREFIX)
-            });
-            let Meta { uid, deletion_timestamp, .. } = &node.metadata;
-            (uid, deletion_timestamp, node.spec.unschedulable, Vec::from_iter(annotations))
+            let Meta { uid, deletion_timestamp, annotations, .. } = &node.metadata;
+            (uid, deletion_timestamp, node.spec.unschedulable, annotations)
         }
         essence(self) == essence(other)
     }
@@ -247,5 +276,29 @@ impl Patch {
         self.metadata.resource_version =
             self.is_conditional.then(|| node.metadata.resource_version.clone());
         (!is_so).then_some(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_other_programs_put_on_a_node_is_not_kept() {
+        let node = |note: &str, pressure: &str| -> Node {
+            let annotations = json!({"k8s.ovn.org/note": note, annotation::STATE: "Working", annotation::HOLD: "a"});
+            let conditions = json!([
+                {"type": "PIDPressure", "status": pressure},
+                {"type": "Ready", "status": "True"},
+            ]);
+            let object = json!({"metadata": {"annotations": annotations}, "status": {"conditions": conditions}});
+            serde_json::from_value(object).unwrap()
+        };
+        let kept = node("a", "True");
+        assert!(kept == node("b", "False"));
+        assert_eq!((kept.state(), kept.annotation(annotation::HOLD)), (State::Working, Some("a")));
+        assert!(kept.condition("Ready").is_some_and(Condition::is_true));
     }
 }

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use crate::api::node::{Node, State, annotation};
+use crate::api::node::{Expected, HEALTH, Node, State, annotation};
 use crate::kube::conditions::Condition;
 
 /// An update that takes longer than this is reported as stuck.
@@ -129,12 +129,7 @@ impl<'a> Member<'a> {
     }
 
     fn failing_condition(&self) -> Option<(&'a Condition, &'static str)> {
-        let expectations = [
-            ("Ready", "True", "is NotReady"),
-            ("DiskPressure", "False", "has DiskPressure"),
-            ("NetworkUnavailable", "False", "has NetworkUnavailable"),
-        ];
-        expectations.into_iter().find_map(|(kind, status, problem)| {
+        HEALTH.into_iter().find_map(|Expected { kind, status, problem }| {
             Some((self.node.condition(kind).filter(|found| found.status != status)?, problem))
         })
     }

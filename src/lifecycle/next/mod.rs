@@ -172,9 +172,10 @@ impl Wait {
         Self { what_for, elapsed, may_need_pods: false }
     }
 
-    /// Short at first, so that a healthy host is not kept waiting.
+    /// Short for as long as a boot may take, since a healthy node stays cordoned until the next check.
     pub fn pause(&self) -> Duration {
-        (self.elapsed / 10).clamp(Duration::from_millis(200), Duration::from_secs(5))
+        let longest = Duration::from_secs(if self.elapsed < BOOT_TIMEOUT { 1 } else { 5 });
+        (self.elapsed / 10).clamp(Duration::from_millis(200), longest)
     }
 }
 

@@ -292,3 +292,10 @@ fn each_rollback_has_its_target_and_the_generation_whose_credentials_stay() {
         assert_eq!(targets(&pending), expected, "{updates} to {to}");
     }
 }
+
+#[test]
+fn a_slow_boot_is_checked_at_least_once_a_second() {
+    let pause =
+        |seconds| Wait::new(String::new(), Duration::from_secs(seconds)).pause().as_millis();
+    assert_eq!([0, 5, 40, 179, 180, 900].map(pause), [200, 500, 1000, 1000, 5000, 5000]);
+}

@@ -139,9 +139,7 @@ impl Steps<'_> {
 }
 
 fn without_our_metadata(node: &Node) -> Patch {
-    let ours = node.metadata.annotations.keys().filter(|key| {
-        key.starts_with(annotation::PREFIX) || key.starts_with(annotation::OUR_PREFIX)
-    });
+    let ours = node.metadata.annotations.keys();
     let patch = Patch::default().without_taint(node, UPDATE_TAINT);
     ours.fold(patch, |patch, key| patch.set_or_remove(key, None))
 }
