@@ -7,8 +7,12 @@ use std::time::{Duration, Instant};
 use crate::lab::{NODES, Node, Seen, annotation_key};
 use crate::support::*;
 
-pub const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 const KUBELETS: usize = 4;
+
+/// Every 10 seconds, or as seldom as keeps to the 100 a second that a lab's API server can take.
+pub fn report_interval(nodes: usize) -> Duration {
+    Duration::from_millis(10 * nodes.max(1000) as u64)
+}
 
 impl Node {
     /// Gives it the labels, annotations and images that a worker in a cloud has.
@@ -58,7 +62,8 @@ pub fn while_reporting<T>(nodes: &[&Node], work: impl FnOnce(&AtomicUsize) -> T)
             scope.spawn(|| {
                 while !is_over.load(Relaxed) {
                     let number = count.fetch_add(1, Relaxed);
-                    let due = REPORT_INTERVAL.mul_f64(number as f64 / nodes.len() as f64);
+                    let due =
+                        report_interval(nodes.len()).mul_f64(number as f64 / nodes.len() as f64);
                     thread::sleep(due.saturating_sub(began.elapsed()));
                     nodes[number % nodes.len()].report();
                 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use crate::crowd::{REPORT_INTERVAL, while_reporting};
+use crate::crowd::{report_interval, while_reporting};
 use crate::lab::*;
 use crate::score::{Score, median, megabytes};
 use crate::support::*;
@@ -13,32 +13,35 @@ use crate::support::*;
 const POOL: &str = "machineconfigpools/worker";
 const MAX_UNAVAILABLE: usize = 5;
 const REAL_DAEMONS: usize = 3;
+/// For how long the reports are measured alone.
+const BEFORE_ROLLOUT: Duration = Duration::from_secs(20);
 
-struct Figures {
+pub struct Figures {
+    pub seconds: f64,
     /// In milliseconds for each node, less what the reports of that time cost.
-    cpu: f64,
-    cpu_of_a_report: f64,
-    requests: f64,
-    peak_memory: f64,
+    pub cpu: f64,
+    pub cpu_of_a_report: f64,
+    pub requests: f64,
+    pub peak_memory: f64,
     /// In milliseconds.
     handovers: Vec<f64>,
 }
 
 pub fn measure(score: &mut Score) {
-    let [small, large] = [100, 1000].map(|size| roll_through(size, score));
-    score.report_ratio("CPU for a node, of 1,000", large.cpu, ("of 100", small.cpu), 1.1);
+    let [small, large] = [100, 5000].map(|size| roll_through(size, score));
+    score.report_ratio("CPU for a node, of 5,000", large.cpu, ("of 100", small.cpu), 1.1);
     let [ours, theirs] = [&large, &small].map(|it| it.cpu_of_a_report);
-    score.report_ratio("CPU for a report, of 1,000", ours, ("of 100", theirs), 1.1);
+    score.report_ratio("CPU for a report, of 5,000", ours, ("of 100", theirs), 1.1);
     let ratio = large.requests / small.requests;
     let figures = format!(
         "{:.1}, {ratio:.2} x of 100 ({:.1}); at most 1.1 x",
         large.requests, small.requests
     );
-    score.report("Requests for a node, of 1,000", figures, ratio <= 1.1);
+    score.report("Requests for a node, of 5,000", figures, ratio <= 1.1);
     let figures =
         format!("{:.1} MB ({:.1} MB at 100); under 60 MB", large.peak_memory, small.peak_memory);
     score.report("The controller's peak memory", figures, large.peak_memory < 60.0);
-    for (size, Figures { handovers, .. }) in [("100", small), ("1,000", large)] {
+    for (size, Figures { handovers, .. }) in [("100", small), ("5,000", large)] {
         let longest = handovers.iter().copied().fold(0.0, f64::max);
         let figures =
             format!("{:.0} ms, and {longest:.0} ms at worst; at most 1000 ms", median(handovers));
@@ -46,7 +49,7 @@ pub fn measure(score: &mut Score) {
     }
 }
 
-fn roll_through(size: usize, score: &mut Score) -> Figures {
+pub fn roll_through(size: usize, score: &mut Score) -> Figures {
     let lab = Installation::running(Platform::Plain);
     let real = [(); REAL_DAEMONS].map(|()| ScratchNode::provision(lab.cluster.clone(), &empty()));
     let real = real.map(|mut node| {
@@ -54,48 +57,63 @@ fn roll_through(size: usize, score: &mut Score) -> Figures {
         node.wait_until("it has joined", |seen| seen.is_done_at(&lab.target("worker")));
         node
     });
-    let played = Vec::from_iter((REAL_DAEMONS..size).flat_map(|_| lab.add_nodes::<1>("worker")));
+    let of_a_daemon = || lab.cluster.requests_by(&real[0].user()).len();
+    let before = of_a_daemon();
+    let figures = roll_out_a_key(&lab, lab.controller.as_ref().unwrap(), &real, size, score);
+    println!("{:<7}Our daemon made {} requests for that", "", of_a_daemon() - before);
+    lab.wait_for_pool("worker", "Updated", &lab.target("worker"));
+    assert!(real.iter().all(|node| node.files.read(CORE_KEYS) == "new\n"));
+    figures
+}
+
+/// Through the `real` nodes, and as many played ones as make `size`.
+pub fn roll_out_a_key(
+    lab: &Installation,
+    controller: &Process,
+    real: &[ScratchNode],
+    size: usize,
+    score: &mut Score,
+) -> Figures {
+    let played = Vec::from_iter((real.len()..size).flat_map(|_| lab.add_nodes::<1>("worker")));
     let all = Vec::from_iter(real.iter().map(|node| &**node).chain(&played));
     all.iter().for_each(|node| node.flesh_out());
+    let specs = format!("{MCO_API}/machineconfignodes/{}", played.last().unwrap().name);
+    wait_up_to(PATIENCE * 5, "the last node is known", || lab.cluster.api.find(&specs));
     lab.patch(POOL, json!({"spec": {"paused": true, "maxUnavailable": MAX_UNAVAILABLE}}));
     lab.retarget("worker", || lab.apply_config("10-keys", "worker", &keyed("new")));
 
-    let controller = format!("/proc/{}", lab.controller.as_ref().unwrap().id());
+    let controller = format!("/proc/{}", controller.id());
     let user = format!("system:serviceaccount:{MCO_NAMESPACE}:machine-config-controller");
     let requests =
         || lab.cluster.requests_by(&user).iter().filter(|it| !it.contains(" leases")).count();
-    let of_a_daemon = || lab.cluster.requests_by(&real[0].user()).len();
-    let before = of_a_daemon();
-    let figures = while_reporting(&all, |reports: &AtomicUsize| {
+    let asked = requests();
+    while_reporting(&all, |reports: &AtomicUsize| {
         let spent = || [cpu_milliseconds(&controller), reports.load(Relaxed) as f64];
         let since = |[cpu, reports]: [f64; 2]| [spent()[0] - cpu, spent()[1] - reports];
-        let (asked, idle) = (requests(), spent());
-        thread::sleep(REPORT_INTERVAL * 2);
+        let idle = spent();
+        thread::sleep(BEFORE_ROLLOUT);
         let [cpu, count] = since(idle);
         let cpu_of_a_report = cpu / count;
 
         let (busy, began) = (spent(), Instant::now());
-        let handovers = play_daemons(&lab, &played, size);
+        let handovers = play_daemons(lab, &played, size);
         let ([cpu, count], seconds) = (since(busy), began.elapsed().as_secs_f64());
         let interval = seconds * size as f64 / count;
         let bytes = played[0].get().0.to_string().len();
         score.report(
             &format!("A rollout through {size} nodes"),
             format!("{seconds:.0} s and {cpu:.0} ms of CPU, as each reported {bytes} bytes every {interval:.1} s"),
-            interval < 11.0,
+            interval < report_interval(size).as_secs_f64() * 1.1,
         );
         Figures {
+            seconds,
             cpu: (cpu - count * cpu_of_a_report) / size as f64,
             cpu_of_a_report,
             requests: (requests() - asked) as f64 / size as f64,
             peak_memory: megabytes(&format!("{controller}/status"), "VmHWM:"),
             handovers,
         }
-    });
-    println!("{:<7}Our daemon made {} requests for that", "", of_a_daemon() - before);
-    lab.wait_for_pool("worker", "Updated", &lab.target("worker"));
-    assert!(real.iter().all(|node| node.files.read(CORE_KEYS) == "new\n"));
-    figures
+    })
 }
 
 /// Sees the rollout through. Returns how long each place stood empty.

@@ -13,7 +13,9 @@ mod support;
 mod apply;
 mod crowd;
 mod daemon;
+mod downtime;
 mod fleet;
+mod go;
 mod growth;
 mod inputs;
 mod score;
@@ -45,8 +47,16 @@ fn main() -> ExitCode {
     if let Some(typical) = typical.as_ref().filter(|_| is_chosen("server")) {
         server::measure(&mut score, typical);
     }
+    if is_chosen("downtime") {
+        downtime::measure(&mut score);
+    }
     if is_chosen("fleet") {
         fleet::measure(&mut score);
+    }
+    match typical.as_ref().filter(|_| is_chosen("go")) {
+        Some(typical) if env::var_os("MC_GO").is_some() => go::measure(&mut score, typical),
+        Some(_) => println!("skipped the Go programs, as MC_GO is not set"),
+        None => {}
     }
     if score.has_missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -14,6 +14,7 @@ use crate::support::*;
 const RENDERED_CONFIGS: usize = 50;
 const ROUNDS: usize = 5;
 const VERSION: &str = "3.4.0";
+const TOKEN: &str = "Jq3dL0w8VnXc5RkB2mTzY7uHfG4aEs9P";
 
 pub fn measure(score: &mut Score, typical: &Path) {
     let typical: Value = serde_json::from_slice(&fs::read(typical).unwrap()).unwrap();
@@ -31,25 +32,31 @@ pub fn measure(score: &mut Score, typical: &Path) {
     cluster.put_controller_config(json!({}));
     let mut server = Server::in_cluster(&cluster, "https://api.test:6443");
     server.use_tls();
-    server.start(&[]);
-    let body = server.wait_for("worker", |answer| answer.status == 200).body.len();
-    server.files.write("/site/config/worker", server.config("worker", VERSION).body);
+    server.files.write("/tokens", format!("{TOKEN}\n"));
+    server.start(&["--auth-token-file=tokens"]);
+    let ask = || server.ask("GET", "/config/worker", &[&accept(VERSION), &authorization()]);
+    let body = wait_until("it serves", || Some(ask()).filter(|it| it.status == 200)).body;
+    assert_eq!(server.config("worker", VERSION).status, 403);
+    server.files.write("/site/config/worker", &body);
     let (mut nginx, address) = start_nginx(&server);
 
     for (work, options, least) in [
         ("Configs over TLS", &[][..], Some(1.3)),
         ("The same, a connection for each", &["-H", "Connection: close"], None),
     ] {
-        let rounds = (0..ROUNDS).map(|_| (rate(server.secure, options), rate(address, options)));
-        let (ours, theirs): (Vec<_>, Vec<_>) = rounds.unzip();
+        let rates = |address| rate(address, "worker", options);
+        let rounds = Vec::from_iter((0..ROUNDS).map(|_| (rates(server.secure), rates(address))));
+        let worst = rounds.iter().map(|(ours, theirs)| ours / theirs).fold(f64::MAX, f64::min);
+        let (ours, theirs): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();
         let (ours, theirs) = (median(ours), median(theirs));
-        let target = least.map_or("no target".into(), |least| format!("at least {least} x"));
+        let target =
+            least.map_or("no target".into(), |least| format!("at least {least} x in each"));
         let figures = format!(
-            "{ours:.0}/s of {} kB, {:.2} x nginx ({theirs:.0}/s); {target}",
-            body / 1000,
+            "{ours:.0}/s of {} kB, {:.2} x nginx ({theirs:.0}/s), {worst:.2} x in the worst round; {target}",
+            body.len() / 1000,
             ours / theirs
         );
-        score.report(work, figures, least.is_none_or(|least| ours / theirs >= least));
+        score.report(work, figures, least.is_none_or(|least| worst >= least));
     }
     nginx.signal(Signal::TERM);
     nginx.wait();
@@ -83,12 +90,17 @@ fn start_nginx(server: &Server) -> (Process, SocketAddr) {
     (process, address)
 }
 
+fn authorization() -> String {
+    format!("Authorization: Bearer {TOKEN}")
+}
+
 /// Requests in a second.
-fn rate(address: SocketAddr, options: &[&str]) -> f64 {
+pub fn rate(address: SocketAddr, pool: &str, options: &[&str]) -> f64 {
     let mut wrk = Command::new("wrk");
     wrk.args(["--threads=2", "--connections=32", "--duration=4s", "-H", &accept(VERSION)])
+        .args(["-H", &authorization(), "--timeout=30s"])
         .args(options);
-    let ran = run(wrk.arg(format!("https://{address}/config/worker")));
+    let ran = run(wrk.arg(format!("https://{address}/config/{pool}")));
     ran.ok().omits("Non-2xx").omits("Socket errors");
     ran.stdout
         .lines()

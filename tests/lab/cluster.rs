@@ -81,7 +81,7 @@ impl Cluster {
 
         let ip = address.ip();
         let etcd = format!(
-            "--data-dir=etcd --listen-client-urls=http://{ip}:12379 --advertise-client-urls=http://{ip}:12379 --listen-peer-urls=http://{ip}:12380"
+            "--data-dir=etcd --quota-backend-bytes=8000000000 --listen-client-urls=http://{ip}:12379 --advertise-client-urls=http://{ip}:12379 --listen-peer-urls=http://{ip}:12380"
         );
         cluster.others.push(cluster.run(which("etcd"), &etcd));
         cluster.start_api_server();

@@ -3,7 +3,6 @@
 use crate::lab::*;
 use crate::support::*;
 
-const GO_UNIT: &str = "go-daemon.service";
 const KEYS: &str = "/home/core/.ssh/authorized_keys.d/ignition";
 
 #[test]
@@ -17,37 +16,7 @@ fn each_goes_on_where_the_other_has_stopped_and_reports_the_same() {
             json!({"passwd": {"users": [{"name": "core", "sshAuthorizedKeys": [ssh_key(owner)]}]}}),
         )
     };
-    let mut node = HostNode::provision(go.cluster.clone(), &config("first"));
-    node.patch(json!({"metadata": {"labels": {"kubernetes.io/os": "linux"}}}));
-    // As a kubelet would. The Go daemon needs some annotation to be there.
-    node.annotate("volumes.kubernetes.io/controller-managed-attach-detach", "true");
-    let pod = wait_until("it has a pod", || {
-        go.daemon_pods().into_iter().find(|it| it["spec"]["nodeName"] == node.name)
-    });
-    let mut kubeconfig = go.cluster.kubeconfig(json!({"token": go.token_of(&pod)}));
-    kubeconfig["clusters"][0]["cluster"]["server"] =
-        json!(format!("https://{}", node.link.address));
-    let options = format!(
-        "--root-mount=/ --kubeconfig=/etc/kubernetes/kubeconfig --node-name={} --kubelet-healthz-enabled=false",
-        node.name
-    );
-    let program = "/opt/go/machine-config-daemon";
-    node.host
-        .options
-        .push(format!("--bind-ro={}:{program}", go_path("machine-config-daemon").display()));
-    node.host.files.write("/etc/kubernetes/kubeconfig", kubeconfig.to_string()).write(
-        &format!("/usr/lib/systemd/system/{GO_UNIT}"),
-        format!("[Service]\nPrivateMounts=yes\nExecStart={program} start {options}\n"),
-    );
-    for (path, line) in [("/etc/group", "core:x:1000:\n"), ("/etc/shadow", "core:*:20000::::::\n")]
-    {
-        node.host.files.write(path, node.host.files.read(path) + line);
-    }
-    node.drop_in(
-        "options",
-        &format!("ExecStart=\nExecStart=machine-config-daemon start {options}"),
-    );
-    node.host.reset();
+    let mut node = go.host_with_both_daemons(&config("first"));
 
     let (path, mut reports) = (format!("machineconfignodes/{}", node.name), Vec::new());
     for (unit, label) in [(GO_UNIT, "b"), (DAEMON_UNIT, "c"), (GO_UNIT, "d")] {

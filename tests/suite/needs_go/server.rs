@@ -43,22 +43,7 @@ fn a_new_machine_gets_the_same_from_either() {
     server.use_tls();
     server.start(&[]);
     let ours = contents(&server.config("master", "3.5.0"));
-
-    // It listens at every address, so it gets a network of its own.
-    let mut command = go_command("machine-config-server", &server.files);
-    command.args([
-        "bootstrap",
-        "--server-basedir=.",
-        "--bootstrap-kubeconfig=kubeconfig",
-        "--cert=pki/tls.crt",
-        "--key=pki/tls.key",
-    ]);
-    let gos = Network::new().inside(|| {
-        let _process =
-            Process::start_until(&mut command, &server.files, "Launching server on :22624");
-        wait_until("it listens", || std::net::TcpStream::connect(server.plain).ok());
-        contents(&server.config("master", "3.5.0"))
-    });
+    let gos = server.with_go_in_its_place(|_| contents(&server.config("master", "3.5.0")));
     assert_eq!(Vec::from_iter(ours.keys()), Vec::from_iter(gos.keys()));
     for (name, ours) in ours {
         assert_eq!(ours, gos[&name], "{name}");
