@@ -36,9 +36,8 @@ impl FilesDir {
         let joined = self.top.join(path.trim_start_matches('/'));
         let real = joined.canonicalize().context(|| joined.display())?;
         if !real.starts_with(&self.top) {
-            let top = self.top.display();
             return Err(Error::new(format!(
-                "{path} leads out of {top}; move the file there, or pass --files-dir"
+                "{path} leads out of the directory of local files; move the file into it, or name another with --files-dir"
             )));
         }
         Ok(real)

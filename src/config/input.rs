@@ -179,8 +179,9 @@ impl Inputs {
             let (input, is_same_name) =
                 (&first.source.input, first.config.name == second.config.name);
             if is_same_name && second.is_named && *input != second.source.input {
-                let message =
-                    format!("{input} has a config of the same name; this one is laid over it");
+                let message = format!(
+                    "{input} has a config of the same name; this one is merged on top of it"
+                );
                 problems.push(Problem::warning(&second.source, "metadata.name", message));
             }
         }

@@ -194,9 +194,8 @@ impl<'a> Jobs<'a> {
             _ => 1,
         });
         for job in ordered {
-            let lasts = || {
-                Error::new(format!("only a reboot fully takes back the action to {}", job.command))
-            };
+            let lasts =
+                || Error::new(format!("only a reboot fully undoes the action to {}", job.command));
             errors.extend(
                 self.revert_one(job).err().or(job.is_lasting.then(lasts)).map(|error| (job, error)),
             );
@@ -209,7 +208,7 @@ impl<'a> Jobs<'a> {
                 errors.extend(self.manager(unit).start(&unit.name).err().map(|error| (job, error)));
             }
         }
-        errors.iter().for_each(|(_, error)| log::warn!("with the old files back: {error}"));
+        errors.iter().for_each(|(_, error)| log::warn!("after restoring the old files: {error}"));
         // What a user has made of their own service manager must not cost the host a reboot.
         errors.iter().all(|(job, _)| job.command.user().is_some())
     }

@@ -35,7 +35,7 @@ impl Profile {
             "VersionTLS13" => false,
             "" | "VersionTLS12" => true,
             other => {
-                log::warn!("{other:?} is no version of TLS that is served; the oldest is 1.2");
+                log::warn!("{other:?} is not a supported version of TLS; the oldest is 1.2");
                 true
             }
         };

@@ -117,7 +117,9 @@ impl User {
             values.iter().for_each(|value| add(&format!("Extra-{}", escape(key)), value));
         }
         if self.r#as.is_empty() && !headers.is_empty() {
-            return Err(Error::new("as-uid, as-groups and as-user-extra need as"));
+            return Err(Error::new(
+                "as-uid, as-groups and as-user-extra need as (the user to impersonate)",
+            ));
         }
         Ok(headers)
     }

@@ -43,6 +43,6 @@ impl LeaseGuard {
     pub(super) fn allow<T>(&self, write: impl FnOnce(Duration) -> ApiResult<T>) -> ApiResult<T> {
         let _writing = self.writing.read();
         let left = time_until(*self.end.lock());
-        write(left.ok_or_else(|| ApiError::Unreachable("we are not the leader".into()))?)
+        write(left.ok_or_else(|| ApiError::Unreachable("this process is not the leader".into()))?)
     }
 }

@@ -200,7 +200,7 @@ impl StateUpdate {
             }
             UpdateKind::Apply(VerifyOptions { trial: Some(_), .. }) => {
                 return Err(Error::new(
-                    "the host has only first boot's record, which a trial cannot go back to",
+                    "the host has only first boot's record, which a trial cannot go back to; apply a config without --try first",
                 ));
             }
             UpdateKind::Rollback { to } => {
@@ -319,9 +319,9 @@ impl StateUpdate {
                 Ok(())
             }
             None if plan.is_empty() => Ok(()),
-            None => {
-                Err(Error::new("the host is at this config already, so a trial could undo nothing"))
-            }
+            None => Err(Error::new(
+                "the host is at this config already, so a trial could undo nothing; apply it without --try",
+            )),
         }
     }
 

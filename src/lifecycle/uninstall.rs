@@ -41,7 +41,7 @@ fn unproven_stage(host: &Host) -> Result<Option<&'static str>> {
     } else if pending.verification.is_some() {
         Some("has not passed its health checks yet")
     } else if pending.os.is_some() {
-        Some("has not reached its OS yet")
+        Some("has not booted its new deployment yet")
     } else {
         None
     })

@@ -126,7 +126,7 @@ impl<'h> Update<'h> {
             let written = rescue_unit::arm(lock).map_err(|error| error.reword(cannot_start));
             let reserved = written
                 .and_then(|written| reserve::grow(lock.host, &lock.state, plan).map(|()| written));
-            let advice = "nothing was changed; with --health-timeout 0 an update needs neither, and is not checked";
+            let advice = "nothing was changed; with --health-timeout 0 an update needs no rescue and no reserved space, and is not checked";
             return reserved.map_err(|error| error.reword(|error| format!("{error}; {advice}")));
         }
         // The deployment that it goes back to may have no program of ours. Nothing stops a rollback.

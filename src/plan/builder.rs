@@ -200,7 +200,7 @@ impl<'d> Builder<'d> {
             return match want {
                 EntryKind::EmptyDropin | EntryKind::Blank | EntryKind::Unmasked => Ok(()),
                 _ => Err(Error::new(format!(
-                    "is the same path on this host as {} from {}",
+                    "is the same path on this host as {} from {}; keep one of them",
                     rival.tag.declared.display(),
                     rival.tag.source
                 ))),
@@ -363,7 +363,7 @@ impl<'d> Builder<'d> {
                 ));
             }
             Some(Kind::Directory) if !wants_directory => {
-                return Err(Error::new("a directory is in the way"));
+                return Err(Error::new("a directory is in the way; move it away"));
             }
             _ => {}
         }

@@ -37,7 +37,7 @@ fn changed<T: Keyed + PartialEq>(
     origin: fn(&T) -> &Origin,
 ) -> Vec<Problem> {
     let differing = new.iter().filter(|item| !old.contains(item)).map(|item| {
-        (item, "this is set up only at provisioning, and the host's config does not have it so")
+        (item, "this is set up only at provisioning, and differs from the host's current config")
     });
     let dropped = old.iter().filter(|item| new.iter().all(|other| other.key() != item.key()));
     let all = differing.chain(

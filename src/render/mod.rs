@@ -107,7 +107,9 @@ pub fn merge(
     let json = config.to_json()?;
     if json.len() > MAX_CONFIG {
         let size = json.len();
-        return Err(Error::new(format!("it comes to {size} bytes, and {MAX_CONFIG} is the most")));
+        return Err(Error::new(format!(
+            "it comes to {size} bytes, and {MAX_CONFIG} is the most; fetch large files by URL, with verification.hash"
+        )));
     }
     config.name = format!("rendered-{}-{:.32}", pool.metadata.name, sha256(&json));
     Ok(rendered)

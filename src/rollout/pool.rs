@@ -81,7 +81,12 @@ impl<'a> Rollout<'a> {
             ARBITER => 1,
             _ => usize::MAX,
         };
-        Ok(asked.ok_or("maxUnavailable is neither a count nor a percentage")?.min(most).max(1))
+        Ok(asked
+            .ok_or(
+                "maxUnavailable is neither a count nor a percentage; write one such as 2 or 10%",
+            )?
+            .min(most)
+            .max(1))
     }
 
     /// The nodes to assign the target to now, among those that `admits` accepts. It must treat

@@ -256,7 +256,7 @@ impl<'a> Transaction<'a> {
             return Ok(jobs.revert(all, attempted));
         }
         for error in all.iter().filter_map(|job| jobs.repeat_if_active(job).err()) {
-            log::warn!("with the old files back: {error}");
+            log::warn!("after restoring the old files: {error}");
         }
         Ok(true)
     }

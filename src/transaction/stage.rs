@@ -47,7 +47,9 @@ impl<'a> Stages<'a> {
     pub fn open(host: &'a Host, journal: &'a Journal) -> Result<Self> {
         let open = |path: &Path| match optional(host.root.open_directory(path))? {
             Some(stage) if host.is_privileged && stage.metadata()?.uid() != 0 => {
-                Err(io::Error::other("it is not the directory that we made"))
+                Err(io::Error::other(
+                    "it is not owned by root, so it is not the update's staging directory",
+                ))
             }
             stage => Ok(stage),
         };
@@ -231,7 +233,7 @@ impl<'a> Stages<'a> {
                 // Someone wrote into a directory just as it was moved into the stage.
                 Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
                     log::warn!(
-                        "{} holds files that are not ours, and is left as it is",
+                        "{} holds files that are not managed, and is left as it is",
                         path.display()
                     );
                 }

@@ -135,7 +135,7 @@ impl Switch<'_> {
     /// Moves a path into the stage. A non-empty directory stays, as its contents are not ours.
     fn move_out(&self, path: &Path, stage: &File, staged: &str) -> io::Result<()> {
         if optional(self.host.root.list(path))?.is_some_and(|names| !names.is_empty()) {
-            log::warn!("{} holds files that are not ours, and is left as it is", path.display());
+            log::warn!("{} holds files that are not managed, and is left as it is", path.display());
             return Ok(());
         }
         let (parent, name) = self.host.root.parent(path)?;

@@ -58,7 +58,10 @@ pub fn read(value: &Value<'_>, cx: &mut ReadContext<'_>, report: &mut Report<'_>
     if dialect.variant == Variant::Flatcar {
         for (i, luks) in config.storage.luks.iter().enumerate() {
             if luks.clevis != Default::default() {
-                report.error(format_args!("storage.luks[{i}].clevis"), "Flatcar has no Clevis");
+                report.error(
+                    format_args!("storage.luks[{i}].clevis"),
+                    "Flatcar has no Clevis; remove this key",
+                );
             }
         }
     }

@@ -227,7 +227,7 @@ fn unit(mut old: Unit) -> v3::Unit {
 
 fn user(old: User, place: &str, report: &mut Report<'_>) -> v3::User {
     if old.create.is_some() {
-        report.error(format_args!("{place}.create"), "creating an account is unreconcilable");
+        report.error(format_args!("{place}.create"), "creating an account is unreconcilable; remove create, and give its fields on the user itself");
     }
     v3::User {
         name: old.name,

@@ -215,7 +215,7 @@ impl Checker<'_, '_> {
         } else if resource.verification.hash.is_some() {
             Err(("verification.hash", "a credential takes no hash, which would be recorded".into()))
         } else if resource.compression.as_ref().is_some_and(|it| !it.is_empty()) {
-            Err(("compression", "a credential is written as it is".into()))
+            Err(("compression", "a credential is written as it is; remove compression".into()))
         } else if !resource.http_headers.is_empty() {
             Err(("httpHeaders", "httpHeaders needs an http or https source".into()))
         } else {
@@ -365,7 +365,7 @@ impl Checker<'_, '_> {
             // Placeholders are common and harmless, so warn only if it starts like a real key.
             if lines.any(ssh_key::is_damaged) {
                 let place = format_args!("{place}.sshAuthorizedKeys[{i}]");
-                self.report.warn(place, "this key is cut short or damaged, so it lets nobody in");
+                self.report.warn(place, "this key is cut short or damaged, so it lets nobody in; copy it again from the .pub file");
             }
         }
         self.unique_in_v3(&user.ssh_authorized_keys, format_args!("{place}.sshAuthorizedKeys"));

@@ -154,7 +154,12 @@ impl Checker<'_, '_> {
         let any = |test: fn(&Partition) -> bool| disk.partitions.iter().any(test);
         let is_mixed =
             any(|it| it.should_exist == Some(false)) && any(|it| it.number.unwrap_or(0) == 0);
-        self.require(!is_mixed, place, "partitions", "if one is to go, each needs a number");
+        self.require(
+            !is_mixed,
+            place,
+            "partitions",
+            "if a partition has shouldExist: false, each needs a number",
+        );
     }
 
     fn partition(&mut self, partition: &Partition, place: Arguments<'_>) {
@@ -177,7 +182,12 @@ impl Checker<'_, '_> {
             || given(guid).or(given(type_guid)).is_some()
             || size_mi_b.or(*start_mi_b).is_some();
         let holds = partition.should_exist != Some(false) || !is_described;
-        self.require(holds, place, "shouldExist", "a partition that is to go has only a number");
+        self.require(
+            holds,
+            place,
+            "shouldExist",
+            "a partition with shouldExist: false has only a number; remove its other fields",
+        );
     }
 
     fn filesystem(&mut self, filesystem: &Filesystem, place: Arguments<'_>) {
@@ -203,8 +213,8 @@ impl Checker<'_, '_> {
         let is_known = STRIPED.contains(&level) || REDUNDANT.contains(&level);
         self.require(is_known, place, "level", "expected a level such as raid1");
         let holds = spares.unwrap_or_default() == 0 || !STRIPED.contains(&level);
-        self.require(holds, place, "spares", "this level has none");
-        self.require(!devices.is_empty(), place, "devices", "an array needs some");
+        self.require(holds, place, "spares", "this RAID level cannot have spares");
+        self.require(!devices.is_empty(), place, "devices", "an array needs at least one device");
         devices.iter().for_each(|device| self.path(device, place, "devices"));
         unique(devices, format_args!("{place}.devices"), self.0);
     }

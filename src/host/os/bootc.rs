@@ -129,9 +129,9 @@ impl Backend for Bootc<'_> {
             Entry { ostree: None, .. } => {
                 Some("without OSTree, bootc can neither lock a staged image nor take it back")
             }
-            booted if matches!(booted.signature(), Some(Signature::OstreeRemote(_))) => {
-                Some("the booted image is verified by an OSTree remote, which bootc would give up")
-            }
+            booted if matches!(booted.signature(), Some(Signature::OstreeRemote(_))) => Some(
+                "the booted image is verified by an OSTree remote, and bootc would drop that verification",
+            ),
             _ => None,
         })
     }

@@ -201,7 +201,7 @@ impl Backend for RpmOstree<'_> {
             match (fetching(command.clone()), old_kernel) {
                 // A new major version may split its kernel into other packages.
                 (Err(error), Some(kernel)) if is_conflict(&error) => {
-                    log::info!("{error}; going by way of the image's own kernel");
+                    log::info!("{error}; switching to the image's own kernel first");
                     deploy(swap("reset", "uninstall", kernel))?;
                     (old_kernel, swaps_kernel) = (None, true);
                     fetching(command)?;

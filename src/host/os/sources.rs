@@ -47,7 +47,9 @@ impl Sources<'_> {
         let secret = self.link_credentials()?;
         let Some(image) = &staging.extensions_image else { return Ok(()) };
         if self.host.has(REPOSITORY_FILE)? && !self.has_our_repository()? {
-            return Err(Error::new(format!("{REPOSITORY_FILE} is in the way of the extensions")));
+            return Err(Error::new(format!(
+                "{REPOSITORY_FILE} is in the way of the extensions; move it away, or remove the extensions from the config"
+            )));
         }
         let directory = self.unpack(image, secret, cancel)?;
         let settings = "enabled=1\nmetadata_expire=1m\ngpgcheck=0\nskip_if_unavailable=False";

@@ -411,7 +411,8 @@ impl Case<'_> {
             ),
             Ok(false) => Ok(Action::Reboot),
             Err(error) => {
-                match self.wait(format!("the boot to go further, after: {error}"), BOOT_TIMEOUT) {
+                match self.wait(format!("the boot to make progress, after: {error}"), BOOT_TIMEOUT)
+                {
                     Some(action) => Ok(action),
                     None => restore(OsTarget::Back { image: target.image.clone() }, ""),
                 }
@@ -452,7 +453,7 @@ impl Case<'_> {
     /// None once there is no more to do for the OS.
     fn follow_os_back(&self, os: &OsUpdate) -> Result<Option<Action>, Probe> {
         if !self.system()?.reached_basic_target {
-            return Ok(self.wait("the boot to go further".into(), BOOT_TIMEOUT));
+            return Ok(self.wait("the boot to make progress".into(), BOOT_TIMEOUT));
         }
         Ok(match follow_os(os, true, self.observed)? {
             Action::Wait(Status::AwaitsReboot) => Some(Action::Reboot),

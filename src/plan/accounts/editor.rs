@@ -164,7 +164,7 @@ pub fn check_name(name: &str) -> Result<()> {
     match is_valid {
         true => Ok(()),
         false => Err(Error::new(format!(
-            "a new account's name has up to {MAX_NAME} letters, digits, _ . and -, and is no number"
+            "a new account's name has up to {MAX_NAME} letters, digits, _ . and -, and is not only digits"
         ))),
     }
 }

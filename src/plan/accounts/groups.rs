@@ -89,7 +89,9 @@ impl Editor<'_, '_> {
             return Err(Error::new("the group belongs to the OS image, and cannot be removed"));
         }
         if let Some(user) = self.database.primary_members(gid).first() {
-            return Err(Error::new(format!("it is the primary group of {user}, and so must stay")));
+            return Err(Error::new(format!(
+                "it is the primary group of {user}, and so must stay; remove that user, or give it another primaryGroup"
+            )));
         }
         let lines = self.database.remove(&FILES, name);
         let record = self.record(IdKind::Group, name);

@@ -39,7 +39,7 @@ pub fn create(
     let path = builder.tree.follow(home)?;
     if builder.tree.get(&path)?.is_some() {
         return Err(Error::new(format!(
-            "{} is no directory, and cannot be a home",
+            "{} is not a directory, and cannot be a home",
             home.display()
         )));
     }

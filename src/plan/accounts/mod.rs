@@ -115,7 +115,7 @@ pub fn check_not_replaced(builder: &mut Builder<'_>, edited: &[Provenance]) -> R
     for tag in edited.iter().filter(|tag| !subordinate.iter().any(|it| tag.declared == **it)) {
         let path = builder.tree.follow(&tag.declared)?;
         if builder.claims.get(&path).is_some_and(|claim| !claim.keeps_contents) {
-            builder.refuse(tag, "the config has both this file, and accounts that change it");
+            builder.refuse(tag, "the config has both this file, and accounts that change it; remove the file or the accounts from the config");
         }
     }
     Ok(())

@@ -74,7 +74,10 @@ pub fn place(
                 claim.tag.subject = tag.subject;
                 builder.tree.set(&path, Some(edited));
             }
-            Some(_) => builder.refuse(&tag, "the config has both a passwordHash and this file"),
+            Some(_) => builder.refuse(
+                &tag,
+                "the config has both a passwordHash and this file; remove one of them",
+            ),
             None => {
                 builder.tree.set(&path, Some(edited));
                 builder.incidental.insert(path, tag);

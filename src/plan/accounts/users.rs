@@ -95,12 +95,12 @@ impl Editor<'_, '_> {
             Some(found) if found.uid != 0 && !user.ssh_authorized_keys.is_empty() => {
                 let home = home.display();
                 return Err(Error::new(format!(
-                    "{home} belongs to the UID {}, so it cannot hold this user's keys",
+                    "{home} belongs to the UID {}, so it cannot hold this user's keys; change its owner, or give another homeDir",
                     found.uid
                 )));
             }
             Some(found) => {
-                let message = format!("{} exists, and stays {found}'s", home.display());
+                let message = format!("{} exists, and keeps its owner {found}", home.display());
                 self.warn(IdKind::User, &user.name, &user.origin.0, message);
             }
         }

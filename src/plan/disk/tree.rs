@@ -260,7 +260,7 @@ impl<'d> Tree<'d> {
             && (!self.disk.trusts(link.attributes.owner.uid) || self.is_user_controlled(path)?);
         if is_planted {
             return Err(Error::new(format!(
-                "{} is a link that a user controls, so it is not followed",
+                "{} is a link that a user controls, so it is not followed; remove the link, or name the real path in the config",
                 path.display()
             )));
         }

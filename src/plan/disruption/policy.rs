@@ -163,7 +163,7 @@ impl Policy {
             };
             report.prefix = prefix;
             if value.is_none() {
-                report.error("", "there is no policy here");
+                report.error("", "there is no policy here; expected spec.nodeDisruptionPolicy");
             }
             policy.overlay(document::read(value.unwrap_or(&Value::Null), &mut report), &mut report);
             problems.extend(report.finish());

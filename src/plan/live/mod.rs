@@ -184,7 +184,7 @@ impl<'a, 'd> Inference<'a, 'd> {
                     && self.units_of(earlier)?.iter().any(|it| acted_on.contains(&it)))
             {
                 return Ok(Some(format!(
-                    "an earlier change to {} waits for one",
+                    "an earlier change to {} waits for a reboot",
                     earlier.display()
                 )));
             }

@@ -41,7 +41,7 @@ pub fn tmpfiles(files: Versions<'_, '_>, path: &Path) -> Result<Needs> {
     for dropped in before.iter().map(|line| field(line, 1)) {
         let is_volatile = VOLATILE.iter().any(|top| Path::new(&dropped).starts_with(top));
         if is_volatile && after.iter().all(|line| field(line, 1) != dropped) {
-            return Ok(Needs::reboot("what a removed line has made stays until then"));
+            return Ok(Needs::reboot("what a removed line has made stays until a reboot"));
         }
     }
     Ok(match has_new_line {
@@ -70,7 +70,7 @@ pub fn modules(files: Versions<'_, '_>, runtime: &dyn Runtime, path: &Path) -> R
             }
             (false, true) => Needs::run(
                 [LiveCommand::LoadModule { module: module.into() }],
-                "it lists a new one",
+                "it lists a new module",
             ),
             _ => continue,
         };

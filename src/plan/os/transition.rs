@@ -79,13 +79,18 @@ impl Planner<'_> {
                 }
             }
             OsTarget::Image { .. } if self.outstanding(host)?.is_some() => {
-                return Err(Error::new("a config's update of the OS is waiting for a reboot"));
+                return Err(Error::new(
+                    "a config's update of the OS is waiting for a reboot; reboot first",
+                ));
             }
             OsTarget::Image { image } => transition.new.image = Some(image.into()),
         }
         let new = &transition.new;
         if new.arguments.iter().map(|argument| argument.len() + 1).sum::<usize>() > MAX_LINE {
-            plan.refuse("kernelArguments", format_args!("no kernel takes over {MAX_LINE} bytes"));
+            plan.refuse(
+                "kernelArguments",
+                format_args!("no kernel takes over {MAX_LINE} bytes of arguments; remove some"),
+            );
         }
         if new.image.is_some() {
             for unit in conflicting_updaters(tree)? {

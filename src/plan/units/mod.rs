@@ -353,7 +353,7 @@ fn enable(
                     || (link.is_alias && tree.get(&tree.follow(&path)?)?.is_some()) =>
             {
                 return Err(Error::new(format!(
-                    "cannot be enabled, as {} exists and is something else",
+                    "cannot be enabled, as {} exists and is something else; remove that first",
                     link.path.display()
                 )));
             }

@@ -114,7 +114,7 @@ impl Request {
                     writer,
                     "UnknownDrainRequest",
                     "",
-                    &format!("{text:?} is neither drain- nor uncordon-"),
+                    &format!("{text:?} starts with neither drain- nor uncordon-"),
                 );
                 Ok(())
             }

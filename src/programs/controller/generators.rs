@@ -161,7 +161,10 @@ impl Syncer<'_> {
             }
         }
         for source in changes.superseded.iter().filter(|_| changes.amendments.is_empty()) {
-            self.writer.delete_config(&source.metadata, "as the templates' configs have its files");
+            self.writer.delete_config(
+                &source.metadata,
+                "as the configs made from the templates now hold its files",
+            );
         }
         let is_stored = changes.amendments.is_empty() && changes.superseded.is_empty();
         self.has_work |= !is_stored;

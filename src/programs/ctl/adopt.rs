@@ -97,7 +97,10 @@ fn check_is_unmanaged(host: &Host) -> Result<()> {
                 || (![Adoption::RECORD, Adoption::BASE].contains(&&*config.name)
                     && config.ignition.entry_count() > 0) =>
         {
-            Err(Error::new(format!("the host is managed already, and is at {}", config.name)))
+            Err(Error::new(format!(
+                "the host is managed already, and is at {}; use `mcdctl apply` to change it",
+                config.name
+            )))
         }
         _ => Ok(()),
     }

@@ -1,6 +1,7 @@
 //! Going through every host that has a folder under `hosts/`, as CI does.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::args::Args;
 use crate::base::error::{Problem, Result};
@@ -41,9 +42,11 @@ impl Problems {
     pub fn add(&mut self, host: Option<&str>, found: Vec<Problem>) {
         for mut problem in found {
             let is_own = |host: &str| problem.source.input.contains(&format!("hosts/{host}/"));
+            // A problem with `hosts/` itself names the host already.
+            let names_host = Path::new(&*problem.source.input).ends_with("hosts");
             match host {
                 None => self.common.push(problem.clone()),
-                Some(host) if is_own(host) || self.common.contains(&problem) => {}
+                Some(host) if names_host || is_own(host) || self.common.contains(&problem) => {}
                 Some(host) => problem.message += &format!(" (for the host {host})"),
             }
             if !self.all.contains(&problem) {

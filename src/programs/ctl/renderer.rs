@@ -47,7 +47,10 @@ impl Renderer {
     /// A config that means the same as the pool's target, or as its last one, gets that name.
     pub fn render(&mut self, cluster: &Cluster, rollout: &Rollout<'_>) -> Result<Render> {
         let Some(controller_config) = cluster.controller_config.objects.values().next() else {
-            return Ok(Render::Refused("the cluster has no ControllerConfig yet".into()));
+            return Ok(Render::Refused(
+                "the cluster has no ControllerConfig yet; wait until the operator is Available"
+                    .into(),
+            ));
         };
         let pool = rollout.pool;
         let sources = render::sources_of(pool, cluster.configs.all());

@@ -55,7 +55,9 @@ impl Watch {
         let mut watch = Self { informers, cluster: Cluster::default() };
         match watch.list(Resource::POOLS.everything(), |it| &mut it.pools)? {
             Some(error) if error.is_not_found() => {
-                return Err(Error::new("this cluster has no MachineConfigPools"));
+                return Err(Error::new(
+                    "this cluster has no MachineConfigPools; install the operator, or check the kubeconfig's context",
+                ));
             }
             failure => require(failure)?,
         }

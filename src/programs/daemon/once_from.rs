@@ -76,7 +76,7 @@ fn add(host: &Host, one: &OneConfig, args: &Args) -> Result<()> {
         // It only adds to the config, so keys can be lost only to keys that are not valid.
         if host.is_running() && plan.removes_last_ssh_key {
             return Err(Error::new(
-                "this would remove the last valid SSH key; nothing was changed",
+                "this would remove the last valid SSH key; nothing was changed; give a valid key in the config",
             ));
         }
         Ok(Approval::Immediate)

@@ -29,7 +29,9 @@ fn serve(host: Arc<Host>, args: Args, mode: Mode) -> Result<()> {
         Err(Error::Busy(_)) => {
             let holder = record::holder_of(&host, paths::DAEMON_LOCK)?;
             let holder = holder.map_or("another daemon".into(), |holder| holder.to_string());
-            return Err(Error::new(format!("{holder} is keeping this host already")));
+            return Err(Error::new(format!(
+                "{holder} is keeping this host already; only one daemon can run on a host, so stop that one first"
+            )));
         }
         other => other?,
     };
@@ -69,7 +71,7 @@ fn serve(host: Arc<Host>, args: Args, mode: Mode) -> Result<()> {
     let result = loop {
         match end.recv_timeout(interval) {
             Err(RecvTimeoutError::Timeout) if shutdown_guard.is_stuck() => {
-                log::error!("the agent is stuck")
+                log::error!("the daemon's main loop is stuck")
             }
             Err(RecvTimeoutError::Timeout) => notify::alive(),
             ended => break ended.unwrap_or(Ok(())),

@@ -159,9 +159,9 @@ impl Options {
     /// Fails if an input is for another release, as it must not reach a node.
     pub fn check_release(&self, input: &str, theirs: Option<&String>) -> Result<()> {
         match self.release.as_ref().zip(theirs) {
-            Some((ours, theirs)) if ours != theirs => {
-                Err(Error::new(format!("{input} is for release {theirs}, and we are {ours}")))
-            }
+            Some((ours, theirs)) if ours != theirs => Err(Error::new(format!(
+                "{input} is for release {theirs}, and this operator is for release {ours}"
+            ))),
             _ => Ok(()),
         }
     }

@@ -59,5 +59,7 @@ fn check(kubeconfig: Option<PathBuf>, options: &Options) -> Result<()> {
         return program::print("Taking over would change no host.\n");
     }
     program::print(&String::from_iter(obstacles.iter().map(|it| logging::printable(it) + "\n")))?;
-    Err(Error::new("the operator would not take over"))
+    Err(Error::new(
+        "the operator would not take over; remove the obstacles that are listed, and check again",
+    ))
 }

@@ -31,7 +31,9 @@ pub fn open(args: &Args) -> Result<Vec<Listener>> {
     });
     let listeners = listeners.collect::<Result<Vec<_>>>()?;
     if listeners.is_empty() {
-        Err(Error::Usage("both ports are turned off".into()))
+        Err(Error::Usage(
+            "both ports are turned off; give --secure-port or --insecure-port a port".into(),
+        ))
     } else {
         Ok(listeners)
     }

@@ -107,7 +107,10 @@ impl Routes {
     fn reply(&self, pool: &str, request: &Request<'_>) -> Result<(Reply, Version), Refusal> {
         let version =
             accept::choose(request.header("Accept").unwrap_or_default()).ok_or_else(|| {
-                Refusal::new(Status::BAD_REQUEST, "it accepts no version from 2.2 to 3.x")
+                Refusal::new(
+                    Status::BAD_REQUEST,
+                    "its Accept header names no Ignition version from 2.2 to 3.x",
+                )
             })?;
         Ok((self.replies.get(pool, self.source.inputs(pool)?, version)?, version))
     }

@@ -99,7 +99,7 @@ impl Run<'_> {
             return Err(self.superseded(newer));
         }
         log::warn!(
-            "revision {newer} is live, but the cluster has none such, so it will be replaced"
+            "revision {newer} is live, but the cluster has no such revision, so it will be replaced"
         );
         Ok(Some(manifest))
     }

@@ -88,7 +88,7 @@ impl Peers<'_> {
         let Install { revision: ours, node, is_standalone, is_dry_run, .. } = self.request;
         if pods.is_empty() && !is_standalone && !is_dry_run {
             return Err(Error::new(format!(
-                "{node} has no installer pod, not even ours; outside a pod, pass --standalone"
+                "{node} has no installer pod, not even this one; outside a pod, pass --standalone"
             )));
         }
         let mut awaited = None;

@@ -124,6 +124,6 @@ fn storage(base: &Base<'_>, added: Table) -> Result<String> {
     let options = ["storage", "options"].into_iter().try_fold(&mut top, |table, key| {
         table.entry(key).or_insert_with(|| Table::new().into()).as_table_mut()
     });
-    options.ok_or_else(|| Error::new("storage.options is no table"))?.extend(added);
+    options.ok_or_else(|| Error::new("storage.options is not a table"))?.extend(added);
     Ok(top.to_string())
 }

@@ -206,7 +206,7 @@ fn kubelet_tls(text: &str, profile: &Profile) -> Result<Option<String>> {
     }
     // It is JSON, or lacks a key.
     let mut config = document::to_json(text.into()).map_err(Error::new)?;
-    let members = config.as_object_mut().ok_or_else(|| Error::new("it is no mapping"))?;
+    let members = config.as_object_mut().ok_or_else(|| Error::new("it is not a mapping"))?;
     members.insert("tlsMinVersion".into(), json!(profile.min_version));
     members.insert("tlsCipherSuites".into(), json!(profile.suites_for_go()));
     Ok(Some(format!("{config:#}\n")))

@@ -118,7 +118,7 @@ impl ComponentKind {
                     && merge_rank(rival.role(), rival.name()) > merge_rank(role, &name)
                 {
                     return Err(Error::new(format!(
-                        "{} holds {path}, and is merged after {name}",
+                        "{} holds {path}, and is merged after {name}, so it would override these settings; remove the file from that MachineConfig",
                         rival.name()
                     )));
                 }
@@ -151,6 +151,6 @@ fn free_name(stem: &str, remembered: Option<&str>, taken: &BTreeSet<String>) -> 
     let choices = remembered.and_then(|suffix| suffix.parse().ok()).into_iter().chain([next]);
     let number = choices.into_iter().find(is_free);
     number.map(name).ok_or_else(|| {
-        Error::new(format!("{} is taken, and no later name is left", name(LAST_SUFFIX)))
+        Error::new(format!("{} is taken, and no later name is left; combine some of the pool's objects of this kind", name(LAST_SUFFIX)))
     })
 }

@@ -28,9 +28,10 @@ impl Location {
         let branch = branch.map(|name| name.strip_prefix("refs/heads/").unwrap_or(name));
         let is_special = |c: char| c.is_control() || " ~^:?*[\\".contains(c);
         match branch {
-            Some(_) if is_config => {
-                Err(("branch", "the source is one config, and has none".into()))
-            }
+            Some(_) if is_config => Err((
+                "branch",
+                "the source is one config, and has no branches; remove this setting".into(),
+            )),
             Some(name) if name.is_empty() || name.contains(is_special) => {
                 Err(("branch", format!("{name:?} is not the name of a branch")))
             }

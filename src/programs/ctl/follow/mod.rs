@@ -59,7 +59,7 @@ pub fn follow(args: &Args) -> Result<Exit> {
     host.check_privilege()?;
     if let Some(NodeCache { node, .. }) = NodeCache::read(&host)? {
         return Err(Error::new(format!(
-            "this host is the node {node}, and its cluster decides its config"
+            "this host is the node {node}, and its cluster decides its config; change the pool's MachineConfigs instead"
         )));
     }
     let settings = load_settings(&host, args)?;

@@ -141,7 +141,11 @@ impl Written {
         if matches!(location, Location::Config(_)) {
             for (key, value) in [("directory", &self.directory), ("filesDir", &self.files_dir)] {
                 if value.is_some() {
-                    return Err((key, "the source is one config, and has no directories".into()));
+                    return Err((
+                        key,
+                        "the source is one config, and has no directories; remove this setting"
+                            .into(),
+                    ));
                 }
             }
         }
@@ -160,7 +164,10 @@ impl Written {
         let fleet_lock = match (self.fleet_lock, self.fleet_lock_group) {
             (Some(url), group) => Some(Server::new(&url, group)?),
             (None, Some(_)) => {
-                return Err(("fleetLockGroup", "it needs a FleetLock server".into()));
+                return Err((
+                    "fleetLockGroup",
+                    "it needs a FleetLock server; set fleetLock too".into(),
+                ));
             }
             (None, None) => None,
         };

@@ -158,7 +158,7 @@ fn provisioned_config(cx: &Context) -> SyncResult<Option<Vec<u8>>> {
         return Ok(served);
     };
     let Some(json) = cx.cluster.config(name)? else {
-        log::warn!("the cluster has no {name}, so the host's own copy serves if it has one");
+        log::warn!("the cluster has no {name}, so the host's own copy is used, if there is one");
         return Ok(served);
     };
     read_record(name, json.clone())?;

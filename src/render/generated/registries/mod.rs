@@ -89,7 +89,7 @@ fn files(settings: &Settings, base: &Base<'_>) -> Result<Vec<(&'static str, Stri
     scopes.try_for_each(|it| scope::check(it)).context(|| "the Image cluster")?;
     if !blocked.is_empty() && !allowed.is_empty() {
         return Err(Error::new(
-            "the Image cluster has both allowedRegistries and blockedRegistries",
+            "the Image cluster has both allowedRegistries and blockedRegistries; remove one of them",
         ));
     }
     let (mirrored, signed) = (mirrors::read(settings)?, policy::signed_scopes(settings)?);
@@ -102,7 +102,9 @@ fn files(settings: &Settings, base: &Base<'_>) -> Result<Vec<(&'static str, Stri
     let has_open_mirror = by_digest.mirrors_of(&release).iter().any(is_open);
     let covers_release = |scope: &String| scope::is_within(&release, scope);
     for spared in blocked.extract_if(.., |it| !has_open_mirror && covers_release(it)) {
-        log::warn!("not blocking {spared}, as it has the release and that has no mirror");
+        log::warn!(
+            "not blocking {spared}, as it holds the release image, which has no usable mirror"
+        );
     }
     allowed.extend(blocked.iter().any(covers_release).then(|| release.clone()));
 

@@ -45,7 +45,7 @@ impl Policy {
             let is_among = |scopes: &[String]| scopes.iter().any(|it| is_within(scope, it));
             if is_among(blocked) || !(allowed.is_empty() || is_among(allowed)) {
                 return Err(Error::new(format!(
-                    "a ClusterImagePolicy is for {scope}, which the Image cluster does not allow"
+                    "a ClusterImagePolicy is for {scope}, which the Image cluster does not allow; allow it there, or remove it from the policy"
                 )));
             }
         }
