@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Bash completion, installed under the name of each program. All that it offers is read from the
-# "Commands:" and "Options:" sections of that program's --help, so it is never out of date.
+# "Commands" and "Options" sections of that program's --help, so it is never out of date.
 
 # Completes $2 as the kind of value that the help calls $1.
 _machine_config_value() {
@@ -12,20 +12,17 @@ _machine_config_value() {
     esac
 }
 
-_machine_config() {
-    local IFS=$' \t\n' current=$2 line section='' usage name
+# Fills in the caller's variables from the help that these words print.
+_machine_config_read_help() {
+    local line section='' usage name
     local option_pattern='^((-.), )?(--[^ =]+)([ =]?)(.*)' scope_pattern='^([a-z, -]+): '
-    # By command, its operands. By option, its value and the commands that it is limited to.
-    local -A operands=() values=() scopes=()
-    local options=()
-    COMPREPLY=()
-
+    options=()
     while IFS= read -r line; do
         [[ $line == ' '* ]] || section=$line
         [[ $line == '  '[!\ ]* ]] || continue
         line=${line#'  '}
         usage=${line%%'  '*}
-        if [[ $section == Commands: ]]; then
+        if [[ $section == Commands*: ]]; then
             name=${usage%% *}
             operands[$name]=${usage#"$name"}
         elif [[ $section == Options: && $usage =~ $option_pattern ]]; then
@@ -37,10 +34,14 @@ _machine_config() {
             read -r line <<<"${line#"$usage"}"
             [[ ! $line =~ $scope_pattern ]] || scopes[$name]=${BASH_REMATCH[1]}
         fi
-    done < <("${1/#\~\//$HOME/}" --help 2>/dev/null)
+    done < <("$@" --help 2>/dev/null)
+}
 
+# Sets the caller's `command`, and `awaited` if an option's value comes next.
+_machine_config_read_words() {
     # Bash makes three words of --option=value.
-    local word command='' previous='' awaited=''
+    local word previous=''
+    command='' awaited=''
     for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
         if [[ $word == = && $previous == -* ]]; then
             awaited=${values[$previous]:-${values[$previous=]-}}
@@ -55,6 +56,21 @@ _machine_config() {
     done
     if [[ ${COMP_WORDS[COMP_CWORD]} == = && $previous == -* ]]; then
         awaited=${values[$previous]:-${values[$previous=]-}}
+    fi
+}
+
+_machine_config() {
+    local IFS=$' \t\n' program=${1/#\~\//$HOME/} current=$2 command awaited name word
+    # By command, its operands. By option, its value and the commands that it is limited to.
+    local -A operands=() values=() scopes=()
+    local options=()
+    COMPREPLY=()
+
+    _machine_config_read_help "$program"
+    _machine_config_read_words
+    if [[ -n $command ]]; then
+        _machine_config_read_help "$program" "$command"
+        _machine_config_read_words
     fi
 
     if [[ -n $awaited ]]; then

@@ -124,6 +124,10 @@ systemd-sysusers machine-config-cluster.conf || :
 %dir %{_prefix}/lib/systemd/system/*.requires
 %dir %{_datadir}/bash-completion
 %dir %{_datadir}/bash-completion/completions
+%dir %{_datadir}/fish
+%dir %{_datadir}/fish/vendor_completions.d
+%dir %{_datadir}/zsh
+%dir %{_datadir}/zsh/site-functions
 %dir %{_datadir}/doc/%{name}
 %dir %{_datadir}/doc/%{name}/examples
 

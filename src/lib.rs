@@ -2,7 +2,7 @@
 //!
 //! The library's whole interface is one entry point for each program; that of the static pod
 //! installer also takes an operator's pod mutations. The modules are listed here from the bottom
-//! layer up, and each uses only those of lower layers; `machine-config-internals(7)` tells
+//! layer up, and each uses only those of lower layers; `machine-config-contributing(7)` tells
 //! how they fit together.
 
 mod base;

@@ -10,6 +10,7 @@ use super::systemd::{Properties, Systemd};
 use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::plan::{Disk, Tree, UnitRef};
+use crate::sys::progress::WaitLog;
 use crate::sys::uptime;
 
 /// systemd calls a service active as soon as it has forked it.
@@ -71,7 +72,9 @@ impl Systemd<'_> {
 
     pub fn await_boot(&self) -> Result<()> {
         let started = Instant::now();
+        let mut progress = WaitLog::new(BOOT_DEADLINE);
         while matches!(self.state()?.as_str(), "initializing" | "starting") {
+            progress.note("the boot to finish");
             if started.elapsed() > BOOT_DEADLINE {
                 return Err(Error::new("the boot has not finished; see `systemctl list-jobs`"));
             }

@@ -1,5 +1,8 @@
 //! Work on the OS outside a transaction, and the lock for it.
 
+use std::cell::RefCell;
+use std::time::Duration;
+
 use super::record;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
@@ -8,6 +11,7 @@ use crate::host::os::Os;
 use crate::plan::os::Staging;
 use crate::sys::command::Cancel;
 use crate::sys::lock::Lock;
+use crate::sys::progress::WaitLog;
 
 /// Takes only the OS lock, so that a slow download does not block other changes to the host.
 pub fn download(host: &Host, program: &str, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
@@ -15,8 +19,13 @@ pub fn download(host: &Host, program: &str, staging: &Staging, cancel: Cancel<'_
         return Ok(());
     };
     let _lock = lock_idle(host, program)?;
-    log::info!("downloading {}", staging.image.as_deref().unwrap_or("packages"));
-    os.download(staging, cancel).context(|| "downloading")
+    let awaited = format!("the download of {}", staging.image.as_deref().unwrap_or("packages"));
+    let progress = RefCell::new(WaitLog::new(Duration::ZERO));
+    let poll = || {
+        progress.borrow_mut().note(&awaited);
+        cancel()
+    };
+    os.download(staging, &poll).context(|| "downloading")
 }
 
 /// Takes the OS lock and checks that the tools are idle, so that we never cancel another's work.

@@ -2,6 +2,7 @@
 //! this, so any of them can take over from another at any instant.
 
 use std::thread;
+use std::time::Duration;
 
 use super::checks::{Check, Checks};
 use super::cluster::{Hold, NodeCache};
@@ -26,6 +27,7 @@ use crate::host::systemd::Systemd;
 use crate::plan::{Options, OsTarget, Rebooter};
 use crate::sys::command::{CANCEL_POLL, Cancel};
 use crate::sys::lock::Lock;
+use crate::sys::progress::WaitLog;
 use crate::sys::signals::DeferredStop;
 use crate::sys::uptime;
 
@@ -59,15 +61,20 @@ impl<G> Executor<'_, G> {
 
     /// Runs for as long as `is_busy` holds, and logs what is waited for.
     fn run_while(&self, is_busy: impl Fn(&Status) -> bool) -> Result<Status> {
-        let mut logged = String::new();
+        let gate = PendingUpdate::load(self.host)?.verification.and_then(|it| it.gate);
+        let mut checks = WaitLog::new(gate.map(|gate| gate.timeout).unwrap_or_default());
+        let mut rollback = None;
         loop {
             let pause = match self.run() {
                 Ok(status) if !is_busy(&status) => return Ok(status),
-                Ok(Status::Checking(wait) | Status::RollingBack(wait)) => {
-                    if wait.what_for != logged {
-                        log::info!("waiting for {}", wait.what_for);
-                        logged.clone_from(&wait.what_for);
-                    }
+                Ok(Status::Checking(wait)) => {
+                    checks.note(&wait.what_for);
+                    wait.pause()
+                }
+                Ok(Status::RollingBack(wait)) => {
+                    rollback
+                        .get_or_insert_with(|| WaitLog::new(Duration::ZERO))
+                        .note(&wait.what_for);
                     wait.pause()
                 }
                 Ok(_) | Err(Error::Busy(_)) => CANCEL_POLL,
@@ -186,7 +193,7 @@ impl<G> Executor<'_, G> {
             }
             Action::Reboot => {
                 let systemd = Systemd::if_running(host)?.ok_or_else(|| {
-                    Error::new("the rollback needs a reboot, and systemd is not running")
+                    Error::new("the rollback needs a reboot, and systemd is not running; reboot the host by hand")
                 })?;
                 log::warn!("rebooting to finish the rollback");
                 systemd.reboot().context(|| "rebooting")?
@@ -281,7 +288,9 @@ fn restore_files(
     };
     let credentials = target.credentials_from.map(|number| history.get(number).unwrap_or(failed));
     let plan = rollback::plan(host, &host.planner(&current), restored, credentials, options)?;
-    log::warn!(message_id = ROLLED_BACK, config = failed.config.as_str(); "rolling {} back to {}, as {}", failed.config, plan.to, cause.message);
+    // Each version of a single file has the same name.
+    let earlier = if plan.to == failed.config { "its earlier version" } else { &plan.to };
+    log::warn!(message_id = ROLLED_BACK, config = failed.config.as_str(); "rolling {} back to {earlier}, as {}", failed.config, cause.message);
     plan.displaced.iter().for_each(|displaced| log::warn!("{displaced}"));
     let is_early_in_boot = host.is_running() && !system(host)?.reached_basic_target;
     let jobs = Jobs::if_running(host)?;
@@ -376,8 +385,10 @@ impl<'a> HealthWaiter<'a> {
         self.wait()?;
         match History::of(self.executor.host)?.get(generation)? {
             Generation { outcome: Outcome::RolledBack, cause, config, .. } => {
-                let cause = cause.as_deref().unwrap_or("an administrator has stepped in");
-                Err(Error::new(format!("{cause}; {config} was rolled back")))
+                let cause = cause.as_deref().unwrap_or("somebody has run `mcdctl rollback`");
+                Err(Error::new(format!(
+                    "{cause}; {config} was rolled back; correct the config, or remove the cause and run `mcdctl retry`"
+                )))
             }
             _ => Ok(()),
         }

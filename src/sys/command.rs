@@ -112,7 +112,8 @@ impl Runner {
         let cause = lines.iter().rposition(|line| line.starts_with("error: "));
         let start = cause.unwrap_or(lines.len().saturating_sub(STDERR_LINES_KEPT));
         let tail = lines[start..lines.len().min(start + STDERR_LINES_KEPT)].join(" ");
-        Err(Error::new(format!("{}: {}: {tail}", line(), output.status)))
+        let separator = if tail.is_empty() { "" } else { ": " };
+        Err(Error::new(format!("{}: {}{separator}{tail}", line(), output.status)))
     }
 
     /// For a caller that has its own way to read a failure. Nothing is logged.

@@ -12,6 +12,7 @@ pub mod logging;
 pub mod network;
 pub mod notify;
 pub mod pem;
+pub mod progress;
 pub mod proxy;
 mod root;
 pub mod signals;

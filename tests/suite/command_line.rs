@@ -1,11 +1,11 @@
 //! `mcdctl` as a program: usage, output, prompts and the lock.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::process::{Child, Command};
 
 use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::support::*;
 
@@ -17,19 +17,20 @@ struct Terminal {
 }
 
 impl Terminal {
+    /// It reports no size, as a serial console does.
     fn start(mut command: Command) -> Self {
+        command.env_remove("NO_COLOR");
+        Self::with_width(command, 0)
+    }
+
+    fn with_width(mut command: Command, ws_col: u16) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = pty::openpt(flags).unwrap();
         pty::unlockpt(&master).unwrap();
+        tcsetwinsize(&master, Winsize { ws_col, ws_row: 24, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
         let end = || pty::ioctl_tiocgptpeer(&master, flags).unwrap();
-        let child = command
-            .env("TERM", "xterm")
-            .env_remove("NO_COLOR")
-            .stdin(end())
-            .stdout(end())
-            .stderr(end())
-            .spawn()
-            .unwrap();
+        let child =
+            command.env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
         Self { child, master: master.into(), screen: String::new() }
     }
 
@@ -209,50 +210,42 @@ fn usage_errors_exit_2() {
         &["plan", "--restart", "a b", "c"],
     ];
     for arguments in wrong {
-        host.mcdctl(arguments).exits(2).says("see `mcdctl --help`");
+        let named = arguments.first().filter(|name| **name != "frobnicate");
+        let command = named.map(|name| format!(" {name}")).unwrap_or_default();
+        host.mcdctl(arguments).exits(2).says(&format!("see `mcdctl{command} --help`"));
     }
+    host.mcdctl(&["aply", "a"]).exits(2).says(r#"no command "aply", but there is "apply""#);
     host.mcdctl(&["validate", "--root", "", "a"]).exits(2);
     host.mcdctl(&["hold", "--node", "a"]).exits(2).says("takes no --root");
     host.mcdctl(&["status", "--root", "missing"]).exits(1).says("opening the root missing");
 }
 
 #[test]
-fn the_manual_has_exactly_the_commands_and_options_of_the_help() {
-    let options = |text: &str| -> BTreeSet<String> {
-        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
-        words.filter(|word| word.starts_with("--") && word.len() > 2).map(String::from).collect()
-    };
-    for (program, manual) in [
-        (MCDCTL, include_str!("../../man/mcdctl.8.md")),
-        (DAEMON, include_str!("../../man/machine-config-daemon.8.md")),
-        (SERVER, include_str!("../../man/machine-config-server.8.md")),
-        (CONTROLLER, include_str!("../../man/machine-config-controller.8.md")),
-        (OPERATOR, include_str!("../../man/machine-config-operator.8.md")),
-        (INSTALLER, include_str!("../../man/static-pod-installer.8.md")),
-    ] {
-        let headings: String = manual.lines().filter(|line| line.starts_with("**-")).collect();
-        let help = tool(program, &[&"--help"]);
-        assert_eq!(options(&headings), options(&help), "{program}");
-
-        let section = |text: &'_ str, start: &str, end: &str, indent: &str| -> Vec<String> {
-            let lines = text.split(start).nth(1).unwrap().split(end).next().unwrap().lines();
-            let names =
-                lines.filter_map(|line| line.strip_prefix(indent)?.split([' ', '*']).next());
-            names.map(String::from).collect()
+fn reports_fit_the_terminal_and_lose_no_word() {
+    let host = Scratch::coreos();
+    let note = |text| files([file("/etc/containers/registries.d/a-rather-long-name.yaml", text)]);
+    host.input("configs/10-a.json", note("a").to_string())
+        .input("configs/20-b.json", empty().to_string());
+    host.mcdctl(&["apply", "configs"]).ok();
+    host.mcdctl(&["hold", "to find out why the disk fills up each night at about three o'clock"])
+        .ok();
+    host.input("configs/10-a.json", note("b").to_string());
+    let words =
+        |text: &str| {
+            let words =
+                text.split_whitespace().filter(|word| *word != "by" && !word.starts_with("second"));
+            Vec::from_iter(words.map(|word| {
+                word.replace([',', '0', '1', '2', '3', '4', '5', '6', '7', '8', '9'], "")
+            }))
         };
-        let listed = section(&help, "Commands:\n", "\n\n", "  ");
-        assert_eq!(section(manual, "## COMMANDS", "\n## ", "**"), listed, "{program}");
-    }
-}
-
-#[test]
-fn each_unit_has_a_page() {
-    for unit in std::fs::read_dir(format!("{PROJECT}/systemd")).unwrap().map(Result::unwrap) {
-        let (name, text) = (unit.file_name(), std::fs::read_to_string(unit.path()).unwrap());
-        assert!(text.contains(&format!("\nDocumentation=man:{}(8)", name.display())), "{name:?}");
-        assert!(
-            std::fs::exists(format!("{PROJECT}/man/{}.8.md", name.display())).unwrap(),
-            "{name:?}"
-        );
+    for arguments in [&["status"][..], &["history"], &["plan", "configs"]] {
+        let mut command = host.command(arguments);
+        command.env("NO_COLOR", "1");
+        let (narrow, piped) =
+            (Terminal::with_width(command, 80).finish(""), host.mcdctl(arguments));
+        let is_too_wide = |text: &str| text.lines().any(|line| line.trim_end().len() > 80);
+        assert!(is_too_wide(&piped.ok().stdout), "{}", piped.stdout);
+        assert!(!is_too_wide(&narrow.ok().stdout), "{}", narrow.stdout);
+        assert_eq!(words(&narrow.stdout), words(&piped.stdout));
     }
 }

@@ -65,7 +65,7 @@ fn mcdctl() {
             ("apply --restart ", ""),
             ("apply --re", "--reboot --restart"),
             ("plan --re", "--restart"),
-            ("status ", "--help --json --root --verbose --version"),
+            ("status ", "--help --json --root --verbose"),
         ],
     );
 }

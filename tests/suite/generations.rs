@@ -147,7 +147,10 @@ fn why_names_the_input_and_the_last_change_even_after_a_rollback() {
     assert_eq!(why("/opt/tool"), json!(["10-tool.json", "change", 4, true]));
     host.mcdctl(&["why", "/opt/tool"]).ok().says("changed in generation 4").says("it has drifted");
     host.apply(&empty());
-    host.mcdctl(&["why", "/opt/tool"]).ok().says("not managed").says("let go in generation 5");
+    host.mcdctl(&["why", "/opt/tool"])
+        .ok()
+        .says("not managed")
+        .says("unmanaged since generation 5");
 }
 
 #[test]

@@ -31,6 +31,7 @@ mod inputs;
 mod large;
 mod layout;
 mod logins;
+mod manual;
 mod once_from;
 mod originals;
 mod property;

@@ -48,6 +48,8 @@ fn all_files(page_suffix: &str) -> BTreeMap<String, u32> {
     let mut data = vec![
         "lib/systemd/system-preset/80-machine-config.preset".to_owned(),
         "lib/tmpfiles.d/machine-config.conf".to_owned(),
+        "share/zsh/site-functions/_mcdctl".to_owned(),
+        "share/fish/vendor_completions.d/mcdctl.fish".to_owned(),
         "lib/sysusers.d/machine-config-cluster.conf".to_owned(),
     ];
     data.extend(PROGRAMS.map(|name| format!("share/bash-completion/completions/{name}")));

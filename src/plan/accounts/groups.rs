@@ -131,7 +131,7 @@ impl Editor<'_, '_> {
             let advice = "add it under passwd.groups";
             return Err(Error::new(format!("the host has no group named {unknown:?}; {advice}")));
         }
-        let source = new.or(old).map(|user| user.origin.0.clone()).unwrap_or_default();
+        let source = new.map(|user| user.origin.0.clone()).unwrap_or_default();
         let current = self.database.groups_of(name);
         for group in listed_before.keys().filter(|it| !listed.contains_key(*it)).flatten() {
             let was_found = self.record(IdKind::User, name).found_in.remove(group);

@@ -2,7 +2,8 @@
 
 use std::io::{self, IsTerminal};
 
-use super::args::{Args, Command};
+use super::args::Args;
+use super::commands::Command;
 use super::page::{Page, Style, answer, count, is_yes};
 use super::{cluster, describe, diffs};
 use crate::base::error::{Error, Result};

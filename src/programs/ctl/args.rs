@@ -6,89 +6,17 @@ use std::time::Duration;
 
 use lexopt::prelude::*;
 
+use super::commands::{Command, Usage};
 use crate::base::error::{Error, Result};
 use crate::cli::inputs::{Children, Reader};
 use crate::config::duration;
 use crate::plan::service_name;
 
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Command {
-    #[default]
-    Help,
-    Version,
-    Validate,
-    Render,
-    Plan,
-    Apply,
-    Follow,
-    Verify,
-    Repair,
-    Status,
-    Recover,
-    Complete,
-    Adopt,
-    Hold,
-    Release,
-    Pools,
-    Node,
-    Wait,
-    Pause,
-    Resume,
-    SwapDaemon,
-    History,
-    Diff,
-    Why,
-    Rollback,
-    Prune,
-    Confirm,
-    Retry,
-    Rescue,
-}
-
-const COMMANDS: [(&str, Command); 29] = [
-    ("help", Command::Help),
-    ("version", Command::Version),
-    ("validate", Command::Validate),
-    ("render", Command::Render),
-    ("plan", Command::Plan),
-    ("apply", Command::Apply),
-    ("follow", Command::Follow),
-    ("verify", Command::Verify),
-    ("repair", Command::Repair),
-    ("status", Command::Status),
-    ("recover", Command::Recover),
-    ("complete", Command::Complete),
-    ("adopt", Command::Adopt),
-    ("hold", Command::Hold),
-    ("release", Command::Release),
-    ("pools", Command::Pools),
-    ("node", Command::Node),
-    ("wait", Command::Wait),
-    ("pause", Command::Pause),
-    ("resume", Command::Resume),
-    ("swap-daemon", Command::SwapDaemon),
-    ("history", Command::History),
-    ("diff", Command::Diff),
-    ("why", Command::Why),
-    ("rollback", Command::Rollback),
-    ("prune", Command::Prune),
-    ("confirm", Command::Confirm),
-    ("retry", Command::Retry),
-    ("rescue", Command::Rescue),
-];
-
-impl Command {
-    fn takes_names(self) -> bool {
-        matches!(
-            self,
-            Self::Pools | Self::Node | Self::Wait | Self::Pause | Self::Resume | Self::SwapDaemon
-        )
-    }
-}
-
 #[derive(Default)]
 pub struct Args {
     pub command: Command,
+    /// The command whose help is wanted.
+    pub topic: Option<&'static Usage>,
     pub inputs: Vec<OsString>,
     pub root: Option<PathBuf>,
     pub json: bool,
@@ -144,9 +72,18 @@ impl Args {
         let mut args = Self::default();
         let mut parser = lexopt::Parser::from_args(arguments);
         let mut name = None;
+        let mut typed_options = Vec::new();
         while let Some(argument) = parser.next()? {
             match argument {
-                Short('h') | Long("help") => return Ok(Self::default()),
+                Short(letter) => typed_options.push(format!("-{letter}")),
+                Long(word) => typed_options.push(format!("--{word}")),
+                Value(_) => {}
+            }
+            match argument {
+                Short('h') | Long("help") => return Self::help(name, &mut parser),
+                Value(word) if name.is_none() && word == "help" => {
+                    return Self::help(None, &mut parser);
+                }
                 Short('V') | Long("version") => {
                     return Ok(Self { command: Command::Version, ..Self::default() });
                 }
@@ -207,8 +144,17 @@ impl Args {
             }
         }
         let name = name.ok_or_else(|| Error::unknown_command(None))?;
-        let known = COMMANDS.iter().find(|(known, _)| *known == name);
-        args.command = known.ok_or_else(|| Error::unknown_command(Some(&name)))?.1;
+        if name == "version" {
+            return Ok(Self { command: Command::Version, ..Self::default() });
+        }
+        let usage = Usage::of(&name)?;
+        args.command = usage.command;
+        if let Some(option) = typed_options.iter().find(|option| !usage.takes(option)) {
+            return Err(Error::Usage(format!("{name} takes no {option}")));
+        }
+        if usage.operands.is_empty() && !args.inputs.is_empty() {
+            return Err(Error::Usage(format!("{name} takes no argument")));
+        }
         if let Command::Diff | Command::Rollback = args.command {
             let number =
                 |text: &str| text.parse().map_err(|_| "expected a number from `mcdctl history`");
@@ -225,65 +171,18 @@ impl Args {
         Ok(args)
     }
 
+    /// For the command that has been named, or else for the one that comes next.
+    fn help(name: Option<String>, parser: &mut lexopt::Parser) -> Result<Self> {
+        let name = match (name, parser.next()) {
+            (None, Ok(Some(Value(word)))) => Some(word.string()?),
+            (name, _) => name,
+        };
+        let topic = name.filter(|name| !["help", "version"].contains(&&**name));
+        Ok(Self { topic: topic.as_deref().map(Usage::of).transpose()?, ..Self::default() })
+    }
+
     fn check(&self) -> Result<(), String> {
         use Command::*;
-        let restricted: [(&str, bool, &[Command]); _] = [
-            (
-                "INPUT",
-                !self.inputs.is_empty(),
-                &[Validate, Render, Plan, Apply, Follow, Adopt, Hold, Why, Help],
-            ),
-            ("--ignition", self.ignition, &[Render]),
-            ("--diff", self.diff, &[Plan, Verify, Diff, Apply, Follow, Repair, Rollback]),
-            (
-                "--show-secrets",
-                self.show_secrets,
-                &[Plan, Verify, Diff, Apply, Follow, Repair, Rollback],
-            ),
-            ("--from", !self.from.is_empty(), &[Plan]),
-            ("--role", !self.roles.is_empty(), &[Validate, Render, Plan, Apply, Follow, Adopt]),
-            (
-                "--files-dir",
-                self.files_dir.is_some(),
-                &[Validate, Render, Plan, Apply, Follow, Adopt],
-            ),
-            ("--host", self.host.is_some(), &[Validate, Render, Plan]),
-            ("--offline", self.offline, &[Validate, Render]),
-            ("--accept-storage", self.accept_storage, &[Plan, Apply, Follow]),
-            ("--policy", self.policy.is_some(), &[Plan, Apply, Repair, Rollback]),
-            ("--restart", !self.restarts.is_empty(), &[Plan, Apply, Repair, Rollback]),
-            ("--next-boot", self.next_boot, &[Plan, Apply, Repair, Rollback]),
-            (
-                "--yes",
-                self.yes,
-                &[Apply, Follow, Repair, Rollback, Recover, Complete, Adopt, Prune],
-            ),
-            ("--reboot", self.reboot, &[Apply, Follow, Repair, Rollback, Recover, Complete]),
-            ("--desired", self.desired, &[Plan]),
-            ("--cluster", self.cluster, &[Plan]),
-            ("--force", self.force, &[Apply, Follow, SwapDaemon]),
-            ("--undo", self.undo, &[SwapDaemon]),
-            ("--watch", self.watch, &[Pools]),
-            ("--node", self.node.is_some(), &[Hold, Release, Retry, Repair]),
-            ("--allow-lockout", self.allow_lockout, &[Apply, Follow, Repair, Rollback]),
-            ("--try", self.trial.is_some(), &[Apply]),
-            ("--health-timeout", self.health_timeout.is_some(), &[Apply, Follow]),
-            ("--branch", self.follow.branch.is_some(), &[Follow]),
-            ("--directory", self.follow.directory.is_some(), &[Follow]),
-            ("--signers", self.follow.signers.is_some(), &[Follow]),
-            ("--allow-unsigned", self.follow.allow_unsigned, &[Follow]),
-            ("--allow-downgrade", self.follow.allow_downgrade, &[Follow]),
-            ("--window", self.follow.window.is_some(), &[Follow]),
-            ("--fleet-lock", self.follow.fleet_lock.is_some(), &[Follow]),
-            ("--fleet-lock-group", self.follow.fleet_lock_group.is_some(), &[Follow]),
-            ("--dry-run", self.follow.dry_run, &[Follow]),
-        ];
-        if let Some((what, ..)) = restricted
-            .iter()
-            .find(|(_, given, commands)| *given && !commands.contains(&self.command))
-        {
-            return Err(format!("takes no {what}"));
-        }
         if self.inputs.is_empty()
             && (matches!(self.command, Validate | Render | Adopt)
                 || !self.from.is_empty()
@@ -304,7 +203,7 @@ impl Args {
             _ => {}
         }
         if self.trial.is_some_and(|length| length.is_zero()) {
-            return Err("--try needs more time than none".into());
+            return Err("--try needs a duration above 0, such as 5m".into());
         }
         if self.next_boot && !self.restarts.is_empty() {
             return Err("takes either --next-boot or --restart".into());
@@ -382,6 +281,31 @@ impl Args {
         match for_host.iter().find(|(_, is_given)| *is_given && uses_api) {
             Some((option, _)) => Err(format!("takes no {option} when it acts on a cluster")),
             None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_example_and_option_of_the_help_is_accepted() {
+        let parse = |line: &str| Args::parse(line.split_whitespace().map(OsString::from));
+        for usage in Usage::all() {
+            assert!(!usage.examples.is_empty(), "{}", usage.name);
+            for example in usage.examples {
+                let command = example.split(['|', '>']).next().unwrap();
+                assert!(
+                    parse(command).is_ok_and(|args| args.command == usage.command),
+                    "{example}"
+                );
+            }
+            for option in usage.options {
+                let value = if option.value.is_empty() { "" } else { "1s" };
+                let line = format!("{} --{} {value} --version", usage.name, option.long);
+                assert!(parse(&line).is_ok_and(|args| args.command == Command::Version), "{line}");
+            }
         }
     }
 }

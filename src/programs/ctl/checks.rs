@@ -57,7 +57,10 @@ pub fn verify(args: &Args) -> Result<Exit> {
     } else {
         let mut page = Page::new();
         match config {
-            None => page.line(Style::Plain, "No config has been applied here."),
+            None => page.line(
+                Style::Plain,
+                "No config has been applied here. Run `mcdctl adopt` or `mcdctl apply`.",
+            ),
             Some(name) if drifted => page.line(
                 Style::Bold,
                 format_args!(
@@ -179,8 +182,8 @@ impl Status<'_> {
         let mut row = |label: &str, quiet: &str, notable: Option<String>| {
             page.write(Style::Bold, format_args!("{label:<12}"));
             match notable {
-                Some(text) => page.line(Style::Yellow, text),
-                None => page.line(Style::Plain, quiet),
+                Some(text) => page.cell(Style::Yellow, text),
+                None => page.cell(Style::Plain, quiet),
             }
         };
         row("Config:", self.config.unwrap_or("none"), None);

@@ -6,7 +6,9 @@ use crate::plan::{Action, Change, Difference, Drift, Level, Needs, Plan, Subject
 pub fn plan(page: &mut Page, plan: &Plan) {
     let total = count(plan.changes.len() + plan.os.len(), "change");
     match plan.from.as_ref().filter(|from| **from != plan.to) {
-        Some(from) => page.line(Style::Bold, format_args!("From {from} to {}: {total}", plan.to)),
+        Some(from) => {
+            page.wrapped(2, Style::Bold, format_args!("From {from} to {}: {total}", plan.to))
+        }
         None => page.line(Style::Bold, format_args!("{}: {total}", plan.to)),
     }
     for change in &plan.changes {
@@ -15,7 +17,14 @@ pub fn plan(page: &mut Page, plan: &Plan) {
             Action::Remove => Style::Red,
             Action::Change | Action::Restore => Style::Yellow,
         };
-        page.write(style, format_args!("  {change}")).line(Style::Faint, details(change));
+        let details = details(change);
+        page.write(style, format_args!("  {change}"));
+        if details.is_empty() || page.has_room_for(details.chars().count()) {
+            page.line(Style::Faint, details);
+        } else {
+            page.line(Style::Plain, "");
+            page.wrapped(5, Style::Faint, format_args!("  {details}"));
+        }
     }
     for change in &plan.os {
         page.line(Style::Yellow, format_args!("  {change}"));
@@ -38,7 +47,8 @@ pub fn plan(page: &mut Page, plan: &Plan) {
     }
     match plan.disruption.because.as_slice() {
         [] => page.line(Style::Bold, "Needs: nothing"),
-        because => page.line(
+        because => page.wrapped(
+            7,
             Style::Bold,
             format_args!(
                 "Needs: {}, because of {}",
@@ -104,11 +114,17 @@ pub fn drift(page: &mut Page, drift: &Drift) {
             (_, Subject::Password(user)) => format!("the password hash of {user} differs"),
             _ => change.differences.iter().map(difference).collect::<Vec<_>>().join("; "),
         };
-        page.write(Style::Yellow, format_args!("  {}", change.path.display()))
-            .line(Style::Plain, format_args!(": {finding}"));
+        page.write(Style::Yellow, format_args!("  {}", change.path.display())).wrapped(
+            4,
+            Style::Plain,
+            format_args!(": {finding}"),
+        );
     }
     for unit in &drift.self_disabled {
-        page.line(Style::Plain, format_args!("  {unit} has disabled itself, which is no drift"));
+        page.line(
+            Style::Plain,
+            format_args!("  {unit} has disabled itself, which does not count as drift"),
+        );
     }
     for problem in &drift.problems {
         page.write(Style::Red, format_args!("  {}", problem.place))

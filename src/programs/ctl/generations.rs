@@ -15,6 +15,9 @@ use crate::lifecycle::LastError;
 use crate::lifecycle::history::{Generation, History, Repair};
 use crate::plan::{self, CurrentState, NoDisk, Options, Plan, Tree};
 
+/// The width of the mark, the number and the gap after them.
+const INDENT: usize = 6;
+
 pub fn history(args: &Args) -> Result<Exit> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
@@ -37,30 +40,7 @@ pub fn history(args: &Args) -> Result<Exit> {
         return print_json(&report).map(|()| Exit::Success);
     }
     let mut page = Page::new();
-    let widest = |text: fn(&Generation) -> &str| {
-        report.generations.iter().map(|it| text(it).chars().count()).max().unwrap_or_default()
-    };
-    let (names, authors) = (widest(|it| &it.config), widest(|it| &it.by));
-    for generation in report.generations {
-        let Generation { number, time, config, by, restores, outcome, cause, repairs, .. } =
-            generation;
-        let (mark, style) =
-            if report.current == Some(*number) { ('*', Style::Bold) } else { (' ', Style::Plain) };
-        let restores = restores.map(|number| format!(", back to {number}")).unwrap_or_default();
-        let cause = cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
-        let (time, outcome) = (date(*time), outcome.name());
-        page.line(style, format_args!("{mark}{number:>3}  {time}  {config:names$}  {by:authors$}  {outcome}{restores}{cause}"));
-        if let Some(revision) = &generation.revision {
-            let source = generation.pushed_from.join(", ");
-            page.line(Style::Plain, format_args!("      {revision}, from {source}"));
-        }
-        for Repair { time, by } in repairs {
-            page.line(
-                Style::Plain,
-                format_args!("      {}  {config:names$}  {by:authors$}  repaired", date(*time)),
-            );
-        }
-    }
+    list(&mut page, report.generations, report.current);
     if report.generations.is_empty() {
         page.line(Style::Plain, "There are no generations yet.");
     }
@@ -70,9 +50,55 @@ pub fn history(args: &Args) -> Result<Exit> {
         causes.any(|cause| error.message.ends_with(cause))
     };
     if let Some(LastError { config, message, time }) = report.last_error.filter(|it| !is_told(it)) {
-        page.line(Style::Yellow, format_args!("      {}  {config} failed: {message}", date(time)));
+        page.wrapped(
+            INDENT,
+            Style::Yellow,
+            format_args!("      {}  {config} failed: {message}", date(time)),
+        );
     }
     page.print().map(|()| Exit::Success)
+}
+
+/// Each on one line, unless the terminal is too narrow for that.
+fn list(page: &mut Page, generations: &[Generation], current: Option<u32>) {
+    let widest = |text: fn(&Generation) -> &str| {
+        generations.iter().map(|it| text(it).chars().count()).max().unwrap_or_default()
+    };
+    let (names, authors) = (widest(|it| &it.config), widest(|it| &it.by));
+    let columns = [date(0).len(), names, authors, widest(|it| it.outcome.name())];
+    let is_table = page.has_room_for(INDENT + columns.iter().map(|width| width + 2).sum::<usize>());
+    for generation in generations {
+        let Generation { number, time, config, by, restores, outcome, cause, repairs, .. } =
+            generation;
+        let row = |page: &mut Page, style, time: u64, by: &str, outcome: &str| {
+            let time = date(time);
+            if is_table {
+                page.wrapped(
+                    INDENT,
+                    style,
+                    format_args!("{time}  {config:names$}  {by:authors$}  {outcome}"),
+                );
+            } else {
+                page.cell(style, format_args!("{time}  {config}"));
+                page.write(style, " ".repeat(INDENT))
+                    .cell(style, format_args!("by {by}, {outcome}"));
+            }
+        };
+        let (mark, style) =
+            if current == Some(*number) { ('*', Style::Bold) } else { (' ', Style::Plain) };
+        let restores = restores.map(|number| format!(", back to {number}")).unwrap_or_default();
+        let cause = cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+        page.write(style, format_args!("{mark}{number:>3}  "));
+        row(page, style, *time, by, &format!("{}{restores}{cause}", outcome.name()));
+        if let Some(revision) = &generation.revision {
+            let source = generation.pushed_from.join(", ");
+            page.write(Style::Plain, " ".repeat(INDENT))
+                .cell(Style::Plain, format_args!("{revision}, from {source}"));
+        }
+        for Repair { time, by } in repairs {
+            row(page.write(Style::Plain, " ".repeat(INDENT)), Style::Plain, *time, by, "repaired");
+        }
+    }
 }
 
 pub fn diff(args: &Args) -> Result<Exit> {

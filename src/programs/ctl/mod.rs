@@ -7,6 +7,7 @@ mod args;
 mod changes;
 mod checks;
 mod cluster;
+mod commands;
 mod comparison;
 mod complete;
 mod configs;
@@ -17,8 +18,10 @@ mod each_host;
 mod execution;
 mod follow;
 mod generations;
+mod help;
 mod manifests;
 mod node;
+mod options;
 mod origin;
 mod page;
 mod pause;
@@ -42,7 +45,8 @@ use std::process::ExitCode;
 
 use log::LevelFilter;
 
-use self::args::{Args, Command};
+use self::args::Args;
+use self::commands::{Command, Usage};
 use self::root::open_host;
 use crate::api::request::Action;
 use crate::base::error::{Error, Result};
@@ -55,6 +59,10 @@ const PROGRAM: &str = "mcdctl";
 const PLUGIN: &str = "kubectl-mcd";
 
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let arguments = Vec::from_iter(arguments);
+    // Wrong usage points to the help of the command, if one was named.
+    let named = arguments.iter().find_map(|word| Usage::all().find(|usage| word == usage.name));
+    let invocation = named.map_or(PROGRAM.into(), |usage| format!("{PROGRAM} {}", usage.name));
     let mut args = Args::parse(arguments);
     if std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(PLUGIN)) {
         args = args.and_then(Args::check_for_plugin);
@@ -66,7 +74,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         _ => LevelFilter::Warn,
     };
     logging::start(PROGRAM, level);
-    program::exit_code(PROGRAM, args.and_then(|args| run(&args)).map_err(suggest_root))
+    program::exit_code(&invocation, args.and_then(|args| run(&args)).map_err(suggest_root))
 }
 
 fn suggest_root(error: Error) -> Error {
@@ -91,7 +99,11 @@ fn run(args: &Args) -> Result<Exit> {
 
 fn run_without_node(args: &Args) -> Result<Exit> {
     match args.command {
-        Command::Help => program::print(include_str!("help.txt")).map(|()| Exit::Success),
+        Command::Help => args
+            .topic
+            .map_or_else(help::of_program, help::of_command)
+            .print()
+            .map(|()| Exit::Success),
         Command::Version => {
             program::print(&format!("{PROGRAM} {VERSION}\n")).map(|()| Exit::Success)
         }

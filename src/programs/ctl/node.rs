@@ -91,7 +91,7 @@ fn show(report: &Report<'_>) -> Result<()> {
     ] {
         if let Some(value) = value {
             page.write(Style::Plain, format_args!("  {:16}", format!("{label}:")))
-                .line(style, value);
+                .cell(style, value);
         }
     }
     page.print()

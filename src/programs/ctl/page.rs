@@ -1,13 +1,16 @@
-//! Text for people, coloured only on a terminal.
+//! Text for people. Only on a terminal is it coloured, and wrapped to fit.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 
 use serde::Serialize;
 
 use crate::base::error::{Context, Result};
 use crate::cli::program;
 use crate::sys::logging::printable;
+
+const HELP_WIDTH: usize = 80;
 
 #[derive(Clone, Copy)]
 pub enum Style {
@@ -22,13 +25,29 @@ pub enum Style {
 pub struct Page {
     pub text: String,
     is_coloured: bool,
+    width: Option<usize>,
+    /// How many characters the last line has so far.
+    column: usize,
 }
 
 impl Page {
-    pub fn for_stream(stream: &impl IsTerminal) -> Self {
+    pub fn for_stream(stream: &(impl IsTerminal + AsFd)) -> Self {
         let is_unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        Self { text: String::new(), is_coloured: stream.is_terminal() && !is_unwanted }
+        // A serial console reports no size.
+        let size = rustix::termios::tcgetwinsize(stream).ok().filter(|size| size.ws_col > 0);
+        Self {
+            text: String::new(),
+            is_coloured: stream.is_terminal() && !is_unwanted,
+            width: size.map(|size| size.ws_col.into()),
+            column: 0,
+        }
+    }
+
+    /// It is wrapped off a terminal too.
+    pub fn for_help() -> Self {
+        let page = Self::new();
+        Self { width: Some(page.width.map_or(HELP_WIDTH, |width| width.min(HELP_WIDTH))), ..page }
     }
 
     pub fn new() -> Self {
@@ -37,6 +56,7 @@ impl Page {
 
     pub fn write(&mut self, style: Style, text: impl Display) -> &mut Self {
         let text = printable(&text.to_string());
+        self.column += text.chars().count();
         match style {
             Style::Plain => self.text += &text,
             _ if !self.is_coloured => self.text += &text,
@@ -47,6 +67,40 @@ impl Page {
 
     pub fn line(&mut self, style: Style, text: impl Display) {
         self.write(style, text).text.push('\n');
+        self.column = 0;
+    }
+
+    /// Whether this many more characters fit on the line.
+    pub fn has_room_for(&self, length: usize) -> bool {
+        self.width.is_none_or(|width| self.column + length <= width)
+    }
+
+    /// Ends the line with `text`. What does not fit goes on further lines, at `indent`.
+    pub fn wrapped(&mut self, indent: usize, style: Style, text: impl Display) {
+        let mut line = String::new();
+        for word in printable(&text.to_string()).split_inclusive(' ') {
+            let length = line.chars().count();
+            let fits = self.has_room_for(length + word.trim_end().chars().count());
+            // A long path is never broken, so that it can be copied.
+            if !fits && self.column + length > indent {
+                self.line(style, line.trim_end());
+                self.write(Style::Plain, " ".repeat(indent));
+                line.clear();
+            }
+            line += word;
+        }
+        self.line(style, line);
+    }
+
+    /// The last cell of a row, which is wrapped within its column.
+    pub fn cell(&mut self, style: Style, text: impl Display) {
+        self.wrapped(self.column, style, text);
+    }
+
+    /// With an empty line after it.
+    pub fn paragraph(&mut self, text: &str) {
+        self.wrapped(0, Style::Plain, text);
+        self.line(Style::Plain, "");
     }
 
     pub fn print(self) -> Result<()> {

@@ -148,19 +148,24 @@ fn show(report: &Report, args: &Args) -> Result<()> {
             .filter(|_| updated < nodes.len())
             .map(|most| format!(", {most} at a time"));
         let (target, pace) = (target.as_deref().unwrap_or("no config"), pace.unwrap_or_default());
-        page.line(
+        page.wrapped(
+            4,
             Style::Bold,
             format_args!("{name}: {updated} of {} at {target}{pace}", nodes.len()),
         );
-        cost.iter().for_each(|cost| page.line(Style::Plain, format_args!("  Cost: {cost}")));
-        blockers.iter().for_each(|why| page.line(Style::Red, format_args!("  Blocked: {why}")));
+        cost.iter().for_each(|cost| page.wrapped(8, Style::Plain, format_args!("  Cost: {cost}")));
+        blockers
+            .iter()
+            .for_each(|why| page.wrapped(11, Style::Red, format_args!("  Blocked: {why}")));
         let width = nodes.iter().map(|node| node.name.len()).max().unwrap_or_default();
         for NodeReport { name, node_status, trouble, .. } in nodes {
             let (style, word) = standing(*node_status);
             let trouble = trouble.as_ref().map(|it| format!(", {it}")).unwrap_or_default();
-            page.write(Style::Plain, format_args!("  {name:width$}  "))
-                .write(style, word)
-                .line(Style::Red, trouble);
+            page.write(Style::Plain, format_args!("  {name:width$}  ")).write(style, word).wrapped(
+                4,
+                Style::Red,
+                trouble,
+            );
         }
     }
     super::describe::unselected(&mut page, &report.unselected);

@@ -173,7 +173,7 @@ fn show(report: &Report) -> Result<()> {
         let paused = if *paused { " (paused)" } else { "" };
         page.write(Style::Bold, format_args!("Pool {name}{paused}: "));
         match (refused, plan) {
-            (Some(why), _) => page.line(Style::Red, format_args!("refused: {why}")),
+            (Some(why), _) => page.wrapped(2, Style::Red, format_args!("refused: {why}")),
             (None, None) => {
                 page.line(Style::Plain, format_args!("no new config; {}", nodes.summary()))
             }

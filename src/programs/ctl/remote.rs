@@ -13,6 +13,7 @@ use crate::api::request::{self, Action, Outcome, Request, Response};
 use crate::base::error::{Context, Error, Result};
 use crate::cli::program::Exit;
 use crate::kube::{Client, Resource};
+use crate::sys::progress::WaitLog;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(250);
@@ -63,10 +64,14 @@ impl Daemon {
         let client = connection::client(args)?;
         let node = connection::get_node(&client, name)?;
         if request::is_uninstalled(&node) {
-            return Err(Error::new(format!("the daemon on {name} has been uninstalled")));
+            return Err(Error::new(format!(
+                "the daemon on {name} has been uninstalled; see UNINSTALLING in machine-config-operator(8)"
+            )));
         }
         if node.annotation(annotation::STATE).is_none() {
-            return Err(Error::new(format!("no daemon has reported on the Node {name}")));
+            return Err(Error::new(format!(
+                "no daemon has reported on the Node {name}; check that its pod or unit is running"
+            )));
         }
         let timeout = args.timeout.unwrap_or(DEFAULT_TIMEOUT);
         Ok(Self { client, name: name.into(), node, timeout })
@@ -77,10 +82,15 @@ impl Daemon {
         let is_observed = |node: &Node| node.annotation(annotation::OBSERVED_HOLD) == note;
         self.wait(|node| is_observed(node) || node.annotation(annotation::HOLD) != note)?;
         if self.node.annotation(annotation::HOLD) != note {
-            return Err(Error::new(format!("somebody else has changed the hold on {}", self.name)));
+            return Err(Error::new(format!(
+                "somebody else has changed the hold on {}; see `mcdctl node`",
+                self.name
+            )));
         }
         if !is_observed(&self.node) {
-            return Err(self.silence("the Node is marked, and the daemon obeys once it is back"));
+            return Err(self.silence(
+                "the Node is annotated, and the daemon will act on that when it is back",
+            ));
         }
         Ok(())
     }
@@ -108,7 +118,10 @@ impl Daemon {
         })?;
         request.response(&self.node).ok_or_else(|| match was_left {
             true => self.silence("the request is withdrawn, but work that has begun goes on"),
-            false => Error::new(format!("somebody else has replaced the request on {}", self.name)),
+            false => Error::new(format!(
+                "somebody else has replaced the request on {}; see `mcdctl node`",
+                self.name
+            )),
         })
     }
 
@@ -119,7 +132,9 @@ impl Daemon {
     /// Returns when the Node passes the test, or the time is up.
     fn wait(&mut self, test: impl Fn(&Node) -> bool) -> Result<()> {
         let started = Instant::now();
+        let mut progress = WaitLog::new(self.timeout);
         while !test(&self.node) && (self.timeout.is_zero() || started.elapsed() < self.timeout) {
+            progress.note(&format!("the daemon on {}", self.name));
             thread::sleep(POLL);
             match self.client.get(&Resource::NODES.named(&self.name)) {
                 Ok(Some(node)) => self.node = node,

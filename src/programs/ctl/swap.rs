@@ -20,6 +20,7 @@ use crate::base::error::{Context, Error, Result};
 use crate::cli::program::Exit;
 use crate::config::document;
 use crate::kube::{Client, MCO_NAMESPACE, Meta, Resource};
+use crate::sys::progress::WaitLog;
 
 const MANIFEST: &str = include_str!("../../../packaging/operands/daemon-swap.yaml");
 const DAEMON: &str = "machine-config-daemon";
@@ -115,7 +116,7 @@ pub fn swap_daemon(args: &Args) -> Result<Exit> {
     } else {
         let later = swap.image.unwrap_or("its own image");
         format!(
-            "The DaemonSet is not the Go operator's. If that comes back, its daemon runs {later}."
+            "The DaemonSet is not the Go operator's. If the Go operator comes back, its daemon runs {later}."
         )
     };
     if args.json {
@@ -226,7 +227,8 @@ impl Swap<'_> {
         self.client
             .patch::<IgnoredAny>(&daemon_set_path(), &patch)
             .context(|| "restarting the DaemonSet")?;
-        let (began, mut shown) = (Instant::now(), String::new());
+        let began = Instant::now();
+        let mut progress = WaitLog::new(timeout);
         loop {
             let awaited = match self.look() {
                 Ok(Ok(pods)) => return Ok(pods),
@@ -244,10 +246,7 @@ impl Swap<'_> {
                     span(timeout.as_secs())
                 )));
             }
-            if awaited != shown {
-                log::info!("{awaited}");
-                shown = awaited;
-            }
+            progress.note(&format!("the DaemonSet ({awaited})"));
             thread::sleep(POLL);
         }
     }

@@ -22,6 +22,7 @@ use crate::cli::program::{self, Exit};
 use crate::render;
 use crate::render::objects::Source;
 use crate::rollout::{Member, NodeStatus, Rollout};
+use crate::sys::progress::WaitLog;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 const RECHECK: Duration = Duration::from_secs(1);
@@ -68,7 +69,7 @@ pub fn wait(args: &Args) -> Result<Exit> {
     let client = connection::client(args)?;
     let mut watch = Watch::start(&client, Scope::Renders)?;
     for name in watch.cluster.unselected() {
-        log::warn!("no pool selects the MachineConfig {name}");
+        log::warn!("no pool selects the MachineConfig {name}; check its labels");
     }
     let mut waiter = Waiter {
         renderer: Renderer::new(client.clone()),
@@ -77,6 +78,7 @@ pub fn wait(args: &Args) -> Result<Exit> {
     };
     let is_finished = |all: &[PoolProgress]| all.iter().all(|it| it.outcome == Outcome::Finished);
     let mut shown = Vec::new();
+    let mut reminders = WaitLog::new(timeout);
     loop {
         let mut progress = waiter.look(&watch.cluster, &args.names)?;
         // One watch may be ahead of another, or cut off, so confirm it with fresh lists.
@@ -101,11 +103,15 @@ pub fn wait(args: &Args) -> Result<Exit> {
         let end = if is_finished(&progress) {
             Ok(Exit::Success)
         } else if !named(Outcome::Failed).is_empty() {
-            Err(Error::new(format!("the rollout has failed in {}", named(Outcome::Failed))))
+            Err(Error::new(format!(
+                "the rollout has failed in {}; see `mcdctl pools`",
+                named(Outcome::Failed)
+            )))
         } else if !timeout.is_zero() && started.elapsed() >= timeout {
             let (pools, time) = (named(Outcome::Unfinished), span(timeout.as_secs()));
             Err(Error::new(format!("{pools} did not finish in {time}; the rollout goes on")))
         } else {
+            reminders.note(&format!("the rollout in {}", named(Outcome::Unfinished)));
             shown = progress;
             watch.wait(Instant::now() + RECHECK);
             continue;

@@ -143,7 +143,7 @@ impl<'a> Why<'a> {
         };
         page.line(Style::Bold, format_args!("{} {role}.", self.path.display()));
         let mut row = |label: &str, style, text: String| {
-            page.write(Style::Plain, format_args!("  {label:<10}")).line(style, text)
+            page.write(Style::Plain, format_args!("  {label:<10}")).cell(style, text)
         };
         if let Some(declared) = self.declared_path.as_ref().filter(|it| **it != self.path) {
             row("As:", Style::Plain, declared.display().to_string());
@@ -159,7 +159,7 @@ impl<'a> Why<'a> {
             let verb = match action {
                 Some(Action::Add) => "added in",
                 Some(Action::Change) => "changed in",
-                Some(Action::Remove | Action::Restore) => "let go in",
+                Some(Action::Remove | Action::Restore) => "unmanaged since",
                 None => "unchanged at least since",
             };
             row(
