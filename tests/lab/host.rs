@@ -73,12 +73,21 @@ impl LabHost {
 
     /// It runs quadlets, and has the image `localhost/busybox`. Its chronyd is not started.
     pub fn boot_with_podman() -> Self {
+        let mut host = Self::install_with_podman();
+        host.reset();
+        host.import_busybox();
+        host
+    }
+
+    pub fn install_with_podman() -> Self {
         let mut build = Command::new(Path::new(PROJECT).join("tests/lab/podman-image"));
         let mut host = Self::install_on(run(&mut build).ok().stdout.trim());
         host.options.extend(PODMAN_OPTIONS.map(String::from));
-        host.reset();
-        host.run(&["/usr/lib/lab/import-busybox"]).ok();
         host
+    }
+
+    pub fn import_busybox(&self) {
+        self.run(&["/usr/lib/lab/import-busybox"]).ok();
     }
 
     pub fn enable(&self, unit: &str) {

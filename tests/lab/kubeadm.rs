@@ -144,11 +144,13 @@ impl Kubeadm {
     /// Runs a script that must succeed in each of its commands, and returns what it printed.
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
+        self.try_shell(script).ok().stdout.clone()
+    }
+
+    /// It ends at the first command that fails.
+    pub fn try_shell(&self, script: &str) -> Ran {
         let seconds = WAIT_TIMEOUT.as_secs().to_string();
         run(self.command("timeout").args([&seconds, "sh", "-eux", "-c", script]))
-            .ok()
-            .stdout
-            .clone()
     }
 
     /// Has `kubectl apply` take the object, which must succeed.

@@ -1,5 +1,6 @@
 pub mod configs;
 pub mod crash;
+mod document;
 mod fleet_lock;
 mod mounted;
 mod process;
@@ -13,6 +14,7 @@ pub mod static_pod;
 mod web;
 
 pub use configs::*;
+pub use document::*;
 pub use fleet_lock::*;
 pub use mounted::*;
 pub use process::*;

@@ -22,3 +22,4 @@ mod services;
 mod soak;
 mod static_pod;
 mod trial;
+mod tutorial;

@@ -1,21 +1,9 @@
 //! Installing, upgrading and uninstalling, by the documents' own commands.
 
-use std::fs;
-use std::path::Path;
-
 use super::administrator::*;
 use super::updates::configure_chrony;
 use crate::lab::*;
 use crate::support::*;
-
-/// The first block of shell under that heading.
-fn documented_steps(document: &str, heading: &str) -> String {
-    let text = fs::read_to_string(Path::new(PROJECT).join(document)).unwrap();
-    let (_, rest) = text.split_once(&format!("\n## {heading}\n")).expect(heading);
-    let section = rest.split("\n## ").next().unwrap();
-    let (_, block) = section.split_once("```sh\n").expect("the section has steps");
-    block.split_once("```").unwrap().0.into()
-}
 
 fn runs(pod: &Value, image: &str) -> bool {
     pod["status"]["containerStatuses"][0]["image"] == image
@@ -49,20 +37,31 @@ fn assert_unchanged(cluster: &Kubeadm, states: &[HostState; 3]) {
     }
 }
 
-pub fn the_readmes_steps_install_and_roll_out_with_no_reboot(cluster: &Kubeadm) {
-    let invocations = cluster.workers.each_ref().map(|worker| worker.invocation(CHRONYD));
-    cluster.shell(&documented_steps("README.md", "In a cluster"));
+fn follow<'a>(cluster: &Kubeadm, steps: impl IntoIterator<Item = &'a Step>) {
+    steps.into_iter().for_each(|step| step.check(&cluster.try_shell(&step.script)));
+}
 
+pub fn the_tutorial_installs_and_rolls_out(cluster: &Kubeadm) {
+    let invocations = cluster.workers.each_ref().map(|worker| worker.invocation(CHRONYD));
+    let steps = steps_of("man/machine-config-kubernetes-tutorial.7.md");
+    let first_reboot = steps.iter().position(|it| it.section == "A CHANGE THAT NEEDS A REBOOT");
+    let (live, rest) = steps.split_at(first_reboot.unwrap());
+
+    follow(cluster, live);
     for (worker, before) in cluster.workers.iter().zip(invocations) {
         assert!(worker.read(CHRONY_CONFIG).unwrap().contains("pool.ntp.org"));
         assert_ne!(worker.invocation(CHRONYD), before);
     }
     assert_eq!(cluster.master.read(CHRONY_CONFIG), None);
     assert_eq!(cluster.boots(), [1, 1, 1]);
-    cluster.wait_for_our_pods("run the image", |pod| runs(pod, FIRST_IMAGE));
 
-    // The other scenarios cannot wait for the README's window.
-    cluster.shell("kubectl annotate mcp worker machine-config/window-");
+    follow(cluster, rest);
+    assert_eq!(
+        cluster.nodes().map(|it| it.read("/etc/motd.d/managed").is_some()),
+        [false, true, true]
+    );
+    assert_eq!(cluster.boots(), [1, 2, 2]);
+    cluster.wait_for_our_pods("run the image", |pod| runs(pod, FIRST_IMAGE));
 }
 
 pub fn the_operands_follow_the_operator_to_a_new_image(cluster: &Kubeadm) {
@@ -103,7 +102,8 @@ pub fn an_uninstall_and_a_reinstall_change_no_host(cluster: &Kubeadm) {
     let targets = ["master", "worker"].map(|pool| cluster.target(pool));
     assert!(cluster.workers.iter().all(|worker| worker.read(RESCUE_UNIT).is_some()));
 
-    cluster.shell(&documented_steps("man/machine-config-operator.8.md", "UNINSTALLING"));
+    let steps = steps_of("man/machine-config-operator.8.md");
+    follow(cluster, steps.iter().find(|step| step.section == "UNINSTALLING"));
     assert_uninstalled(cluster);
     assert_unchanged(cluster, &states);
 

@@ -21,7 +21,7 @@ macro_rules! named {
 #[ignore = "needs a kubeadm cluster"]
 fn a_cluster_from_its_install_to_a_reinstall() {
     let scenarios = named![
-        installation::the_readmes_steps_install_and_roll_out_with_no_reboot,
+        installation::the_tutorial_installs_and_rolls_out,
         updates::a_drain_waits_for_a_budget_and_then_each_worker_reboots_in_turn,
         updates::a_change_that_needs_only_a_restart_leaves_the_pods_running,
         updates::a_hold_from_the_daemons_pod_holds_its_node,

@@ -59,7 +59,7 @@ pub fn a_drain_waits_for_a_budget_and_then_each_worker_reboots_in_turn(cluster: 
     web.delete_budget();
 }
 
-/// The README's policy says that this file needs only a restart.
+/// The tutorial's policy says that this file needs only a restart.
 pub fn configure_chrony(cluster: &Kubeadm, contents: &str) {
     cluster.apply_config("60-chrony", "worker", files([file(CHRONY_CONFIG, contents)]));
 }
