@@ -10,7 +10,8 @@ use crate::support::*;
 
 const ROUNDS: usize = 5;
 const REBOOT_BEGAN: &str = "UNIT=machine-config-daemon-reboot.service";
-const STARTUP_FINISHED: &str = "MESSAGE_ID=b07a249cd024414a82dd00cd181378ff";
+/// As systemd logs it in a container.
+const STARTUP_FINISHED: &str = "MESSAGE_ID=eed00a68ffd84e31882105fd973abdd1";
 
 /// In seconds.
 struct Downtime {
@@ -27,6 +28,7 @@ pub fn measure(score: &mut Score) {
     node.install_kubelet();
     node.join();
     report(score, "Downtime of ours", (0..ROUNDS).map(|it| reboot(&mut node, &format!("b{it}"))));
+    node.namespaced("pods");
     node.run_pod_as("agent", node.daemon_set("agent"), json!({}), json!({}));
     report(score, "The same with a DaemonSet", [reboot(&mut node, "c")]);
 }

@@ -18,11 +18,10 @@ pub fn measure(score: &mut Score, typical: &Path) {
         let sizes = [ours, &go_path(name)].map(|it| it.metadata().unwrap().len() as f64 / 1e6);
         compare(score, name, "MB", sizes);
     }
-    servers(score, typical);
-    let go = GoCluster::running(&[]);
-    daemons(score, &go);
-    drop(go);
+    applying_once(score);
     controllers(score);
+    servers(score, typical);
+    daemons(score, &GoCluster::running(&[]));
 }
 
 /// Less is better, and ours must be less.
@@ -83,14 +82,29 @@ fn daemons(score: &mut Score, go: &GoCluster) {
     });
     compare(score, "A key change, until Done", "ms", [ours.0, theirs.0]);
     compare(score, "The daemon's memory after that", "MB", [ours.1, theirs.1]);
+}
 
+/// Each on a host of its own, whose disk is a tmpfs. Every round replaces all the files.
+fn applying_once(score: &mut Score) {
     let times = ["machine-config-daemon", GO_DAEMON].map(|program| {
+        let mut host = LabHost::install();
+        host.add_go_daemon();
+        host.reset();
         let rounds = (0..ROUNDS).map(|round| {
-            let input = node
-                .host
-                .input(&ignition_with_files(1000, (program.len() * ROUNDS + round) as u64));
-            let words = [program, "start", "--root-mount=/", "--skip-reboot", "--once-from", input];
-            milliseconds(|| _ = node.host.run(&words).ok())
+            let input = host.input(&ignition_with_files(1000, round as u64));
+            let words = [
+                program,
+                "start",
+                "--root-mount=/",
+                "--node-name=a",
+                "--skip-reboot",
+                "--once-from",
+                input,
+            ];
+            let time = milliseconds(|| _ = host.run(&words).ok());
+            let (path, text) = many_files(1000, round as u64).pop().unwrap();
+            assert_eq!(host.files.read(&path), text);
+            time
         });
         median(rounds.collect())
     });

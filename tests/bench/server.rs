@@ -32,12 +32,13 @@ pub fn measure(score: &mut Score, typical: &Path) {
     cluster.put_controller_config(json!({}));
     let mut server = Server::in_cluster(&cluster, "https://api.test:6443");
     server.use_tls();
+    // The tests' client has no TLS, and with a token the plain port serves no config.
+    server.start(&[]);
+    let body = server.wait_for("worker", |answer| answer.status == 200).body;
+    server.files.write("/site/config/worker", server.config("worker", VERSION).body);
     server.files.write("/tokens", format!("{TOKEN}\n"));
     server.start(&["--auth-token-file=tokens"]);
-    let ask = || server.ask("GET", "/config/worker", &[&accept(VERSION), &authorization()]);
-    let body = wait_until("it serves", || Some(ask()).filter(|it| it.status == 200)).body;
-    assert_eq!(server.config("worker", VERSION).status, 403);
-    server.files.write("/site/config/worker", &body);
+    wait_until("it is ready", || (server.get("/readyz").status == 200).then_some(()));
     let (mut nginx, address) = start_nginx(&server);
 
     for (work, options, least) in [

@@ -7,6 +7,14 @@ pub const GO_UNIT: &str = "go-daemon.service";
 /// Its path on the host.
 pub const GO_DAEMON: &str = "/opt/go/machine-config-daemon";
 
+impl LabHost {
+    /// At `GO_DAEMON`, from the next boot on.
+    pub fn add_go_daemon(&mut self) {
+        self.options
+            .push(format!("--bind-ro={}:{GO_DAEMON}", go_path("machine-config-daemon").display()));
+    }
+}
+
 impl GoCluster {
     /// Booted at the config `a`. Neither `GO_UNIT` nor `DAEMON_UNIT` is started.
     pub fn host_with_both_daemons(&self, ignition: &Value) -> HostNode {
@@ -24,9 +32,7 @@ impl GoCluster {
             "--root-mount=/ --kubeconfig=/etc/kubernetes/kubeconfig --node-name={} --kubelet-healthz-enabled=false",
             node.name
         );
-        node.host
-            .options
-            .push(format!("--bind-ro={}:{GO_DAEMON}", go_path("machine-config-daemon").display()));
+        node.host.add_go_daemon();
         node.host.files.write("/etc/kubernetes/kubeconfig", kubeconfig.to_string()).write(
             &format!("/usr/lib/systemd/system/{GO_UNIT}"),
             format!("[Service]\nPrivateMounts=yes\nExecStart={GO_DAEMON} start {options}\n"),
