@@ -9,9 +9,9 @@ use crate::support::*;
 
 const KUBELETS: usize = 4;
 
-/// Every 10 seconds, or as seldom as keeps to the 100 a second that a lab's API server can take.
+/// A fleet of any size makes 100 reports a second, so that the machine is as busy with each.
 pub fn report_interval(nodes: usize) -> Duration {
-    Duration::from_millis(10 * nodes.max(1000) as u64)
+    Duration::from_millis(10 * nodes as u64)
 }
 
 impl Node {

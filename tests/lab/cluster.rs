@@ -115,7 +115,7 @@ impl Cluster {
             --tls-cert-file=server.crt --tls-private-key-file=server.key --client-ca-file=ca.crt --token-auth-file=tokens
             --service-account-key-file=server.crt --service-account-signing-key-file=server.key --service-account-issuer=lab
             --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction
-            --audit-policy-file=audit-policy --audit-log-path=audit {options}"
+            --audit-policy-file=audit-policy --audit-log-path=audit --audit-log-maxsize=100000 {options}"
         );
         let mut slot = self.api_server.lock().unwrap();
         let server = slot.insert(self.run(which("kube-apiserver"), &arguments));
