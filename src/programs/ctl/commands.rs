@@ -361,8 +361,8 @@ pub const GROUPS: &[(&str, &[Usage])] = &[
                 name: "prune",
                 operands: "",
                 summary: "Remove the earlier generations and the displaced copies",
-                details: "Use it to get an old secret off the host. There is nothing to roll back to \
-                    afterwards.",
+                details: "Use it to get an old secret out of the state directory. Other copies may \
+                    remain; see mcdctl(8). There is nothing to roll back to afterwards.",
                 examples: &["prune"],
                 options: &[YES, ROOT, JSON],
             },
