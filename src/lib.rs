@@ -1,6 +1,6 @@
 //! Keeps RHCOS and Fedora CoreOS hosts at a declared MachineConfig.
 //!
-//! The library's whole interface is one entry point for each program; that of the static pod
+//! The library's whole interface is one entry point for each program, and [`exit`]; that of the static pod
 //! installer also takes an operator's pod mutations. The modules are listed here from the bottom
 //! layer up, and each uses only those of lower layers; `machine-config-contributing(7)` tells
 //! how they fit together.
@@ -38,6 +38,7 @@ mod programs;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+pub use cli::program::exit;
 pub use programs::static_pod::StaticPodInstaller;
 use programs::{controller, ctl, daemon, operator, server};
 

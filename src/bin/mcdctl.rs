@@ -1,3 +1,3 @@
-fn main() -> std::process::ExitCode {
-    machine_config::mcdctl(std::env::args_os().skip(1))
+fn main() {
+    machine_config::exit(machine_config::mcdctl(std::env::args_os().skip(1)))
 }

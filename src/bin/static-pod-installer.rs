@@ -1,3 +1,5 @@
-fn main() -> std::process::ExitCode {
-    machine_config::StaticPodInstaller::default().run(std::env::args_os().skip(1))
+fn main() {
+    machine_config::exit(
+        machine_config::StaticPodInstaller::default().run(std::env::args_os().skip(1)),
+    )
 }

@@ -37,6 +37,20 @@ pub fn exit_code(program: &str, result: Result<Exit>) -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
+/// Ends the process without running the C libraries' destructors. A program's `main` should end so.
+///
+/// Other threads may still be using TLS, and aws-lc aborts if one seeds its random numbers after
+/// the destructor has run.
+#[allow(unsafe_code, reason = "the standard library always runs them")]
+pub fn exit(code: ExitCode) -> ! {
+    // An `ExitCode` does not give its number.
+    let status = (0..=u8::MAX).find(|number| ExitCode::from(*number) == code).unwrap_or(1);
+    // Each report has been flushed already, with any error reported.
+    _ = io::stdout().flush();
+    // SAFETY: It takes no pointer, and does not return.
+    unsafe { nix::libc::_exit(status.into()) }
+}
+
 /// Prints the version in the Go programs' format.
 pub fn print_version(name: &str) -> Result<()> {
     print(&format!("{name} {}\n", build()))
@@ -81,4 +95,29 @@ pub fn has_lost_reader() -> bool {
     let stdout = io::stdout();
     let mut output = [PollFd::new(&stdout, PollFlags::empty())];
     poll(&mut output, Some(&Timespec::default())).is_ok_and(|count| count > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::{env, thread};
+
+    /// It runs itself as the program. With a plain exit, about one run in twenty aborts.
+    #[test]
+    fn the_exit_status_holds_while_other_threads_begin_to_use_tls() {
+        if env::var_os("MC_EXITING").is_some() {
+            let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
+            let draw = move || thread::spawn(move || random.fill(&mut [0; 8]).unwrap()).join();
+            draw().unwrap();
+            (0..3).for_each(|_| _ = thread::spawn(move || while draw().is_ok() {}));
+            (0..20).for_each(|_| draw().unwrap());
+            super::exit(3.into());
+        }
+        let name = thread::current().name().unwrap().to_owned();
+        for _ in 0..60 {
+            let mut program = Command::new(env::current_exe().unwrap());
+            let ran = program.args(["--exact", &name]).env("MC_EXITING", "1").output().unwrap();
+            assert_eq!(ran.status.code(), Some(3), "{ran:?}");
+        }
+    }
 }
