@@ -130,7 +130,7 @@ fn parse_one(text: &str) -> Result<Weekly, String> {
         text.split_at(text.find(is_digit).ok_or("expected times, such as 02:00-05:00")?);
     let (hours, zone) = rest.split_at(rest.find(char::is_alphabetic).unwrap_or(rest.len()));
     let named = |name| TimeZone::get(name).ok().filter(|zone| !zone.is_unknown());
-    let unknown = || format!("{:?} is no time zone, such as Europe/Berlin", shortened(zone));
+    let unknown = || format!("{:?} is not a time zone, such as Europe/Berlin", shortened(zone));
     Ok(Weekly {
         days: parse_days(days.trim())?,
         hours: hours.split(',').map(parse_hours).collect::<Result<_, _>>()?,
@@ -142,7 +142,7 @@ fn parse_days(text: &str) -> Result<[bool; 7], String> {
     let day = |word: &str| {
         let name = word.trim().to_lowercase();
         let found = DAYS.iter().position(|day| name.len() >= 3 && day.starts_with(&name));
-        found.ok_or_else(|| format!("{:?} is no day, such as Mon", shortened(word.trim())))
+        found.ok_or_else(|| format!("{:?} is not a day, such as Mon", shortened(word.trim())))
     };
     let mut days = [text.is_empty(); 7];
     for item in text.split(',').filter(|_| !text.is_empty()) {
@@ -162,10 +162,13 @@ fn parse_hours(text: &str) -> Result<[SignedDuration; 2], String> {
     };
     match text.split_once('-').and_then(|(start, end)| time(start).zip(time(end))) {
         Some((start, end)) if start == end => {
-            Err("it ends as it starts; a day is 00:00-24:00".into())
+            Err("it starts and ends at the same time; a day is 00:00-24:00".into())
         }
         Some((start, end)) if start < DAY => Ok([start, if end < start { end + DAY } else { end }]),
-        _ => Err(format!("{:?} is not as 02:00-05:00", shortened(text.trim()))),
+        _ => Err(format!(
+            "{:?} is not a range of times, such as 02:00-05:00",
+            shortened(text.trim())
+        )),
     }
 }
 
@@ -228,19 +231,19 @@ mod tests {
         for (text, fault) in [
             (" ; ", "it never opens"),
             ("weekends", "expected times"),
-            ("Sa 02:00-05:00", "\"Sa\" is no day"),
-            ("Sat Sun 02:00-05:00", "\"Sat Sun\" is no day"),
-            ("Sat, 02:00-05:00", "\"\" is no day"),
-            ("Sat 2-5", "\"2-5\" is not as 02:00-05:00"),
-            ("Sat 02:00", "is not as"),
-            ("Sat 02:60-05:00", "is not as"),
-            ("Sat 02:00-24:01", "is not as"),
-            ("Sat 24:00-02:00", "is not as"),
-            ("Sat 02:00-05:00 +01:00", "is not as"),
-            ("Sat 02:00-02:00", "it ends as it starts"),
-            ("Sat 02:00-05:00 Europe/Bonn", "\"Europe/Bonn\" is no time zone"),
-            ("Sat 02:00-05:00 Etc/Unknown", "is no time zone"),
-            ("02:00-05:00 Sat", "\"Sat\" is no time zone"),
+            ("Sa 02:00-05:00", "\"Sa\" is not a day"),
+            ("Sat Sun 02:00-05:00", "\"Sat Sun\" is not a day"),
+            ("Sat, 02:00-05:00", "\"\" is not a day"),
+            ("Sat 2-5", "\"2-5\" is not a range of times, such as 02:00-05:00"),
+            ("Sat 02:00", "is not a range of times"),
+            ("Sat 02:60-05:00", "is not a range of times"),
+            ("Sat 02:00-24:01", "is not a range of times"),
+            ("Sat 24:00-02:00", "is not a range of times"),
+            ("Sat 02:00-05:00 +01:00", "is not a range of times"),
+            ("Sat 02:00-02:00", "it starts and ends at the same time"),
+            ("Sat 02:00-05:00 Europe/Bonn", "\"Europe/Bonn\" is not a time zone"),
+            ("Sat 02:00-05:00 Etc/Unknown", "is not a time zone"),
+            ("02:00-05:00 Sat", "\"Sat\" is not a time zone"),
             ("1:00-2:00 UTC; 3:00-4:00; 5:00-6:00 Asia/Tokyo", "each window must name its own"),
             (&"1:00-2:00;".repeat(101), "over 100 windows"),
         ] {

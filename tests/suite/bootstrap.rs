@@ -242,7 +242,7 @@ fn whatever_is_wrong_is_named_and_nothing_is_written() {
             kubelet(
                 json!({"kubeletConfig": {"systemReservedCgroup": "/a", "systemCgroups": "/b"}}),
             ),
-            "must be systemCgroups",
+            "must equal systemCgroups",
         ),
         (
             vec![image_setting(
@@ -250,14 +250,14 @@ fn whatever_is_wrong_is_named_and_nothing_is_written() {
             )],
             "has both",
         ),
-        (vec![image_setting(json!({"blockedRegistries": ["a.*.test"]}))], "is no registry"),
+        (vec![image_setting(json!({"blockedRegistries": ["a.*.test"]}))], "is not a registry"),
         (
             vec![source("50-bad", files([json!({"path": "relative"})]))],
             "pool worker: 50-bad: spec.config.storage.files[0].path",
         ),
         (vec![source("50-big", files([file("/etc/big", noise)]))], "1572864 is the most"),
         (vec![source("01-base", empty())], "an earlier manifest has that name too"),
-        (vec![custom_pool("../up", json!({}))], "no object can have that name"),
+        (vec![custom_pool("../up", json!({}))], "that is not a valid name for an object"),
         (
             vec![custom_pool("lonely", json!({"matchLabels": {ROLE: "none"}}))],
             "no MachineConfig matches",

@@ -166,7 +166,7 @@ fn the_incoming_policy_governs_and_costs_nothing() {
 fn a_bad_policy_is_refused() {
     let host = Scratch::coreos();
     for (actions, message) in [
-        ("[{type: Reboot}, {type: Drain}]", "Reboot must stand alone"),
+        ("[{type: Reboot}, {type: Drain}]", "Reboot must be the only action"),
         ("[{type: Restart}]", "restart.serviceName must name a unit"),
         (
             "[{type: Restart, restart: {serviceName: 'a; reboot'}}]",

@@ -91,7 +91,7 @@ fn invalid_configs() {
             units(
                 json!([{"name": "a.service", "enabled": true, "contents": "[Install]\nWantedBy=../../x.target\n"}]),
             ),
-            "not a fit name",
+            "not a valid name",
         ),
         (users(json!([{"name": "core", "sshAuthorizedKeys": ["k", "k"]}])), "a duplicate"),
         (users(json!([{"name": "core", "passwordHash": "x\nroot::"}])), "may not hold a colon"),

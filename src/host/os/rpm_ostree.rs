@@ -151,7 +151,7 @@ impl Backend for RpmOstree<'_> {
     }
 
     fn check_idle(&self) -> Result<()> {
-        let busy = "rpm-ostree is at work for somebody else; try again when it has finished";
+        let busy = "rpm-ostree is busy with another transaction; try again when it has finished";
         self.status()?.transaction.map_or(Ok(()), |_| Err(Error::Busy(busy.into())))
     }
 

@@ -235,7 +235,7 @@ fn read_rule(actions: Vec<WrittenAction>, place: &str, report: &mut Report<'_>) 
         };
         let step = match action.r#type.as_str() {
             kind @ ("None" | "Reboot") if actions.len() > 1 => {
-                Err(format!("{kind} must stand alone"))
+                Err(format!("{kind} must be the only action"))
             }
             "None" => Ok(None),
             "Reboot" => Ok(Some(Step::Reboot)),

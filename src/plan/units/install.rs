@@ -220,7 +220,7 @@ impl UnitFile {
         };
         let unfit = |option: &str, word: &str| {
             Error::new(format!(
-                "{option}={word} in the [Install] section of {} is not a fit name",
+                "{option}={word} in the [Install] section of {} is not a valid name",
                 self.name
             ))
         };

@@ -173,7 +173,9 @@ impl Manifests {
                 .iter()
                 .all(|key| manifest[key].is_object() || manifest[key].is_null());
             let object = match () {
-                _ if !is_object_name(name) => Err(Error::new("no object can have that name")),
+                _ if !is_object_name(name) => {
+                    Err(Error::new("that is not a valid name for an object"))
+                }
                 _ if !names.insert(name) => {
                     Err(Error::new("an earlier manifest has that name too"))
                 }

@@ -110,7 +110,7 @@ impl Scheduler {
         if let Some(why) = writer.refusal.take() {
             self.refusals.insert(
                 pool.clone(),
-                (format!("a node could not be given its turn: {why}"), Instant::now()),
+                (format!("a node could not be given its desired config: {why}"), Instant::now()),
             );
         }
     }

@@ -261,7 +261,7 @@ impl ConfigSource for Cluster {
             .chain(state.configs.values().map(|(_, store)| store.failure.as_ref()))
             .flatten();
         if let Some(error) = failures.next() {
-            return vec![format!("the API server cannot be followed: {error}")];
+            return vec![format!("the API server cannot be watched: {error}")];
         }
         if !state.is_filled() {
             return vec!["the API server has yet to answer".into()];

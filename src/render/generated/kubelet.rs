@@ -138,7 +138,7 @@ fn settle_reserved_cgroup(config: &mut Value, is_named_by_user: bool) -> Result<
     }
     match text(config, CGROUP).zip(text(config, "systemCgroups")) {
         Some((reserved, system)) if reserved != system => Err(Error::new(format!(
-            "{CGROUP} is {reserved}, and must be systemCgroups, which is {system}"
+            "{CGROUP} is {reserved}, and must equal systemCgroups, which is {system}"
         ))),
         _ => Ok(()),
     }

@@ -258,7 +258,7 @@ fn a_turn_that_the_api_server_refuses_is_a_stall() {
     );
     let _controller = lab.controller.take();
     let config = lab.retarget("worker", || lab.apply_config("10-note", "worker", &noted("a")));
-    lab.wait_for_pool("worker", "Stalled", "True: a node could not be given its turn: ");
+    lab.wait_for_pool("worker", "Stalled", "True: a node could not be given its desired config: ");
     lab.start_operator(&["--daemon=host"]);
     node.wait_for_turn(&config);
     lab.wait_for_pool("worker", "Stalled", "False");

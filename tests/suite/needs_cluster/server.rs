@@ -159,7 +159,7 @@ fn the_last_good_reply_outlasts_its_config_and_the_api_server_and_readiness_says
     wait_for_readiness(&server, 200, "");
 
     cluster.kill_api_server();
-    wait_for_readiness(&server, 503, "cannot be followed");
+    wait_for_readiness(&server, 503, "cannot be watched");
     wait_until("even what was forbidden is out of reach", || {
         let is_lost = |line: &str| line.contains("configmaps") && !line.contains("is forbidden");
         server.log().lines().any(is_lost).then_some(())

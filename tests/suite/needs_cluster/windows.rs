@@ -53,7 +53,7 @@ fn only_disruptive_updates_wait_for_it(platform: Platform) {
     run(&mut lab.pools_command(&[])).ok().says(&closed["False: ".len()..]);
 
     annotate(&lab, json!("Caturday 02:00-05:00"));
-    lab.wait_for_pool("worker", "Stalled", "\"Caturday\" is no day");
+    lab.wait_for_pool("worker", "Stalled", "\"Caturday\" is not a day");
     lab.wait_for_pool("worker", "WindowOpen", "False: the window cannot be read");
     assert_eq!(desired(), [&*first; 2]);
 

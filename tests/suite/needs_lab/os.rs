@@ -372,7 +372,7 @@ fn an_os_that_was_changed_by_hand_is_drift_and_is_repaired() {
 
     host.run(&["rpm-ostree", "kargs", "--append=mine"]).ok();
     host.run(&["touch", "/run/ostree/lab-transaction"]).ok();
-    host.run(&["mcdctl", "repair"]).exits(1).says("at work for somebody else");
+    host.run(&["mcdctl", "repair"]).exits(1).says("busy with another transaction");
     host.run(&["rm", "/run/ostree/lab-transaction"]).ok();
     assert!(host.staged().is_some());
     host.run(&["mcdctl", "repair"]).ok().says("replaces a pending deployment");

@@ -13,7 +13,7 @@ pub fn check(scope: &str) -> Result<()> {
     };
     match is_valid {
         true => Ok(()),
-        false => Err(Error::new(format!("{scope:?} is no registry, repository or *.DOMAIN"))),
+        false => Err(Error::new(format!("{scope:?} is not a registry, repository or *.DOMAIN"))),
     }
 }
 

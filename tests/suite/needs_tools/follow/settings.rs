@@ -10,7 +10,7 @@ fn a_slip_in_the_settings_stops_the_pass_and_fails_validation() {
     for (line, message) in [
         ("windw: Sat 02:00-05:00", "follow.yaml:2: windw: unknown key; write \"window\""),
         ("window:", "it has no value"),
-        ("window: Sat 2-5", "is not as 02:00-05:00"),
+        ("window: Sat 2-5", "is not a range of times, such as 02:00-05:00"),
         ("fleet-lock: http://a.test", "write \"fleetLock\""),
         ("fleetLock: a.test:3333", "expected the server's base URL"),
         ("fleetLockGroup: web", "it needs a FleetLock server"),
