@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Host;
 use super::systemd::{Properties, Systemd};
@@ -71,11 +71,10 @@ impl Systemd<'_> {
     }
 
     pub fn await_boot(&self) -> Result<()> {
-        let started = Instant::now();
         let mut progress = WaitLog::new(BOOT_DEADLINE);
         while matches!(self.state()?.as_str(), "initializing" | "starting") {
             progress.note("the boot to finish");
-            if started.elapsed() > BOOT_DEADLINE {
+            if progress.is_overdue() {
                 return Err(Error::new("the boot has not finished; see `systemctl list-jobs`"));
             }
             std::thread::sleep(Duration::from_secs(1));

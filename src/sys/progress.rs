@@ -23,6 +23,10 @@ impl WaitLog {
         Self { began: Instant::now(), limit, awaited: String::new(), last_line: Duration::ZERO }
     }
 
+    pub fn is_overdue(&self) -> bool {
+        self.limit.is_some_and(|limit| self.began.elapsed() >= limit)
+    }
+
     /// Call it at each poll. It logs a line if `awaited` has changed, or a reminder is due.
     pub fn note(&mut self, awaited: &str) {
         if let Some(line) = self.line(awaited, self.began.elapsed()) {

@@ -77,6 +77,9 @@ impl Page {
 
     /// Ends the line with `text`. What does not fit goes on further lines, at `indent`.
     pub fn wrapped(&mut self, indent: usize, style: Style, text: impl Display) {
+        if self.width.is_none() {
+            return self.line(style, text);
+        }
         let mut line = String::new();
         for word in printable(&text.to_string()).split_inclusive(' ') {
             let length = line.chars().count();

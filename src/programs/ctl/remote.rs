@@ -1,7 +1,7 @@
 //! `hold`, `release`, `retry` and `repair` with `--node`, which go through the Node's annotations.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -131,9 +131,8 @@ impl Daemon {
 
     /// Returns when the Node passes the test, or the time is up.
     fn wait(&mut self, test: impl Fn(&Node) -> bool) -> Result<()> {
-        let started = Instant::now();
         let mut progress = WaitLog::new(self.timeout);
-        while !test(&self.node) && (self.timeout.is_zero() || started.elapsed() < self.timeout) {
+        while !test(&self.node) && !progress.is_overdue() {
             progress.note(&format!("the daemon on {}", self.name));
             thread::sleep(POLL);
             match self.client.get(&Resource::NODES.named(&self.name)) {

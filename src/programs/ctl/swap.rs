@@ -227,7 +227,6 @@ impl Swap<'_> {
         self.client
             .patch::<IgnoredAny>(&daemon_set_path(), &patch)
             .context(|| "restarting the DaemonSet")?;
-        let began = Instant::now();
         let mut progress = WaitLog::new(timeout);
         loop {
             let awaited = match self.look() {
@@ -235,7 +234,7 @@ impl Swap<'_> {
                 Ok(Err(awaited)) => awaited,
                 Err(error) => error.to_string(),
             };
-            if !timeout.is_zero() && began.elapsed() > timeout {
+            if progress.is_overdue() {
                 let remedy = if self.image.is_some() {
                     "; to go back, run `mcdctl swap-daemon --undo`"
                 } else {

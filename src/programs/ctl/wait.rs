@@ -65,7 +65,8 @@ struct Waiter {
 }
 
 pub fn wait(args: &Args) -> Result<Exit> {
-    let (started, timeout) = (Instant::now(), args.timeout.unwrap_or(DEFAULT_TIMEOUT));
+    let timeout = args.timeout.unwrap_or(DEFAULT_TIMEOUT);
+    let mut wait_log = WaitLog::new(timeout);
     let client = connection::client(args)?;
     let mut watch = Watch::start(&client, Scope::Renders)?;
     for name in watch.cluster.unselected() {
@@ -78,7 +79,6 @@ pub fn wait(args: &Args) -> Result<Exit> {
     };
     let is_finished = |all: &[PoolProgress]| all.iter().all(|it| it.outcome == Outcome::Finished);
     let mut shown = Vec::new();
-    let mut reminders = WaitLog::new(timeout);
     loop {
         let mut progress = waiter.look(&watch.cluster, &args.names)?;
         // One watch may be ahead of another, or cut off, so confirm it with fresh lists.
@@ -107,11 +107,11 @@ pub fn wait(args: &Args) -> Result<Exit> {
                 "the rollout has failed in {}; see `mcdctl pools`",
                 named(Outcome::Failed)
             )))
-        } else if !timeout.is_zero() && started.elapsed() >= timeout {
+        } else if wait_log.is_overdue() {
             let (pools, time) = (named(Outcome::Unfinished), span(timeout.as_secs()));
             Err(Error::new(format!("{pools} did not finish in {time}; the rollout goes on")))
         } else {
-            reminders.note(&format!("the rollout in {}", named(Outcome::Unfinished)));
+            wait_log.note(&format!("the rollout in {}", named(Outcome::Unfinished)));
             shown = progress;
             watch.wait(Instant::now() + RECHECK);
             continue;
