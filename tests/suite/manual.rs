@@ -20,10 +20,16 @@ fn first_word(line: &str) -> String {
     line.split([' ', '*']).next().unwrap().into()
 }
 
-fn commands_in(help: &str) -> BTreeSet<String> {
+fn commands_in(help: &str) -> Vec<String> {
     let sections = help.split("\n\n").filter(|section| section.starts_with("Commands"));
     let entries = sections.flat_map(str::lines).filter_map(|line| line.strip_prefix("  "));
     entries.map(first_word).filter(|name| !name.is_empty()).collect()
+}
+
+fn commands_of(manual: &str) -> Vec<String> {
+    let sections = manual.split("\n## ").filter(|section| section.starts_with("COMMANDS"));
+    let entries = sections.flat_map(str::lines).filter_map(|line| line.strip_prefix("**"));
+    entries.map(first_word).collect()
 }
 
 fn options_in(text: &str) -> BTreeSet<String> {
@@ -44,9 +50,14 @@ fn the_manual_has_exactly_the_commands_and_options_of_the_help() {
         let manual = String::from_iter(pages.iter().copied().map(page));
         let help = tool(program, &[&"--help"]);
         let commands = commands_in(&help);
-        let sections = manual.split("\n## ").filter(|section| section.starts_with("COMMANDS"));
-        let entries = sections.flat_map(str::lines).filter_map(|line| line.strip_prefix("**"));
-        assert_eq!(BTreeSet::from_iter(entries.map(first_word)), commands, "{program}");
+        assert_eq!(
+            BTreeSet::from_iter(commands_of(&manual)),
+            BTreeSet::from_iter(commands.clone()),
+            "{program}"
+        );
+        let on_first_page = commands_of(&page(pages[0]));
+        let in_order = commands.iter().filter(|name| on_first_page.contains(name));
+        assert_eq!(on_first_page, Vec::from_iter(in_order.cloned()), "{program}");
 
         let all_help =
             String::from_iter(commands.iter().map(|it| tool(program, &[it, &"--help"]))) + &help;
