@@ -40,15 +40,20 @@ pub fn measure(score: &mut Score, typical: &Path) {
     score.report("The daemon's binary", figures, ours <= 6.0);
 }
 
+/// The milliseconds from asking for a published config until a watch sees `Done`.
+pub fn time_update(node: &Node, label: &str) -> f64 {
+    let (watch, name) = (node.watch(), node.config(label));
+    milliseconds(|| {
+        node.desire(label);
+        while !Seen(watch.recv_timeout(PATIENCE).unwrap()).is_done_at(&name) {}
+    })
+}
+
 fn key_changes(score: &mut Score, node: &ScratchNode) {
     let (mut patches, mut updates) = (Vec::new(), Vec::new());
     for label in (1..=ROUNDS).map(|number| number.to_string()) {
         patches.push(milliseconds(|| node.annotate("lab.test/baseline", &label)));
-        let watch = node.watch();
-        updates.push(milliseconds(|| {
-            node.desire(&label);
-            while !Seen(watch.recv_timeout(PATIENCE).unwrap()).is_done_at(&node.config(&label)) {}
-        }));
+        updates.push(time_update(node, &label));
         assert_eq!(node.files.read(CORE_KEYS).trim(), label);
         node.wait_for_done(&label);
         node.wait_for_event("NodeDone", &node.config(&label));

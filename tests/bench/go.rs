@@ -7,7 +7,7 @@ use crate::inputs::{self, many_files};
 use crate::lab::*;
 use crate::score::{Score, median, megabytes, milliseconds};
 use crate::support::*;
-use crate::{fleet, server};
+use crate::{daemon, fleet, server};
 
 const ROUNDS: usize = 5;
 const NODES: usize = 100;
@@ -67,11 +67,7 @@ fn daemons(score: &mut Score, go: &GoCluster) {
         let changes = (0..ROUNDS).map(|round| {
             let label = format!("{unit}-{round}");
             node.publish(&label, &config(&label));
-            let (watch, name) = (node.watch(), node.config(&label));
-            milliseconds(|| {
-                node.desire(&label);
-                while !Seen(watch.recv_timeout(PATIENCE).unwrap()).is_done_at(&name) {}
-            })
+            daemon::time_update(&node, &label)
         });
         let time = median(changes.collect());
         let shown = node.host.run(&["systemctl", "show", "--value", "--property=MainPID", unit]);
