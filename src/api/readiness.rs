@@ -1,11 +1,17 @@
 //! Whether a Node is Ready, and the pods that stay on it through a drain.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::kube::conditions::Conditions;
 use crate::kube::{ApiResult, Client, Meta, Resource};
+
+/// The kubelet looks at its containers each second, and rounds their times down to seconds.
+const MIN_AGE: Duration = Duration::from_secs(3);
+const MIN_AGE_AFTER_EXIT: Duration = Duration::from_secs(10);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -19,6 +25,27 @@ struct Object {
 struct Status {
     conditions: Conditions,
     node_info: NodeInfo,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    state: ContainerState,
+    last_state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    running: Option<Run>,
+    terminated: Option<Run>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Run {
+    started_at: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -45,10 +72,27 @@ pub fn why_not_ready(
     )
 }
 
-/// Whether each static pod, and each DaemonSet's pod, is Ready. The key is `NAMESPACE/NAME`, with the
+/// From the worst to the best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PodHealth {
+    NotReady,
+    /// Without a probe, a container that keeps crashing is Ready each time that it starts.
+    Restarting,
+    /// The status may be from before the boot, or from before a crash that is yet to be reported.
+    Unconfirmed,
+    Ready,
+}
+
+/// The health of each static pod, and of each DaemonSet's pod. The key is `NAMESPACE/NAME`, with the
 /// DaemonSet's name, as a shutdown may end its pod.
-pub fn host_pods(client: &Client, node: &str) -> ApiResult<BTreeMap<String, bool>> {
-    let mut is_ready = BTreeMap::new();
+pub fn host_pods(
+    client: &Client,
+    node: &str,
+    since_boot: Duration,
+) -> ApiResult<BTreeMap<String, PodHealth>> {
+    // The kubelet's times are by this host's clock too.
+    let now = Timestamp::now();
+    let mut pods = BTreeMap::new();
     for Object { metadata, status } in
         client.list(&Resource::PODS.where_field("spec.nodeName", node))?
     {
@@ -57,8 +101,69 @@ pub fn host_pods(client: &Client, node: &str) -> ApiResult<BTreeMap<String, bool
             Some(owner) if owner.kind == "Node" => &metadata.name,
             _ => continue,
         };
-        *is_ready.entry(format!("{}/{name}", metadata.namespace)).or_default() |=
-            status.conditions.is_true("Ready");
+        let best = pods.entry(format!("{}/{name}", metadata.namespace));
+        let best = best.or_insert(PodHealth::NotReady);
+        *best = status.pod_health(now, since_boot).max(*best);
     }
-    Ok(is_ready)
+    Ok(pods)
+}
+
+impl Status {
+    fn pod_health(&self, now: Timestamp, since_boot: Duration) -> PodHealth {
+        if !self.conditions.is_true("Ready") {
+            return PodHealth::NotReady;
+        }
+        let age_in_this_boot = |run: &Option<Run>| {
+            let started = run.as_ref()?.started_at.as_ref()?.parse().ok()?;
+            Duration::try_from(now.duration_since(started)).ok().filter(|age| *age < since_boot)
+        };
+        let health = |ContainerStatus { state, last_state }: &ContainerStatus| {
+            let has_exited = age_in_this_boot(&last_state.terminated).is_some();
+            match age_in_this_boot(&state.running) {
+                Some(age) if has_exited && age < MIN_AGE_AFTER_EXIT => PodHealth::Restarting,
+                Some(age) if age >= MIN_AGE => PodHealth::Ready,
+                _ => PodHealth::Unconfirmed,
+            }
+        };
+        self.container_statuses.iter().map(health).min().unwrap_or(PodHealth::Unconfirmed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::PodHealth::*;
+    use super::*;
+
+    #[test]
+    fn a_pod_is_ready_once_its_containers_have_stayed_up_in_this_boot() {
+        let (now, since_boot) = (Timestamp::constant(1_800_000_000, 0), Duration::from_secs(60));
+        let run = |age: Option<i64>| {
+            let started = |age| Timestamp::from_second(now.as_second() - age).unwrap().to_string();
+            json!({"startedAt": age.map(started)})
+        };
+        // For each container: how long ago it started, and how long ago its previous run did.
+        for (ready, containers, expected) in [
+            ("True", &[(3, None)][..], Ready),
+            ("False", &[(30, None)], NotReady),
+            ("True", &[(2, None)], Unconfirmed),
+            ("True", &[(61, None)], Unconfirmed),
+            ("True", &[(-3600, None)], Unconfirmed),
+            ("True", &[(30, None), (61, None)], Unconfirmed),
+            ("True", &[], Unconfirmed),
+            ("True", &[(3, Some(600))], Ready),
+            ("True", &[(30, None), (9, Some(20))], Restarting),
+            ("True", &[(10, Some(20))], Ready),
+        ] {
+            let statuses = containers.iter().map(|(age, earlier)| {
+                json!({"state": {"running": run(Some(*age))}, "lastState": {"terminated": run(*earlier)}})
+            });
+            let conditions = json!([{"type": "Ready", "status": ready}]);
+            let status =
+                json!({"conditions": conditions, "containerStatuses": Vec::from_iter(statuses)});
+            let status: Status = serde_json::from_value(status).unwrap();
+            assert_eq!(status.pod_health(now, since_boot), expected, "{containers:?}");
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Host;
 use super::systemd::{Properties, Systemd};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
 use crate::plan::{Disk, Tree, UnitRef};
 use crate::sys::progress::WaitLog;
@@ -68,6 +68,14 @@ impl Systemd<'_> {
             "starting" => Some(CheckStatus::Starting("it has not finished".into())),
             state => Some(CheckStatus::Failing(format!("systemd's state is {state}"))),
         })
+    }
+
+    /// How long ago systemd started. Setting the clock does not change it.
+    pub fn time_since_boot(&self) -> Result<Duration> {
+        let shown =
+            self.systemctl(&["show", "--property=UserspaceTimestampMonotonic", "--value"])?;
+        let started = shown.trim().parse().context(|| "reading when systemd started")?;
+        Ok(uptime().saturating_sub(Duration::from_micros(started)))
     }
 
     pub fn await_boot(&self) -> Result<()> {

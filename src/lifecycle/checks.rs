@@ -1,7 +1,7 @@
 //! What the health gate checks. Each check is first run before the update, and one that fails
 //! then is not held against it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::readiness;
+use crate::api::readiness::{self, PodHealth};
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
 use crate::host::systemd::Systemd;
@@ -19,8 +19,6 @@ use crate::plan::{Change, Plan, Scope, Subject, UnitRef, is_key_path};
 use crate::sys::{fetch, network};
 
 const API_TIMEOUT: Duration = Duration::from_secs(10);
-/// The kubelet asks its runtime every 5 seconds, and reports a change within 10 more.
-const KUBELET_LAG: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -67,6 +65,8 @@ pub enum Check {
     Api,
     Node,
     Pod(String),
+    /// The API server may still show a pod as it was before the reboot.
+    KubeletReport,
     Program(String),
     Daemon,
 }
@@ -143,13 +143,8 @@ impl Checks {
         self.cluster.as_ref().is_some_and(|cluster| cluster.awaits_daemon)
     }
 
-    /// For how long the API server may still show a status from before the update.
-    pub fn lag(&self, has_rebooted: bool) -> Duration {
-        // A Node's status says which boot it is from, and a pod's does not.
-        let may_be_stale = |check: &Check| {
-            matches!(check, Check::Pod(_)) || (*check == Check::Node && !has_rebooted)
-        };
-        if self.worked.iter().any(may_be_stale) { KUBELET_LAG } else { Duration::ZERO }
+    pub fn reads_kubelet_reports(&self) -> bool {
+        self.worked.iter().any(|check| matches!(check, Check::Node | Check::Pod(_)))
     }
 
     pub fn counts(&self, check: &Check) -> bool {
@@ -197,7 +192,7 @@ impl Checks {
             all.insert(Check::Sudo);
         }
         if let Some(node) = self.node().filter(|_| self.counts(&Check::Api)) {
-            let pods = readiness::host_pods(&self.client(host)?, node).unwrap_or_default();
+            let pods = self.pods(host, node).unwrap_or_default();
             all.extend(pods.into_keys().map(Check::Pod).chain([Check::Node]));
         }
         Ok(all)
@@ -246,12 +241,27 @@ impl Checks {
     /// A pod that is gone has been removed by its owner, which is no failure.
     fn examine_pods(&self, host: &Host, names: &[String]) -> Result<Vec<CheckFailure>> {
         let Some(node) = self.node().filter(|_| !names.is_empty()) else { return Ok(Vec::new()) };
-        let is_ready =
-            readiness::host_pods(&self.client(host)?, node).context(|| "listing its pods")?;
-        let unready = names.iter().filter(|name| is_ready.get(*name) == Some(&false));
-        Ok(unready
-            .map(|name| CheckFailure::failing(Check::Pod(name.clone()), "it is not Ready"))
-            .collect())
+        let pods = self.pods(host, node)?;
+        let mut failures = Vec::from_iter(names.iter().filter_map(|name| {
+            let why = match pods.get(name)? {
+                PodHealth::NotReady => "it is not Ready",
+                PodHealth::Restarting => "a container has just exited and started again",
+                PodHealth::Unconfirmed | PodHealth::Ready => return None,
+            };
+            Some(CheckFailure::failing(Check::Pod(name.clone()), why))
+        }));
+        // A pod that the shutdown has ended may be about to get its replacement.
+        if names.iter().any(|name| pods.get(name) != Some(&PodHealth::Ready)) {
+            let status = CheckStatus::Starting("the last one may be out of date".into());
+            failures.push(CheckFailure { check: Check::KubeletReport, status });
+        }
+        Ok(failures)
+    }
+
+    fn pods(&self, host: &Host, node: &str) -> Result<BTreeMap<String, PodHealth>> {
+        let since_boot = Systemd::if_running(host)?.map(|it| it.time_since_boot()).transpose()?;
+        readiness::host_pods(&self.client(host)?, node, since_boot.unwrap_or_default())
+            .context(|| "listing its pods")
     }
 
     /// A check that cannot be made is failing.
@@ -268,7 +278,11 @@ impl Checks {
             Check::Api => passes(self.ask_api_server(host)),
             Check::Node => passes(self.ask_for_node(host, self.node()?)),
             Check::Program(name) => host.run_health_program(name),
-            Check::Unit(_) | Check::Pod(_) | Check::Deployment | Check::Daemon => Ok(None),
+            Check::Unit(_)
+            | Check::Pod(_)
+            | Check::KubeletReport
+            | Check::Deployment
+            | Check::Daemon => Ok(None),
         };
         let status =
             outcome.unwrap_or_else(|error| Some(CheckStatus::Failing(error.to_string())))?;
@@ -349,6 +363,7 @@ impl fmt::Display for Check {
             Self::Api => f.write_str("the API server"),
             Self::Node => f.write_str("the Node"),
             Self::Pod(name) => write!(f, "the pod of {name}"),
+            Self::KubeletReport => f.write_str("the kubelet's next report"),
             Self::Program(name) => write!(f, "health.d/{name}"),
             Self::Daemon => f.write_str("the daemon"),
         }

@@ -30,7 +30,8 @@ pub fn measure(score: &mut Score) {
     report(score, "Downtime of ours", (0..ROUNDS).map(|it| reboot(&mut node, &format!("b{it}"))));
     node.namespaced("pods");
     node.run_pod_as("agent", node.daemon_set("agent"), json!({}), json!({}));
-    report(score, "The same with a DaemonSet", [reboot(&mut node, "c")]);
+    let rounds = (0..ROUNDS).map(|it| reboot(&mut node, &format!("c{it}")));
+    report(score, "The same with a DaemonSet", rounds);
 }
 
 fn report(score: &mut Score, work: &str, rounds: impl IntoIterator<Item = Downtime>) {

@@ -66,6 +66,8 @@ impl HostNode {
         host.files
             .write("/etc/hosts", "127.0.0.1 localhost\n")
             .write("/etc/resolv.conf", "")
+            // A container's first process may ignore SIGTERM, and the shutdown waits this long for it.
+            .write("/etc/systemd/system.conf.d/lab.conf", "[Manager]\nDefaultTimeoutStopSec=5\n")
             .write("/etc/cni/net.d/none.conf", network.to_string())
             .write("/etc/containerd/config.toml", CONTAINERD_CONFIG)
             .write(KUBELET_CONFIG, config.to_string())

@@ -39,6 +39,8 @@ const BOOT_TIMEOUT: Duration = Duration::from_secs(3 * 60);
 const MAX_GRACE: Duration = Duration::from_secs(2 * 60);
 const MIN_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_LISTED: usize = 5;
+/// The kubelet asks its runtime every 5 seconds, and reports a change within 10 more.
+const KUBELET_LAG: Duration = Duration::from_secs(20);
 
 /// Who is asking.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +65,7 @@ pub struct Observed {
     pub uptime: Duration,
     pub is_held: bool,
     pub is_image_based: bool,
-    /// Whether the program that made the update still holds its lock.
+    /// Whether the program that made the update still holds its lock. Only the rescue finds out.
     pub is_updater_alive: bool,
     /// Whether another program has changed the config or the history since.
     pub is_overtaken: bool,
@@ -297,7 +299,6 @@ impl Case<'_> {
 
     fn check(&self, gate: &Gate) -> Result<Action, Probe> {
         let elapsed = self.elapsed().unwrap_or_default();
-        let wait = |what_for| Ok(Action::Wait(Status::Checking(Wait::new(what_for, elapsed))));
         let grace = gate.timeout.min(MAX_GRACE);
         if self.role == Role::Rescue
             && self.observed.is_updater_alive
@@ -306,6 +307,10 @@ impl Case<'_> {
             return Ok(Action::Wait(Status::Delegated));
         }
         let mut failures = self.failures()?;
+        // Without a reboot, nothing in a status shows that it is from after the update.
+        let may_be_stale = failures.extract_if(.., |it| it.check == Check::KubeletReport).count()
+            > 0
+            || (gate.boot_id == self.observed.boot_id && gate.checks.reads_kubelet_reports());
         // While the boot goes on, a unit that has failed may yet be started again.
         let is_certain = failures.iter().any(|it| matches!(it.status, CheckStatus::Failed(_)))
             && failures.iter().all(|it| it.check != Check::Boot);
@@ -318,9 +323,9 @@ impl Case<'_> {
                 ..Wait::new(list(&failures), elapsed)
             })));
         }
-        let lag = gate.checks.lag(gate.boot_id != self.observed.boot_id);
-        if failures.is_empty() && elapsed < lag.min(gate.timeout) {
-            return wait("the kubelet's next report".into());
+        if failures.is_empty() && may_be_stale && elapsed < KUBELET_LAG.min(gate.timeout) {
+            let wait = Wait::new(Check::KubeletReport.to_string(), elapsed);
+            return Ok(Action::Wait(Status::Checking(wait)));
         }
         // Give no verdict during shutdown: a changed unit may have caused it.
         if self.system()?.is_shutting_down {

@@ -76,6 +76,7 @@ fn decide(words: &str) -> String {
         ("starting", sshd(), CheckStatus::Starting("x".into())),
         ("booting", Check::Boot, CheckStatus::Starting("x".into())),
         ("api-down", Check::Api, CheckStatus::Failing("x".into())),
+        ("unconfirmed", Check::KubeletReport, CheckStatus::Starting("x".into())),
     ];
     let failures = failures.into_iter().filter(|(word, ..)| has(word));
     let deployed = [
@@ -174,6 +175,9 @@ fn a_node_needs_its_daemon_and_its_cluster() {
         ("cluster daemon ready @19", "Checking"),
         ("cluster daemon ready @20", "Healthy"),
         ("cluster daemon ready at-boot boots=1", "Healthy"),
+        ("cluster daemon ready at-boot boots=1 unconfirmed @19", "Checking"),
+        ("cluster daemon ready at-boot boots=1 unconfirmed @20", "Healthy"),
+        ("cluster daemon ready at-boot boots=1 unconfirmed failed", "Unhealthy"),
         ("cluster @899", "Checking"),
         ("cluster @900", "Unhealthy"),
         ("cluster go", "Healthy"),

@@ -330,3 +330,24 @@ fn a_pod_that_is_no_longer_ready_fails_the_gate() {
     });
     node.wait_for_rollback(&node.config("a"), "/proxy (it is not Ready)");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_pod_with_no_probe_that_keeps_crashing_after_the_reboot_fails_the_gate() {
+    let mut node = with_kubelet(Cluster::shared());
+    node.set_options(TIMEOUT_WITH_KUBELET);
+    node.join();
+    let script = format!(
+        "B=/bin/busybox; $B grep -q bad /host{NOTE} && exec $B sleep 1; exec $B sleep 9999"
+    );
+    let container = json!({
+        "command": ["/bin/busybox", "sh", "-c", script],
+        "volumeMounts": [{"name": "etc", "mountPath": "/host/etc"}],
+    });
+    let spec = json!({"volumes": [{"name": "etc", "hostPath": {"path": "/etc"}}]});
+    node.read_only_account("proxy");
+    node.run_pod_as("proxy", node.daemon_set("proxy"), container, spec);
+    node.wait_until_ready();
+    node.roll_out("b", &reachable("bad"));
+    node.wait_for_rollback(&node.config("a"), "/proxy (");
+}
