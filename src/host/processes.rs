@@ -12,7 +12,7 @@ const NAME_LENGTH: usize = 15;
 
 /// The process ID of a `machine-config-daemon start` that is neither this program nor `ours`, the
 /// holder of the daemon's lock. So it is the Go daemon.
-pub fn other_daemon(host: &Host, ours: Option<u32>) -> Option<u32> {
+pub fn other_daemon(host: &Host, ours: impl Fn() -> Option<u32>) -> Option<u32> {
     let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
     let this_program = identity(Path::new("/proc/self/exe"));
     // Processes come and go meanwhile, so one that cannot be read is simply not the one.
@@ -29,8 +29,8 @@ pub fn other_daemon(host: &Host, ours: Option<u32>) -> Option<u32> {
             words.any(|word| word.ends_with(NAME)) && words.any(|word| word == b"start");
         (is_roots
             && is_daemon
-            && Some(pid) != ours
-            && identity(&process.join("exe")) != this_program)
-            .then_some(pid)
+            && identity(&process.join("exe")) != this_program
+            && Some(pid) != ours())
+        .then_some(pid)
     })
 }

@@ -134,7 +134,8 @@ impl<G> Executor<'_, G> {
                 if verification.is_daemons() { paths::DAEMON_LOCK } else { paths::HEALTH_LOCK };
             let history = History::of(host)?;
             observed.is_held = Hold::find(host).is_some();
-            observed.is_updater_alive = record::holder_of(host, lock)?.is_some();
+            observed.is_updater_alive =
+                self.role == Role::Rescue && record::holder_of(host, lock)?.is_some();
             observed.is_overtaken =
                 history.latest().is_none_or(|it| it.number != verification.generation);
             observed.inconclusive_rollbacks =

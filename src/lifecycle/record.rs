@@ -63,6 +63,5 @@ pub fn holder_of(host: &Host, name: &str) -> Result<Option<Holder>> {
 
 /// The process ID of a `machine-config-daemon` that is not ours.
 pub fn go_daemon(host: &Host) -> Option<u32> {
-    let ours = holder_of(host, paths::DAEMON_LOCK).ok().flatten();
-    processes::other_daemon(host, ours.map(|holder| holder.pid))
+    processes::other_daemon(host, || Some(holder_of(host, paths::DAEMON_LOCK).ok()??.pid))
 }

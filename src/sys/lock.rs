@@ -52,7 +52,8 @@ impl std::fmt::Display for Holder {
     }
 }
 
-/// Who holds the lock on `file`, found without taking it.
+/// Who holds the lock on `file`, found without taking it. This is slow: to list its locks the kernel
+/// waits for an RCU grace period, about 10 ms, and meanwhile no process can take or release any.
 pub fn holder(file: &File) -> Option<Holder> {
     let inode = format!(":{}", file.metadata().ok()?.ino());
     let mut signature = String::new();
