@@ -145,7 +145,7 @@ impl Read for Decoder<'_> {
 }
 
 pub fn decode(url: &str) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::with_capacity(url.len());
+    let mut bytes = Vec::with_capacity(decoded_length(url)?);
     Decoder::new(url)?.read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     Ok(bytes)
 }

@@ -60,10 +60,10 @@ pub fn plan(args: &Args) -> Result<Exit> {
         log::warn!("apply would refuse this, as {refusal}");
     }
     precheck::run(&host, &plan)?;
-    show(&plan, &host, args)
+    show(plan, &host, args)
 }
 
-pub fn show(plan: &Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {
+pub fn show(plan: Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {
     #[derive(Serialize)]
     struct Report<'a> {
         #[serde(flatten)]
@@ -74,10 +74,11 @@ pub fn show(plan: &Plan, disk: &dyn Disk, args: &Args) -> Result<Exit> {
     log_problems(&plan.warnings);
     let diffs = diffs::of(&plan.changes, disk, args)?;
     if args.json {
-        print_json(&Report { plan, diffs })?;
+        print_json(&Report { plan: &plan, diffs })?;
     } else {
-        let mut page = Page::new();
-        describe::plan(&mut page, plan);
+        let mut page = Page::streaming();
+        describe::plan(&mut page, &plan);
+        drop(plan);
         diffs::write(&mut page, diffs.as_deref());
         page.print()?;
     }

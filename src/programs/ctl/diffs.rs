@@ -1,9 +1,10 @@
 //! Unified diffs of a plan's changes.
 
+use std::fmt::{self, Write as _};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use similar::TextDiff;
 
 use super::args::Args;
@@ -27,8 +28,14 @@ pub struct Diff {
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Body {
-    Unified(String),
+    Unified(Unified),
     Hidden(&'static str),
+}
+
+/// The old file and the new. Their diff, which may be as large as both, is made as it is written.
+struct Unified {
+    names: [String; 2],
+    texts: [String; 2],
 }
 
 /// One diff for each change to a file's bytes, if the command line asks for them.
@@ -66,16 +73,27 @@ fn unified(path: &Path, files: [Option<&FsEntry>; 2], disk: &dyn Disk) -> Result
         return Ok(Body::Hidden("too large"));
     }
     let [old, new] = files.map(|file| file.map(|file| file.bytes(disk)).transpose());
-    let (old, new) = (old?.unwrap_or_default(), new?.unwrap_or_default());
-    let [Some(old), Some(new)] =
-        [&old, &new].map(|bytes| str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')))
-    else {
-        return Ok(Body::Hidden("binary"));
-    };
-    let [old_name, new_name] = files
+    let texts = [old?, new?].map(|bytes| {
+        String::from_utf8(bytes.unwrap_or_default().into()).ok().filter(|text| !text.contains('\0'))
+    });
+    let [Some(old), Some(new)] = texts else { return Ok(Body::Hidden("binary")) };
+    let names = files
         .map(|file| file.map_or("/dev/null".into(), |_| printable(&path.display().to_string())));
-    let diff = TextDiff::configure().timeout(TIMEOUT).diff_lines(old, new);
-    Ok(Body::Unified(diff.unified_diff().header(&old_name, &new_name).to_string()))
+    Ok(Body::Unified(Unified { names, texts: [old, new] }))
+}
+
+impl fmt::Display for Unified {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { names: [old_name, new_name], texts: [old, new] } = self;
+        let diff = TextDiff::configure().timeout(TIMEOUT).diff_lines(old, new);
+        diff.unified_diff().header(old_name, new_name).fmt(f)
+    }
+}
+
+impl Serialize for Unified {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 pub fn write(page: &mut Page, diffs: Option<&[Diff]>) {
@@ -85,18 +103,36 @@ pub fn write(page: &mut Page, diffs: Option<&[Diff]>) {
                 Style::Faint,
                 format_args!("The diff of {} is hidden: {why}.", path.display()),
             ),
-            Body::Unified(text) => {
-                for (i, line) in text.split_terminator('\n').enumerate() {
-                    let style = match line.as_bytes() {
-                        _ if i < 2 => Style::Bold,
-                        [b'+', ..] => Style::Green,
-                        [b'-', ..] => Style::Red,
-                        [b'@', ..] => Style::Faint,
-                        _ => Style::Plain,
-                    };
-                    page.line(style, line);
-                }
+            Body::Unified(diff) => {
+                _ = write!(Lines { page, line: String::new(), count: 0 }, "{diff}")
             }
         }
+    }
+}
+
+/// Styles each line of a diff as it is completed.
+struct Lines<'a> {
+    page: &'a mut Page,
+    line: String,
+    count: usize,
+}
+
+impl fmt::Write for Lines<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for part in text.split_inclusive('\n') {
+            self.line += part;
+            let Some(line) = self.line.strip_suffix('\n') else { continue };
+            let style = match line.as_bytes() {
+                _ if self.count < 2 => Style::Bold,
+                [b'+', ..] => Style::Green,
+                [b'-', ..] => Style::Red,
+                [b'@', ..] => Style::Faint,
+                _ => Style::Plain,
+            };
+            self.page.line(style, line);
+            self.line.clear();
+            self.count += 1;
+        }
+        Ok(())
     }
 }

@@ -119,7 +119,8 @@ pub fn diff(args: &Args) -> Result<Exit> {
         let resolved = tree.resolve(&change.path);
         change.is_reachable_by_all &= resolved.is_ok_and(|path| tree.is_reachable_by_all(&path));
     }
-    configs::show(&plan, &NoDisk, args)
+    drop((old, new));
+    configs::show(plan, &NoDisk, args)
 }
 
 fn config_of(host: &Host, generation: &Generation) -> Result<MachineConfig> {

@@ -11,6 +11,7 @@ use crate::cli::program;
 use crate::sys::logging::printable;
 
 const HELP_WIDTH: usize = 80;
+const STREAM_BUFFER: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
 pub enum Style {
@@ -28,6 +29,8 @@ pub struct Page {
     width: Option<usize>,
     /// How many characters the last line has so far.
     column: usize,
+    /// Set if text is printed as it accumulates: how that has gone so far.
+    streamed: Option<Result<()>>,
 }
 
 impl Page {
@@ -41,6 +44,7 @@ impl Page {
             is_coloured: stream.is_terminal() && !is_unwanted,
             width: size.map(|size| size.ws_col.into()),
             column: 0,
+            streamed: None,
         }
     }
 
@@ -52,6 +56,11 @@ impl Page {
 
     pub fn new() -> Self {
         Self::for_stream(&std::io::stdout())
+    }
+
+    /// For a report that may be too long to hold. `print` prints the rest, and returns any error.
+    pub fn streaming() -> Self {
+        Self { streamed: Some(Ok(())), ..Self::new() }
     }
 
     pub fn write(&mut self, style: Style, text: impl Display) -> &mut Self {
@@ -68,6 +77,12 @@ impl Page {
     pub fn line(&mut self, style: Style, text: impl Display) {
         self.write(style, text).text.push('\n');
         self.column = 0;
+        if let Some(outcome) = self.streamed.as_mut().filter(|_| self.text.len() > STREAM_BUFFER) {
+            if outcome.is_ok() {
+                *outcome = program::print(&self.text);
+            }
+            self.text.clear();
+        }
     }
 
     /// Whether this many more characters fit on the line.
@@ -107,6 +122,7 @@ impl Page {
     }
 
     pub fn print(self) -> Result<()> {
+        self.streamed.transpose()?;
         program::print(&self.text)
     }
 }

@@ -94,7 +94,7 @@ pub fn follow(args: &Args) -> Result<Exit> {
             page.line(Style::Plain, format_args!("The source has {}.", latest.revision));
             page.print()?;
         }
-        return configs::show(&plan, &host, args);
+        return configs::show(plan, &host, args);
     }
 
     let result = pass.run();
