@@ -9,6 +9,7 @@ use super::credentials::CredentialUse;
 use super::desired::{Entry, EntryKind, Provenance, Subject, is_key_file};
 use super::disk::directories::{ensure_directory, ensure_private, missing_directories};
 use super::disk::entry::{Attributes, FsEntry, Kind, Owner};
+use super::disk::path_map::PathMap;
 use super::disk::tree::Tree;
 use super::disk::users::Accounts;
 use super::manifest::ManagedPath;
@@ -25,9 +26,9 @@ pub struct Builder<'d> {
     pub originals: Originals,
     pub problems: Vec<Problem>,
     /// The paths that the new config manages.
-    pub claims: HashMap<PathBuf, ManagedEntry>,
+    pub claims: PathMap<ManagedEntry>,
     /// The paths that the old config managed.
-    pub unmanaged: HashMap<PathBuf, Provenance>,
+    pub unmanaged: PathMap<Provenance>,
     /// Old paths that keep their written contents if the new config lists them without contents.
     pub written: HashSet<PathBuf>,
     /// Old paths to which the new config appends the same text, which has been left in place.
@@ -39,7 +40,7 @@ pub struct Builder<'d> {
     /// Users' entries that block a managed path. Each is renamed aside with its contents.
     pub vacated: BTreeMap<PathBuf, FsEntry>,
     /// Other edits to report to the administrator. An edit with no tag is to our own state.
-    pub incidental: HashMap<PathBuf, Provenance>,
+    pub incidental: PathMap<Provenance>,
     /// The directories that exist because we made them.
     pub made: BTreeSet<PathBuf>,
     /// Originals that cannot be restored, because something is in the way.
@@ -73,15 +74,15 @@ impl<'d> Builder<'d> {
             accounts,
             originals: Originals::locate(&tree)?,
             problems: Vec::new(),
-            claims: HashMap::new(),
-            unmanaged: HashMap::new(),
+            claims: PathMap::default(),
+            unmanaged: PathMap::default(),
             written: HashSet::new(),
             emptied: HashMap::new(),
             still_appended: HashMap::new(),
             can_set_owners,
             unreachable: BTreeMap::new(),
             vacated: BTreeMap::new(),
-            incidental: HashMap::new(),
+            incidental: PathMap::default(),
             made: BTreeSet::new(),
             stranded: BTreeMap::new(),
             outranked: BTreeMap::new(),

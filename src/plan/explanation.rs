@@ -33,7 +33,7 @@ impl Planner<'_> {
         let template = Name::parse(unit).and_then(Name::template);
         let is_it = |name: &str| name == unit || Some(name) == template.as_deref();
         let mut found = Vec::new();
-        for (path, claim) in BTreeMap::from_iter(&builder.claims) {
+        for (path, claim) in BTreeMap::from_iter(builder.claims.iter()) {
             let owner = match (&claim.tag.subject, Location::of(&claim.tag.declared)) {
                 (Subject::Unit(name) | Subject::Enablement(name), _) => Some(name.clone()),
                 (_, location) => location.and_then(|it| load_path.unit_at(&it)),

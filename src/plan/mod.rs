@@ -232,7 +232,7 @@ impl Planner<'_> {
         };
         changes.retain(|change| !change.is_noop() && !was_never_written(change));
         problems.retain(Problem::is_error);
-        let mut paths: BTreeSet<_> = builder.claims.into_keys().collect();
+        let mut paths: BTreeSet<_> = builder.claims.keys().map(Into::into).collect();
         if old.logins.iter().any(|login| login.password_hash.is_some()) {
             paths.insert(builder.tree.follow(paths::SHADOW)?);
         }
@@ -453,7 +453,7 @@ impl Planner<'_> {
     fn make_manifest(&self, builder: &mut Builder<'_>, desired: &Desired) -> Result<Manifest> {
         let mut entries = std::mem::take(&mut builder.unreachable);
         let empty_dropins = BTreeSet::from_iter(desired.empty_dropins());
-        for (path, claim) in &builder.claims {
+        for (path, claim) in builder.claims.iter() {
             let node = builder.tree.get(path)?;
             let is_directory = node.as_ref().is_some_and(FsEntry::is_directory);
             let original = claim.original.as_ref();
@@ -461,7 +461,7 @@ impl Planner<'_> {
                 let (original, held) =
                     (original.map(|it| it.attributes), ManagedPath::inherited(claim.tag.clone()));
                 entries.insert(
-                    path.clone(),
+                    path.into(),
                     ManagedPath {
                         keeps_contents: true,
                         appended: claim.appended.clone(),
@@ -500,7 +500,7 @@ impl Planner<'_> {
                     .map(|original| original.attributes),
                 sha256: added_outside_etc.and_then(|file| file.contents()?.sha256().ok()),
             };
-            entries.insert(path.clone(), held);
+            entries.insert(path.into(), held);
         }
         builder.originals.tidy(&mut builder.tree)?;
         let directories = builder.made.clone();

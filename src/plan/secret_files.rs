@@ -40,7 +40,7 @@ pub fn note_earlier(builder: &mut Builder<'_>, old: &Config) {
     for file in old.storage.files.iter().filter(|file| file.has_credential()) {
         // A link among its parents may have changed since.
         let held = builder.unmanaged.iter().filter(|(_, tag)| tag.declared == file.path);
-        let paths = held.map(|(path, _)| path.clone()).chain(builder.tree.resolve(&file.path));
+        let paths = held.map(|(path, _)| path.to_owned()).chain(builder.tree.resolve(&file.path));
         builder.credential_uses.extend(paths.map(|path| (path, CredentialUse::Target)));
     }
 }

@@ -3,5 +3,6 @@
 pub mod directories;
 pub mod entry;
 pub mod os_release;
+pub mod path_map;
 pub mod tree;
 pub mod users;

@@ -104,11 +104,15 @@ impl Infer for Inference<'_, '_> {
 impl<'a, 'd> Inference<'a, 'd> {
     pub fn new(evidence: Evidence<'a, 'd>, changes: &[Change]) -> Self {
         let paths = changes.iter().flat_map(|it| it.resolved_path.iter().chain([&it.path]));
-        let parents = paths.flat_map(|path| path.ancestors().skip(1));
+        let mut parents = HashSet::new();
+        for path in paths {
+            // Once one is known, so are all above it.
+            _ = path.ancestors().skip(1).all(|parent| parents.insert(parent.into()));
+        }
         let is_modules = |it: &Change| places::effect_of(&it.path) == Some(Effect::Modules);
         Self {
             evidence,
-            parents: HashSet::<&Path>::from_iter(parents).into_iter().map(Into::into).collect(),
+            parents,
             changes_modules: changes.iter().any(is_modules),
             managers: Managers::new(evidence.files, evidence.runtime, evidence.accounts),
             sysctls: OnceCell::new(),

@@ -242,7 +242,7 @@ pub fn place(
     }
     let disk = Tree::new(builder.tree.disk);
     let mut still_linked = HashSet::new();
-    for (link, tag) in &builder.unmanaged {
+    for (link, tag) in builder.unmanaged.iter() {
         if let Subject::Enablement(name) = &tag.subject
             && builder.tree.on_disk(link)?.is_some()
         {
