@@ -11,7 +11,7 @@ use crate::kube::{ApiResult, Client, Meta, Resource};
 
 /// The kubelet looks at its containers each second, and rounds their times down to seconds.
 const MIN_AGE: Duration = Duration::from_secs(3);
-const MIN_AGE_AFTER_EXIT: Duration = Duration::from_secs(10);
+const STABLE_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -80,7 +80,9 @@ pub enum PodHealth {
     Restarting,
     /// The status may be from before the boot, or from before a crash that is yet to be reported.
     Unconfirmed,
+    /// Its containers have started only just now.
     Ready,
+    Stable,
 }
 
 /// The health of each static pod, and of each DaemonSet's pod. The key is `NAMESPACE/NAME`, with the
@@ -120,7 +122,8 @@ impl Status {
         let health = |ContainerStatus { state, last_state }: &ContainerStatus| {
             let has_exited = age_in_this_boot(&last_state.terminated).is_some();
             match age_in_this_boot(&state.running) {
-                Some(age) if has_exited && age < MIN_AGE_AFTER_EXIT => PodHealth::Restarting,
+                Some(age) if age >= STABLE_AGE => PodHealth::Stable,
+                Some(_) if has_exited => PodHealth::Restarting,
                 Some(age) if age >= MIN_AGE => PodHealth::Ready,
                 _ => PodHealth::Unconfirmed,
             }
@@ -154,7 +157,7 @@ mod tests {
             ("True", &[], Unconfirmed),
             ("True", &[(3, Some(600))], Ready),
             ("True", &[(30, None), (9, Some(20))], Restarting),
-            ("True", &[(10, Some(20))], Ready),
+            ("True", &[(10, Some(20))], Stable),
         ] {
             let statuses = containers.iter().map(|(age, earlier)| {
                 json!({"state": {"running": run(Some(*age))}, "lastState": {"terminated": run(*earlier)}})

@@ -105,8 +105,21 @@ impl Checks {
                 log::debug!("{failure} will not count");
                 checks.worked.remove(&failure.check);
             }
+            if let Some(node) = checks.node().filter(|_| checks.counts(&Check::Api)) {
+                checks.add_pods(checks.pods(host, node).unwrap_or_default());
+            }
         }
         Ok(checks)
+    }
+
+    /// A pod that has yet to stay up for long may be one that crashes whatever the update does.
+    fn add_pods(&mut self, pods: BTreeMap<String, PodHealth>) {
+        for (name, health) in pods.into_iter().filter(|it| it.1 > PodHealth::Restarting) {
+            if health < PodHealth::Stable {
+                self.already_starting.insert(Check::Pod(name.clone()));
+            }
+            self.worked.insert(Check::Pod(name));
+        }
     }
 
     /// Whether a plan can break anything that is checked, short of a reboot.
@@ -127,6 +140,7 @@ impl Checks {
             Check::Boot => false,
             Check::Unit(unit) => earlier.units.contains(unit) || earlier.worked.contains(check),
             Check::UserUnit(unit) => earlier.user_units.contains(unit),
+            Check::Pod(_) => earlier.worked.contains(check),
             Check::Kubelet | Check::Api => earlier.cluster.is_some(),
             _ => true,
         };
@@ -191,9 +205,8 @@ impl Checks {
         if plan.changes.iter().any(affects_sudo) {
             all.insert(Check::Sudo);
         }
-        if let Some(node) = self.node().filter(|_| self.counts(&Check::Api)) {
-            let pods = self.pods(host, node).unwrap_or_default();
-            all.extend(pods.into_keys().map(Check::Pod).chain([Check::Node]));
+        if self.node().is_some() && self.counts(&Check::Api) {
+            all.insert(Check::Node);
         }
         Ok(all)
     }
@@ -243,15 +256,17 @@ impl Checks {
         let Some(node) = self.node().filter(|_| !names.is_empty()) else { return Ok(Vec::new()) };
         let pods = self.pods(host, node)?;
         let mut failures = Vec::from_iter(names.iter().filter_map(|name| {
-            let why = match pods.get(name)? {
-                PodHealth::NotReady => "it is not Ready",
-                PodHealth::Restarting => "a container has just exited and started again",
-                PodHealth::Unconfirmed | PodHealth::Ready => return None,
+            let status = match pods.get(name)? {
+                PodHealth::NotReady => CheckStatus::Failing("it is not Ready".into()),
+                PodHealth::Restarting => {
+                    CheckStatus::Starting("a container has just exited and started again".into())
+                }
+                PodHealth::Unconfirmed | PodHealth::Ready | PodHealth::Stable => return None,
             };
-            Some(CheckFailure::failing(Check::Pod(name.clone()), why))
+            Some(CheckFailure { check: Check::Pod(name.clone()), status })
         }));
         // A pod that the shutdown has ended may be about to get its replacement.
-        if names.iter().any(|name| pods.get(name) != Some(&PodHealth::Ready)) {
+        if names.iter().any(|name| pods.get(name) < Some(&PodHealth::Ready)) {
             let status = CheckStatus::Starting("the last one may be out of date".into());
             failures.push(CheckFailure { check: Check::KubeletReport, status });
         }
@@ -373,5 +388,28 @@ impl fmt::Display for Check {
 impl fmt::Display for CheckFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.check, self.status)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::PodHealth::*;
+    use super::*;
+
+    #[test]
+    fn only_what_a_pod_had_achieved_before_the_update_is_asked_of_it() {
+        for (health, must_be_ready, may_restart) in [
+            (NotReady, false, false),
+            (Restarting, false, false),
+            (Unconfirmed, true, true),
+            (Ready, true, true),
+            (Stable, true, false),
+        ] {
+            let mut checks = Checks::default();
+            checks.add_pods([("a".into(), health)].into());
+            let sets = [&checks.worked, &checks.already_starting];
+            let found = sets.map(|set| set.contains(&Check::Pod("a".into())));
+            assert_eq!(found, [must_be_ready, may_restart], "{health:?}");
+        }
     }
 }

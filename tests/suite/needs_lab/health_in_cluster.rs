@@ -348,6 +348,13 @@ fn a_pod_with_no_probe_that_keeps_crashing_after_the_reboot_fails_the_gate() {
     node.read_only_account("proxy");
     node.run_pod_as("proxy", node.daemon_set("proxy"), container, spec);
     node.wait_until_ready();
+    wait_until("the pod has been up for long enough to count as stable", || {
+        let pod = node.cluster.api.get(&node.pod_path("proxy"));
+        let started =
+            pod["status"]["containerStatuses"][0]["state"]["running"]["startedAt"].as_str();
+        (jiff::Timestamp::now().duration_since(started?.parse().ok()?).as_secs() >= 10)
+            .then_some(())
+    });
     node.roll_out("b", &reachable("bad"));
     node.wait_for_rollback(&node.config("a"), "/proxy (");
 }
