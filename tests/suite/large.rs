@@ -42,6 +42,21 @@ fn a_difference_anywhere_in_a_large_file_is_drift() {
 }
 
 #[test]
+fn a_diff_of_any_length_is_shown_to_its_last_line() {
+    for count in [1, 20_000] {
+        let (host, lines) = (Scratch::coreos(), Vec::from_iter(0..count));
+        let text = |mark| String::from_iter(lines.iter().map(|it| format!("{mark}line {it}\n")));
+        host.apply(&files([file("/etc/large", "")]));
+        let config = files([file("/etc/large", text("") + "last\r")]);
+        let body = text("+") + "+last";
+        let shown = host.on(&["plan", "--diff"], &config);
+        assert!(shown.ok().stdout.ends_with(&format!("{body}\\r\n")));
+        let report = host.on(&["plan", "--diff", "--json"], &config).ok().json();
+        assert!(report["diffs"][0]["unified"].as_str().unwrap().ends_with(&format!("{body}\r")));
+    }
+}
+
+#[test]
 fn a_path_may_be_very_deep() {
     let (host, path) = (Scratch::coreos(), format!("/etc{}/file", "/d".repeat(1900)));
     host.apply(&files([file(&path, "deep")]));

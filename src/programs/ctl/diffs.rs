@@ -1,6 +1,7 @@
 //! Unified diffs of a plan's changes.
 
 use std::fmt::{self, Write as _};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ use crate::sys::logging::printable;
 
 /// After this long on one file, a larger diff is better than a longer wait.
 const TIMEOUT: Duration = Duration::from_secs(1);
+/// A longer diff is not held in memory.
+const MAX_KEPT: usize = 64 << 10;
 
 #[derive(Serialize)]
 pub struct Diff {
@@ -28,12 +31,14 @@ pub struct Diff {
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Body {
-    Unified(Unified),
+    Unified(String),
+    #[serde(rename = "unified")]
+    Long(Texts),
     Hidden(&'static str),
 }
 
 /// The old file and the new. Their diff, which may be as large as both, is made as it is written.
-struct Unified {
+struct Texts {
     names: [String; 2],
     texts: [String; 2],
 }
@@ -79,10 +84,18 @@ fn unified(path: &Path, files: [Option<&FsEntry>; 2], disk: &dyn Disk) -> Result
     let [Some(old), Some(new)] = texts else { return Ok(Body::Hidden("binary")) };
     let names = files
         .map(|file| file.map_or("/dev/null".into(), |_| printable(&path.display().to_string())));
-    Ok(Body::Unified(Unified { names, texts: [old, new] }))
+    let texts = Texts { names, texts: [old, new] };
+    let mut short = io::Cursor::new([0; MAX_KEPT]);
+    Ok(match io::Write::write_fmt(&mut short, format_args!("{texts}")) {
+        Ok(()) => {
+            let written = &short.get_ref()[..short.position() as usize];
+            Body::Unified(String::from_utf8_lossy(written).into())
+        }
+        Err(_) => Body::Long(texts),
+    })
 }
 
-impl fmt::Display for Unified {
+impl fmt::Display for Texts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { names: [old_name, new_name], texts: [old, new] } = self;
         let diff = TextDiff::configure().timeout(TIMEOUT).diff_lines(old, new);
@@ -90,7 +103,7 @@ impl fmt::Display for Unified {
     }
 }
 
-impl Serialize for Unified {
+impl Serialize for Texts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
@@ -103,10 +116,18 @@ pub fn write(page: &mut Page, diffs: Option<&[Diff]>) {
                 Style::Faint,
                 format_args!("The diff of {} is hidden: {why}.", path.display()),
             ),
-            Body::Unified(diff) => {
-                _ = write!(Lines { page, line: String::new(), count: 0 }, "{diff}")
-            }
+            Body::Unified(diff) => write_lines(page, diff),
+            Body::Long(texts) => write_lines(page, texts),
         }
+    }
+}
+
+fn write_lines(page: &mut Page, diff: impl fmt::Display) {
+    let mut lines = Lines { page, line: String::new(), count: 0 };
+    _ = write!(lines, "{diff}");
+    // The last line may end in a carriage return alone.
+    if !lines.line.is_empty() {
+        _ = writeln!(lines);
     }
 }
 
