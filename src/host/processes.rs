@@ -23,14 +23,13 @@ pub fn other_daemon(host: &Host, ours: impl Fn() -> Option<u32>) -> Option<u32> 
         }
         // Any user can give a process any name.
         let is_roots = entry.metadata().ok()?.uid() == 0;
+        if !is_roots || identity(&process.join("exe")) == this_program || Some(pid) == ours() {
+            return None;
+        }
+        // This comes last, as a daemon that has lost its lock by exiting has no command line.
         let line = fs::read(process.join("cmdline")).ok()?;
         let mut words = line.split(|&byte| byte == 0);
-        let is_daemon =
-            words.any(|word| word.ends_with(NAME)) && words.any(|word| word == b"start");
-        (is_roots
-            && is_daemon
-            && identity(&process.join("exe")) != this_program
-            && Some(pid) != ours())
-        .then_some(pid)
+        (words.any(|word| word.ends_with(NAME)) && words.any(|word| word == b"start"))
+            .then_some(pid)
     })
 }
