@@ -19,6 +19,9 @@ const DEFAULT_LEASE: Duration = Duration::from_secs(60);
 const MIN_LEASE: Duration = Duration::from_secs(2);
 /// A pass that takes longer than this fails the liveness probe.
 const MAX_PASS: Duration = Duration::from_mins(10);
+/// Free memory is given back after this long without a pass. That walks the whole heap, which is too
+/// slow to do between the many passes of a rollout.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 pub trait Reconciler: Send + 'static {
     /// Whether the readiness probe passes while another process holds the Lease.
@@ -30,8 +33,8 @@ pub trait Reconciler: Send + 'static {
     /// The state after the last pass.
     fn snapshot(&self) -> Snapshot;
 
-    /// Blocks until a watched object changes, or until `until`.
-    fn wait(&mut self, until: Option<Instant>);
+    /// Blocks until a watched object changes, or until `until`. Returns whether one did.
+    fn wait(&mut self, until: Option<Instant>) -> bool;
 }
 
 #[derive(Default)]
@@ -85,14 +88,15 @@ impl LeaderElector {
                 let (lease_guard, health) = (candidate.lease_guard.clone(), health.clone());
                 let mut reconciler = begin(client.clone().writing_during(lease_guard.clone()))?;
                 spawn("reconciler", move || {
-                    let mut released = Instant::now();
                     loop {
                         lease_guard.wait();
                         let next = health.observe_pass(&mut reconciler);
-                        // Rate-limited, as it walks the whole heap and rollouts make many passes.
-                        if next.is_none() || released.elapsed() > Duration::from_secs(1) {
+                        let idle = Instant::now() + IDLE_AFTER;
+                        if next.is_none_or(|next| next > idle) {
+                            if reconciler.wait(Some(idle)) {
+                                continue;
+                            }
                             heap::release();
-                            released = Instant::now();
                         }
                         reconciler.wait(next);
                     }

@@ -57,15 +57,16 @@ impl<S: 'static> InformerSet<S> {
         Ok(())
     }
 
-    /// Applies queued changes until one is relevant, or until `until`.
-    pub fn wait(&self, state: &mut S, until: Option<Instant>) {
+    /// Applies queued changes until one is relevant, or until `until`. Returns whether one was.
+    pub fn wait(&self, state: &mut S, until: Option<Instant>) -> bool {
         loop {
             let event = match until.map(|until| until.checked_duration_since(Instant::now())) {
                 Some(left) => left.and_then(|left| self.queue.recv_timeout(left).ok()),
                 None => self.queue.recv().ok(),
             };
-            if event.is_none_or(|event| event(state)) {
-                return;
+            let Some(event) = event else { return false };
+            if event(state) {
+                return true;
             }
         }
     }

@@ -165,8 +165,8 @@ impl Reconciler for Controller {
         Snapshot { is_ready: self.cluster.is_known(), metrics }
     }
 
-    fn wait(&mut self, until: Option<Instant>) {
-        self.informers.wait(&mut self.cluster, until);
+    fn wait(&mut self, until: Option<Instant>) -> bool {
+        self.informers.wait(&mut self.cluster, until)
     }
 }
 

@@ -78,8 +78,8 @@ impl Objects {
         self.informers.catch_up(&mut self.stores);
     }
 
-    pub fn wait(&mut self, until: Option<Instant>) {
-        self.informers.wait(&mut self.stores, until);
+    pub fn wait(&mut self, until: Option<Instant>) -> bool {
+        self.informers.wait(&mut self.stores, until)
     }
 
     /// Starts watching pools and MachineConfigs. Call this once their APIs are served.

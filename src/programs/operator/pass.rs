@@ -95,7 +95,7 @@ impl Reconciler for Operator {
         Snapshot { is_ready: self.has_deployed, metrics }
     }
 
-    fn wait(&mut self, until: Option<Instant>) {
-        self.objects.wait(until);
+    fn wait(&mut self, until: Option<Instant>) -> bool {
+        self.objects.wait(until)
     }
 }
