@@ -112,7 +112,7 @@ struct Status {
 
 fn with_our_annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Meta, D::Error> {
     let meta = Meta::deserialize(deserializer)?;
-    let ours = meta.annotations.into_iter().filter(|(key, _)| {
+    let ours = meta.annotations.iter().filter(|(key, _)| {
         key.starts_with(annotation::PREFIX) || key.starts_with(annotation::OUR_PREFIX)
     });
     Ok(Meta { annotations: ours.collect(), ..meta })
@@ -272,7 +272,8 @@ impl Patch {
         let mut annotations = self.metadata.annotations.iter();
         let is_so = unschedulable.is_none_or(|wanted| wanted == node.spec.unschedulable)
             && taints.as_ref().is_none_or(|wanted| *wanted == node.spec.taints)
-            && annotations.all(|(key, value)| node.metadata.annotations.get(key) == value.as_ref());
+            && annotations
+                .all(|(key, value)| node.metadata.annotations.get(key) == value.as_deref());
         self.metadata.resource_version =
             self.is_conditional.then(|| node.metadata.resource_version.clone());
         (!is_so).then_some(self)

@@ -1,9 +1,9 @@
 //! What all objects have in common: an address, and metadata.
 
-use std::collections::BTreeMap;
-
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Deserializer, Serialize};
+
+use super::StringMap;
 
 pub const MCO_NAMESPACE: &str = "openshift-machine-config-operator";
 pub const MCO_API: &str = crate::config::API_VERSION;
@@ -106,8 +106,8 @@ pub struct Meta {
     pub creation_timestamp: Option<String>,
     pub deletion_timestamp: Option<String>,
     pub finalizers: Vec<String>,
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
+    pub labels: StringMap,
+    pub annotations: StringMap,
     pub owner_references: Vec<OwnerReference>,
 }
 
@@ -124,7 +124,7 @@ pub struct OwnerReference {
 impl Meta {
     /// An empty annotation means the same as none.
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.annotations.get(key).map(String::as_str).filter(|value| !value.is_empty())
+        self.annotations.get(key).filter(|value| !value.is_empty())
     }
 
     /// A controller owner reference to this object, which must be of the MachineConfig API.

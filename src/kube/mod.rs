@@ -22,6 +22,7 @@ pub mod selector;
 mod settings;
 pub mod shape;
 mod socks;
+mod string_map;
 mod watch;
 
 pub use client::Client;
@@ -33,6 +34,7 @@ pub use meta::{
 };
 pub use origin::Origin;
 pub use settings::{Loaded, ReadFile, Settings};
+pub use string_map::StringMap;
 #[cfg(test)]
 pub use watch::{Change, Event};
 pub use watch::{InformerSet, LastKnown, Object, Store, follow, follow_all};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::null_as_default;
+use super::{StringMap, null_as_default};
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -30,7 +30,7 @@ impl Selector {
     }
 
     /// Unlike elsewhere in Kubernetes, an empty selector matches nothing. Nor does an invalid one.
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+    pub fn matches(&self, labels: &StringMap) -> bool {
         !self.is_empty()
             && self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(|it| it.evaluate(labels) == Some(true))
@@ -49,7 +49,7 @@ impl Selector {
 
     pub fn fault(&self) -> Option<String> {
         let faulty =
-            self.match_expressions.iter().find(|it| it.evaluate(&BTreeMap::new()).is_none());
+            self.match_expressions.iter().find(|it| it.evaluate(&StringMap::default()).is_none());
         faulty.map(|Requirement { key, .. }| {
             format!("{key:?} needs In or NotIn with values, or Exists or DoesNotExist with none")
         })
@@ -57,9 +57,9 @@ impl Selector {
 }
 
 impl Requirement {
-    fn evaluate(&self, labels: &BTreeMap<String, String>) -> Option<bool> {
+    fn evaluate(&self, labels: &StringMap) -> Option<bool> {
         let value = labels.get(&self.key);
-        let is_listed = value.is_some_and(|value| self.values.contains(value));
+        let is_listed = value.is_some_and(|value| self.values.iter().any(|it| it == value));
         match (self.operator.as_str(), self.values.is_empty()) {
             ("In", false) => Some(is_listed),
             ("NotIn", false) => Some(!is_listed),
@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn each_operator_judges_a_label_that_is_there_and_one_that_is_not() {
-        let labels = BTreeMap::from([("a".into(), "1".into())]);
+        let labels = StringMap::from_iter([("a", "1")]);
         for (operator, values, verdicts, is_faulty) in [
             ("In", json!(["1"]), [true, false], false),
             ("NotIn", json!(["1"]), [false, true], false),

@@ -73,7 +73,7 @@ impl Source {
     }
 
     pub fn role(&self) -> &str {
-        self.metadata.labels.get(ROLE_LABEL).map_or("", String::as_str)
+        self.metadata.labels.get(ROLE_LABEL).unwrap_or_default()
     }
 
     pub fn is_ours(&self) -> bool {

@@ -51,7 +51,7 @@ impl SortKey {
     pub fn of(node: &Node) -> Self {
         let metadata = &node.metadata;
         let (zone, created) =
-            (metadata.labels.get(ZONE).cloned(), metadata.creation_timestamp.clone());
+            (metadata.labels.get(ZONE).map(String::from), metadata.creation_timestamp.clone());
         Self { lacks_zone: zone.is_none(), zone, created, name: metadata.name.clone() }
     }
 }

@@ -302,7 +302,7 @@ impl Job<'_> {
         }
         let is_owned = metadata.controller().is_some_and(|it| it.uid == self.pool.metadata.uid);
         if !is_owned
-            || annotations.iter().any(|(key, it)| metadata.annotations.get(*key) != it.as_ref())
+            || annotations.iter().any(|(key, it)| metadata.annotations.get(key) != it.as_deref())
         {
             object["metadata"]["annotations"] = json!(annotations);
             client.patch::<IgnoredAny>(&path, &json!({"metadata": object["metadata"]}))?;

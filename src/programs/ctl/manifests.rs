@@ -155,8 +155,10 @@ impl Manifest {
     /// A field that the manifest leaves out keeps its value.
     fn merged(&self, old: &Pool, new: Pool) -> Pool {
         let mut pool = old.clone();
-        pool.metadata.labels.extend(new.metadata.labels);
-        pool.metadata.annotations.extend(new.metadata.annotations);
+        let (live, given) = (&old.metadata, &new.metadata);
+        pool.metadata.labels = live.labels.iter().chain(given.labels.iter()).collect();
+        pool.metadata.annotations =
+            live.annotations.iter().chain(given.annotations.iter()).collect();
         pool.spec.paused = self.object["spec"]["paused"].as_bool().unwrap_or(old.spec.paused);
         pool.spec.os_image_stream = new.spec.os_image_stream.or(pool.spec.os_image_stream);
         pool.spec.max_unavailable = new.spec.max_unavailable.or(pool.spec.max_unavailable);

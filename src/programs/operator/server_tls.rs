@@ -32,7 +32,7 @@ pub fn ensure(objects: &mut Objects, api_server_url: &str) -> Result<Vec<u8>> {
     let live: Option<Secret> = objects.read(secrets(), TLS)?;
     let issued_for = live.as_ref().and_then(|it| it.metadata.annotations.get(NAMES));
     let names = names(objects, api_server_url)?;
-    let lacks_a_name = |issued_for: &String| {
+    let lacks_a_name = |issued_for: &str| {
         names.iter().any(|name| !issued_for.split(' ').any(|issued| issued == name))
     };
     if let Some(live) = live.as_ref().filter(|_| !issued_for.is_some_and(lacks_a_name)) {

@@ -51,7 +51,7 @@ impl Steps<'_> {
         if self.options.pod.is_some() && own.is_none() {
             return Err(Error::new(format!("the Deployment {PROGRAM} has been deleted")));
         }
-        Ok(own.and_then(|mut it| it.metadata.annotations.remove(UNINSTALL)))
+        Ok(own.and_then(|it| it.metadata.annotations.get(UNINSTALL).map(String::from)))
     }
 
     fn advance(&mut self, stage: &str) -> Result<()> {
@@ -139,7 +139,7 @@ impl Steps<'_> {
 }
 
 fn without_our_metadata(node: &Node) -> Patch {
-    let ours = node.metadata.annotations.keys();
+    let ours = node.metadata.annotations.iter();
     let patch = Patch::default().without_taint(node, UPDATE_TAINT);
-    ours.fold(patch, |patch, key| patch.set_or_remove(key, None))
+    ours.fold(patch, |patch, (key, _)| patch.set_or_remove(key, None))
 }

@@ -33,7 +33,7 @@ pub fn sync(cx: &mut Context, on_host: Option<&Hold>) -> SyncResult<bool> {
 }
 
 fn note_on(node: &Node) -> Option<&str> {
-    node.metadata.annotations.get(HOLD).map(|note| or_default(note))
+    node.metadata.annotations.get(HOLD).map(or_default)
 }
 
 /// A hold with no note is a hold all the same.
