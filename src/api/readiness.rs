@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::kube::conditions::Conditions;
-use crate::kube::{ApiResult, Client, Meta, Resource};
+use crate::kube::pod::{ContainerStatus, Pod, PodStatus, Run};
+use crate::kube::{ApiResult, Client, Resource};
 
 /// The kubelet looks at its containers each second, and rounds their times down to seconds.
 const MIN_AGE: Duration = Duration::from_secs(3);
@@ -15,37 +16,15 @@ const STABLE_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Object {
-    metadata: Meta,
-    status: Status,
+struct Node {
+    status: NodeStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct NodeStatus {
     conditions: Conditions,
     node_info: NodeInfo,
-    container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ContainerStatus {
-    state: ContainerState,
-    last_state: ContainerState,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContainerState {
-    running: Option<Run>,
-    terminated: Option<Run>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Run {
-    started_at: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,7 +40,7 @@ pub fn why_not_ready(
     node: &str,
     boot_id: Option<&str>,
 ) -> ApiResult<Option<String>> {
-    let Object { status, .. } = client.get(&Resource::NODES.named(node))?.unwrap_or_default();
+    let Node { status } = client.get(&Resource::NODES.named(node))?.unwrap_or_default();
     Ok(
         match status.conditions.get("Ready").filter(|_| boot_id == Some(&status.node_info.boot_id))
         {
@@ -95,7 +74,7 @@ pub fn host_pods(
     // The kubelet's times are by this host's clock too.
     let now = Timestamp::now();
     let mut pods = BTreeMap::new();
-    for Object { metadata, status } in
+    for Pod { metadata, status } in
         client.list(&Resource::PODS.where_field("spec.nodeName", node))?
     {
         let name = match metadata.controller() {
@@ -105,14 +84,14 @@ pub fn host_pods(
         };
         let best = pods.entry(format!("{}/{name}", metadata.namespace));
         let best = best.or_insert(PodHealth::NotReady);
-        *best = status.pod_health(now, since_boot).max(*best);
+        *best = PodHealth::of(&status, now, since_boot).max(*best);
     }
     Ok(pods)
 }
 
-impl Status {
-    fn pod_health(&self, now: Timestamp, since_boot: Duration) -> PodHealth {
-        if !self.conditions.is_true("Ready") {
+impl PodHealth {
+    fn of(status: &PodStatus, now: Timestamp, since_boot: Duration) -> PodHealth {
+        if !status.conditions.is_true("Ready") {
             return PodHealth::NotReady;
         }
         let age_in_this_boot = |run: &Option<Run>| {
@@ -128,7 +107,7 @@ impl Status {
                 _ => PodHealth::Unconfirmed,
             }
         };
-        self.container_statuses.iter().map(health).min().unwrap_or(PodHealth::Unconfirmed)
+        status.container_statuses.iter().map(health).min().unwrap_or(PodHealth::Unconfirmed)
     }
 }
 
@@ -165,8 +144,8 @@ mod tests {
             let conditions = json!([{"type": "Ready", "status": ready}]);
             let status =
                 json!({"conditions": conditions, "containerStatuses": Vec::from_iter(statuses)});
-            let status: Status = serde_json::from_value(status).unwrap();
-            assert_eq!(status.pod_health(now, since_boot), expected, "{containers:?}");
+            let status = serde_json::from_value(status).unwrap();
+            assert_eq!(PodHealth::of(&status, now, since_boot), expected, "{containers:?}");
         }
     }
 }

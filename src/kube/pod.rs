@@ -1,34 +1,43 @@
 //! The Pod object.
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::Meta;
+use super::conditions::Conditions;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
     pub metadata: Meta,
-    status: PodStatus,
+    pub status: PodStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct PodStatus {
+pub struct PodStatus {
     phase: String,
-    container_statuses: Vec<ContainerStatus>,
+    pub conditions: Conditions,
+    pub container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub state: ContainerState,
+    pub last_state: ContainerState,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ContainerStatus {
-    state: ContainerState,
+pub struct ContainerState {
+    pub running: Option<Run>,
+    pub terminated: Option<Run>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContainerState {
-    terminated: Option<IgnoredAny>,
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub started_at: Option<String>,
 }
 
 impl Pod {
