@@ -65,8 +65,7 @@ pub enum Check {
     Api,
     Node,
     Pod(String),
-    /// The API server may still show a pod as it was before the reboot.
-    KubeletReport,
+
     Program(String),
     Daemon,
 }
@@ -75,6 +74,14 @@ pub enum Check {
 pub struct CheckFailure {
     pub check: Check,
     pub status: CheckStatus,
+}
+
+/// The result of running checks.
+#[derive(Clone, Default)]
+pub struct CheckResults {
+    pub failures: Vec<CheckFailure>,
+    /// Whether the API server may still show a pod as it was before a reboot, or a crash.
+    pub has_unconfirmed_pods: bool,
 }
 
 impl Checks {
@@ -90,7 +97,7 @@ impl Checks {
         let units = system.into_iter().map(|unit| unit.name).collect();
         let mut checks = Self { units, user_units, cluster, ..Self::default() };
         let standard = checks.standard(host)?;
-        for CheckFailure { check, status } in checks.examine_all(host, standard, true) {
+        for CheckFailure { check, status } in checks.examine_all(host, standard, true).failures {
             if status.is_failure() {
                 log::info!("{check} is failing already, and will not count: {status}");
                 checks.already_failing.insert(check);
@@ -101,11 +108,11 @@ impl Checks {
         // A change of keys stays quick.
         if reboots || !plan.changes.iter().all(is_credential) {
             checks.worked = checks.candidates(host, plan)?;
-            for failure in checks.examine_all(host, checks.worked.clone(), true) {
+            for failure in checks.examine_all(host, checks.worked.clone(), true).failures {
                 log::debug!("{failure} will not count");
                 checks.worked.remove(&failure.check);
             }
-            if let Some(node) = checks.node().filter(|_| checks.counts(&Check::Api)) {
+            if let Some(node) = checks.reachable_node() {
                 checks.add_pods(checks.pods(host, node).unwrap_or_default());
             }
         }
@@ -165,23 +172,25 @@ impl Checks {
         !self.already_failing.contains(check)
     }
 
-    pub fn run(&self, host: &Host, has_rebooted: bool) -> Result<Vec<CheckFailure>> {
+    pub fn run(&self, host: &Host, has_rebooted: bool) -> Result<CheckResults> {
         let mut all = self.standard(host)?;
         all.extend(self.worked.iter().cloned());
         all.retain(|check| self.counts(check));
-        let mut failures =
-            Vec::from_iter(all.take(&Check::Boot).and_then(|it| self.examine(host, it)));
+        let boot = all.take(&Check::Boot).and_then(|it| self.examine(host, it));
         // If the boot has failed, other checks would fail for that alone, or block on systemd.
-        if !failures.iter().any(|boot| boot.status.is_failure()) {
-            failures.extend(self.examine_all(host, all, has_rebooted));
-        }
+        let mut results = match &boot {
+            Some(boot) if boot.status.is_failure() => CheckResults::default(),
+            _ => self.examine_all(host, all, has_rebooted),
+        };
+        let failures = &mut results.failures;
+        failures.splice(..0, boot);
         failures.retain(|it| it.status.is_failure() || !self.already_starting.contains(&it.check));
         // A new unit may be slow. One that had started before must do so again in time.
         for failure in failures.iter_mut().filter(|it| self.worked.contains(&it.check)) {
             failure.status =
                 failure.status.clone().max(CheckStatus::Failing(failure.status.to_string()));
         }
-        Ok(failures)
+        Ok(results)
     }
 
     fn standard(&self, host: &Host) -> Result<BTreeSet<Check>> {
@@ -205,7 +214,7 @@ impl Checks {
         if plan.changes.iter().any(affects_sudo) {
             all.insert(Check::Sudo);
         }
-        if self.node().is_some() && self.counts(&Check::Api) {
+        if self.reachable_node().is_some() {
             all.insert(Check::Node);
         }
         Ok(all)
@@ -217,7 +226,7 @@ impl Checks {
         host: &Host,
         checks: BTreeSet<Check>,
         has_booted_them: bool,
-    ) -> Vec<CheckFailure> {
+    ) -> CheckResults {
         let (mut units, mut pods) = (Vec::new(), Vec::new());
         let mut failures: Vec<CheckFailure> = Vec::new();
         for check in checks {
@@ -229,15 +238,16 @@ impl Checks {
                 check => failures.extend(self.examine(host, check)),
             }
         }
-        let batches = [
-            (Check::Boot, self.examine_units(host, &units, has_booted_them)),
-            (Check::Node, self.examine_pods(host, &pods)),
-        ];
-        for (check, batch) in batches {
-            failures
-                .extend(batch.unwrap_or_else(|error| vec![CheckFailure::failing(check, error)]));
+        match self.examine_units(host, &units, has_booted_them) {
+            Ok(found) => failures.extend(found),
+            Err(error) => failures.push(CheckFailure::failing(Check::Boot, error)),
         }
-        failures
+        let mut results = self.examine_pods(host, &pods).unwrap_or_else(|error| CheckResults {
+            failures: vec![CheckFailure::failing(Check::Node, error)],
+            has_unconfirmed_pods: false,
+        });
+        results.failures.splice(..0, failures);
+        results
     }
 
     fn examine_units(
@@ -252,10 +262,12 @@ impl Checks {
     }
 
     /// A pod that is gone has been removed by its owner, which is no failure.
-    fn examine_pods(&self, host: &Host, names: &[String]) -> Result<Vec<CheckFailure>> {
-        let Some(node) = self.node().filter(|_| !names.is_empty()) else { return Ok(Vec::new()) };
+    fn examine_pods(&self, host: &Host, names: &[String]) -> Result<CheckResults> {
+        let Some(node) = self.node().filter(|_| !names.is_empty()) else {
+            return Ok(CheckResults::default());
+        };
         let pods = self.pods(host, node)?;
-        let mut failures = Vec::from_iter(names.iter().filter_map(|name| {
+        let failures = Vec::from_iter(names.iter().filter_map(|name| {
             let status = match pods.get(name)? {
                 PodHealth::NotReady => CheckStatus::Failing("it is not Ready".into()),
                 PodHealth::Restarting => {
@@ -266,11 +278,9 @@ impl Checks {
             Some(CheckFailure { check: Check::Pod(name.clone()), status })
         }));
         // A pod that the shutdown has ended may be about to get its replacement.
-        if names.iter().any(|name| pods.get(name) < Some(&PodHealth::Ready)) {
-            let status = CheckStatus::Starting("the last one may be out of date".into());
-            failures.push(CheckFailure { check: Check::KubeletReport, status });
-        }
-        Ok(failures)
+        let has_unconfirmed_pods =
+            names.iter().any(|name| pods.get(name) < Some(&PodHealth::Ready));
+        Ok(CheckResults { failures, has_unconfirmed_pods })
     }
 
     fn pods(&self, host: &Host, node: &str) -> Result<BTreeMap<String, PodHealth>> {
@@ -293,11 +303,7 @@ impl Checks {
             Check::Api => passes(self.ask_api_server(host)),
             Check::Node => passes(self.ask_for_node(host, self.node()?)),
             Check::Program(name) => host.run_health_program(name),
-            Check::Unit(_)
-            | Check::Pod(_)
-            | Check::KubeletReport
-            | Check::Deployment
-            | Check::Daemon => Ok(None),
+            Check::Unit(_) | Check::Pod(_) | Check::Deployment | Check::Daemon => Ok(None),
         };
         let status =
             outcome.unwrap_or_else(|error| Some(CheckStatus::Failing(error.to_string())))?;
@@ -306,6 +312,11 @@ impl Checks {
 
     fn node(&self) -> Option<&str> {
         self.cluster.as_ref()?.node.as_deref()
+    }
+
+    /// None if the API server did not answer before the update.
+    fn reachable_node(&self) -> Option<&str> {
+        self.node().filter(|_| self.counts(&Check::Api))
     }
 
     /// It makes a new connection, as one that is open may outlive what has cut the host off.
@@ -378,7 +389,7 @@ impl fmt::Display for Check {
             Self::Api => f.write_str("the API server"),
             Self::Node => f.write_str("the Node"),
             Self::Pod(name) => write!(f, "the pod of {name}"),
-            Self::KubeletReport => f.write_str("the kubelet's next report"),
+
             Self::Program(name) => write!(f, "health.d/{name}"),
             Self::Daemon => f.write_str("the daemon"),
         }
@@ -411,5 +422,18 @@ mod tests {
             let found = sets.map(|set| set.contains(&Check::Pod("a".into())));
             assert_eq!(found, [must_be_ready, may_restart], "{health:?}");
         }
+    }
+
+    #[test]
+    fn a_pod_that_an_unproven_update_has_unsettled_is_not_excused_by_the_next() {
+        let checks_of = |pods: &[(&str, PodHealth)]| {
+            let mut checks = Checks::default();
+            checks
+                .add_pods(pods.iter().map(|(name, health)| (name.to_string(), *health)).collect());
+            checks
+        };
+        let mut checks = checks_of(&[("old", Ready), ("new", Ready)]);
+        checks.include(&checks_of(&[("old", Stable)]));
+        assert_eq!(checks.already_starting, [Check::Pod("new".into())].into());
     }
 }

@@ -130,12 +130,9 @@ impl<G> Executor<'_, G> {
             ..Observed::default()
         };
         if let Some(verification) = &pending.verification {
-            let lock =
-                if verification.is_daemons() { paths::DAEMON_LOCK } else { paths::HEALTH_LOCK };
             let history = History::of(host)?;
             observed.is_held = Hold::find(host).is_some();
-            observed.is_updater_alive =
-                self.role == Role::Rescue && record::holder_of(host, lock)?.is_some();
+
             observed.is_overtaken =
                 history.latest().is_none_or(|it| it.number != verification.generation);
             observed.inconclusive_rollbacks =
@@ -155,8 +152,13 @@ impl<G> Executor<'_, G> {
             Probe::Os => observed.os = Some(os::locate(host).map_err(to_text)),
             Probe::Checks => {
                 let gate = verification.and_then(|it| it.gate.as_ref());
-                observed.failures =
+                observed.checks =
                     Some(checks.run(host, gate.is_some_and(|it| it.boot_id != observed.boot_id))?)
+            }
+            Probe::Updater => {
+                let is_daemons = verification.is_some_and(Verification::is_daemons);
+                let lock = if is_daemons { paths::DAEMON_LOCK } else { paths::HEALTH_LOCK };
+                observed.is_updater_alive = Some(record::holder_of(host, lock)?.is_some());
             }
             Probe::Api => observed.api_failure = Some(checks.examine(host, Check::Api)),
             Probe::Takeover => {

@@ -14,7 +14,7 @@ mod tests;
 use std::fmt;
 use std::time::Duration;
 
-use super::checks::{Check, CheckFailure};
+use super::checks::{Check, CheckFailure, CheckResults};
 use super::history::Outcome;
 use super::pending::{BootId, Cause, CauseKind, Gate, PendingUpdate, Stage, Verification};
 use crate::base::text::truncate_list;
@@ -65,15 +65,16 @@ pub struct Observed {
     pub uptime: Duration,
     pub is_held: bool,
     pub is_image_based: bool,
-    /// Whether the program that made the update still holds its lock. Only the rescue finds out.
-    pub is_updater_alive: bool,
+
     /// Whether another program has changed the config or the history since.
     pub is_overtaken: bool,
     /// How often this config was rolled back during an outage before.
     pub inconclusive_rollbacks: usize,
     pub system: Option<System>,
     pub os: Option<Result<Deployed, String>>,
-    pub failures: Option<Vec<CheckFailure>>,
+    pub checks: Option<CheckResults>,
+    /// Whether the program that made the update still holds its lock.
+    pub is_updater_alive: Option<bool>,
     /// Within, why the API server does not answer.
     pub api_failure: Option<Option<CheckFailure>>,
     /// Whether the Go daemon has taken the host, or a daemon has said `Done` without the gate.
@@ -107,6 +108,7 @@ pub enum Probe {
     System,
     Os,
     Checks,
+    Updater,
     Api,
     Takeover,
     Switch,
@@ -300,16 +302,13 @@ impl Case<'_> {
     fn check(&self, gate: &Gate) -> Result<Action, Probe> {
         let elapsed = self.elapsed().unwrap_or_default();
         let grace = gate.timeout.min(MAX_GRACE);
-        if self.role == Role::Rescue
-            && self.observed.is_updater_alive
-            && elapsed < gate.timeout + grace
-        {
+        if self.role == Role::Rescue && elapsed < gate.timeout + grace && self.is_updater_alive()? {
             return Ok(Action::Wait(Status::Delegated));
         }
-        let mut failures = self.failures()?;
+        let results = self.observed.checks.as_ref().ok_or(Probe::Checks)?;
+        let mut failures = self.with_own_failures(results.failures.clone())?;
         // Without a reboot, nothing in a status shows that it is from after the update.
-        let may_be_stale = failures.extract_if(.., |it| it.check == Check::KubeletReport).count()
-            > 0
+        let may_be_stale = results.has_unconfirmed_pods
             || (gate.boot_id == self.observed.boot_id && gate.checks.reads_kubelet_reports());
         // While the boot goes on, a unit that has failed may yet be started again.
         let is_certain = failures.iter().any(|it| matches!(it.status, CheckStatus::Failed(_)))
@@ -324,7 +323,7 @@ impl Case<'_> {
             })));
         }
         if failures.is_empty() && may_be_stale && elapsed < KUBELET_LAG.min(gate.timeout) {
-            let wait = Wait::new(Check::KubeletReport.to_string(), elapsed);
+            let wait = Wait::new("the kubelet's next report".into(), elapsed);
             return Ok(Action::Wait(Status::Checking(wait)));
         }
         // Give no verdict during shutdown: a changed unit may have caused it.
@@ -343,8 +342,11 @@ impl Case<'_> {
         })
     }
 
-    fn failures(&self) -> Result<Vec<CheckFailure>, Probe> {
-        let mut failures = self.observed.failures.clone().ok_or(Probe::Checks)?;
+    /// Adds those of the deployment and the daemon, which are looked at once all else passes.
+    fn with_own_failures(
+        &self,
+        mut failures: Vec<CheckFailure>,
+    ) -> Result<Vec<CheckFailure>, Probe> {
         if failures.iter().any(|it| it.status.is_failure()) {
             return Ok(failures);
         }
@@ -373,7 +375,7 @@ impl Case<'_> {
         let elapsed = self.elapsed().unwrap_or_default();
         if elapsed >= gate.timeout && !self.system()?.is_shutting_down {
             let api = self.observed.api_failure.clone().ok_or(Probe::Api)?;
-            let daemon = if self.observed.is_updater_alive { None } else { self.check_daemon()? };
+            let daemon = if self.is_updater_alive()? { None } else { self.check_daemon()? };
             if let Some(failure) = api.filter(|_| gate.checks.counts(&Check::Api)).or(daemon) {
                 return Ok(self.fail(&[failure]));
             }
@@ -476,6 +478,10 @@ impl Case<'_> {
         let Some(elapsed) = self.elapsed() else { return Some(self.start_clock()) };
         (elapsed < timeout && self.verification.boots() <= MAX_BOOTS)
             .then_some(Action::Wait(Status::RollingBack(Wait::new(what_for, elapsed))))
+    }
+
+    fn is_updater_alive(&self) -> Result<bool, Probe> {
+        self.observed.is_updater_alive.ok_or(Probe::Updater)
     }
 
     fn system(&self) -> Result<System, Probe> {

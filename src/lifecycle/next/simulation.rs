@@ -203,7 +203,8 @@ impl Model {
             system: Some(System { is_shutting_down: false, reached_basic_target: true }),
             os: Some(Ok(deployed)),
             api_failure: Some(failures.iter().find(|it| it.check == Check::Api).cloned()),
-            failures: Some(failures),
+            checks: Some(CheckResults { failures, has_unconfirmed_pods: false }),
+            is_updater_alive: Some(false),
             ..Observed::default()
         }
     }

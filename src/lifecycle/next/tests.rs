@@ -76,7 +76,6 @@ fn decide(words: &str) -> String {
         ("starting", sshd(), CheckStatus::Starting("x".into())),
         ("booting", Check::Boot, CheckStatus::Starting("x".into())),
         ("api-down", Check::Api, CheckStatus::Failing("x".into())),
-        ("unconfirmed", Check::KubeletReport, CheckStatus::Starting("x".into())),
     ];
     let failures = failures.into_iter().filter(|(word, ..)| has(word));
     let deployed = [
@@ -89,7 +88,7 @@ fn decide(words: &str) -> String {
         uptime: Duration::from_secs(number("@").unwrap_or(0).into()),
         is_held: has("held"),
         is_image_based: true,
-        is_updater_alive: has("alive"),
+        is_updater_alive: Some(has("alive")),
         is_overtaken: has("overtaken"),
         inconclusive_rollbacks: number("outages=").unwrap_or(0) as usize,
         system: Some(System {
@@ -100,7 +99,10 @@ fn decide(words: &str) -> String {
             .into_iter()
             .find(|(word, _)| has(word))
             .map_or(Deployed::Booted, |(_, it)| it))),
-        failures: Some(failures.map(|(_, check, status)| CheckFailure { check, status }).collect()),
+        checks: Some(CheckResults {
+            failures: failures.map(|(_, check, status)| CheckFailure { check, status }).collect(),
+            has_unconfirmed_pods: has("unconfirmed"),
+        }),
         api_failure: Some(has("api-down").then(|| CheckFailure::failing(Check::Api, "x"))),
         is_taken_over: Some(has("go")),
         switch: Some(Ok(has("switched"))),
