@@ -4,14 +4,23 @@ use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
 
 use base64::Engine;
-use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use base64::engine::{self, GeneralPurposeConfig};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 /// Go's decoder wants the padding, but does not mind spare bits in the last character.
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
-);
+const RULES: GeneralPurposeConfig =
+    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
+
+cfg_select! {
+    any(target_arch = "x86_64", target_arch = "aarch64") => {
+        static BASE64: std::sync::LazyLock<engine::Simd> =
+            std::sync::LazyLock::new(|| engine::Simd::standard(RULES));
+    }
+    _ => {
+        const BASE64: engine::GeneralPurpose =
+            engine::GeneralPurpose::new(&base64::alphabet::STANDARD, RULES);
+    }
+}
 
 const MEDIA_TYPES: [&str; 9] =
     ["text", "image", "audio", "video", "application", "message", "multipart", "x-", "X-"];
