@@ -35,6 +35,15 @@ impl<V> PathMap<V> {
         self.0.remove(path.as_os_str())
     }
 
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Removes `top` and all that is below it.
+    pub fn remove_subtree(&mut self, top: &Path) {
+        self.0.retain(|path, _| !Path::new(path).starts_with(top));
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Path, &V)> {
         self.0.iter().map(|(path, value)| (Path::new(path), value))
     }

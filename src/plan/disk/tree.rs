@@ -1,13 +1,14 @@
 //! The host's files as they would be after some edits, none of which touches the disk.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::entry::{Disk, FsEntry, Kind, Owner};
+use super::path_map::PathMap;
 use crate::base::error::{Error, Result};
 use crate::config::Mode;
 
@@ -17,12 +18,12 @@ const MAX_LINKS: usize = 40;
 /// Paths are keyed by their bytes, which compare much faster than their components.
 pub struct Tree<'d> {
     pub disk: &'d dyn Disk,
-    seen: RefCell<HashMap<OsString, Option<FsEntry>>>,
-    listed: RefCell<HashMap<OsString, BTreeSet<OsString>>>,
+    seen: RefCell<PathMap<Option<FsEntry>>>,
+    listed: RefCell<PathMap<BTreeSet<OsString>>>,
     /// A cache of resolved directories, valid until a link is edited.
-    followed: RefCell<HashMap<OsString, PathBuf>>,
+    followed: RefCell<PathMap<PathBuf>>,
     /// A cache for `is_reachable_by_all`, by directory, valid until any edit.
-    searchable: RefCell<HashMap<OsString, bool>>,
+    searchable: RefCell<PathMap<bool>>,
     edits: BTreeMap<OsString, Option<FsEntry>>,
     /// Below these, any link may have been placed by a user.
     homes: Vec<PathBuf>,
@@ -46,14 +47,14 @@ impl<'d> Tree<'d> {
 
     /// What is on the disk at a resolved path, ignoring the edits. The result is cached.
     pub fn on_disk(&self, path: &Path) -> Result<Option<FsEntry>> {
-        if let Some(node) = self.seen.borrow().get(path.as_os_str()) {
+        if let Some(node) = self.seen.borrow().get(path) {
             return Ok(node.clone());
         }
         if let Some(parent) = path.parent() {
             let above = self.on_disk(parent)?;
             if !above.as_ref().is_some_and(FsEntry::is_directory) {
                 // A missing directory is noted once, and the many files that it would hold are not.
-                if !self.seen.borrow().contains_key(parent.as_os_str()) {
+                if !self.seen.borrow().contains_key(parent) {
                     self.seen.borrow_mut().insert(parent.into(), above);
                 }
                 return Ok(None);
@@ -80,9 +81,7 @@ impl<'d> Tree<'d> {
             |node: &Option<FsEntry>| node.as_ref().is_some_and(|it| it.link_target().is_some());
         let becomes_link = is_link(&node);
         let edited = self.edits.insert(path.into(), node);
-        if becomes_link
-            || edited.as_ref().or(self.seen.get_mut().get(path.as_os_str())).is_some_and(is_link)
-        {
+        if becomes_link || edited.as_ref().or(self.seen.get_mut().get(path)).is_some_and(is_link) {
             self.followed.get_mut().clear();
         }
         self.searchable.get_mut().clear();
@@ -102,9 +101,9 @@ impl<'d> Tree<'d> {
     /// From now on the disk seems to have nothing at `directory`, or below it.
     pub fn forget(&mut self, directory: &Path) {
         let seen = self.seen.get_mut();
-        seen.retain(|path, _| !Path::new(path).starts_with(directory));
+        seen.remove_subtree(directory);
         seen.insert(directory.into(), None);
-        self.listed.get_mut().retain(|path, _| !Path::new(path).starts_with(directory));
+        self.listed.get_mut().remove_subtree(directory);
         self.followed.get_mut().clear();
         self.searchable.get_mut().clear();
     }
@@ -116,7 +115,7 @@ impl<'d> Tree<'d> {
 
     /// A directory's entries on the disk. The result is cached.
     fn names_on_disk(&self, directory: &Path) -> Result<BTreeSet<OsString>> {
-        if let Some(names) = self.listed.borrow().get(directory.as_os_str()) {
+        if let Some(names) = self.listed.borrow().get(directory) {
             return Ok(names.clone());
         }
         if !self.on_disk(directory)?.is_some_and(|node| node.is_directory()) {
@@ -184,7 +183,7 @@ impl<'d> Tree<'d> {
     }
 
     fn follow_directory(&self, path: &Path) -> Result<PathBuf> {
-        if let Some(resolved) = self.followed.borrow().get(path.as_os_str()) {
+        if let Some(resolved) = self.followed.borrow().get(path) {
             return Ok(resolved.clone());
         }
         let mut resolved = PathBuf::from("/");
@@ -243,7 +242,7 @@ impl<'d> Tree<'d> {
     /// and after them.
     pub fn is_reachable_by_all(&self, path: &Path) -> bool {
         let Some(directory) = path.parent() else { return true };
-        if let Some(known) = self.searchable.borrow().get(directory.as_os_str()) {
+        if let Some(known) = self.searchable.borrow().get(directory) {
             return *known;
         }
         let is_open =
