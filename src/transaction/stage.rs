@@ -253,11 +253,14 @@ impl<'a> Stages<'a> {
 }
 
 /// Several threads share the work, if there is much: the kernel's part of it is most of an update.
+/// The last part is begun first, as it has our records, which are the largest files.
 fn in_parts<T: Sync, E: Send>(
     items: &[T],
     work: impl Fn(&[T]) -> std::result::Result<(), E> + Sync,
 ) -> std::result::Result<(), E> {
-    sync::map(&Vec::from_iter(items.chunks(PART)), THREADS, |part| work(part)).into_iter().collect()
+    sync::map(&Vec::from_iter(items.rchunks(PART)), THREADS, |part| work(part))
+        .into_iter()
+        .collect()
 }
 
 fn unlink(directory: impl AsFd, name: &OsStr) -> io::Result<()> {
