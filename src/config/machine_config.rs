@@ -161,20 +161,27 @@ impl MachineConfig {
         serde_json::to_vec(self).context(|| "encoding the config")
     }
 
-    /// The bytes of `to_json`, which share the files' contents with the config, and their SHA-256.
-    pub fn to_record(&self) -> Result<(Contents, String)> {
+    pub fn to_record(&self) -> Result<ConfigRecord> {
         let resources = self.ignition.storage.files.iter().flat_map(ignition::File::resources);
         let mut writer = PieceWriter::new(resources.filter_map(|it| it.source.as_ref()));
         serde_json::to_writer(&mut writer, self).context(|| "encoding the config")?;
-        let record = Contents::Pieces(writer.finish().context(|| "encoding the config")?);
-        let digest = record.sha256().map_err(Error::new)?;
-        Ok((record, digest))
+        let contents = Contents::Pieces(writer.finish().context(|| "encoding the config")?);
+        let digest = contents.sha256().map_err(Error::new)?;
+        Ok(ConfigRecord { contents, digest })
     }
 
     /// The SHA-256 of `to_json`.
     pub fn digest(&self) -> Result<String> {
-        Ok(self.to_record()?.1)
+        Ok(self.to_record()?.digest)
     }
+}
+
+/// A config as a host stores it.
+pub struct ConfigRecord {
+    /// The bytes of `to_json`, which share the files' contents with the config.
+    pub contents: Contents,
+    /// Their SHA-256.
+    pub digest: String,
 }
 
 impl Serialize for MachineConfig {

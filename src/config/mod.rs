@@ -27,5 +27,7 @@ pub use input::{
     Input, Inputs, Rendered, local_paths, merge_rank, read_for_provisioning, read_record,
 };
 pub use kinds::{ROLE_LABEL, holds_config};
-pub use machine_config::{API_VERSION, KernelType, MachineConfig, Os, split_command_line};
+pub use machine_config::{
+    API_VERSION, ConfigRecord, KernelType, MachineConfig, Os, split_command_line,
+};
 pub use references::{LocalFiles, RemoteChildren, TreeEntry};

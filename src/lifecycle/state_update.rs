@@ -15,7 +15,7 @@ use super::rejection::Rejection;
 use super::revision::Revision;
 use crate::base::error::{Error, Result};
 use crate::base::state_file;
-use crate::config::Contents;
+use crate::config::{ConfigRecord, Contents};
 use crate::host::Host;
 use crate::host::jobs::Job;
 use crate::host::systemd::Systemd;
@@ -246,7 +246,7 @@ impl StateUpdate {
             return Ok(false);
         };
         // As we would have written it.
-        let (record, digest) = config.to_record()?;
+        let ConfigRecord { contents: record, digest } = config.to_record()?;
         let identity = Identity { digest, image: current.image.clone() };
         if Some(&identity) != known.as_ref() {
             let manifest = current

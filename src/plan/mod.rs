@@ -88,7 +88,8 @@ use self::os::{Declared, Deployments, NoOs, OsWork, Staging};
 use self::secret_files::SecretFile;
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::{paths, state_file};
-use crate::config::{Contents, MachineConfig};
+use crate::config::{ConfigRecord, Contents, MachineConfig};
+use crate::sys::sync;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -182,8 +183,9 @@ struct Comparison<'d> {
 
 impl Planner<'_> {
     pub fn plan(&self, config: &MachineConfig, options: &Options) -> Result<Plan> {
-        let comparison = self.comparison(config, options)?;
-        self.complete(comparison, config, options.image.as_deref(), options)
+        let (record, comparison) =
+            sync::both(|| config.to_record(), || self.comparison(config, options));
+        self.complete(comparison?, config, record?, options.image.as_deref(), options)
     }
 
     /// The plan that puts the host back at its current config.
@@ -191,7 +193,8 @@ impl Planner<'_> {
         let config = self.current_state.config.as_ref().ok_or_else(|| {
             Error::new("no config has been applied here, so there is nothing to repair")
         })?;
-        self.complete(self.check(config)?, config, self.current_state.image.as_deref(), options)
+        let image = self.current_state.image.as_deref();
+        self.complete(self.check(config)?, config, config.to_record()?, image, options)
     }
 
     /// These are no drift, as the config does not manage their paths.
@@ -330,6 +333,7 @@ impl Planner<'_> {
         &self,
         comparison: Comparison<'_>,
         config: &MachineConfig,
+        record: ConfigRecord,
         image: Option<&str>,
         options: &Options,
     ) -> Result<Plan> {
@@ -371,7 +375,7 @@ impl Planner<'_> {
             .removed_arguments
             .extend(removed_earlier.iter().chain(&os.removed_arguments).cloned());
         fetched.keep(&mut builder.tree)?;
-        let records = self.write_state(&mut builder, config, image, manifest)?;
+        let records = self.write_state(&mut builder, record, image, manifest)?;
         volatile::record(&mut builder, &self.current_state.boot_id)?;
         if os.is_switch() {
             migrated_originals::pack(&mut builder)?;
@@ -511,12 +515,11 @@ impl Planner<'_> {
     fn write_state(
         &self,
         builder: &mut Builder<'_>,
-        config: &MachineConfig,
+        record: ConfigRecord,
         image: Option<&str>,
         mut manifest: Manifest,
     ) -> Result<Records> {
-        let (current, digest) = config.to_record()?;
-        manifest.config_digest = digest;
+        manifest.config_digest = record.digest;
         let records = Records {
             replaced: self.current_state.identity(),
             inferred: None,
@@ -524,7 +527,7 @@ impl Planner<'_> {
                 digest: manifest.config_digest.clone(),
                 image: image.map(Into::into),
             },
-            config: current,
+            config: record.contents,
             manifest: Contents::new(state_file::encode(&manifest)?),
         };
         let tree = &mut builder.tree;

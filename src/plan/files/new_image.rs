@@ -39,8 +39,8 @@ impl Planner<'_> {
         }
         let operations = comparison.operations.clone();
         let options = Options { os_target: OsTarget::Untouched, ..Options::default() };
-        let plan =
-            self.complete(comparison, config, self.current_state.image.as_deref(), &options)?;
+        let image = self.current_state.image.as_deref();
+        let plan = self.complete(comparison, config, config.to_record()?, image, &options)?;
         // After a partial repair, skip the state files, which would record a complete one.
         Ok(if is_whole { plan } else { Plan { operations, records: None, ..plan } })
     }
