@@ -13,6 +13,8 @@ use crate::support::*;
 const POOL: &str = "machineconfigpools/worker";
 const MAX_UNAVAILABLE: usize = 5;
 const REAL_DAEMONS: usize = 3;
+/// In megabytes.
+const MAX_MEMORY: f64 = 60.0;
 /// For how long the reports are measured alone.
 const BEFORE_ROLLOUT: Duration = Duration::from_secs(20);
 
@@ -38,9 +40,11 @@ pub fn measure(score: &mut Score) {
         large.requests, small.requests
     );
     score.report("Requests for a node, of 5,000", figures, ratio <= 1.1);
-    let figures =
-        format!("{:.1} MB ({:.1} MB at 100); under 60 MB", large.peak_memory, small.peak_memory);
-    score.report("The controller's peak memory", figures, large.peak_memory < 60.0);
+    let figures = format!(
+        "{:.1} MB ({:.1} MB at 100); under {MAX_MEMORY} MB",
+        large.peak_memory, small.peak_memory
+    );
+    score.report("The controller's peak memory", figures, large.peak_memory < MAX_MEMORY);
     for (size, Figures { handovers, .. }) in [("100", small), ("5,000", large)] {
         let longest = handovers.iter().copied().fold(0.0, f64::max);
         let figures =
@@ -63,7 +67,30 @@ pub fn roll_through(size: usize, score: &mut Score) -> Figures {
     println!("{:<7}Our daemon made {} requests for that", "", of_a_daemon() - before);
     lab.wait_for_pool("worker", "Updated", &lab.target("worker"));
     assert!(real.iter().all(|node| node.files.read(CORE_KEYS) == "new\n"));
+    let peak = peak_after_a_relist(&lab);
+    let work = format!("Peak memory with a relist, of {size}");
+    score.report(&work, format!("{peak:.1} MB; under {MAX_MEMORY} MB"), peak < MAX_MEMORY);
     figures
+}
+
+/// Once the API server is back, the controller lists everything again while it holds the old objects.
+fn peak_after_a_relist(lab: &Installation) -> f64 {
+    lab.cluster.kill_api_server();
+    let before = lab.cluster.requests_by(&controller_user()).len();
+    lab.cluster.start_api_server();
+    wait_up_to(PATIENCE * 5, "the controller has listed and watches again", || {
+        let requests = lab.cluster.requests_by(&controller_user()).split_off(before);
+        let is_watched = |plural| {
+            let mut since_list = requests.iter().skip_while(|it| **it != format!("list {plural}"));
+            since_list.any(|it| *it == format!("watch {plural}"))
+        };
+        (is_watched("nodes") && is_watched("machineconfignodes")).then_some(())
+    });
+    megabytes(&format!("/proc/{}/status", lab.controller.as_ref().unwrap().id()), "VmHWM:")
+}
+
+fn controller_user() -> String {
+    format!("system:serviceaccount:{MCO_NAMESPACE}:machine-config-controller")
 }
 
 /// Through the `real` nodes, and as many played ones as make `size`.
@@ -83,7 +110,7 @@ pub fn roll_out_a_key(
     lab.retarget("worker", || lab.apply_config("10-keys", "worker", &keyed("new")));
 
     let controller = format!("/proc/{}", controller.id());
-    let user = format!("system:serviceaccount:{MCO_NAMESPACE}:machine-config-controller");
+    let user = controller_user();
     let requests =
         || lab.cluster.requests_by(&user).iter().filter(|it| !it.contains(" leases")).count();
     let asked = requests();
