@@ -54,7 +54,7 @@ pub fn measure(score: &mut Score) {
 }
 
 pub fn roll_through(size: usize, score: &mut Score) -> Figures {
-    let lab = Installation::running(Platform::Plain);
+    let mut lab = Installation::running(Platform::Plain);
     let real = [(); REAL_DAEMONS].map(|()| ScratchNode::provision(lab.cluster.clone(), &empty()));
     let real = real.map(|mut node| {
         node.start(&[]);
@@ -67,14 +67,17 @@ pub fn roll_through(size: usize, score: &mut Score) -> Figures {
     println!("{:<7}Our daemon made {} requests for that", "", of_a_daemon() - before);
     lab.wait_for_pool("worker", "Updated", &lab.target("worker"));
     assert!(real.iter().all(|node| node.files.read(CORE_KEYS) == "new\n"));
-    let peak = peak_after_a_relist(&lab);
+    let peak = peak_after_a_relist(&mut lab);
     let work = format!("Peak memory with a relist, of {size}");
     score.report(&work, format!("{peak:.1} MB; under {MAX_MEMORY} MB"), peak < MAX_MEMORY);
     figures
 }
 
 /// Once the API server is back, the controller lists everything again while it holds the old objects.
-fn peak_after_a_relist(lab: &Installation) -> f64 {
+fn peak_after_a_relist(lab: &mut Installation) -> f64 {
+    // An API server that is starting forbids everything until it has read the roles, so check that now.
+    let [_operator, controller] = [&mut lab.operator, &mut lab.controller]
+        .map(|it| it.take().inspect(assert_never_forbidden).unwrap());
     lab.cluster.kill_api_server();
     let before = lab.cluster.requests_by(&controller_user()).len();
     lab.cluster.start_api_server();
@@ -86,7 +89,7 @@ fn peak_after_a_relist(lab: &Installation) -> f64 {
         };
         (is_watched("nodes") && is_watched("machineconfignodes")).then_some(())
     });
-    megabytes(&format!("/proc/{}/status", lab.controller.as_ref().unwrap().id()), "VmHWM:")
+    megabytes(&format!("/proc/{}/status", controller.id()), "VmHWM:")
 }
 
 fn controller_user() -> String {

@@ -309,7 +309,7 @@ impl Installation {
 }
 
 /// A role that has just been bound may take a moment to hold for a watch.
-fn assert_never_forbidden(process: &Process) {
+pub fn assert_never_forbidden(process: &Process) {
     let log = process.output();
     assert!(log.lines().all(|it| !it.contains("(status 403)") || it.contains("watching")), "{log}");
 }
