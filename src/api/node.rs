@@ -171,7 +171,7 @@ impl Node {
     }
 
     pub fn is_control_plane(&self) -> bool {
-        [MASTER_ROLE, CONTROL_PLANE].iter().any(|role| self.metadata.labels.contains_key(*role))
+        [MASTER_ROLE, CONTROL_PLANE].iter().any(|role| self.metadata.labels.contains_key(role))
     }
 
     pub fn state(&self) -> State {

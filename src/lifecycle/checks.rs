@@ -65,7 +65,6 @@ pub enum Check {
     Api,
     Node,
     Pod(String),
-
     Program(String),
     Daemon,
 }

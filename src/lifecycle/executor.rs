@@ -132,7 +132,6 @@ impl<G> Executor<'_, G> {
         if let Some(verification) = &pending.verification {
             let history = History::of(host)?;
             observed.is_held = Hold::find(host).is_some();
-
             observed.is_overtaken =
                 history.latest().is_none_or(|it| it.number != verification.generation);
             observed.inconclusive_rollbacks =

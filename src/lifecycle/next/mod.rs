@@ -65,7 +65,6 @@ pub struct Observed {
     pub uptime: Duration,
     pub is_held: bool,
     pub is_image_based: bool,
-
     /// Whether another program has changed the config or the history since.
     pub is_overtaken: bool,
     /// How often this config was rolled back during an outage before.

@@ -80,8 +80,7 @@ impl Steps<'_> {
                 self.amend(&mut node, |_| request.patch().conditional())?;
             }
             let labels = &node.metadata.labels;
-            let missing =
-                self.options.node_selector.iter().find(|(k, v)| labels.get(*k) != Some(v));
+            let missing = self.options.node_selector.iter().find(|(k, v)| labels.get(k) != Some(v));
             let why = match (response, missing) {
                 (Some(response), _) => response.message,
                 (None, Some((key, value))) => format!("it has no daemon; label it {key}={value}"),
