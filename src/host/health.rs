@@ -92,6 +92,8 @@ impl Systemd<'_> {
 
     /// The units that are active, and the services that the boot has run to their end. Transient
     /// units and the instances that a socket starts for each connection are left out.
+    ///
+    /// If a service has only just started, this waits until it can be told whether that one works.
     pub fn working_units(&self) -> Result<Vec<String>> {
         let types = "--type=service,socket,mount,path,timer";
         let listed =
@@ -107,7 +109,8 @@ impl Systemd<'_> {
         let names = listed.lines().filter_map(|line| line.split_whitespace().next());
         let mut arguments = vec![
             "show",
-            "--property=Id,ActiveState,Transient,TriggeredBy,ExecMainExitTimestampMonotonic",
+            "--property=Id,ActiveState,SubState,Transient,TriggeredBy",
+            "--property=ActiveEnterTimestampMonotonic,ExecMainExitTimestampMonotonic",
             "--",
         ];
         arguments.extend(names.filter(|name| !comes_and_goes(name)));
@@ -117,10 +120,12 @@ impl Systemd<'_> {
             unit.get("Transient") == "no" && (unit.get("ActiveState") == "active" || has_run)
         };
         let shown = self.systemctl(&arguments)?;
-        Ok(Properties::all_in(&shown)
-            .filter(is_working)
-            .map(|unit| unit.get("Id").into())
-            .collect())
+        let units = Vec::from_iter(Properties::all_in(&shown).filter(is_working));
+        let running = units.iter().filter(|unit| unit.get("SubState") == "running");
+        if let Some(age) = running.map(|unit| unit.age(uptime())).min() {
+            std::thread::sleep(SETTLING.saturating_sub(age));
+        }
+        Ok(units.iter().map(|unit| unit.get("Id").into()).collect())
     }
 
     /// It passes if the user's service manager is not running.
@@ -179,10 +184,14 @@ impl Properties<'_> {
             && self.get("Conflicts").split_whitespace().all(|unit| unit.ends_with(".target"))
     }
 
+    /// How long ago it last became active.
+    fn age(&self, uptime: Duration) -> Duration {
+        uptime.saturating_sub(Duration::from_micros(self.number("ActiveEnterTimestampMonotonic")))
+    }
+
     fn status(&self, uptime: Duration, must_start: bool) -> Option<CheckStatus> {
         use CheckStatus::{Failed, Failing, Starting};
-        let age = uptime
-            .saturating_sub(Duration::from_micros(self.number("ActiveEnterTimestampMonotonic")));
+        let age = self.age(uptime);
         let has_restarted = self.number("NRestarts") > 0;
         let has_job = self.number("Job") > 0;
         let result = self.get("Result");
