@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Host;
 use super::systemd::{Properties, Systemd};
@@ -17,6 +17,9 @@ use crate::sys::uptime;
 const SETTLING: Duration = Duration::from_secs(1);
 /// One that keeps crashing is active now and then too.
 const SETTLING_AFTER_CRASH: Duration = Duration::from_secs(10);
+/// How long an update waits for a service that is starting. One that takes longer is not checked.
+const START_WAIT: Duration = Duration::from_secs(10);
+const START_POLL: Duration = Duration::from_millis(200);
 const BOOT_DEADLINE: Duration = Duration::from_secs(10 * 60);
 const PROGRAM_DEADLINE: Duration = Duration::from_secs(60);
 const PROPERTIES: &str = "--property=Names,LoadState,ActiveState,SubState,Result,Job,NRestarts,\
@@ -90,11 +93,24 @@ impl Systemd<'_> {
         Ok(())
     }
 
-    /// The units that are active, and the services that the boot has run to their end. Transient
-    /// units and the instances that a socket starts for each connection are left out.
-    ///
-    /// If a service has only just started, this waits until it can be told whether that one works.
+    /// The units that pass their check and are active, or are services that the boot has run to
+    /// their end. If a service is just starting, this waits a while to see whether it works.
     pub fn working_units(&self) -> Result<Vec<String>> {
+        let began = Instant::now();
+        loop {
+            let (shown, now) = (self.show_watched_units()?, uptime());
+            let units = Properties::all_in(&shown).filter(|unit| unit.get("Transient") == "no");
+            let units = Vec::from_iter(units);
+            if began.elapsed() > START_WAIT || !units.iter().any(|it| it.is_just_starting(now)) {
+                let working = units.iter().filter(|unit| unit.is_working(now));
+                return Ok(working.map(|unit| unit.get("Id").into()).collect());
+            }
+            std::thread::sleep(START_POLL);
+        }
+    }
+
+    /// Leaves out the units that come and go, such as a socket's instance for each connection.
+    fn show_watched_units(&self) -> Result<String> {
         let types = "--type=service,socket,mount,path,timer";
         let listed =
             self.systemctl(&["list-units", "--plain", "--no-legend", "--full", "--all", types])?;
@@ -109,23 +125,13 @@ impl Systemd<'_> {
         let names = listed.lines().filter_map(|line| line.split_whitespace().next());
         let mut arguments = vec![
             "show",
-            "--property=Id,ActiveState,SubState,Transient,TriggeredBy",
-            "--property=ActiveEnterTimestampMonotonic,ExecMainExitTimestampMonotonic",
+            PROPERTIES,
+            "--property=Id,Type,Transient,TriggeredBy",
+            "--property=StateChangeTimestampMonotonic,ExecMainExitTimestampMonotonic",
             "--",
         ];
         arguments.extend(names.filter(|name| !comes_and_goes(name)));
-        let is_working = |unit: &Properties<'_>| {
-            let has_run = unit.number("ExecMainExitTimestampMonotonic") > 0
-                && unit.get("TriggeredBy").is_empty();
-            unit.get("Transient") == "no" && (unit.get("ActiveState") == "active" || has_run)
-        };
-        let shown = self.systemctl(&arguments)?;
-        let units = Vec::from_iter(Properties::all_in(&shown).filter(is_working));
-        let running = units.iter().filter(|unit| unit.get("SubState") == "running");
-        if let Some(age) = running.map(|unit| unit.age(uptime())).min() {
-            std::thread::sleep(SETTLING.saturating_sub(age));
-        }
-        Ok(units.iter().map(|unit| unit.get("Id").into()).collect())
+        self.systemctl(&arguments)
     }
 
     /// It passes if the user's service manager is not running.
@@ -184,14 +190,31 @@ impl Properties<'_> {
             && self.get("Conflicts").split_whitespace().all(|unit| unit.ends_with(".target"))
     }
 
-    /// How long ago it last became active.
-    fn age(&self, uptime: Duration) -> Duration {
-        uptime.saturating_sub(Duration::from_micros(self.number("ActiveEnterTimestampMonotonic")))
+    fn time_since(&self, timestamp: &str, uptime: Duration) -> Duration {
+        uptime.saturating_sub(Duration::from_micros(self.number(timestamp)))
+    }
+
+    fn is_working(&self, uptime: Duration) -> bool {
+        let has_run =
+            self.number("ExecMainExitTimestampMonotonic") > 0 && self.get("TriggeredBy").is_empty();
+        (self.get("ActiveState") == "active" || has_run) && self.status(uptime, true).is_none()
+    }
+
+    /// Also while it is restarted or reloaded. Not a one-shot service, which may be our caller.
+    fn is_just_starting(&self, uptime: Duration) -> bool {
+        let is_recent = match self.get("ActiveState") {
+            "inactive" => false,
+            "active" => true,
+            _ => self.time_since("StateChangeTimestampMonotonic", uptime) < START_WAIT,
+        };
+        is_recent
+            && self.get("Type") != "oneshot"
+            && matches!(self.status(uptime, true), Some(CheckStatus::Starting(_)))
     }
 
     fn status(&self, uptime: Duration, must_start: bool) -> Option<CheckStatus> {
         use CheckStatus::{Failed, Failing, Starting};
-        let age = self.age(uptime);
+        let age = self.time_since("ActiveEnterTimestampMonotonic", uptime);
         let has_restarted = self.number("NRestarts") > 0;
         let has_job = self.number("Job") > 0;
         let result = self.get("Result");
@@ -311,6 +334,36 @@ mod tests {
                 Some(expected),
                 "{shown}"
             );
+        }
+    }
+
+    #[test]
+    fn an_update_waits_only_for_a_service_that_is_just_starting() {
+        let (recent, old) = (99_900_000, 80_000_000);
+        let has_run = "ExecMainExitTimestampMonotonic=5";
+        for (shown, since, is_awaited, is_working) in [
+            ("ActiveState=active SubState=running", old, false, true),
+            ("ActiveState=active SubState=running", recent, true, false),
+            ("ActiveState=active SubState=running Job=17", old, true, false),
+            ("ActiveState=active SubState=running NRestarts=1", recent, false, false),
+            ("ActiveState=activating SubState=start", recent, true, false),
+            ("ActiveState=activating SubState=start", old, false, false),
+            ("ActiveState=activating SubState=start Type=oneshot", recent, false, false),
+            ("ActiveState=activating SubState=auto-restart Result=signal", recent, false, false),
+            ("ActiveState=deactivating Result=success Job=17", recent, true, false),
+            ("ActiveState=reloading Job=17", recent, true, false),
+            ("ActiveState=inactive Job=17", recent, false, false),
+            ("ActiveState=inactive", old, false, false),
+            (&format!("ActiveState=inactive {has_run}"), old, false, true),
+            (&format!("ActiveState=inactive {has_run} TriggeredBy=a.timer"), old, false, false),
+            (&format!("ActiveState=failed SubState=failed {has_run}"), old, false, false),
+        ] {
+            let times = ["ActiveEnter", "StateChange"]
+                .map(|event| format!(" {event}TimestampMonotonic={since}"));
+            let text = (shown.to_owned() + &times.concat()).replace(' ', "\n");
+            let (unit, uptime) = (Properties::of(&text), Duration::from_secs(100));
+            let found = (unit.is_just_starting(uptime), unit.is_working(uptime));
+            assert_eq!(found, (is_awaited, is_working), "{shown} {since}");
         }
     }
 }

@@ -95,6 +95,12 @@ impl Checks {
             changed_units(plan).partition(|it| it.user.is_none());
         let units = system.into_iter().map(|unit| unit.name).collect();
         let mut checks = Self { units, user_units, cluster, ..Self::default() };
+        // A change of keys stays quick.
+        let checks_everything = reboots || !plan.changes.iter().all(is_credential);
+        // These come first, as the wait for a service that is starting helps the other checks too.
+        if checks_everything && let Some(systemd) = Systemd::if_running(host)? {
+            checks.worked.extend(systemd.working_units()?.into_iter().map(Check::Unit));
+        }
         let standard = checks.standard(host)?;
         for CheckFailure { check, status } in checks.examine_all(host, standard, true).failures {
             if status.is_failure() {
@@ -104,12 +110,12 @@ impl Checks {
                 checks.already_starting.insert(check);
             }
         }
-        // A change of keys stays quick.
-        if reboots || !plan.changes.iter().all(is_credential) {
-            checks.worked = checks.candidates(host, plan)?;
-            for failure in checks.examine_all(host, checks.worked.clone(), true).failures {
-                log::debug!("{failure} will not count");
-                checks.worked.remove(&failure.check);
+        if checks_everything {
+            for check in checks.candidates(plan) {
+                match checks.examine(host, check.clone()) {
+                    Some(failure) => log::debug!("{failure} will not count"),
+                    None => _ = checks.worked.insert(check),
+                }
             }
             if let Some(node) = checks.reachable_node() {
                 checks.add_pods(checks.pods(host, node).unwrap_or_default());
@@ -203,20 +209,17 @@ impl Checks {
         Ok(all)
     }
 
-    /// The checks for what the plan may break without naming it. The caller keeps those that pass.
-    fn candidates(&self, host: &Host, plan: &Plan) -> Result<BTreeSet<Check>> {
+    /// What the plan may break without naming it, other than units and pods.
+    fn candidates(&self, plan: &Plan) -> BTreeSet<Check> {
         let answering = network::gateway().filter(|gateway| network::answers_ping(*gateway));
         let mut all = BTreeSet::from([Check::Route, Check::Gateway(answering)]);
-        if let Some(systemd) = Systemd::if_running(host)? {
-            all.extend(systemd.working_units()?.into_iter().map(Check::Unit));
-        }
         if plan.changes.iter().any(affects_sudo) {
             all.insert(Check::Sudo);
         }
         if self.reachable_node().is_some() {
             all.insert(Check::Node);
         }
-        Ok(all)
+        all
     }
 
     /// One query answers for all units, and one for all pods.
@@ -241,11 +244,10 @@ impl Checks {
             Ok(found) => failures.extend(found),
             Err(error) => failures.push(CheckFailure::failing(Check::Boot, error)),
         }
-        let mut results = self.examine_pods(host, &pods).unwrap_or_else(|error| CheckResults {
-            failures: vec![CheckFailure::failing(Check::Node, error)],
-            has_unconfirmed_pods: false,
-        });
-        results.failures.splice(..0, failures);
+        let mut results = CheckResults { failures, has_unconfirmed_pods: false };
+        if let Err(error) = self.examine_pods(host, &pods, &mut results) {
+            results.failures.push(CheckFailure::failing(Check::Node, error));
+        }
         results
     }
 
@@ -261,12 +263,15 @@ impl Checks {
     }
 
     /// A pod that is gone has been removed by its owner, which is no failure.
-    fn examine_pods(&self, host: &Host, names: &[String]) -> Result<CheckResults> {
-        let Some(node) = self.node().filter(|_| !names.is_empty()) else {
-            return Ok(CheckResults::default());
-        };
+    fn examine_pods(
+        &self,
+        host: &Host,
+        names: &[String],
+        results: &mut CheckResults,
+    ) -> Result<()> {
+        let Some(node) = self.node().filter(|_| !names.is_empty()) else { return Ok(()) };
         let pods = self.pods(host, node)?;
-        let failures = Vec::from_iter(names.iter().filter_map(|name| {
+        results.failures.extend(names.iter().filter_map(|name| {
             let status = match pods.get(name)? {
                 PodHealth::NotReady => CheckStatus::Failing("it is not Ready".into()),
                 PodHealth::Restarting => {
@@ -277,9 +282,9 @@ impl Checks {
             Some(CheckFailure { check: Check::Pod(name.clone()), status })
         }));
         // A pod that the shutdown has ended may be about to get its replacement.
-        let has_unconfirmed_pods =
+        results.has_unconfirmed_pods =
             names.iter().any(|name| pods.get(name) < Some(&PodHealth::Ready));
-        Ok(CheckResults { failures, has_unconfirmed_pods })
+        Ok(())
     }
 
     fn pods(&self, host: &Host, node: &str) -> Result<BTreeMap<String, PodHealth>> {
@@ -388,7 +393,6 @@ impl fmt::Display for Check {
             Self::Api => f.write_str("the API server"),
             Self::Node => f.write_str("the Node"),
             Self::Pod(name) => write!(f, "the pod of {name}"),
-
             Self::Program(name) => write!(f, "health.d/{name}"),
             Self::Daemon => f.write_str("the daemon"),
         }

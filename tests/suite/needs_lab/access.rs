@@ -85,8 +85,6 @@ fn a_file_that_stops_sshd_or_sudo_is_rolled_back() {
         ("/etc/default/ssh", "SSHD_OPTS=--nonsense\n"),
         ("/etc/ssh/sshd_config.d/a.conf", "ListenAddress 203.0.113.1\n"),
     ] {
-        // A unit counts however lately it was started.
-        remote.sudo(&["systemctl", "restart", "ssh"]).ok();
         remote.boot_into(&[], &files([private(path, text)]));
         assert_rolled_back(&remote, "the unit ssh.service (it has failed");
     }

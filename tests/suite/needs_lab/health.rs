@@ -335,3 +335,37 @@ fn a_one_shot_service_that_ran_well_before_counts() {
     boot_into(&mut host, &[], &noted("a"));
     host.run(&["mcdctl", "history"]).ok().says("failed for the unit setup.service");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_service_that_is_starting_counts_only_if_it_comes_up() {
+    let mut host = LabHost::install();
+    // Once a boot has started it, each takes until the update is under way to start again.
+    let slow = "ExecStartPre=sh -c 'test ! -e /run/slow || sleep 4'";
+    let fails = format!("test ! -e /run/slow -a ! -e {NOTE}");
+    for (name, last_step) in [
+        ("works", format!("! grep -q bad {NOTE}")),
+        ("fails", fails.clone()),
+        ("hangs", format!("{fails} || {{ test ! -e /run/slow || sleep infinity; false; }}")),
+    ] {
+        let settings =
+            format!("{slow}\nExecStartPre=sh -c '{last_step}'\nExecStart=sleep infinity");
+        let unit = service(name, &settings);
+        let path = format!("/usr/lib/systemd/system/{name}.service");
+        host.files.write(&path, unit["contents"].as_str().unwrap());
+        host.enable(&format!("{name}.service"));
+    }
+    host.reset();
+    let mut restart_and_apply = |units: &[&str], note| {
+        host.run(&["touch", "/run/slow"]).ok();
+        host.run(&[&["systemctl", "restart", "--no-block"], units].concat()).ok();
+        boot_into(&mut host, &[], &noted(note));
+        (host.reboots, host.run(&["mcdctl", "history"]))
+    };
+    let (reboots, history) = restart_and_apply(&["works", "fails", "hangs"], "good");
+    history.ok().omits("failed");
+    assert_eq!(reboots, 1);
+    let (reboots, history) = restart_and_apply(&["works"], "bad");
+    history.ok().says("failed for the unit works.service");
+    assert_eq!(reboots, 3);
+}
