@@ -103,14 +103,17 @@ impl Client {
 
     /// `selection` must end in a query.
     pub fn list<T: DeserializeOwned>(&self, selection: &str) -> ApiResult<Vec<T>> {
-        Ok(self.list_with_version(selection)?.0)
+        let mut all = Vec::new();
+        self.list_pages(selection, |page| all.extend(page))?;
+        Ok(all)
     }
 
-    /// Also returns the resourceVersion from which a watch can start.
-    pub(super) fn list_with_version<T: DeserializeOwned>(
+    /// Returns the resourceVersion from which a watch can start.
+    pub(super) fn list_pages<T: DeserializeOwned>(
         &self,
         selection: &str,
-    ) -> ApiResult<(Vec<T>, String)> {
+        mut receive: impl FnMut(Vec<T>),
+    ) -> ApiResult<String> {
         #[derive(Deserialize)]
         #[serde(bound = "T: DeserializeOwned")]
         struct Page<T> {
@@ -124,7 +127,7 @@ impl Client {
             r#continue: String,
             resource_version: String,
         }
-        let (mut items, mut position, mut size) = (Vec::new(), String::new(), PAGE_SIZE);
+        let (mut position, mut size) = (String::new(), PAGE_SIZE);
         loop {
             let path = format!("{selection}&limit={size}&continue={}", escape(&position));
             let page: Page<T> = match read_whole(self.send(&Call::get(&path))?) {
@@ -134,10 +137,10 @@ impl Client {
                 }
                 reply => decode(&reply?)?,
             };
-            items.extend(page.items);
+            receive(page.items);
             position = page.metadata.r#continue;
             if position.is_empty() {
-                return Ok((items, page.metadata.resource_version));
+                return Ok(page.metadata.resource_version);
             }
         }
     }

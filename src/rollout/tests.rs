@@ -51,8 +51,8 @@ fn pool(name: &str, mut spec: Value) -> Pool {
 fn with_fleet<T>(spec: Value, descriptions: &[&str], look: impl FnOnce(Fleet<'_>) -> T) -> T {
     let (mut pools, mut nodes) = (Store::default(), Store::default());
     let all = [MASTER, WORKER, ARBITER, "gpu", "infra"].map(|name| pool(name, spec.clone()));
-    pools.apply(Change::Listed(all.into()), "");
-    nodes.apply(Change::Listed((0..).zip(descriptions).map(|(i, it)| node(i, it)).collect()), "");
+    pools.replace(all.into());
+    nodes.replace((0..).zip(descriptions).map(|(i, it)| node(i, it)).collect());
     let mut index = NodeIndex::default();
     index.update(&pools, &mut nodes);
     look(Fleet::of(&pools, &nodes, &index, NOW.parse().unwrap()))
@@ -268,8 +268,8 @@ fn a_pool_is_new_until_it_has_finished_with_a_node() {
         (&["worker a>a"], false),
     ] {
         let (mut pools, mut store) = (Store::default(), Store::default());
-        pools.apply(Change::Listed(vec![pool.clone()]), "");
-        store.apply(Change::Listed(nodes.iter().map(|it| node(0, it)).collect()), "");
+        pools.replace(vec![pool.clone()]);
+        store.replace(nodes.iter().map(|it| node(0, it)).collect());
         let mut index = NodeIndex::default();
         index.update(&pools, &mut store);
         let fleet = Fleet::of(&pools, &store, &index, NOW.parse().unwrap());
@@ -361,13 +361,16 @@ fn a_census_that_has_followed_each_change_agrees_with_the_nodes() {
         match rng.u8(..20) {
             0 => pools.apply(Change::Event(Event::Deleted(name.into())), ""),
             1 | 2 => pools.apply(Change::Event(Event::Put(pool(name, json!({})))), ""),
-            3 => nodes.apply(Change::Listed(vec![any]), ""),
+            3 => {
+                nodes.replace(vec![any]);
+                true
+            }
             4 | 5 => nodes.apply(Change::Event(Event::Deleted(format!("n{number}"))), ""),
             _ => nodes.apply(Change::Event(Event::Put(any)), ""),
         };
         index.update(&pools, &mut nodes);
-        let (mut fresh, mut copy) = (NodeIndex::default(), Store::default());
-        copy.apply(Change::Listed(nodes.all().into_iter().cloned().collect()), "");
+        let mut copy = Store::of(nodes.all().into_iter().cloned().collect());
+        let mut fresh = NodeIndex::default();
         fresh.update(&pools, &mut copy);
         assert!(index.groups == fresh.groups);
 

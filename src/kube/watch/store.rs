@@ -19,7 +19,10 @@ pub trait Object: DeserializeOwned + PartialEq {
 }
 
 pub enum Change<T> {
-    Listed(Vec<T>),
+    /// Discards the pages of any list that was not finished.
+    ListStarted,
+    Page(Vec<T>),
+    ListFinished,
     Event(Event<T>),
     Failed(ApiError),
 }
@@ -32,6 +35,8 @@ pub struct Store<T> {
     pub failure: Option<ApiError>,
     /// The names for `take_changed`. Not tracked until its first call.
     changed: Option<BTreeSet<String>>,
+    /// The list that is arriving. No reconcile may see a part of one.
+    listed: Vec<Arc<T>>,
 }
 
 /// The API server's last definite answer to a list request. An outage does not reset it.
@@ -45,7 +50,13 @@ pub enum LastKnown {
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), last_known: LastKnown::None, failure: None, changed: None }
+        Self {
+            objects: BTreeMap::new(),
+            last_known: LastKnown::None,
+            failure: None,
+            changed: None,
+            listed: Vec::new(),
+        }
     }
 }
 
@@ -53,8 +64,15 @@ impl<T: Object> Store<T> {
     /// With objects that were listed once, and are not watched.
     pub fn of(objects: Vec<T>) -> Self {
         let mut store = Self::default();
-        store.apply(Change::Listed(objects), "");
+        store.replace(objects);
         store
+    }
+
+    /// Takes a whole list.
+    pub fn replace(&mut self, objects: Vec<T>) {
+        for change in [Change::ListStarted, Change::Page(objects), Change::ListFinished] {
+            self.apply(change, "");
+        }
     }
 
     /// Whether the API server has yet to give any answer.
@@ -89,15 +107,24 @@ impl<T: Object> Store<T> {
     /// Updates the cache, and returns whether the change was relevant. `selection` is for the log.
     pub fn apply(&mut self, change: Change<T>, selection: &str) -> bool {
         match change {
-            Change::Listed(objects) => {
-                let names = BTreeSet::from_iter(objects.iter().map(T::name));
+            Change::ListStarted => {
+                self.listed.clear();
+                false
+            }
+            Change::Page(objects) => {
+                objects.into_iter().for_each(|object| self.add_to_list(object));
+                false
+            }
+            Change::ListFinished => {
+                let objects = std::mem::take(&mut self.listed);
+                let names = BTreeSet::from_iter(objects.iter().map(|it| it.name()));
                 let gone = self.objects.extract_if(.., |name, _| !names.contains(name.as_str()));
                 gone.for_each(|(name, _)| _ = self.changed.as_mut().map(|it| it.insert(name)));
                 objects.into_iter().for_each(|object| _ = self.put(object));
                 (self.last_known, self.failure) = (LastKnown::Listed, None);
                 true
             }
-            Change::Event(Event::Put(object)) => self.put(object),
+            Change::Event(Event::Put(object)) => self.put(object.into()),
             Change::Event(Event::Deleted(name)) => {
                 self.note(&name);
                 self.objects.remove(&name).is_some()
@@ -124,17 +151,28 @@ impl<T: Object> Store<T> {
         }
     }
 
+    /// An object with no relevant change is cached at once, so that it is not held twice.
+    fn add_to_list(&mut self, object: T) {
+        let mut object = Arc::new(object);
+        match self.objects.get_mut(object.name()) {
+            Some(old) if *old == object => object = old.clone(),
+            Some(old) if !old.differs_from(&object) => *old = object.clone(),
+            _ => {}
+        }
+        self.listed.push(object);
+    }
+
     /// An unchanged object keeps its `Arc`, so that comparing it stays cheap.
-    fn put(&mut self, object: T) -> bool {
+    fn put(&mut self, object: Arc<T>) -> bool {
         let old = self.objects.get(object.name());
-        if old.is_some_and(|old| **old == object) {
+        if old == Some(&object) {
             return false;
         }
         let differs = old.is_none_or(|old| old.differs_from(&object));
         if differs {
             self.note(object.name());
         }
-        self.objects.insert(object.name().into(), Arc::new(object));
+        self.objects.insert(object.name().into(), object);
         differs
     }
 
@@ -175,9 +213,10 @@ fn stream<T: DeserializeOwned>(
 ) -> ApiResult<ControlFlow<()>> {
     let mut change = Change::Event(Event::Bookmark);
     if version.is_empty() {
-        let objects;
-        (objects, *version) = client.list_with_version(selection)?;
-        change = Change::Listed(objects);
+        // A receiver that has had enough says so again when the list ends.
+        _ = receive(Change::ListStarted);
+        *version = client.list_pages(selection, |page| _ = receive(Change::Page(page)))?;
+        change = Change::ListFinished;
     }
     if receive(change).is_break() {
         return Ok(Break(()));
@@ -190,4 +229,49 @@ fn stream<T: DeserializeOwned>(
         }
     }
     Ok(Continue(()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A name, a relevant value and an irrelevant one.
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    struct Item(String, u8, u8);
+
+    impl Object for Item {
+        fn name(&self) -> &str {
+            &self.0
+        }
+
+        fn differs_from(&self, new: &Self) -> bool {
+            self.1 != new.1
+        }
+    }
+
+    fn items(all: &[(&str, u8, u8)]) -> Vec<Item> {
+        all.iter().map(|&(name, value, note)| Item(name.into(), value, note)).collect()
+    }
+
+    #[test]
+    fn a_list_takes_effect_whole_and_holds_only_changed_objects_twice() {
+        let old = [("changed", 0, 0), ("gone", 0, 0), ("noted", 0, 0), ("same", 0, 0)];
+        let new = [("added", 0, 0), ("changed", 1, 0), ("noted", 0, 1), ("same", 0, 0)];
+        let mut store = Store::of(items(&old));
+        store.take_changed();
+        let unfinished = [Change::ListStarted, Change::Page(items(&[("brief", 0, 0)]))];
+        let pages = new.chunks(2).map(|page| Change::Page(items(page)));
+        for change in unfinished.into_iter().chain([Change::ListStarted]).chain(pages) {
+            assert!(!store.apply(change, ""));
+        }
+        let values = Vec::from_iter(store.all().into_iter().map(|it| (it.name(), it.1)));
+        assert_eq!(values, old.map(|(name, value, _)| (name, value)));
+        assert!(store.take_changed().is_empty());
+        let shared = store.listed.iter().filter(|it| Arc::strong_count(it) == 2);
+        assert_eq!(Vec::from_iter(shared.map(|it| it.name())), ["noted", "same"]);
+
+        assert!(store.apply(Change::ListFinished, ""));
+        assert_eq!(store.all(), Vec::from_iter(&items(&new)));
+        assert_eq!(Vec::from_iter(store.take_changed()), ["added", "changed", "gone"]);
+    }
 }
