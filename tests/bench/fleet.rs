@@ -45,12 +45,6 @@ pub fn measure(score: &mut Score) {
         large.peak_memory, small.peak_memory
     );
     score.report("The controller's peak memory", figures, large.peak_memory < MAX_MEMORY);
-    for (size, Figures { handovers, .. }) in [("100", small), ("5,000", large)] {
-        let longest = handovers.iter().copied().fold(0.0, f64::max);
-        let figures =
-            format!("{:.0} ms, and {longest:.0} ms at worst; at most 1000 ms", median(handovers));
-        score.report(&format!("From Done to a turn, of {size}"), figures, longest <= 1000.0);
-    }
 }
 
 pub fn roll_through(size: usize, score: &mut Score) -> Figures {
@@ -65,6 +59,10 @@ pub fn roll_through(size: usize, score: &mut Score) -> Figures {
     let before = of_a_daemon();
     let figures = roll_out_a_key(&lab, lab.controller.as_ref().unwrap(), &real, size, score);
     println!("{:<7}Our daemon made {} requests for that", "", of_a_daemon() - before);
+    let longest = figures.handovers.iter().copied().fold(0.0, f64::max);
+    let typical = median(figures.handovers.clone());
+    let shown = format!("{typical:.0} ms, and {longest:.0} ms at worst; at most 1000 ms");
+    score.report(&format!("From Done to a turn, of {size}"), shown, longest <= 1000.0);
     lab.wait_for_pool("worker", "Updated", &lab.target("worker"));
     assert!(real.iter().all(|node| node.files.read(CORE_KEYS) == "new\n"));
     let peak = peak_after_a_relist(&mut lab);

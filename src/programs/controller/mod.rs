@@ -5,7 +5,6 @@ mod bootstrap;
 mod cluster;
 mod disruptions;
 mod drains;
-
 mod first_pools;
 mod generators;
 mod machine_config_nodes;

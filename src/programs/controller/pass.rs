@@ -1,6 +1,7 @@
 //! One thread does all the work, in reconcile passes over the caches. Watches only wake it.
 
-use std::time::Instant;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -26,6 +27,9 @@ use crate::render::generated::cluster_inputs::KUBELET_CA_BUNDLE;
 use crate::render::generated::tunings::COMPONENT_KINDS;
 use crate::render::settings::Kind;
 use crate::rollout::{Fleet, NodeIndex, Rollout};
+
+/// How long a pass puts off its other writes, so that a node's update need not wait behind them.
+const BARRIER_WAIT: Duration = Duration::from_millis(100);
 
 pub struct Controller {
     informers: InformerSet<Cluster>,
@@ -111,13 +115,9 @@ impl Controller {
             Err(error) => log::warn!("{error}"),
         }
     }
-}
 
-impl Reconciler for Controller {
-    fn pass(&mut self) -> Option<Instant> {
-        self.informers.catch_up(&mut self.cluster);
-        self.follow_pull_secret();
-        self.follow_settings();
+    /// Stops early if the scheduler awaits a barrier that it has made since `yields_since`.
+    fn reconcile(&mut self, yields_since: Option<Instant>) -> ControlFlow<()> {
         let Self {
             cluster,
             writer,
@@ -147,6 +147,9 @@ impl Reconciler for Controller {
             }
             let misplaced = first_pools.label(cluster, writer);
             let chosen = scheduler.give(&fleet, misplaced, cluster, writer);
+            if yields_since.is_some_and(|time| scheduler.awaits_barrier_since(time, cluster)) {
+                return Break(());
+            }
             for rollout in fleet.rollouts.values() {
                 report(rollout, cluster, targets, scheduler, writer);
             }
@@ -156,7 +159,24 @@ impl Reconciler for Controller {
             *pool_metrics = metrics::of_pools(&fleet, cluster);
         }
         drains.serve(&cluster.nodes, writer);
-        writer.end_pass()
+        Continue(())
+    }
+}
+
+impl Reconciler for Controller {
+    fn pass(&mut self) -> Option<Instant> {
+        self.informers.catch_up(&mut self.cluster);
+        self.follow_pull_secret();
+        self.follow_settings();
+        let began = Instant::now();
+        if self.reconcile(Some(began)).is_break() {
+            let deadline = Some(Instant::now() + BARRIER_WAIT);
+            while self.scheduler.awaits_barrier_since(began, &self.cluster)
+                && self.informers.wait(&mut self.cluster, deadline)
+            {}
+            _ = self.reconcile(None);
+        }
+        self.writer.end_pass()
     }
 
     fn snapshot(&self) -> Snapshot {

@@ -42,7 +42,19 @@ struct SyncBarrier {
     made: Instant,
 }
 
+impl SyncBarrier {
+    fn is_back(&self, cluster: &Cluster) -> bool {
+        let node = cluster.nodes.objects.get(&self.node);
+        node.is_some_and(|it| it.annotation(annotation::TURN) == Some(&self.value))
+    }
+}
+
 impl Scheduler {
+    /// Whether the watch has yet to deliver a barrier that was made after `time`.
+    pub fn awaits_barrier_since(&self, time: Instant, cluster: &Cluster) -> bool {
+        self.barriers.values().any(|it| it.made >= time && !it.is_back(cluster))
+    }
+
     pub fn refusal(&self, pool: &Pool) -> Option<&str> {
         Some(&self.refusals.get(&pool.metadata.name)?.0)
     }
@@ -126,14 +138,9 @@ impl Scheduler {
             return false;
         };
         writer.alarm.set(MAX_LAG);
-        if let Some(SyncBarrier { node, value, .. }) = self.barriers.get(pool) {
-            let is_back = cluster
-                .nodes
-                .objects
-                .get(node)
-                .is_some_and(|it| it.annotation(annotation::TURN) == Some(value));
+        if let Some(barrier) = self.barriers.get(pool) {
             // Use each barrier only once, as starting updates makes the cache stale again.
-            return is_back && self.barriers.remove(pool).is_some();
+            return barrier.is_back(cluster) && self.barriers.remove(pool).is_some();
         }
         let barrier = SyncBarrier {
             node: first.name().into(),
