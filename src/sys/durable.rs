@@ -7,11 +7,14 @@ use std::path::Path;
 
 use rustix::fs::{self, Advice, AtFlags, Mode, OFlags};
 
+use super::sync::Shared;
 use super::{Root, optional};
 
 /// Up to this many files are synced one by one, which does not wait for other programs' dirty
 /// pages. For more, one flush of the filesystem is far cheaper than a disk flush for each.
 const MAX_SINGLE_SYNCS: usize = 256;
+/// Smaller files are written out faster all at once.
+const LARGE_FILE: u64 = 128 << 10;
 
 /// Creates a file that must not exist yet.
 pub fn create(directory: impl AsFd, name: impl rustix::path::Arg, mode: Mode) -> io::Result<File> {
@@ -84,22 +87,32 @@ pub fn private_directory(root: &Root, path: &Path) -> io::Result<File> {
 
 /// Files and directories that must all be on the disk before the next step.
 pub enum Batch {
-    Each(Vec<File>),
+    Each(Shared<Vec<File>>),
     WholeFilesystems,
 }
 
 impl Batch {
     pub fn of_about(count: usize) -> Self {
-        if count <= MAX_SINGLE_SYNCS { Self::Each(Vec::new()) } else { Self::WholeFilesystems }
+        if count <= MAX_SINGLE_SYNCS {
+            Self::Each(Shared::default())
+        } else {
+            Self::WholeFilesystems
+        }
     }
 
-    pub fn extend(&mut self, file: Option<File>) {
-        if let (Self::Each(files), Some(file)) = (self, file) {
-            // This starts writing it out, so that the first sync commits the whole batch.
-            if let Err(error) = fs::fadvise(&file, 0, None, Advice::DontNeed) {
-                log::debug!("starting writeback: {error}");
+    pub fn extend(&self, file: Option<File>) {
+        let Some(file) = file else { return };
+        match self {
+            Self::Each(files) => {
+                // The first sync then commits the whole batch.
+                start_writeback(&file);
+                files.lock().push(file);
             }
-            files.push(file);
+            Self::WholeFilesystems => {
+                if file.metadata().is_ok_and(|it| it.len() >= LARGE_FILE) {
+                    start_writeback(&file);
+                }
+            }
         }
     }
 
@@ -107,12 +120,18 @@ impl Batch {
     pub fn sync<'a>(self, mut directories: impl Iterator<Item = &'a File>) -> io::Result<()> {
         match self {
             Self::Each(files) => {
-                files.iter().try_for_each(File::sync_all)?;
+                files.into_inner().iter().try_for_each(File::sync_all)?;
                 directories.try_for_each(File::sync_all)
             }
             Self::WholeFilesystems => {
                 directories.try_for_each(|directory| Ok(fs::syncfs(directory)?))
             }
         }
+    }
+}
+
+fn start_writeback(file: &File) {
+    if let Err(error) = fs::fadvise(file, 0, None, Advice::DontNeed) {
+        log::debug!("starting writeback: {error}");
     }
 }

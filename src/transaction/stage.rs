@@ -19,7 +19,7 @@ use crate::host::files::{self, Directory};
 use crate::host::selinux::Selinux;
 use crate::plan::{FsEntry, Kind, Operation};
 use crate::sys::durable::Batch;
-use crate::sys::sync::{self, Shared};
+use crate::sys::sync;
 use crate::sys::xattrs::Xattrs;
 use crate::sys::{acl, optional};
 
@@ -104,15 +104,14 @@ impl<'a> Stages<'a> {
             list.push(Placing { number, step, before: operation.before.as_ref(), after, xattrs });
         }
 
-        let batch =
-            Shared::new(Batch::of_about(directories.len() + files.len() + hard_links.len()));
+        let batch = Batch::of_about(directories.len() + files.len() + hard_links.len());
         self.place(&directories, &[], &batch)?;
         in_parts(&files, |part| self.place(part, &[], &batch))?;
         // A hard link may be to a file that is itself being staged.
         if !hard_links.is_empty() {
             self.place(&hard_links, &files, &batch)?;
         }
-        self.sync_with(batch.into_inner())?;
+        self.sync_with(batch)?;
         self.sync_parents()
     }
 
@@ -139,12 +138,7 @@ impl<'a> Stages<'a> {
     }
 
     /// `staged` are those that a hard link among `nodes` may lead to.
-    fn place(
-        &self,
-        nodes: &[Placing<'_>],
-        staged: &[Placing<'_>],
-        batch: &Shared<Batch>,
-    ) -> Result<()> {
+    fn place(&self, nodes: &[Placing<'_>], staged: &[Placing<'_>], batch: &Batch) -> Result<()> {
         let name_of = |it: &Placing<'_>| self.journal.staged_name(it.number, it.step);
         let staged =
             HashMap::<_, _>::from_iter(staged.iter().map(|it| (it.step.path.as_os_str(), it)));
@@ -156,7 +150,7 @@ impl<'a> Stages<'a> {
             let link_to = |other: &PathBuf| {
                 fs::linkat(stage.file, other, stage.file, &name, AtFlags::empty())
             };
-            let note = |file| batch.lock().extend(file);
+            let note = |file| batch.extend(file);
             let write = || -> io::Result<()> {
                 if let (Move::Replace, Some(before)) = (step.action, before) {
                     note(self.link_or_copy(&stage, old_name(*number).as_ref(), before)?);

@@ -54,7 +54,7 @@ impl Switch<'_> {
                 _ => step.path.parent(),
             });
         let directories: BTreeSet<_> = touched.map(Path::as_os_str).collect();
-        let mut batch = Batch::of_about(directories.len());
+        let batch = Batch::of_about(directories.len());
         for directory in directories.into_iter().map(Path::new) {
             batch.extend(
                 optional(self.host.root.open_file_or_directory(directory))

@@ -78,7 +78,7 @@ impl Directory {
         make_directory(&self.parent())?;
         make_directory(&staged)?;
         let write = || -> io::Result<()> {
-            let (directory, mut batch) = (File::open(&staged)?, Batch::of_about(self.files.len()));
+            let (directory, batch) = (File::open(&staged)?, Batch::of_about(self.files.len()));
             for (key, bytes) in &self.files {
                 let mut file = durable::create(&directory, key, self.mode_of(key).0.into())?;
                 file.write_all(bytes)?;
