@@ -118,6 +118,9 @@ impl Controller {
 
     /// Stops early if the scheduler awaits a barrier that it has made since `yields_since`.
     fn reconcile(&mut self, yields_since: Option<Instant>) -> ControlFlow<()> {
+        self.informers.catch_up(&mut self.cluster);
+        self.follow_pull_secret();
+        self.follow_settings();
         let Self {
             cluster,
             writer,
@@ -165,9 +168,6 @@ impl Controller {
 
 impl Reconciler for Controller {
     fn pass(&mut self) -> Option<Instant> {
-        self.informers.catch_up(&mut self.cluster);
-        self.follow_pull_secret();
-        self.follow_settings();
         let began = Instant::now();
         if self.reconcile(Some(began)).is_break() {
             let deadline = Some(Instant::now() + BARRIER_WAIT);
