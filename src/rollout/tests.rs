@@ -49,10 +49,9 @@ fn pool(name: &str, mut spec: Value) -> Pool {
 }
 
 fn with_fleet<T>(spec: Value, descriptions: &[&str], look: impl FnOnce(Fleet<'_>) -> T) -> T {
-    let (mut pools, mut nodes) = (Store::default(), Store::default());
     let all = [MASTER, WORKER, ARBITER, "gpu", "infra"].map(|name| pool(name, spec.clone()));
-    pools.replace(all.into());
-    nodes.replace((0..).zip(descriptions).map(|(i, it)| node(i, it)).collect());
+    let pools = Store::of(all.into());
+    let mut nodes = Store::of((0..).zip(descriptions).map(|(i, it)| node(i, it)).collect());
     let mut index = NodeIndex::default();
     index.update(&pools, &mut nodes);
     look(Fleet::of(&pools, &nodes, &index, NOW.parse().unwrap()))
@@ -267,9 +266,8 @@ fn a_pool_is_new_until_it_has_finished_with_a_node() {
         (&[], false),
         (&["worker a>a"], false),
     ] {
-        let (mut pools, mut store) = (Store::default(), Store::default());
-        pools.replace(vec![pool.clone()]);
-        store.replace(nodes.iter().map(|it| node(0, it)).collect());
+        let pools = Store::of(vec![pool.clone()]);
+        let mut store = Store::of(nodes.iter().map(|it| node(0, it)).collect());
         let mut index = NodeIndex::default();
         index.update(&pools, &mut store);
         let fleet = Fleet::of(&pools, &store, &index, NOW.parse().unwrap());
