@@ -1,6 +1,6 @@
 //! Our state files: JSON objects that start with the version of their format.
 
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path};
 
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ pub trait Format: Serialize + DeserializeOwned {
     const VERSION: u32;
 
     /// The paths that are used as they stand. One that is not absolute, or has `..`, is damage.
-    fn resolved_paths(&self) -> impl Iterator<Item = &PathBuf> {
+    fn resolved_paths(&self) -> impl Iterator<Item = &Path> {
         std::iter::empty()
     }
 }
@@ -52,7 +52,7 @@ pub fn decode<T: Format>(bytes: &[u8]) -> Result<T> {
         )));
     }
     let state = serde_json::from_slice(bytes).and_then(|state: T| {
-        let is_resolved = |path: &PathBuf| {
+        let is_resolved = |path: &Path| {
             path.is_absolute() && path.components().all(|it| it != Component::ParentDir)
         };
         if let Some(path) = state.resolved_paths().find(|path| !is_resolved(path)) {

@@ -47,7 +47,7 @@ pub fn run(host: &Host, plan: &Plan) -> Result<()> {
         for change in &changes {
             // An empty drop-in hides the one that is to go.
             let after = change.after.as_ref().map(|file| file.bytes(host)).transpose()?;
-            files.push((change.path.as_path(), after.map_or(Vec::new(), |bytes| bytes.to_vec())));
+            files.push((&*change.path, after.map_or(Vec::new(), |bytes| bytes.to_vec())));
         }
         if let Some(complaint) = host.check_syntax(&checker, &files)? {
             let message = format!("the host would not accept it: {complaint}");
@@ -109,7 +109,7 @@ fn health_program_fault(
         String::from_utf8_lossy(rest.split(|byte| *byte == b'\n').next().unwrap_or_default());
     let interpreter = line.split([' ', '\t']).find(|word| !word.is_empty()).unwrap_or_default();
     let is_placed =
-        plan.changes.iter().any(|it| it.path == Path::new(interpreter) && it.after.is_some());
+        plan.changes.iter().any(|it| *it.path == *Path::new(interpreter) && it.after.is_some());
     let is_missing =
         !interpreter.starts_with('/') || (has_tools && !is_placed && !host.has(interpreter)?);
     Ok(is_missing

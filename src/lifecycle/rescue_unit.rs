@@ -2,7 +2,8 @@
 //!
 //! The copy is in `/var`, which every deployment shares, so it needs no package, pod or network.
 
-use std::path::PathBuf;
+use std::path::Path;
+use std::sync::Arc;
 
 use super::host_lock::HostLock;
 use super::record;
@@ -16,7 +17,7 @@ const UNIT: &str = "machine-config-rescue.service";
 const ARMED: &str = "/run/machine-config-rescue";
 
 /// Has the rescue running, and waiting for the lock. Returns the paths that it has written.
-pub fn arm(lock: &HostLock<'_>) -> Result<Vec<PathBuf>> {
+pub fn arm(lock: &HostLock<'_>) -> Result<Vec<Arc<Path>>> {
     let host = lock.host;
     let systemd = Systemd::if_running(host)?
         .ok_or_else(|| Error::new("systemd is not running from this root"))?;

@@ -1,6 +1,7 @@
 //! Carrying out a plan, with the records that go with it.
 
-use std::path::PathBuf;
+use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -119,7 +120,7 @@ impl<'h> Update<'h> {
     }
 
     /// Starts the rescue and reserves space. Returns the paths that it has written.
-    fn prepare_rollback(&self, records: &StateUpdate) -> Result<Vec<PathBuf>> {
+    fn prepare_rollback(&self, records: &StateUpdate) -> Result<Vec<Arc<Path>>> {
         let Self { lock, plan, kind, .. } = self;
         let cannot_start = |error: &Error| format!("the rescue cannot be started: {error}");
         if records.new_verification().is_some() {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::appends::{self, Appended};
 use super::credentials::CredentialUse;
@@ -12,7 +13,7 @@ use super::disk::entry::{Attributes, FsEntry, Kind, Owner};
 use super::disk::path_map::PathMap;
 use super::disk::tree::Tree;
 use super::disk::users::Accounts;
-use super::manifest::ManagedPath;
+use super::manifest::ManagedPaths;
 use super::originals::{Originals, is_keepable, is_too_large_to_copy};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::paths;
@@ -28,19 +29,19 @@ pub struct Builder<'d> {
     /// The paths that the new config manages.
     pub claims: PathMap<ManagedEntry>,
     /// The paths that the old config managed.
-    pub unmanaged: PathMap<Provenance>,
+    pub unmanaged: PathMap<Arc<Provenance>>,
     /// Old paths that keep their written contents if the new config lists them without contents.
-    pub written: HashSet<PathBuf>,
+    pub written: HashSet<Arc<Path>>,
     /// Old paths to which the new config appends the same text, which has been left in place.
-    pub still_appended: HashMap<PathBuf, Appended>,
+    pub still_appended: HashMap<Arc<Path>, Appended>,
     /// Old paths that were made only for their appended text or their mode, as they are without it.
-    pub emptied: HashMap<PathBuf, FsEntry>,
+    pub emptied: HashMap<Arc<Path>, FsEntry>,
     /// Old paths that a user has made unreachable. They stay in the manifest, to unmanage later.
-    pub unreachable: BTreeMap<PathBuf, ManagedPath>,
+    pub unreachable: ManagedPaths,
     /// Users' entries that block a managed path. Each is renamed aside with its contents.
     pub vacated: BTreeMap<PathBuf, FsEntry>,
     /// Other edits to report to the administrator. An edit with no tag is to our own state.
-    pub incidental: PathMap<Provenance>,
+    pub incidental: PathMap<Arc<Provenance>>,
     /// The directories that exist because we made them.
     pub made: BTreeSet<PathBuf>,
     /// Originals that cannot be restored, because something is in the way.
@@ -59,12 +60,12 @@ pub struct Builder<'d> {
 }
 
 pub struct ManagedEntry {
-    pub tag: Provenance,
+    pub tag: Arc<Provenance>,
     /// What is restored when the path is unmanaged.
-    pub original: Option<FsEntry>,
+    pub original: Option<Box<FsEntry>>,
     /// Only the mode and owner are managed, and only those are restored.
     pub keeps_contents: bool,
-    pub appended: Option<Appended>,
+    pub appended: Option<Box<Appended>>,
 }
 
 impl<'d> Builder<'d> {
@@ -107,7 +108,7 @@ impl<'d> Builder<'d> {
         Ok(())
     }
 
-    pub fn tag(&self, path: &Path) -> Option<&Provenance> {
+    pub fn tag(&self, path: &Path) -> Option<&Arc<Provenance>> {
         let claimed = self.claims.get(path).map(|claim| &claim.tag);
         claimed.or_else(|| self.unmanaged.get(path)).or_else(|| self.incidental.get(path))
     }
@@ -190,7 +191,7 @@ impl<'d> Builder<'d> {
         }
         self.vacated.extend(uncopyable.map(|node| (path.into(), node)));
         self.tree.set(path, None);
-        self.incidental.insert(path.into(), Provenance { declared: path.into(), ..tag.clone() });
+        self.incidental.insert(path, tag.at(path));
         Ok(())
     }
 
@@ -287,15 +288,15 @@ impl<'d> Builder<'d> {
         self.make_room(path, &entry.tag, Some(&file))?;
         let earlier = self.still_appended.get(path);
         let append = |text| appends::add(&mut file, text, earlier, &self.tree);
-        let appended = entry.want.appended().map(append).transpose()?;
+        let appended = entry.want.appended().map(append).transpose()?.map(Box::new);
         let claim = ManagedEntry {
             tag: entry.tag.clone(),
-            original: current,
+            original: current.map(Box::new),
             keeps_contents: true,
             appended,
         };
-        self.claims.insert(path.into(), claim);
         self.tree.set(path, Some(file));
+        self.claims.insert(self.tree.share(path), claim);
         Ok(())
     }
 
@@ -325,7 +326,12 @@ impl<'d> Builder<'d> {
     }
 
     /// Starts managing a resolved path: sets it to `node`, and saves what is there as its original.
-    pub fn claim(&mut self, path: &Path, tag: Provenance, node: Option<FsEntry>) -> Result<()> {
+    pub fn claim(
+        &mut self,
+        path: &Path,
+        tag: Arc<Provenance>,
+        node: Option<FsEntry>,
+    ) -> Result<()> {
         let wants_directory = node.as_ref().is_some_and(FsEntry::is_directory);
         let current = self.tree.get(path)?;
         self.make_room(path, &tag, node.as_ref())?;
@@ -334,13 +340,11 @@ impl<'d> Builder<'d> {
         }
         let original = match self.claims.remove(path) {
             Some(earlier) => earlier.original,
-            None => self.original_of(path, &tag, current, wants_directory)?,
+            None => self.original_of(path, &tag, current, wants_directory)?.map(Box::new),
         };
-        self.claims.insert(
-            path.into(),
-            ManagedEntry { tag, original, keeps_contents: false, appended: None },
-        );
         self.tree.set(path, node);
+        let claim = ManagedEntry { tag, original, keeps_contents: false, appended: None };
+        self.claims.insert(self.tree.share(path), claim);
         Ok(())
     }
 
@@ -429,14 +433,7 @@ impl<'d> Builder<'d> {
             };
             self.tree.set(parent, Some(node));
             self.made.insert(parent.into());
-            self.incidental.insert(
-                parent.into(),
-                Provenance {
-                    declared: parent.into(),
-                    subject: Subject::Parent,
-                    source: tag.source.clone(),
-                },
-            );
+            self.incidental.insert(parent, Provenance::new(parent, Subject::Parent, &tag.source));
         }
         // Correct the owner of new parents, which an entry with another owner may have created.
         for parent in path.ancestors().skip(1).filter(|_| owner.uid != 0) {

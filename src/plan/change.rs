@@ -1,7 +1,8 @@
 //! One difference between what is and what should be.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -16,7 +17,7 @@ use crate::config::{Mode, Os};
 /// One edit to the disk, at a resolved path.
 #[derive(Clone, Debug)]
 pub struct Operation {
-    pub path: PathBuf,
+    pub path: Arc<Path>,
     pub before: Option<FsEntry>,
     pub after: Option<FsEntry>,
 }
@@ -27,9 +28,9 @@ pub struct Operation {
 pub struct Change {
     pub action: Action,
     /// As the config spells it.
-    pub path: PathBuf,
+    pub path: Arc<Path>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub resolved_path: Option<PathBuf>,
+    pub resolved_path: Option<Arc<Path>>,
     #[serde(rename = "type")]
     pub type_name: &'static str,
     pub differences: Vec<Difference>,
@@ -96,6 +97,10 @@ impl Change {
             before,
             after,
         }
+    }
+
+    pub fn path_on_disk(&self) -> &Path {
+        self.resolved_path.as_ref().unwrap_or(&self.path)
     }
 
     /// What the path is to systemd, if it is a part of a unit or of a quadlet.

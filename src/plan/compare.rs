@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::mem::discriminant;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use super::accounts::comparison;
 use super::change::{Change, Difference, Operation, OsChange};
@@ -204,7 +205,10 @@ fn partial_differences(old: &Entry, new: &Entry, mut found: Vec<Difference>) -> 
 }
 
 /// Whether all parents are world-searchable according to the configs. Homes count as private.
-fn seems_reachable_by_all(path: &Path, configs: [&BTreeMap<PathBuf, (Entry, FsEntry)>; 2]) -> bool {
+fn seems_reachable_by_all(
+    path: &Path,
+    configs: [&BTreeMap<Arc<Path>, (Entry, FsEntry)>; 2],
+) -> bool {
     let mut declared = path
         .ancestors()
         .skip(1)
@@ -215,15 +219,15 @@ fn seems_reachable_by_all(path: &Path, configs: [&BTreeMap<PathBuf, (Entry, FsEn
 }
 
 /// SSH keys and password hashes have no path without a host, so their field name is the key.
-fn entries_by_path(desired: &Desired) -> BTreeMap<PathBuf, (Entry, FsEntry)> {
+fn entries_by_path(desired: &Desired) -> BTreeMap<Arc<Path>, (Entry, FsEntry)> {
     let mut entries = desired.entries.clone();
     for login in &desired.logins {
         let secret = |field: &str, subject: fn(String) -> Subject, contents| Entry {
-            tag: Provenance {
-                declared: format!("passwd.users[{}].{field}", login.user).into(),
-                subject: subject(login.user.clone()),
-                source: login.source.clone(),
-            },
+            tag: Provenance::new(
+                format!("passwd.users[{}].{field}", login.user),
+                subject(login.user.clone()),
+                &login.source,
+            ),
             want: EntryKind::File(contents, Mode::PRIVATE_FILE),
             user: None,
             group: None,
@@ -281,14 +285,10 @@ fn enablement_changes(old: &Desired, new: &Desired) -> Vec<Change> {
     let changes = changed.map(|(name, (states, source))| {
         let [from, to] =
             states.map(|state| state.map_or(UNSET.into(), |enabled: bool| enabled.to_string()));
-        let tag = Provenance {
-            declared: name.into(),
-            subject: Subject::Enablement(name.clone()),
-            source: source.clone(),
-        };
+        let tag = Provenance::new(name, Subject::Enablement(name.clone()), source);
         Change::new(
             &tag,
-            Operation { path: name.into(), before: None, after: None },
+            Operation { path: tag.declared.clone(), before: None, after: None },
             vec![Difference::Enabled { from, to }],
         )
     });

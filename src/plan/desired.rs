@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +26,7 @@ pub struct Desired {
 
 #[derive(Clone)]
 pub struct Entry {
-    pub tag: Provenance,
+    pub tag: Arc<Provenance>,
     pub want: EntryKind,
     pub user: Option<Principal>,
     pub group: Option<Principal>,
@@ -89,10 +90,22 @@ pub enum Principal {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
     /// The path as the config spells it, before links are resolved.
-    pub declared: PathBuf,
+    pub declared: Arc<Path>,
     pub subject: Subject,
     #[serde(default, skip_serializing_if = "Source::is_unknown")]
     pub source: Source,
+}
+
+impl Provenance {
+    /// It is shared, as the config's entry, the planned tree and the manifest all refer to it.
+    pub fn new(declared: impl AsRef<Path>, subject: Subject, source: &Source) -> Arc<Self> {
+        Arc::new(Self { declared: declared.as_ref().into(), subject, source: source.clone() })
+    }
+
+    /// For another path that is changed for the same reason.
+    pub fn at(&self, path: &Path) -> Arc<Self> {
+        Self::new(path, self.subject.clone(), &self.source)
+    }
 }
 
 /// The part of a config that a path belongs to, which decides the disruption of changing it.
@@ -132,11 +145,7 @@ impl Desired {
     pub fn new(config: &Config, fetched: FetchedBytes<'_>) -> Self {
         let Config { storage, systemd, passwd, .. } = config;
         let stored = |path: &str, want, user, group, origin: &ignition::Origin| Entry {
-            tag: Provenance {
-                declared: path.into(),
-                subject: Subject::Storage,
-                source: origin.0.clone(),
-            },
+            tag: Provenance::new(path, Subject::Storage, &origin.0),
             want,
             user: Principal::of(user),
             group: Principal::of(group),
@@ -228,7 +237,7 @@ impl Desired {
     pub fn empty_dropins(&self) -> impl Iterator<Item = &Path> {
         let empty =
             self.entries.iter().filter(|entry| matches!(entry.want, EntryKind::EmptyDropin));
-        empty.map(|entry| entry.tag.declared.as_path())
+        empty.map(|entry| &*entry.tag.declared)
     }
 
     pub fn keys_of(&self, user: &str) -> &[String] {
@@ -236,8 +245,8 @@ impl Desired {
     }
 
     /// Restores each part's input from the manifest's tags, as `currentconfig` does not record it.
-    pub fn recall_sources<'a>(&mut self, tags: impl Iterator<Item = &'a Provenance> + Clone) {
-        let by_path: HashMap<_, _> = tags.clone().map(|tag| (&tag.declared, &tag.source)).collect();
+    pub fn recall_sources<'a>(&mut self, tags: impl Iterator<Item = &'a Arc<Provenance>> + Clone) {
+        let by_path: HashMap<_, _> = tags.clone().map(|tag| (&tag.declared, tag)).collect();
         let by_subject: HashMap<_, _> = tags.map(|tag| (&tag.subject, &tag.source)).collect();
         let recall = |source: &mut Source, known: Option<&&Source>| {
             if let Some(known) = known {
@@ -245,7 +254,11 @@ impl Desired {
             }
         };
         for Entry { tag, .. } in &mut self.entries {
-            recall(&mut tag.source, by_path.get(&tag.declared));
+            match by_path.get(&tag.declared) {
+                Some(&known) if known.subject == tag.subject => tag.clone_from(known),
+                Some(known) => Arc::make_mut(tag).source.clone_from(&known.source),
+                None => {}
+            }
         }
         for unit in &mut self.units {
             recall(&mut unit.source, by_subject.get(&Subject::Enablement(unit.name.clone())));
@@ -258,11 +271,7 @@ impl Desired {
 
 fn unit_entries(unit: &ignition::Unit) -> impl Iterator<Item = Entry> {
     let entry = |path: String, want, origin: &ignition::Origin| Entry {
-        tag: Provenance {
-            declared: path.into(),
-            subject: Subject::Unit(unit.name.clone()),
-            source: origin.0.clone(),
-        },
+        tag: Provenance::new(path, Subject::Unit(unit.name.clone()), &origin.0),
         want,
         user: None,
         group: None,

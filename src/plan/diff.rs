@@ -23,7 +23,7 @@ impl Differ<'_, '_> {
         for (path, after) in self.builder.tree.edits() {
             let Some(tag) = self.builder.tag(path) else { continue };
             match self.compare(path, after) {
-                Ok(None) => unchanged.extend(after.map(|node| (path, node))),
+                Ok(None) => unchanged.extend(after.map(|node| (&**path, node))),
                 Ok(Some(difference)) => found.push(difference),
                 Err(error) => {
                     problems.push(Problem::error(&tag.source, tag.declared.display(), error))
@@ -36,7 +36,7 @@ impl Differ<'_, '_> {
                 problems.push(Problem::error(&Source::default(), "extended attributes", error))
             }
         }
-        found.sort_by(|(a, _), (b, _)| a.path.as_os_str().cmp(b.path.as_os_str()));
+        found.sort_unstable_by(|(a, _), (b, _)| a.path.as_os_str().cmp(b.path.as_os_str()));
         let describe = |(operation, differences): (Operation, _)| {
             let tag = self.builder.tag(&operation.path)?;
             Some((self.describe(tag, operation.clone(), differences), operation))
@@ -69,19 +69,20 @@ impl Differ<'_, '_> {
         for entry @ (path, node) in nodes {
             let Some(differences) = wrong.get(inode(entry)) else { continue };
             let (before, after) = (tree.on_disk(path)?, Some((*node).clone()));
-            found.push((Operation { path: path.into(), before, after }, differences.clone()));
+            found.push((Operation { path: tree.share(path), before, after }, differences.clone()));
         }
         Ok(found)
     }
 
-    /// The edits to our own records.
-    pub fn state_operations(&self) -> Result<Vec<Operation>> {
+    /// Adds the edits to our own records, and sorts parents before their children.
+    pub fn with_state(&self, mut operations: Vec<Operation>) -> Result<Vec<Operation>> {
         let untagged =
             self.builder.tree.edits().filter(|(path, _)| self.builder.tag(path).is_none());
-        untagged
-            .filter_map(|(path, after)| self.compare(path, after).transpose())
-            .map(|found| Ok(found?.0))
-            .collect()
+        for (path, after) in untagged {
+            operations.extend(self.compare(path, after)?.map(|(operation, _)| operation));
+        }
+        operations.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        Ok(operations)
     }
 
     fn describe(
@@ -99,7 +100,7 @@ impl Differ<'_, '_> {
         let mut change = Change {
             is_reachable_by_all,
             is_idle_dropin,
-            credential_use: self.builder.credential_uses.get(&operation.path).copied(),
+            credential_use: self.builder.credential_uses.get(&*operation.path).copied(),
             ..Change::new(tag, operation, differences)
         };
         if is_unmanaged && change.after.is_some() {
@@ -124,8 +125,12 @@ impl Differ<'_, '_> {
             _ => Vec::new(),
         };
         let is_right = before.is_some() == after.is_some() && differences.is_empty();
-        Ok((!is_right)
-            .then(|| (Operation { path: path.into(), before, after: after.cloned() }, differences)))
+        Ok((!is_right).then(|| {
+            (
+                Operation { path: self.builder.tree.share(path), before, after: after.cloned() },
+                differences,
+            )
+        }))
     }
 
     fn differences(&self, before: &FsEntry, after: &FsEntry) -> Result<Vec<Difference>> {

@@ -33,7 +33,7 @@ impl<'d> Edits<'d> {
         make(&mut edits)?;
         let differ = Differ { builder: &edits.builder };
         let mut plan =
-            Plan { to: name.into(), operations: differ.state_operations()?, ..Plan::default() };
+            Plan { to: name.into(), operations: differ.with_state(Vec::new())?, ..Plan::default() };
         refuse_on_error(differ.obstacles(&plan.operations))?;
         plan.disruption.needs.actions = edits.actions;
         Ok(plan)
@@ -102,9 +102,7 @@ impl<'d> Edits<'d> {
     pub fn restore_dropped_mode(&mut self, change: &Change) {
         if let (Some(mode), Some(mut node)) = (change.dropped_mode(), change.before.clone()) {
             node.attributes.mode = mode;
-            self.builder
-                .tree
-                .set(change.resolved_path.as_ref().unwrap_or(&change.path), Some(node));
+            self.builder.tree.set(change.path_on_disk(), Some(node));
         }
     }
 

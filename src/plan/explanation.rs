@@ -1,7 +1,8 @@
 //! Explains who manages a path, and whether it has drifted.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use super::account_records::AccountFile;
 use super::desired::{Provenance, Subject};
@@ -16,7 +17,7 @@ use crate::base::paths;
 #[derive(Default)]
 pub struct Explanation {
     /// None if the config does not manage it.
-    pub tag: Option<Provenance>,
+    pub tag: Option<Arc<Provenance>>,
     /// Whether the cluster supplies it, apart from any config.
     pub is_supplied: bool,
     pub has_drifted: bool,
@@ -26,7 +27,7 @@ pub struct Explanation {
 
 impl Planner<'_> {
     /// The managed paths of a unit: its file, quadlet, mask, drop-ins and enablement, for any manager.
-    pub fn explain_unit(&self, unit: &str) -> Result<Vec<(PathBuf, Explanation)>> {
+    pub fn explain_unit(&self, unit: &str) -> Result<Vec<(Arc<Path>, Explanation)>> {
         let Some(config) = &self.current_state.config else { return Ok(Vec::new()) };
         let Comparison { builder, changes, .. } = self.check(config)?;
         let load_path = LoadPath::of_system(&builder.tree)?;
@@ -64,18 +65,18 @@ impl Planner<'_> {
         let comparison = self.check(config)?;
         let login = comparison.old.logins.iter().find(|login| login.password_hash.is_some());
         let is_shadow = path == tree.follow(paths::SHADOW)?;
-        let of_password = login.filter(|_| is_shadow).map(|login| Provenance {
-            declared: paths::SHADOW.into(),
-            subject: Subject::Password(login.user.clone()),
-            source: Default::default(),
+        let of_password = login.filter(|_| is_shadow).map(|login| {
+            Provenance::new(
+                paths::SHADOW,
+                Subject::Password(login.user.clone()),
+                &Default::default(),
+            )
         });
         let mut account_files = AccountFile::ALL.into_iter().map(AccountFile::path);
         let of_accounts = (account_files.find(|it| tree.follow(it).is_ok_and(|it| it == path)))
             .filter(|_| accounts::has_settings(&config.ignition.passwd))
-            .map(|declared| Provenance {
-                declared: declared.into(),
-                subject: Subject::Account(String::new()),
-                source: Default::default(),
+            .map(|declared| {
+                Provenance::new(declared, Subject::Account(String::new()), &Default::default())
             });
         let claim = comparison.builder.claims.get(&path);
         explanation.tag = claim.map(|it| it.tag.clone()).or(of_password).or(of_accounts);
@@ -86,5 +87,5 @@ impl Planner<'_> {
 
 fn has_drifted(repairs: &[Change], path: &Path) -> bool {
     let mut repairs = repairs.iter().filter(|change| !change.is_noop());
-    repairs.any(|change| change.resolved_path.as_ref().unwrap_or(&change.path) == path)
+    repairs.any(|change| change.path_on_disk() == path)
 }

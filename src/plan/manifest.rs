@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::account_records::AccountRecords;
 use super::appends::Appended;
 use super::desired::Provenance;
 use super::disk::entry::Attributes;
 use super::disk::tree::Tree;
-use crate::base::error::{Context, Result};
+use crate::base::error::{Context, Result, Source};
 use crate::base::paths;
 use crate::base::state_file::{self, Format};
 use crate::config::ignition::is_absent;
@@ -21,7 +22,8 @@ pub struct Manifest {
     /// The SHA-256 of the `currentconfig` that was written with this manifest.
     pub config_digest: String,
     /// By resolved path.
-    pub entries: BTreeMap<PathBuf, ManagedPath>,
+    #[serde(deserialize_with = "read_entries")]
+    pub entries: ManagedPaths,
     /// The directories that we made.
     pub directories: BTreeSet<PathBuf>,
     /// By user, the password hash from before we set one.
@@ -40,24 +42,40 @@ pub struct Manifest {
     pub old_reboot: Option<Reboot>,
 }
 
+pub type ManagedPaths = BTreeMap<Arc<Path>, ManagedPath>;
+
+/// Keeps one copy of a path that is declared as it resolves, and of a run of the same source.
+fn read_entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ManagedPaths, D::Error> {
+    let mut previous = Source::default();
+    let share = |(path, mut held): (Arc<Path>, ManagedPath)| {
+        let Provenance { declared, source, .. } = Arc::make_mut(&mut held.tag);
+        if *source != previous {
+            previous.clone_from(source);
+        }
+        source.clone_from(&previous);
+        (if declared.as_os_str() == path.as_os_str() { declared.clone() } else { path }, held)
+    };
+    Ok(ManagedPaths::deserialize(deserializer)?.into_iter().map(share).collect())
+}
+
 impl Manifest {
     /// Takes the `/etc` entries and accounts from `other`, the manifest of another deployment.
     pub fn take_etc_from(&mut self, other: Self) {
-        let is_in_etc = |path: &PathBuf| path.starts_with("/etc");
+        let is_in_etc = |path: &Path| path.starts_with("/etc");
         self.passwords = other.passwords;
         self.accounts.get_or_insert_default().replace_with(other.accounts.unwrap_or_default());
         self.entries.retain(|path, _| !is_in_etc(path));
         self.entries.extend(other.entries.into_iter().filter(|(path, _)| is_in_etc(path)));
         self.directories.retain(|path| !is_in_etc(path));
-        self.directories.extend(other.directories.into_iter().filter(is_in_etc));
+        self.directories.extend(other.directories.into_iter().filter(|path| is_in_etc(path)));
     }
 }
 
 impl Format for Manifest {
     const VERSION: u32 = 1;
 
-    fn resolved_paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.entries.keys().chain(&self.directories)
+    fn resolved_paths(&self) -> impl Iterator<Item = &Path> {
+        self.entries.keys().map(|path| &**path).chain(self.directories.iter().map(PathBuf::as_path))
     }
 }
 
@@ -65,7 +83,7 @@ impl Format for Manifest {
 #[serde(rename_all = "camelCase")]
 pub struct ManagedPath {
     #[serde(flatten)]
-    pub tag: Provenance,
+    pub tag: Arc<Provenance>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_directory: bool,
     /// A file of which only the mode and owner are managed.
@@ -73,7 +91,7 @@ pub struct ManagedPath {
     pub keeps_contents: bool,
     /// Set if the config also appends to such a file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub appended: Option<Appended>,
+    pub appended: Option<Box<Appended>>,
     /// An empty drop-in that we wrote. The Go daemon and earlier releases wrote none.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_empty_dropin: bool,
@@ -91,7 +109,7 @@ pub struct ManagedPath {
 
 impl ManagedPath {
     /// A file or link that another program wrote.
-    pub fn inherited(tag: Provenance) -> Self {
+    pub fn inherited(tag: Arc<Provenance>) -> Self {
         Self {
             tag,
             is_directory: false,
@@ -156,14 +174,14 @@ pub struct ClusterFiles {
 impl Format for ClusterFiles {
     const VERSION: u32 = 1;
 
-    fn resolved_paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.directories.iter()
+    fn resolved_paths(&self) -> impl Iterator<Item = &Path> {
+        self.directories.iter().map(PathBuf::as_path)
     }
 }
 
 impl ClusterFiles {
     pub fn has(&self, tag: &Provenance) -> bool {
-        self.files.contains_key(&tag.declared)
+        self.files.contains_key(&*tag.declared)
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {

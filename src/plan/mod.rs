@@ -223,7 +223,7 @@ impl Planner<'_> {
         let Comparison { builder, old, mut changes, mut problems, .. } = self.check(config)?;
         let empty_dropins = BTreeSet::from_iter(old.empty_dropins());
         let was_never_written = |change: &Change| {
-            let path = change.resolved_path.as_ref().unwrap_or(&change.path);
+            let path = change.path_on_disk();
             change.before.is_none()
                 && empty_dropins.contains(&*change.path)
                 && !self
@@ -235,7 +235,7 @@ impl Planner<'_> {
         };
         changes.retain(|change| !change.is_noop() && !was_never_written(change));
         problems.retain(Problem::is_error);
-        let mut paths: BTreeSet<_> = builder.claims.keys().map(Into::into).collect();
+        let mut paths: BTreeSet<_> = builder.claims.keys().map(|path| path.to_path_buf()).collect();
         if old.logins.iter().any(|login| login.password_hash.is_some()) {
             paths.insert(builder.tree.follow(paths::SHADOW)?);
         }
@@ -345,7 +345,7 @@ impl Planner<'_> {
             accounts,
             fetched,
             mut changes,
-            mut operations,
+            operations,
             mut problems,
         } = comparison;
         let mut os = self.os_plan(
@@ -387,8 +387,7 @@ impl Planner<'_> {
             }
         }
         problems.append(&mut builder.problems);
-        operations.extend(Differ { builder: &builder }.state_operations()?);
-        operations.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        let operations = Differ { builder: &builder }.with_state(operations)?;
         problems.extend(Differ { builder: &builder }.obstacles(&operations));
 
         Ok(Plan {
@@ -455,24 +454,20 @@ impl Planner<'_> {
 
     /// Builds the manifest, and adds the saved originals to the builder's tree.
     fn make_manifest(&self, builder: &mut Builder<'_>, desired: &Desired) -> Result<Manifest> {
-        let mut entries = std::mem::take(&mut builder.unreachable);
+        let mut entries = Vec::from_iter(std::mem::take(&mut builder.unreachable));
         let empty_dropins = BTreeSet::from_iter(desired.empty_dropins());
         for (path, claim) in builder.claims.iter() {
             let node = builder.tree.get(path)?;
             let is_directory = node.as_ref().is_some_and(FsEntry::is_directory);
-            let original = claim.original.as_ref();
+            let original = claim.original.as_deref();
             if claim.keeps_contents {
                 let (original, held) =
                     (original.map(|it| it.attributes), ManagedPath::inherited(claim.tag.clone()));
-                entries.insert(
-                    path.into(),
-                    ManagedPath {
-                        keeps_contents: true,
-                        appended: claim.appended.clone(),
-                        original,
-                        ..held
-                    },
-                );
+                let appended = claim.appended.clone();
+                entries.push((
+                    path.clone(),
+                    ManagedPath { keeps_contents: true, appended, original, ..held },
+                ));
                 continue;
             }
             if original.map_or(!is_directory, |original| !original.is_directory())
@@ -504,11 +499,11 @@ impl Planner<'_> {
                     .map(|original| original.attributes),
                 sha256: added_outside_etc.and_then(|file| file.contents()?.sha256().ok()),
             };
-            entries.insert(path.into(), held);
+            entries.push((path.clone(), held));
         }
         builder.originals.tidy(&mut builder.tree)?;
         let directories = builder.made.clone();
-        Ok(Manifest { entries, directories, ..Manifest::default() })
+        Ok(Manifest { entries: entries.into_iter().collect(), directories, ..Manifest::default() })
     }
 
     /// Adds our state files to the builder's tree, so that they change in the same transaction.

@@ -39,8 +39,9 @@ pub fn check_path(path: &Path) -> Result<()> {
 pub fn note_earlier(builder: &mut Builder<'_>, old: &Config) {
     for file in old.storage.files.iter().filter(|file| file.has_credential()) {
         // A link among its parents may have changed since.
-        let held = builder.unmanaged.iter().filter(|(_, tag)| tag.declared == file.path);
-        let paths = held.map(|(path, _)| path.to_owned()).chain(builder.tree.resolve(&file.path));
+        let held = builder.unmanaged.iter().filter(|(_, tag)| *tag.declared == *file.path);
+        let paths =
+            held.map(|(path, _)| path.to_path_buf()).chain(builder.tree.resolve(&file.path));
         builder.credential_uses.extend(paths.map(|path| (path, CredentialUse::Target)));
     }
 }
@@ -102,7 +103,7 @@ impl SecretFile<'_> {
         let want = EntryKind::File(Contents::new(bytes), self.mode);
         builder.place_or_leave(&Entry { want, ..self.entry.clone() }, may_leave)?;
         if let Some(claim) = builder.claims.get_mut(&path).filter(|it| it.original.is_none()) {
-            (claim.keeps_contents, claim.original) = (own.is_some(), own);
+            (claim.keeps_contents, claim.original) = (own.is_some(), own.map(Box::new));
         }
         Ok(())
     }
@@ -114,7 +115,7 @@ fn check_store(
     Credential { store, is_encrypted, .. }: &Credential,
 ) -> Result<()> {
     let claim = builder.claims.get(store).filter(|claim| !claim.keeps_contents && !is_encrypted);
-    match claim.and_then(|claim| claim.original.as_ref()) {
+    match claim.and_then(|claim| claim.original.as_deref()) {
         Some(own) if own.is_file() && own.found_at() == Some(store) => Err(Error::new(format!(
             "the config would replace the host's own {}; remove that file first, or take it out of the config",
             store.display()

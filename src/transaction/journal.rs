@@ -6,6 +6,7 @@ use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -85,7 +86,7 @@ impl Format for Journal {
 /// which of them exist shows whether it has been taken.
 #[derive(Serialize, Deserialize)]
 pub struct Step {
-    pub path: PathBuf,
+    pub path: Arc<Path>,
     /// An index into `stages`.
     pub stage: usize,
     pub action: Move,

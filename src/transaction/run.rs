@@ -177,7 +177,7 @@ impl<'a> Transaction<'a> {
             let placed = moves.iter().filter(|(action, Operation { path, after, .. })| {
                 *action != Move::Remove && after.as_ref().is_some_and(|it| needs_label(path, it))
             });
-            selinux.relabel(placed.map(|(_, operation)| operation.path.as_path()))?;
+            selinux.relabel(placed.map(|(_, operation)| &*operation.path))?;
         }
         switch.sync(|step| step.parent_step.is_none())?;
         let is_complete = journal.jobs.is_empty() && journal.deployment.is_none();

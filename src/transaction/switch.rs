@@ -50,7 +50,7 @@ impl Switch<'_> {
     pub fn sync(&self, chosen: fn(&&Step) -> bool) -> Result<()> {
         let touched =
             self.journal.steps.iter().filter(chosen).filter_map(|step| match step.action {
-                Move::Attributes { .. } => Some(step.path.as_path()),
+                Move::Attributes { .. } => Some(&*step.path),
                 _ => step.path.parent(),
             });
         let directories: BTreeSet<_> = touched.map(Path::as_os_str).collect();
@@ -74,7 +74,7 @@ impl Switch<'_> {
             Move::Add => self.move_in(stage, &new_name(number), path, RenameFlags::NOREPLACE),
             Move::Replace => self.move_in(stage, &new_name(number), path, RenameFlags::empty()),
             Move::Remove => optional(self.move_out(path, stage, &old_name(number))).map(drop),
-            Move::Rename => self.rename(from.as_ref().unwrap_or(path), path),
+            Move::Rename => self.rename(from.as_deref().unwrap_or(path), path),
             Move::Attributes { to, .. } => files::set_attributes(self.host, path, *to),
         }
     }

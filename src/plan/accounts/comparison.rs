@@ -62,9 +62,9 @@ pub fn changes(old: &Passwd, new: &Passwd) -> Result<Vec<Change>> {
             None => (Subject::Account(String::new()), Vec::new()),
         };
         let (before, after) = (before.map(Shown::file), after.map(Shown::file));
-        let tag = Provenance { declared: place.into(), subject, source: latest.source.clone() };
+        let tag = Provenance::new(place, subject, &latest.source);
         let change =
-            Change::new(&tag, Operation { path: place.into(), before, after }, differences);
+            Change::new(&tag, Operation { path: tag.declared.clone(), before, after }, differences);
         changes.push(Change { is_reachable_by_all: true, ..change });
     }
     Ok(changes)

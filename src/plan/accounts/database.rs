@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use super::defaults::IdKind;
 use super::table::Table;
@@ -177,7 +178,7 @@ impl Database {
     }
 
     /// Puts the files that have changed into the builder's tree, and returns their tags.
-    pub fn write(self, builder: &mut Builder<'_>) -> Result<Vec<Provenance>> {
+    pub fn write(self, builder: &mut Builder<'_>) -> Result<Vec<Arc<Provenance>>> {
         let mut tags = Vec::new();
         for (file, edited) in AccountFile::ALL.into_iter().zip(self.files) {
             if edited.table == edited.before {
@@ -190,7 +191,7 @@ impl Database {
                 true => Subject::AccountIds(description),
                 false => Subject::Account(description),
             };
-            let tag = Provenance { declared: file.path().into(), subject, source: edited.source };
+            let tag = Provenance::new(file.path(), subject, &edited.source);
             let kind = Kind::File(Some(Contents::new(edited.table.to_bytes())));
             let mode = if file == AccountFile::Shadow { Mode::PRIVATE_FILE } else { Mode::FILE };
             let node = edited.node.unwrap_or(FsEntry::new(Kind::Marker, mode, Owner::ROOT));

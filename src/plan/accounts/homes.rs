@@ -13,9 +13,9 @@ use crate::plan::disk::tree::Tree;
 
 fn put(builder: &mut Builder<'_>, user: &str, source: &Source, path: &Path, node: FsEntry) {
     let subject = Subject::Account(format!("home of {user}"));
-    let tag = Provenance { declared: path.into(), subject, source: source.clone() };
+
     builder.tree.set(path, Some(node));
-    builder.incidental.insert(path.into(), tag);
+    builder.incidental.insert(path, Provenance::new(path, subject, source));
 }
 
 fn find(tree: &Tree<'_>, home: &Path) -> Option<(std::path::PathBuf, FsEntry)> {
@@ -43,8 +43,7 @@ pub fn create(
             home.display()
         )));
     }
-    let tag =
-        Provenance { declared: home.into(), subject: Subject::Parent, source: origin.0.clone() };
+    let tag = Provenance::new(home, Subject::Parent, &origin.0);
     builder.make_parents(&path, &tag, Owner::ROOT)?;
     put(
         builder,

@@ -1,6 +1,7 @@
 //! SSH keys.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::sshd;
 use crate::base::error::Result;
@@ -27,12 +28,8 @@ fn key_file_name(os: &OsRelease) -> &'static str {
     }
 }
 
-fn tag(login: &Login, declared: PathBuf) -> Provenance {
-    Provenance {
-        declared,
-        subject: Subject::SshKeys(login.user.clone()),
-        source: login.source.clone(),
-    }
+fn tag(login: &Login, declared: PathBuf) -> Arc<Provenance> {
+    Provenance::new(declared, Subject::SshKeys(login.user.clone()), &login.source)
 }
 
 fn keyed<'a>(
@@ -151,7 +148,7 @@ fn place_file(
     Ok(())
 }
 
-pub fn files_in_use(builder: &Builder<'_>, desired: &Desired) -> Result<Vec<Provenance>> {
+pub fn files_in_use(builder: &Builder<'_>, desired: &Desired) -> Result<Vec<Arc<Provenance>>> {
     let name = key_file_name(&OsRelease::read(&builder.tree)?);
     let file = |(login, account)| tag(login, locate(&builder.tree, account, name));
     Ok(keyed(builder, desired).map(file).collect())
@@ -159,7 +156,7 @@ pub fn files_in_use(builder: &Builder<'_>, desired: &Desired) -> Result<Vec<Prov
 
 /// The key files that Ignition or the Go daemon wrote for `old`. One that this OS would not use
 /// is ours only if it holds exactly those keys, as it does after an upgrade from version 8.
-pub fn inherited_files(builder: &Builder<'_>, old: &Desired) -> Result<Vec<Provenance>> {
+pub fn inherited_files(builder: &Builder<'_>, old: &Desired) -> Result<Vec<Arc<Provenance>>> {
     let in_use = key_file_name(&OsRelease::read(&builder.tree)?);
     let mut tags = Vec::new();
     for (login, account) in keyed(builder, old) {

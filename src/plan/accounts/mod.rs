@@ -16,6 +16,7 @@ mod table;
 mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 pub use self::database::{HASH, LAST_CHANGE, read_table};
 
@@ -48,7 +49,7 @@ pub fn place(
     manifest: &Manifest,
     options: &Options,
     today: u64,
-) -> Result<(AccountRecords, Vec<Provenance>)> {
+) -> Result<(AccountRecords, Vec<Arc<Provenance>>)> {
     let has_core = new.passwd.users.is_empty() || builder.accounts.user(User::DEFAULT).is_some();
     let is_idle = !has_settings(&old.passwd) && !has_settings(&new.passwd) && has_core;
     if is_idle && manifest.accounts.as_ref().is_none_or(is_absent) {
@@ -110,9 +111,9 @@ fn supplied_lines(config: &Config) -> BTreeMap<AccountFile, Table> {
 }
 
 /// Refuses a config that would overwrite the account edits with a whole file of its own.
-pub fn check_not_replaced(builder: &mut Builder<'_>, edited: &[Provenance]) -> Result<()> {
+pub fn check_not_replaced(builder: &mut Builder<'_>, edited: &[Arc<Provenance>]) -> Result<()> {
     let subordinate = [AccountFile::Subuid, AccountFile::Subgid].map(AccountFile::path);
-    for tag in edited.iter().filter(|tag| !subordinate.iter().any(|it| tag.declared == **it)) {
+    for tag in edited.iter().filter(|tag| !subordinate.iter().any(|it| *tag.declared == **it)) {
         let path = builder.tree.follow(&tag.declared)?;
         if builder.claims.get(&path).is_some_and(|claim| !claim.keeps_contents) {
             builder.refuse(tag, "the config has both this file, and accounts that change it; remove the file or the accounts from the config");

@@ -1,6 +1,7 @@
 //! Password hashes, as edits to `/etc/shadow`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::database::HASH;
 use super::table::Table;
@@ -42,7 +43,7 @@ pub fn place(
     let is_supplied =
         set.is_empty() && builder.claims.get(&path).is_some_and(|claim| !claim.keeps_contents);
     let file = match builder.claims.get(&path) {
-        Some(claim) if is_supplied => claim.original.clone(),
+        Some(claim) if is_supplied => claim.original.as_deref().cloned(),
         _ => builder.tree.get(&path)?,
     };
     let file =
@@ -62,16 +63,13 @@ pub fn place(
 
     if let Some((_, login)) = wanted.values().next() {
         let users: Vec<_> = wanted.keys().map(|user| user.as_str()).collect();
-        let tag = Provenance {
-            declared: paths::SHADOW.into(),
-            subject: Subject::Password(users.join(", ")),
-            source: login.source.clone(),
-        };
+        let tag =
+            Provenance::new(paths::SHADOW, Subject::Password(users.join(", ")), &login.source);
         let edited = FsEntry { kind: Kind::File(Some(Contents::new(shadow.to_bytes()))), ..file };
         match builder.claims.get_mut(&path) {
-            Some(claim) if is_supplied => claim.original = Some(edited),
+            Some(claim) if is_supplied => claim.original = Some(edited.into()),
             Some(claim) if claim.keeps_contents => {
-                claim.tag.subject = tag.subject;
+                Arc::make_mut(&mut claim.tag).subject = tag.subject.clone();
                 builder.tree.set(&path, Some(edited));
             }
             Some(_) => builder.refuse(

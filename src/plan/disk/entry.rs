@@ -49,7 +49,7 @@ pub struct Owner {
 
 #[derive(Debug, PartialEq)]
 pub struct Found {
-    pub path: PathBuf,
+    pub path: Arc<Path>,
     /// The device and inode numbers.
     pub identity: (u64, u64),
     pub size: u64,
@@ -143,7 +143,7 @@ impl FsEntry {
     }
 
     pub fn found_at(&self) -> Option<&Path> {
-        self.found.as_ref().map(|found| found.path.as_path())
+        self.found.as_ref().map(|found| &*found.path)
     }
 
     pub fn is_same_inode(&self, other: &Self) -> bool {

@@ -6,16 +6,16 @@ use std::ffi::{OsStr, OsString};
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use super::entry::{Disk, FsEntry, Kind, Owner};
-use super::path_map::PathMap;
+use super::path_map::{PathKey, PathMap};
 use crate::base::error::{Error, Result};
 use crate::config::Mode;
 
 /// The kernel's bound on links in one path.
 const MAX_LINKS: usize = 40;
 
-/// Paths are keyed by their bytes, which compare much faster than their components.
 pub struct Tree<'d> {
     pub disk: &'d dyn Disk,
     seen: RefCell<PathMap<Option<FsEntry>>>,
@@ -24,7 +24,7 @@ pub struct Tree<'d> {
     followed: RefCell<PathMap<PathBuf>>,
     /// A cache for `is_reachable_by_all`, by directory, valid until any edit.
     searchable: RefCell<PathMap<bool>>,
-    edits: BTreeMap<OsString, Option<FsEntry>>,
+    edits: BTreeMap<PathKey, Option<FsEntry>>,
     /// Below these, any link may have been placed by a user.
     homes: Vec<PathBuf>,
 }
@@ -55,14 +55,22 @@ impl<'d> Tree<'d> {
             if !above.as_ref().is_some_and(FsEntry::is_directory) {
                 // A missing directory is noted once, and the many files that it would hold are not.
                 if !self.seen.borrow().contains_key(parent) {
-                    self.seen.borrow_mut().insert(parent.into(), above);
+                    self.seen.borrow_mut().insert(parent, above);
                 }
                 return Ok(None);
             }
         }
         let node = self.disk.node(path)?;
-        self.seen.borrow_mut().insert(path.into(), node.clone());
+        let found = node.as_ref().and_then(|node| node.found.as_ref());
+        let key = found.map_or_else(|| self.share(path), |it| it.path.clone());
+        self.seen.borrow_mut().insert(key, node.clone());
         Ok(node)
+    }
+
+    /// `path` without a copy, if the tree knows it already.
+    pub fn share(&self, path: &Path) -> Arc<Path> {
+        let edited = || self.edits.get_key_value(path.as_os_str()).map(|(key, _)| key.0.clone());
+        self.seen.borrow().key(path).cloned().or_else(edited).unwrap_or_else(|| path.into())
     }
 
     pub fn get(&self, path: &Path) -> Result<Option<FsEntry>> {
@@ -77,10 +85,11 @@ impl<'d> Tree<'d> {
     }
 
     pub fn set(&mut self, path: &Path, node: Option<FsEntry>) {
+        let key = self.seen.get_mut().key(path).map_or_else(|| path.into(), Arc::clone);
         let is_link =
             |node: &Option<FsEntry>| node.as_ref().is_some_and(|it| it.link_target().is_some());
         let becomes_link = is_link(&node);
-        let edited = self.edits.insert(path.into(), node);
+        let edited = self.edits.insert(PathKey(key), node);
         if becomes_link || edited.as_ref().or(self.seen.get_mut().get(path)).is_some_and(is_link) {
             self.followed.get_mut().clear();
         }
@@ -102,15 +111,15 @@ impl<'d> Tree<'d> {
     pub fn forget(&mut self, directory: &Path) {
         let seen = self.seen.get_mut();
         seen.remove_subtree(directory);
-        seen.insert(directory.into(), None);
+        seen.insert(directory, None);
         self.listed.get_mut().remove_subtree(directory);
         self.followed.get_mut().clear();
         self.searchable.get_mut().clear();
     }
 
     /// Every edit, parents before their children.
-    pub fn edits(&self) -> impl Iterator<Item = (&Path, Option<&FsEntry>)> {
-        self.edits.iter().map(|(path, node)| (Path::new(path), node.as_ref()))
+    pub fn edits(&self) -> impl Iterator<Item = (&Arc<Path>, Option<&FsEntry>)> {
+        self.edits.iter().map(|(path, node)| (&path.0, node.as_ref()))
     }
 
     /// A directory's entries on the disk. The result is cached.
@@ -122,7 +131,7 @@ impl<'d> Tree<'d> {
             return Ok(BTreeSet::new());
         }
         let names = BTreeSet::from_iter(self.disk.list(directory)?);
-        self.listed.borrow_mut().insert(directory.into(), names.clone());
+        self.listed.borrow_mut().insert(directory, names.clone());
         Ok(names)
     }
 
@@ -134,7 +143,9 @@ impl<'d> Tree<'d> {
         };
         let mut edits = from(&prefix);
         while let Some((path, node)) = edits.next() {
-            let Some(name) = path.as_bytes().strip_prefix(prefix.as_bytes()) else { break };
+            let Some(name) = path.0.as_os_str().as_bytes().strip_prefix(prefix.as_bytes()) else {
+                break;
+            };
             match name.iter().position(|byte| *byte == b'/') {
                 // This passes over all that is below a child, as `0` comes next after `/`.
                 Some(end) => {
@@ -188,7 +199,7 @@ impl<'d> Tree<'d> {
         }
         let mut resolved = PathBuf::from("/");
         self.walk(&mut resolved, path, &mut 0)?;
-        self.followed.borrow_mut().insert(path.into(), resolved.clone());
+        self.followed.borrow_mut().insert(path, resolved.clone());
         Ok(resolved)
     }
 
@@ -250,7 +261,7 @@ impl<'d> Tree<'d> {
         let is_reachable = self.is_reachable_by_all(directory)
             && self.on_disk(directory).is_ok_and(is_open)
             && self.get(directory).is_ok_and(is_open);
-        self.searchable.borrow_mut().insert(directory.into(), is_reachable);
+        self.searchable.borrow_mut().insert(directory, is_reachable);
         is_reachable
     }
 

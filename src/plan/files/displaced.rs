@@ -44,7 +44,7 @@ pub fn keep(
     operations: &[Operation],
     prefers_rename: bool,
 ) -> Result<Vec<Displaced>> {
-    let written = old.entries.iter().map(|entry| (entry.tag.declared.as_path(), &entry.want));
+    let written = old.entries.iter().map(|entry| (&*entry.tag.declared, &entry.want));
     // Reversed, because the first of two entries with the same path is the one that is written.
     let written = HashMap::from_iter(written.rev());
     let outranked = take(&mut builder.outranked);
@@ -55,16 +55,16 @@ pub fn keep(
         if let Some(Subject::Password(_)) = builder.tag(path).map(|tag| &tag.subject) {
             let lines = passwords::changed_by_hand(old, &before.bytes(builder.tree.disk)?);
             if !lines.is_empty() {
-                to_copy.push((path.clone(), FsEntry::private_file(Contents::new(lines))));
+                to_copy.push((path.to_path_buf(), FsEntry::private_file(Contents::new(lines))));
             }
-        } else if outranked.contains_key(path)
+        } else if outranked.contains_key(&**path)
             || is_expendable(builder, old, &written, operation, before)?
         {
             continue;
         } else if prefers_rename || is_too_large_to_copy(&builder.tree, path, before)? {
-            to_rename.push((path.clone(), before.clone()));
+            to_rename.push((path.to_path_buf(), before.clone()));
         } else {
-            to_copy.push((path.clone(), before.clone()));
+            to_copy.push((path.to_path_buf(), before.clone()));
         }
     }
     to_copy.extend(outranked);
@@ -175,13 +175,13 @@ fn is_expendable(
         })
     };
     let holds_kind = |kind| holds(&FsEntry::new(kind, Mode::FILE, Owner::ROOT));
-    let original = builder.claims.get(path).and_then(|claim| claim.original.as_ref());
+    let original = builder.claims.get(path).and_then(|claim| claim.original.as_deref());
     let is_secret =
-        *path == builder.pull_secret || (builder.holds_credential(path) && before.is_file());
+        **path == builder.pull_secret || (builder.holds_credential(path) && before.is_file());
     if is_secret || original.and_then(FsEntry::found_at) == Some(path) {
         return Ok(true);
     }
-    let old_declared = builder.unmanaged.get(path).map(|tag| tag.declared.as_path());
+    let old_declared = builder.unmanaged.get(path).map(|tag| &*tag.declared);
     let is_as_written =
         match (old_declared.and_then(|declared| written.get(declared)), &tag.subject) {
             (Some(EntryKind::File(contents, _)), _) => {

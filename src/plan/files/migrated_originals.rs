@@ -17,7 +17,11 @@ pub(in crate::plan) fn pack(builder: &mut Builder<'_>) -> Result<()> {
     discard(builder)?;
     let top = builder.state_dir.join(paths::MIGRATED_ORIGINALS);
     for (path, claim) in builder.claims.iter().filter(|(path, _)| !path.starts_with("/etc")) {
-        let original = claim.original.clone().filter(|it| is_keepable(it) && !claim.keeps_contents);
+        let original = claim
+            .original
+            .as_deref()
+            .cloned()
+            .filter(|it| is_keepable(it) && !claim.keeps_contents);
         let Some(original) = original else { continue };
         let copy = top.join(claim.tag.declared.strip_prefix("/").unwrap_or(path));
         ensure_directory(

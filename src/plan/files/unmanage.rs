@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use crate::base::error::{Problem, Result};
 use crate::config::{Contents, limits, sha256};
@@ -13,7 +14,7 @@ use crate::plan::builder::Builder;
 use crate::plan::current_state::CurrentState;
 use crate::plan::desired::{Desired, Entry, EntryKind, Provenance, Subject, is_key_file};
 use crate::plan::disk::entry::{Attributes, FsEntry, Kind, Owner};
-use crate::plan::manifest::ManagedPath;
+use crate::plan::manifest::{ManagedPath, ManagedPaths};
 use crate::plan::originals::is_keepable;
 use crate::plan::{Options, defaults};
 
@@ -32,9 +33,9 @@ pub fn unmanage(
     for Entry { tag, want, .. } in &old.entries {
         if let Some(text) = want.appended()
             && let Ok(path) = builder.tree.resolve(&tag.declared)
-            && !current_state.manifest.entries.contains_key(&path)
+            && !current_state.manifest.entries.contains_key(&*path)
         {
-            held.insert(path.clone(), appended_by_ignition(builder, &path, tag, text)?);
+            held.insert((*path).into(), appended_by_ignition(builder, &path, tag, text)?);
         }
     }
     for directory in &current_state.manifest.directories {
@@ -91,9 +92,9 @@ pub fn unmanage(
         }
         match original {
             Some(node) if !held.is_directory && is_key_file(&path, &held.tag) => {
-                builder.stranded.insert(path.clone(), node);
+                builder.stranded.insert(path.to_path_buf(), node);
             }
-            Some(node) if path != builder.pull_secret => _ = originals.insert(path.clone(), node),
+            Some(node) if *path != builder.pull_secret => _ = originals.insert(path.clone(), node),
             _ => {}
         }
         builder.unmanaged.insert(path, held.tag);
@@ -136,7 +137,7 @@ fn reach(
 /// Unmanages a file's mode, owner and appended text. A file that we created is removed if empty.
 fn restore_attributes(
     builder: &mut Builder<'_>,
-    path: PathBuf,
+    path: Arc<Path>,
     held: ManagedPath,
     entry: Option<&Entry>,
     wanted: Option<&EntryKind>,
@@ -145,7 +146,7 @@ fn restore_attributes(
         let (disk, size) = (builder.tree.disk, file.size_on_disk());
         let mut is_empty = size == 0;
         if let Some((text, how)) =
-            entry.and_then(|it| it.want.appended()).zip(held.appended.as_ref())
+            entry.and_then(|it| it.want.appended()).zip(held.appended.as_deref())
         {
             let [text_bytes, wanted_bytes] = [Some(text), wanted.and_then(EntryKind::appended)]
                 .map(|text| text.and_then(|text| text.bytes().ok()));
@@ -191,13 +192,13 @@ fn managed_by_manifest(
     builder: &Builder<'_>,
     current_state: &CurrentState,
     old: &Desired,
-) -> Result<BTreeMap<PathBuf, ManagedPath>> {
+) -> Result<ManagedPaths> {
     let entries = &current_state.manifest.entries;
-    let locate = |(path, held): (&PathBuf, &ManagedPath)| {
+    let locate = |(path, held): (&Arc<Path>, &ManagedPath)| {
         let in_home = keys::in_present_home(builder, &held.tag);
-        let moved = moved_to(builder, path, in_home.as_ref().unwrap_or(&held.tag.declared))?;
-        let moved = moved.filter(|moved| !entries.contains_key(moved));
-        Ok((moved.unwrap_or_else(|| path.clone()), held.clone()))
+        let moved = moved_to(builder, path, in_home.as_deref().unwrap_or(&held.tag.declared))?;
+        let moved = moved.filter(|moved| !entries.contains_key(&**moved));
+        Ok((moved.map_or_else(|| builder.tree.share(path), Arc::from), held.clone()))
     };
     let mut held = entries.iter().map(locate).collect::<Result<BTreeMap<_, _>>>()?;
     // A user may have copied the key file to the path that sshd currently reads.
@@ -205,7 +206,7 @@ fn managed_by_manifest(
         if let Ok(path) = builder.tree.resolve(&tag.declared)
             && builder.tree.on_disk(&path)?.is_some()
         {
-            held.entry(path).or_insert(ManagedPath::inherited(tag));
+            held.entry(path.into()).or_insert(ManagedPath::inherited(tag));
         }
     }
     Ok(held)
@@ -229,7 +230,7 @@ fn managed_after_handover(
     builder: &mut Builder<'_>,
     current_state: &CurrentState,
     old: &Desired,
-) -> Result<BTreeMap<PathBuf, ManagedPath>> {
+) -> Result<ManagedPaths> {
     let mut tags = keys::inherited_files(builder, old)?;
     for entry in &old.entries {
         let is_plain = entry.tag.declared.is_absolute()
@@ -258,7 +259,7 @@ fn managed_after_handover(
             .ok()
             .filter(|path| !builder.is_reserved(path, false))
         {
-            held.insert(path, ManagedPath::inherited(tag));
+            held.insert(path.into(), ManagedPath::inherited(tag));
         }
     }
     for (path, entry) in &current_state.manifest.entries {
@@ -287,7 +288,7 @@ fn managed_after_handover(
 fn appended_by_ignition(
     builder: &Builder<'_>,
     path: &Path,
-    tag: &Provenance,
+    tag: &Arc<Provenance>,
     text: &Contents,
 ) -> Result<ManagedPath> {
     let default = defaults::of(&builder.tree, path)?;
@@ -296,7 +297,7 @@ fn appended_by_ignition(
         Appended::by_ignition(&before.unwrap_or_default(), &text.bytes().unwrap_or_default());
     Ok(ManagedPath {
         keeps_contents: true,
-        appended: Some(appended),
+        appended: Some(appended.into()),
         original: default.map(|default| default.attributes),
         ..ManagedPath::inherited(tag.clone())
     })
@@ -305,7 +306,7 @@ fn appended_by_ignition(
 fn remove_all(builder: &mut Builder<'_>, top: &Path, tag: &Provenance) -> Result<()> {
     for path in builder.tree.subtree(top)? {
         builder.tree.set(&path, None);
-        builder.incidental.insert(path.clone(), Provenance { declared: path, ..tag.clone() });
+        builder.incidental.insert(&*path, tag.at(&path));
     }
     Ok(())
 }
@@ -321,23 +322,22 @@ fn remove_empty_directories(builder: &mut Builder<'_>) -> Result<()> {
             builder.made.insert(path);
         } else {
             builder.tree.set(&path, None);
-            builder.incidental.insert(
-                path.clone(),
-                Provenance { declared: path, subject: Subject::Parent, source: Default::default() },
-            );
+            builder
+                .incidental
+                .insert(&*path, Provenance::new(&path, Subject::Parent, &Default::default()));
         }
     }
     Ok(())
 }
 
-fn put_back(builder: &mut Builder<'_>, path: PathBuf, original: FsEntry) -> Result<()> {
+fn put_back(builder: &mut Builder<'_>, path: Arc<Path>, original: FsEntry) -> Result<()> {
     let is_blocked = !original.is_directory() && builder.tree.is_directory(&path)?;
     let tag = builder.unmanaged.get(&path).cloned();
     let owner = original.attributes.owner;
     if !is_blocked && tag.is_some_and(|tag| builder.make_parents(&path, &tag, owner).is_ok()) {
         builder.tree.set(&path, Some(original));
     } else if !original.is_directory() {
-        builder.stranded.insert(path, original);
+        builder.stranded.insert(path.to_path_buf(), original);
     }
     Ok(())
 }

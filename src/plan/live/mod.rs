@@ -130,7 +130,7 @@ impl<'a, 'd> Inference<'a, 'd> {
         if let Subject::AccountIds(_) = change.subject {
             return Ok(Needs::reboot("running processes keep their IDs and their home"));
         }
-        let path = change.resolved_path.as_ref().unwrap_or(&change.path);
+        let path = change.path_on_disk();
         let effect = places::effect_of(&change.path).or_else(|| places::effect_of(path));
         let is_access = |it: &Difference| {
             use Difference::*;
@@ -146,7 +146,7 @@ impl<'a, 'd> Inference<'a, 'd> {
         let is_directory = change.before.iter().chain(&change.after).all(FsEntry::is_directory);
         if is_directory
             && change.type_name == "directory"
-            && (self.parents.contains(&change.path) || effect.is_some())
+            && (self.parents.contains(&*change.path) || effect.is_some())
         {
             return Ok(Needs::nothing("it only holds other files"));
         }

@@ -289,7 +289,10 @@ impl ExistingLinks {
                             .flatten()
                             .collect();
                     for name in names {
-                        links.entry(name).or_default().push(declared.clone());
+                        links
+                            .entry(name)
+                            .or_insert_with(|| Vec::with_capacity(1))
+                            .push(declared.clone());
                     }
                 }
                 _ => {}

@@ -9,6 +9,7 @@ mod run_once;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use self::definition::Definition;
 pub use self::install::layered_files;
@@ -57,7 +58,7 @@ pub fn is_idle_dropin(
             let rival = directory.join(name);
             let is_dropins = directory.extension().is_some_and(|extension| extension == "d");
             if is_dropins
-                && rival != *path
+                && rival != **path
                 && tree.get(&rival)?.is_some_and(|it| it.size_on_disk() > 0)
             {
                 return Ok(false);
@@ -67,12 +68,8 @@ pub fn is_idle_dropin(
     Ok(true)
 }
 
-fn tag(unit: &Unit, link: &Path) -> Provenance {
-    Provenance {
-        declared: link.into(),
-        subject: Subject::Enablement(unit.name.clone()),
-        source: unit.source.clone(),
-    }
+fn tag(unit: &Unit, link: &Path) -> Arc<Provenance> {
+    Provenance::new(link, Subject::Enablement(unit.name.clone()), &unit.source)
 }
 
 fn link_node(target: PathBuf) -> FsEntry {

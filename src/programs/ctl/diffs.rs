@@ -58,7 +58,7 @@ pub fn all(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Vec<Diff>
         if files.iter().all(Option::is_none) || keeps_bytes {
             continue;
         }
-        let is_secret = change.path == Path::new(paths::PULL_SECRET)
+        let is_secret = *change.path == *paths::PULL_SECRET
             || !change.is_reachable_by_all
             || files.iter().flatten().any(|file| !file.attributes.mode.is_world_readable());
         let body = if change.holds_credential() || change.is_credential_store() {
@@ -68,7 +68,7 @@ pub fn all(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Vec<Diff>
         } else {
             unified(&change.path, files, disk)?
         };
-        diffs.push(Diff { path: change.path.clone(), body });
+        diffs.push(Diff { path: change.path.to_path_buf(), body });
     }
     Ok(diffs)
 }

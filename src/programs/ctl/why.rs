@@ -63,7 +63,8 @@ pub fn why(args: &Args) -> Result<Exit> {
         return if args.json { print_json(&why) } else { why.page().print() }
             .map(|()| Exit::Success);
     };
-    let paths = parts.into_iter().map(|(path, found)| Why::of(&host, &history, path, found));
+    let paths =
+        parts.into_iter().map(|(path, found)| Why::of(&host, &history, path.to_path_buf(), found));
     let paths = paths.collect::<Result<Vec<_>>>()?;
     if args.json {
         print_json(&OfUnit { unit: &unit, managed: !paths.is_empty(), paths: &paths })?;
@@ -95,7 +96,7 @@ fn last_change<'h>(
             ..
         }) => change.subject == *it,
         Some(tag) => change.path == tag.declared,
-        None => change.path == path,
+        None => *change.path == *path,
     };
     let mut newest_first = history.generations.iter().rev();
     let Some(mut generation) = newest_first.next() else { return Ok(None) };
@@ -115,13 +116,13 @@ fn last_change<'h>(
 impl<'a> Why<'a> {
     fn of(host: &Host, history: &'a History, path: PathBuf, found: Explanation) -> Result<Self> {
         Ok(Self {
-            last_change: last_change(host, history, &path, found.tag.as_ref())?,
+            last_change: last_change(host, history, &path, found.tag.as_deref())?,
             path,
             managed: found.tag.is_some(),
             supplied: found.is_supplied,
-            declared_path: found.tag.as_ref().map(|tag| tag.declared.clone()),
+            declared_path: found.tag.as_ref().map(|tag| tag.declared.to_path_buf()),
             subject: found.tag.as_ref().map(|tag| tag.subject.clone()),
-            source: found.tag.map(|tag| tag.source).filter(|source| !source.is_unknown()),
+            source: found.tag.map(|tag| tag.source.clone()).filter(|source| !source.is_unknown()),
             drifted: found.has_drifted,
             modified: found.modified,
         })

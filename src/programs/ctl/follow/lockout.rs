@@ -46,8 +46,8 @@ fn check_unit(change: &Change) -> Result<()> {
 
 /// If the settings or the signers change, goes through the next pass as far as its config.
 fn check_files(host: &Host, plan: &Plan, cache: &Path, floor: &Floor) -> Result<()> {
-    let is_changed = |path: &Path| plan.changes.iter().any(|change| change.path == path);
-    let after = |path: &Path| match plan.changes.iter().find(|change| change.path == path) {
+    let is_changed = |path: &Path| plan.changes.iter().any(|change| *change.path == *path);
+    let after = |path: &Path| match plan.changes.iter().find(|change| *change.path == *path) {
         Some(change) => match &change.after {
             Some(file) if file.is_file() => Ok(file.bytes(host)?.into_owned()),
             _ => Err(Error::new(format!("{} would be removed, or be no file", path.display()))),

@@ -1,7 +1,7 @@
 //! Repairs of drift, for `--on-drift=repair` or at an administrator's request.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::context::Context;
@@ -33,9 +33,9 @@ impl Repairs {
             times.retain(|time| time.elapsed() < MEMORY);
             !times.is_empty()
         });
-        let mut paths = drift.changes.iter().map(|change| &change.path);
+        let mut paths = drift.changes.iter().map(|change| &*change.path);
         let is_over_limit =
-            |path: &&PathBuf| self.recent.get(*path).is_some_and(|it| it.len() >= MAX_REPAIRS);
+            |path: &&Path| self.recent.get(*path).is_some_and(|it| it.len() >= MAX_REPAIRS);
         if let Some(path) = paths.find(is_over_limit) {
             self.given_up = Some(format!(
                 "something keeps changing {}, so repairs are given up after {MAX_REPAIRS} in an hour",
@@ -48,7 +48,7 @@ impl Repairs {
 
     fn count(&mut self, drift: &Drift) {
         for change in &drift.changes {
-            self.recent.entry(change.path.clone()).or_default().push(Instant::now());
+            self.recent.entry(change.path.to_path_buf()).or_default().push(Instant::now());
         }
     }
 

@@ -186,7 +186,7 @@ pub fn note_differences(cx: &mut Context, current_state: &CurrentState) -> Resul
         log::warn!("{message}");
         cx.cluster.warn("DifferencesAtTakeover", &message);
     }
-    let tolerated = drift.changes.into_iter().map(|change| change.path).collect();
+    let tolerated = drift.changes.into_iter().map(|change| change.path.to_path_buf()).collect();
     cx.progress.takeover = Some(Takeover { config: config.name.clone(), tolerated });
     cx.save()
 }

@@ -1,7 +1,6 @@
 //! Checking the disk against the current config, and what comes of drift.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use super::context::Context;
 use super::monitor::Monitor;
@@ -152,14 +151,12 @@ impl DriftGuard {
 
 /// Drops the cluster's files, and differences that were there when we took over the host.
 fn drop_tolerated(cx: &mut Context, drift: &mut Drift) {
-    drift
-        .changes
-        .retain(|change| !paths::CLUSTER_FILES.iter().any(|path| change.path == Path::new(path)));
+    drift.changes.retain(|change| !paths::CLUSTER_FILES.iter().any(|path| *change.path == **path));
     if let Some(takeover) = &mut cx.progress.takeover {
         // Once a path has been put right, it is held to the config as any other is.
-        takeover.tolerated.retain(|path| drift.changes.iter().any(|change| change.path == *path));
+        takeover.tolerated.retain(|path| drift.changes.iter().any(|change| *change.path == **path));
         let is_tolerated = |change: &Change| {
-            !change.is_checked_by_go() && takeover.tolerated.contains(&change.path)
+            !change.is_checked_by_go() && takeover.tolerated.contains(&*change.path)
         };
         drift.changes.retain(|change| !is_tolerated(change));
     }
