@@ -1,6 +1,6 @@
 //! Our state files: JSON objects that start with the version of their format.
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,7 @@ impl std::error::Error for Damaged {}
 pub trait Format: Serialize + DeserializeOwned {
     const VERSION: u32;
 
-    /// The paths that are used as they stand. One that is not absolute, or has `..`, is damage.
+    /// The paths that are used as they stand. One that is not absolute and canonical is damage.
     fn resolved_paths(&self) -> impl Iterator<Item = &Path> {
         std::iter::empty()
     }
@@ -53,7 +53,8 @@ pub fn decode<T: Format>(bytes: &[u8]) -> Result<T> {
     }
     let state = serde_json::from_slice(bytes).and_then(|state: T| {
         let is_resolved = |path: &Path| {
-            path.is_absolute() && path.components().all(|it| it != Component::ParentDir)
+            let plain = path.components().filter(|it| *it != Component::ParentDir);
+            path.is_absolute() && PathBuf::from_iter(plain).as_os_str() == path.as_os_str()
         };
         if let Some(path) = state.resolved_paths().find(|path| !is_resolved(path)) {
             return Err(de::Error::custom(format_args!("{path:?} is not a plain, absolute path")));

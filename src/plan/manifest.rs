@@ -199,6 +199,8 @@ mod tests {
         for (path, damaged) in [
             ("\"/var/opt/app/tool\"", "\"+var/opt/app/tool\""),
             ("\"/var/opt/app/tool\"", "\"/var/../tool\""),
+            ("\"/var/opt/app/tool\"", "\"/var/opt//app/tool\""),
+            ("\"/var/opt/app\"", "\"/var/opt/app/\""),
             ("\"/var/opt/app\"", "\"\""),
         ] {
             let error = decode::<super::Manifest>(whole.replace(path, damaged).as_bytes()).err();
