@@ -36,5 +36,5 @@ pub use origin::Origin;
 pub use settings::{Loaded, ReadFile, Settings};
 pub use string_map::StringMap;
 #[cfg(test)]
-pub use watch::{Change, Event};
-pub use watch::{InformerSet, LastKnown, Object, Store, follow, follow_all};
+pub use watch::Event;
+pub use watch::{Change, InformerSet, LastKnown, Object, Store, follow, follow_all};

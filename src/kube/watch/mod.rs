@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-pub use self::informers::InformerSet;
-pub use self::store::{LastKnown, Object, Store, follow_all};
 #[cfg(test)]
-pub use self::{events::Event, store::Change};
+pub use self::events::Event;
+pub use self::informers::InformerSet;
+pub use self::store::{Change, LastKnown, Object, Store, follow_all};
 
 use self::events::{Events, IDLE_TIMEOUT, Query, WatchBackoff};
 use super::client::Client;

@@ -165,7 +165,7 @@ impl<T: Object> Store<T> {
     /// An unchanged object keeps its `Arc`, so that comparing it stays cheap.
     fn put(&mut self, object: Arc<T>) -> bool {
         let old = self.objects.get(object.name());
-        if old == Some(&object) {
+        if old.is_some_and(|old| Arc::ptr_eq(old, &object) || *old == object) {
             return false;
         }
         let differs = old.is_none_or(|old| old.differs_from(&object));

@@ -19,7 +19,7 @@ use crate::api::objects::{ConfigMap, ControllerConfig};
 use crate::api::pool::Pool;
 use crate::base::error::{Context, Error, Result};
 use crate::http::Status;
-use crate::kube::{self, Client, LastKnown, MCO_NAMESPACE, Object, Resource, Store};
+use crate::kube::{self, Change, Client, LastKnown, MCO_NAMESPACE, Object, Resource, Store};
 use crate::sys::heap;
 use crate::sys::sync::{Shared, spawn};
 
@@ -113,7 +113,12 @@ impl Cluster {
             kube::follow_all(&cluster.client, &selection, |change| {
                 let mut state = cluster.state.lock();
                 let Some(store) = find(&mut state) else { return Break(()) };
+                // Nothing is served from a list until it is whole.
+                let is_partial = matches!(change, Change::ListStarted | Change::Page(_));
                 store.apply(change, &selection);
+                if is_partial {
+                    return Continue(());
+                }
                 cluster.follow_pools(&mut state);
                 drop(state);
                 cluster.has_changed.notify_all();
