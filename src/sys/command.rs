@@ -103,6 +103,7 @@ impl Runner {
         let line = || [&[program], arguments].concat().join(" ");
         log::debug!("running {}", line());
         let output = self.wait_for(program, arguments, input, deadline, cancel).context(line)?;
+        log::debug!("{program} has ended, with {}", output.status);
         if output.status.success() {
             return Ok(output.stdout);
         }

@@ -20,6 +20,7 @@ mod growth;
 mod inputs;
 mod score;
 mod server;
+mod staging;
 
 use std::env;
 use std::path::Path;
@@ -49,6 +50,9 @@ fn main() -> ExitCode {
     }
     if is_chosen("downtime") {
         downtime::measure(&mut score);
+    }
+    if is_chosen("staging") {
+        staging::measure(&mut score);
     }
     if is_chosen("fleet") {
         fleet::measure(&mut score);

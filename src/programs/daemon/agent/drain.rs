@@ -101,6 +101,7 @@ impl NodeDrain {
                 .map(|()| Some(Requeue::After(PASS_INTERVAL))),
             None => {
                 draining.is_done = true;
+                log::info!("drained the node for {}", draining.target);
                 cx.metrics.values().has_drain_timed_out = false;
                 cx.report_working("").map(|()| None)
             }
