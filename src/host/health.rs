@@ -122,7 +122,7 @@ impl Systemd<'_> {
                 || UNWATCHED.iter().any(|prefix| name.starts_with(prefix))
                 || (name.ends_with(".mount") && volumes.iter().any(|it| name.starts_with(it)))
         };
-        let names = listed.lines().filter_map(|line| line.split_whitespace().next());
+        let names = listed.lines().filter_map(name_if_it_may_work);
         let mut arguments = vec![
             "show",
             PROPERTIES,
@@ -168,6 +168,14 @@ impl Systemd<'_> {
         }
         Ok(worst)
     }
+}
+
+/// From a line of `list-units`. systemd is slow to show a unit, and an inactive one can count as
+/// working only if it is a service that has run.
+fn name_if_it_may_work(line: &str) -> Option<&str> {
+    let mut columns = line.split_whitespace();
+    let (name, load, active) = (columns.next()?, columns.next()?, columns.next()?);
+    (active != "inactive" || (load == "loaded" && name.ends_with(".service"))).then_some(name)
 }
 
 impl Properties<'_> {
@@ -334,6 +342,20 @@ mod tests {
                 Some(expected),
                 "{shown}"
             );
+        }
+    }
+
+    #[test]
+    fn shows_only_the_units_that_may_work() {
+        for (line, is_shown) in [
+            ("a.service loaded    inactive   dead    A one-shot", true),
+            ("a.service not-found active     running Its file is gone", true),
+            ("a.mount   loaded    activating mounting mount /a", true),
+            ("a.service not-found inactive   dead    a.service", false),
+            ("a.service masked    inactive   dead    a.service", false),
+            ("a.timer   loaded    inactive   dead    A timer", false),
+        ] {
+            assert_eq!(name_if_it_may_work(line).is_some(), is_shown, "{line}");
         }
     }
 
