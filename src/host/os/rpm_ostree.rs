@@ -184,10 +184,10 @@ impl Backend for RpmOstree<'_> {
 
     fn stage(&self, staging: &Staging) -> Result<()> {
         let deploy = |command: Vec<String>| self.deploy(&command, &self.status()?);
-        let fetching = |command: Vec<String>| {
-            let before = self.status()?;
-            self.retry(RETRIES, &|| false, || self.deploy(&command, &before))
+        let fetching_after = |command: &[String], before: &Status| {
+            self.retry(RETRIES, &|| false, || self.deploy(command, before))
         };
+        let fetching = |command: Vec<String>| fetching_after(&command, &self.status()?);
         let swap = |verb, option, KernelSwap { stock, other }: &KernelSwap| {
             [words(&["override", verb]), stock.clone(), options(option, other).collect()].concat()
         };
@@ -197,8 +197,9 @@ impl Backend for RpmOstree<'_> {
 
         // Rebase first, as making any other deployment would prune the downloaded image.
         if let Some(image) = &staging.image {
-            let command = rebase(image, std::mem::take(&mut uninstall), &self.status()?)?;
-            match (fetching(command.clone()), old_kernel) {
+            let status = self.status()?;
+            let command = rebase(image, std::mem::take(&mut uninstall), &status)?;
+            match (fetching_after(&command, &status), old_kernel) {
                 // A new major version may split its kernel into other packages.
                 (Err(error), Some(kernel)) if is_conflict(&error) => {
                     log::info!("{error}; switching to the image's own kernel first");
