@@ -23,7 +23,7 @@ impl Differ<'_, '_> {
         for (path, after) in self.builder.tree.edits() {
             let Some(tag) = self.builder.tag(path) else { continue };
             match self.compare(path, after) {
-                Ok(None) => unchanged.extend(after.map(|node| (&**path, node))),
+                Ok(None) => unchanged.extend(after.map(|node| (path, node))),
                 Ok(Some(difference)) => found.push(difference),
                 Err(error) => {
                     problems.push(Problem::error(&tag.source, tag.declared.display(), error))
@@ -125,12 +125,11 @@ impl Differ<'_, '_> {
             _ => Vec::new(),
         };
         let is_right = before.is_some() == after.is_some() && differences.is_empty();
-        Ok((!is_right).then(|| {
-            (
-                Operation { path: self.builder.tree.share(path), before, after: after.cloned() },
-                differences,
-            )
-        }))
+        if is_right {
+            return Ok(None);
+        }
+        let path = self.builder.tree.share(path);
+        Ok(Some((Operation { path, before, after: after.cloned() }, differences)))
     }
 
     fn differences(&self, before: &FsEntry, after: &FsEntry) -> Result<Vec<Difference>> {

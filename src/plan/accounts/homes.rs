@@ -13,7 +13,6 @@ use crate::plan::disk::tree::Tree;
 
 fn put(builder: &mut Builder<'_>, user: &str, source: &Source, path: &Path, node: FsEntry) {
     let subject = Subject::Account(format!("home of {user}"));
-
     builder.tree.set(path, Some(node));
     builder.incidental.insert(path, Provenance::new(path, subject, source));
 }

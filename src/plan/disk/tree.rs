@@ -118,8 +118,8 @@ impl<'d> Tree<'d> {
     }
 
     /// Every edit, parents before their children.
-    pub fn edits(&self) -> impl Iterator<Item = (&Arc<Path>, Option<&FsEntry>)> {
-        self.edits.iter().map(|(path, node)| (&path.0, node.as_ref()))
+    pub fn edits(&self) -> impl Iterator<Item = (&Path, Option<&FsEntry>)> {
+        self.edits.iter().map(|(path, node)| (&*path.0, node.as_ref()))
     }
 
     /// A directory's entries on the disk. The result is cached.
