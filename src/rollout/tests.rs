@@ -346,7 +346,7 @@ fn a_pass_looks_at_no_more_nodes_in_a_large_pool_than_in_a_small_one() {
 }
 
 #[test]
-fn a_census_that_has_followed_each_change_agrees_with_the_nodes() {
+fn an_index_that_has_followed_each_change_agrees_with_the_nodes() {
     const ROLES: [&str; 5] = ["worker", "master", "worker+gpu", "worker+gpu+infra", "other"];
     const STATES: [&str; 7] =
         ["a>a", "t>t", "a>t", ">", "a>a cordoned", "t>t Degraded", "b>b zone=z"];

@@ -27,6 +27,7 @@ pub enum Change<T> {
     Failed(ApiError),
 }
 
+/// It takes the changes of one watch only, as the lists of two would be mixed.
 pub struct Store<T> {
     /// By name. While the watch is down, these keep their last known state.
     pub objects: BTreeMap<String, Arc<T>>,

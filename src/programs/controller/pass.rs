@@ -42,7 +42,8 @@ pub struct Controller {
     node_metadata: NodeMetadataSync,
     first_pools: FirstPools,
     machine_config_nodes: MachineConfigNodes,
-    follows_settings: bool,
+    /// The kinds of OpenShift's settings that have no watch yet.
+    unwatched_settings: Vec<Kind>,
     drains: Drains,
     unselected: Unselected,
     /// As of the last pass.
@@ -84,20 +85,19 @@ impl Controller {
             drains,
             first_pools: FirstPools::default(),
             machine_config_nodes: MachineConfigNodes::default(),
-            follows_settings: false,
+            unwatched_settings: Kind::ALL.into(),
             unselected: Unselected::default(),
             pool_metrics: Exposition::default(),
         })
     }
 
     fn follow_settings(&mut self) {
-        if !self.follows_settings && self.cluster.is_openshift() {
-            let follow = |kind: Kind| {
-                self.informers
-                    .follow(kind.resource().everything(), move |it| it.settings.store(kind))
-            };
-            let started = Kind::ALL.into_iter().try_for_each(follow);
-            self.follows_settings = started.inspect_err(|error| log::warn!("{error}")).is_ok();
+        if self.cluster.is_openshift() {
+            self.unwatched_settings.retain(|&kind| {
+                let selection = kind.resource().everything();
+                let started = self.informers.follow(selection, move |it| it.settings.store(kind));
+                started.inspect_err(|error| log::warn!("{error}")).is_err()
+            });
         }
     }
 
