@@ -66,3 +66,13 @@ fn a_path_may_be_very_deep() {
     let too_deep = format!("/etc{}/file", "/d".repeat(100_000));
     host.on(&["apply"], &files([file(&too_deep, "")])).exits(1).says("the path is too long");
 }
+
+#[test]
+fn a_list_of_errors_that_is_cut_short_says_so() {
+    for (count, is_cut_short) in [(1000, false), (1001, true)] {
+        let config = files((0..count).map(|i| file(&format!("relative/{i}"), "")));
+        let said = Scratch::coreos().on(&["plan"], &config).exits(1).stderr.clone();
+        assert_eq!(said.matches("relative/").count(), 1000);
+        assert_eq!(said.contains("it has more problems"), is_cut_short);
+    }
+}

@@ -115,12 +115,23 @@ pub struct Report<'a> {
     problems: Vec<Problem>,
     errors: usize,
     slips: usize,
+    has_more: bool,
 }
 
 impl<'a> Report<'a> {
     pub fn new(text: &'a Text<'a>, document: &'a Value<'a>, source: Source) -> Self {
         let (prefix, problems) = ("", Vec::new());
-        Self { text, document, source, prefix, rename: None, problems, errors: 0, slips: 0 }
+        Self {
+            text,
+            document,
+            source,
+            prefix,
+            rename: None,
+            problems,
+            errors: 0,
+            slips: 0,
+            has_more: false,
+        }
     }
 
     pub fn error(&mut self, place: impl Display, message: impl Display) {
@@ -169,7 +180,10 @@ impl<'a> Report<'a> {
         }
     }
 
-    pub fn finish(self) -> Vec<Problem> {
+    pub fn finish(mut self) -> Vec<Problem> {
+        let message =
+            format_args!("it has more problems; only {MAX_PROBLEMS} of each kind are listed");
+        self.problems.extend(self.has_more.then(|| Problem::warning(&self.source, "", message)));
         self.problems
     }
 
@@ -182,6 +196,7 @@ impl<'a> Report<'a> {
             Severity::Warning => self.problems.len() - self.errors - self.slips,
         };
         if so_far >= MAX_PROBLEMS {
+            self.has_more = true;
             return;
         }
         let place = format!("{}{}", self.prefix, problem.place).trim_end_matches('.').to_owned();

@@ -309,7 +309,11 @@ impl Checker<'_, '_> {
                 format_args!("{name:.300}: the name may not hold /, .. or control characters"),
             );
         } else if name.len() > NAME_MAX - ".d".len() {
-            self.report.error(at_name, format_args!("{name:.300}: the name is too long"));
+            let most = NAME_MAX - ".d".len();
+            self.report.error(
+                at_name,
+                format_args!("{name:.300}: the name is too long; it may have {most} bytes"),
+            );
         } else if !suffixes
             .iter()
             .any(|suffix| name.strip_suffix(suffix).is_some_and(|stem| !stem.is_empty()))
