@@ -57,9 +57,11 @@ pub enum PodHealth {
     NotReady,
     /// Without a probe, a container that keeps crashing is Ready each time that it starts.
     Restarting,
-    /// The status may be from before the boot, or from before a crash that is yet to be reported.
+    /// The status may be from before the boot.
     Unconfirmed,
-    /// Its containers have started only just now.
+    /// A container is so new that a crash may be yet to be reported.
+    Starting,
+    /// Its containers have been up for only a few seconds.
     Ready,
     Stable,
 }
@@ -104,7 +106,8 @@ impl PodHealth {
                 Some(age) if age >= STABLE_AGE => PodHealth::Stable,
                 Some(_) if has_exited => PodHealth::Restarting,
                 Some(age) if age >= MIN_AGE => PodHealth::Ready,
-                _ => PodHealth::Unconfirmed,
+                Some(_) => PodHealth::Starting,
+                None => PodHealth::Unconfirmed,
             }
         };
         status.container_statuses.iter().map(health).min().unwrap_or(PodHealth::Unconfirmed)
@@ -129,7 +132,7 @@ mod tests {
         for (ready, containers, expected) in [
             ("True", &[(3, None)][..], Ready),
             ("False", &[(30, None)], NotReady),
-            ("True", &[(2, None)], Unconfirmed),
+            ("True", &[(2, None)], Starting),
             ("True", &[(61, None)], Unconfirmed),
             ("True", &[(-3600, None)], Unconfirmed),
             ("True", &[(30, None), (61, None)], Unconfirmed),

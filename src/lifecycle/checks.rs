@@ -277,6 +277,7 @@ impl Checks {
                 PodHealth::Restarting => {
                     CheckStatus::Starting("a container has just exited and started again".into())
                 }
+                PodHealth::Starting => CheckStatus::Starting("a container has just started".into()),
                 PodHealth::Unconfirmed | PodHealth::Ready | PodHealth::Stable => return None,
             };
             Some(CheckFailure { check: Check::Pod(name.clone()), status })
@@ -416,6 +417,7 @@ mod tests {
             (NotReady, false, false),
             (Restarting, false, false),
             (Unconfirmed, true, true),
+            (Starting, true, true),
             (Ready, true, true),
             (Stable, true, false),
         ] {

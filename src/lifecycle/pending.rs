@@ -88,6 +88,9 @@ pub struct Clock {
     started: Option<Duration>,
     /// Since the update, and then since the decision to roll back.
     boots: u32,
+    /// The uptime at which the checks first passed, if they may have read a stale status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    first_passed: Option<Duration>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -240,7 +243,12 @@ impl Verification {
             Some(clock) => clock.boots.saturating_add((clock.boot_id != *boot_id).into()),
             None => self.gate.as_ref().is_some_and(|gate| gate.boot_id != *boot_id).into(),
         };
-        self.clock = Some(Clock { boot_id: boot_id.clone(), started: Some(uptime), boots });
+        self.clock = Some(Clock {
+            boot_id: boot_id.clone(),
+            started: Some(uptime),
+            boots,
+            first_passed: None,
+        });
         if let Some(trial) = &mut self.trial {
             trial.spent_in_earlier_boots += std::mem::take(&mut trial.spent_in_this_boot);
         }
@@ -248,6 +256,16 @@ impl Verification {
 
     pub fn stop_clock(&mut self) {
         self.clock.iter_mut().for_each(|clock| clock.started = None);
+    }
+
+    pub fn note_first_pass(&mut self, uptime: Duration) {
+        self.clock.iter_mut().for_each(|clock| clock.first_passed = Some(uptime));
+    }
+
+    /// None if that has not been noted since the clock was last started.
+    pub fn since_first_pass(&self, boot_id: &BootId, uptime: Duration) -> Option<Duration> {
+        self.elapsed(boot_id, uptime)?;
+        Some(uptime.saturating_sub(self.clock.as_ref()?.first_passed?))
     }
 
     pub fn boots(&self) -> u32 {

@@ -321,9 +321,12 @@ impl Case<'_> {
                 ..Wait::new(list(&failures), elapsed)
             })));
         }
-        if failures.is_empty() && may_be_stale && elapsed < KUBELET_LAG.min(gate.timeout) {
-            let wait = Wait::new("the kubelet's next report".into(), elapsed);
-            return Ok(Action::Wait(Status::Checking(wait)));
+        if failures.is_empty()
+            && may_be_stale
+            && !is_decided
+            && let Some(action) = self.await_kubelet_report()
+        {
+            return Ok(action);
         }
         // Give no verdict during shutdown: a changed unit may have caused it.
         if self.system()?.is_shutting_down {
@@ -339,6 +342,18 @@ impl Case<'_> {
             (true, Some(_)) => self.save(|it| it.gate = None),
             (true, None) => Action::End(Outcome::Healthy),
         })
+    }
+
+    /// None once the kubelet has had its time. That runs from when the checks first passed, as a
+    /// boot or a restart of the kubelet may take longer than all of it.
+    fn await_kubelet_report(&self) -> Option<Action> {
+        let Observed { boot_id, uptime, .. } = self.observed;
+        let Some(elapsed) = self.elapsed() else { return Some(self.start_clock()) };
+        let Some(waited) = self.verification.since_first_pass(boot_id, *uptime) else {
+            return Some(self.save(|it| it.note_first_pass(*uptime)));
+        };
+        let wait = Wait::new("the kubelet's next report".into(), elapsed);
+        (waited < KUBELET_LAG).then_some(Action::Wait(Status::Checking(wait)))
     }
 
     /// Adds those of the deployment and the daemon, which are looked at once all else passes.

@@ -63,6 +63,9 @@ fn decide(words: &str) -> String {
     for number in 1..=last_started {
         pending.verification.as_mut().unwrap().start_clock(&boot(number), Duration::ZERO);
     }
+    if let Some(seconds) = number("passed=") {
+        pending.verification.as_mut().unwrap().note_first_pass(Duration::from_secs(seconds.into()));
+    }
     pending.os = has("image").then(|| os_update(boot(1)));
     if let Some(os) = &mut pending.os {
         os.attempts = number("attempts=").unwrap_or(1);
@@ -122,6 +125,9 @@ fn decide(words: &str) -> String {
                 format!("{:?}", cause.kind)
             }
             Verification { gate: None, .. } if !has("ungated") => "pass".into(),
+            it if it.since_first_pass(&observed.boot_id, observed.uptime).is_some() => {
+                "passed".into()
+            }
             _ => "clock".into(),
         },
         Action::End(outcome) => format!("{outcome:?}"),
@@ -174,12 +180,6 @@ fn the_gate_rolls_back_what_has_failed_and_nothing_else() {
 fn a_node_needs_its_daemon_and_its_cluster() {
     check(&[
         ("cluster daemon", "Healthy"),
-        ("cluster daemon ready @19", "Checking"),
-        ("cluster daemon ready @20", "Healthy"),
-        ("cluster daemon ready at-boot boots=1", "Healthy"),
-        ("cluster daemon ready at-boot boots=1 unconfirmed @19", "Checking"),
-        ("cluster daemon ready at-boot boots=1 unconfirmed @20", "Healthy"),
-        ("cluster daemon ready at-boot boots=1 unconfirmed failed", "Unhealthy"),
         ("cluster @899", "Checking"),
         ("cluster @900", "Unhealthy"),
         ("cluster go", "Healthy"),
@@ -190,6 +190,26 @@ fn a_node_needs_its_daemon_and_its_cluster() {
         ("cluster at-boot alive @9999", "Checking"),
         ("cluster at-boot alive api-down @900", "Unreachable"),
         ("cluster at-boot @900", "Unhealthy"),
+    ]);
+}
+
+#[test]
+fn the_kubelet_has_time_to_report_however_late_the_checks_first_pass() {
+    check(&[
+        ("cluster daemon ready unclocked", "clock"),
+        ("cluster daemon ready", "passed"),
+        ("cluster daemon ready passed=0 @19", "Checking"),
+        ("cluster daemon ready passed=0 @20", "Healthy"),
+        ("cluster daemon ready @60", "passed"),
+        ("cluster daemon ready failing @60", "Checking"),
+        ("cluster daemon ready at-boot boots=1", "Healthy"),
+        ("cluster daemon ready at-boot boots=1 unconfirmed @60", "passed"),
+        ("cluster daemon ready at-boot boots=1 unconfirmed passed=60 @79", "Checking"),
+        ("cluster daemon ready at-boot boots=1 unconfirmed passed=60 @80", "Healthy"),
+        ("cluster daemon ready at-boot boots=1 passed=60 @61", "Healthy"),
+        ("cluster daemon ready at-boot boots=1 unconfirmed passed=899 @900", "Healthy"),
+        ("cluster daemon ready at-boot boots=1 unconfirmed failed", "Unhealthy"),
+        ("cluster daemon ready at-boot boots=2 unclocked unconfirmed passed=0 @80", "clock"),
     ]);
 }
 

@@ -333,9 +333,14 @@ fn a_pod_that_is_no_longer_ready_fails_the_gate() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_pod_with_no_probe_that_keeps_crashing_after_the_reboot_fails_the_gate() {
+fn a_pod_with_no_probe_that_keeps_crashing_after_a_slow_boot_fails_the_gate() {
     let mut node = with_kubelet(Cluster::shared());
-    node.set_options(TIMEOUT_WITH_KUBELET);
+    node.set_options("--health-timeout=60s");
+    // As on real hardware, the kubelet starts later than the 20 seconds that it has for a report.
+    node.host.files.write(
+        "/etc/systemd/system/kubelet.service.d/slow.conf",
+        format!("[Service]\nExecStartPre=sh -c '! grep -q bad {NOTE} || sleep 21'\n"),
+    );
     node.join();
     let script = format!(
         "B=/bin/busybox; $B grep -q bad /host{NOTE} && exec $B sleep 1; exec $B sleep 9999"
