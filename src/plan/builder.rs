@@ -32,6 +32,8 @@ pub struct Builder<'d> {
     pub unmanaged: PathMap<Arc<Provenance>>,
     /// Old paths that keep their written contents if the new config lists them without contents.
     pub written: HashSet<Arc<Path>>,
+    /// The paths that the old config made hard links.
+    pub former_hard_links: HashSet<PathBuf>,
     /// Old paths to which the new config appends the same text, which has been left in place.
     pub still_appended: HashMap<Arc<Path>, Appended>,
     /// Old paths that were made only for their appended text or their mode, as they are without it.
@@ -78,6 +80,7 @@ impl<'d> Builder<'d> {
             claims: PathMap::default(),
             unmanaged: PathMap::default(),
             written: HashSet::new(),
+            former_hard_links: HashSet::new(),
             emptied: HashMap::new(),
             still_appended: HashMap::new(),
             can_set_owners,

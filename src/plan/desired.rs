@@ -1,5 +1,6 @@
 //! A config as a flat list of what it wants, with no spec version and no knowledge of a host.
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,8 @@ pub struct Desired {
     pub entries: Vec<Entry>,
     pub units: Vec<Unit>,
     pub logins: Vec<Login>,
+    /// The positions in `entries`, by declared path, as they were when one was first looked up.
+    positions: OnceCell<HashMap<Arc<Path>, Vec<usize>>>,
 }
 
 #[derive(Clone)]
@@ -188,7 +191,12 @@ impl Desired {
                 password_hash: user.password_hash.as_ref().map(|hash| hash.trim_end().to_owned()),
                 source: user.origin.0.clone(),
             });
-        Self { entries, units: units.collect(), logins: logins.collect() }
+        Self {
+            entries,
+            units: units.collect(),
+            logins: logins.collect(),
+            positions: OnceCell::new(),
+        }
     }
 
     /// None for a file that only Ignition could write, as its source is not one that we fetch.
@@ -221,12 +229,21 @@ impl Desired {
         })
     }
 
+    pub fn entries_at(&self, declared: &Path) -> impl Iterator<Item = &Entry> {
+        let positions = self.positions.get_or_init(|| {
+            let mut positions = HashMap::<_, Vec<_>>::new();
+            for (position, entry) in self.entries.iter().enumerate() {
+                positions.entry(entry.tag.declared.clone()).or_default().push(position);
+            }
+            positions
+        });
+        positions.get(declared).into_iter().flatten().filter_map(|&at| self.entries.get(at))
+    }
+
     /// Whether this config has an entry with the same path, kind and owner as `entry`.
-    pub fn has(&self, entry: &Entry) -> bool {
-        self.entries.iter().any(|own| {
-            (&own.tag.declared, &own.want, &own.user, &own.group)
-                == (&entry.tag.declared, &entry.want, &entry.user, &entry.group)
-        })
+    pub fn has(&self, Entry { tag, want, user, group }: &Entry) -> bool {
+        self.entries_at(&tag.declared)
+            .any(|own| (&own.want, &own.user, &own.group) == (want, user, group))
     }
 
     pub fn enabled_units(&self) -> HashSet<&str> {

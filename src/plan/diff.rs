@@ -1,5 +1,6 @@
 //! Compares the builder's finished tree with the disk.
 
+use std::cell::{LazyCell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::Path;
@@ -8,15 +9,24 @@ use super::builder::Builder;
 use super::change::{Action, Change, Difference, Operation};
 use super::desired::{Provenance, Subject};
 use super::disk::entry::{FsEntry, Kind, Mislabelled};
+use super::disk::path_map::PathMap;
 use super::disk::tree::Tree;
-use super::units;
+use super::units::{DropinNames, is_empty_dropin};
 use crate::base::error::{Error, Problem, Result, Source};
 
 pub struct Differ<'a, 'd> {
-    pub builder: &'a Builder<'d>,
+    builder: &'a Builder<'d>,
+    /// How each target of hard links differs.
+    targets: RefCell<PathMap<Vec<Difference>>>,
+    /// None if they cannot be read.
+    dropins: OnceCell<Option<DropinNames>>,
 }
 
-impl Differ<'_, '_> {
+impl<'a, 'd> Differ<'a, 'd> {
+    pub fn new(builder: &'a Builder<'d>) -> Self {
+        Self { builder, targets: RefCell::default(), dropins: OnceCell::new() }
+    }
+
     /// The changes to report to the administrator, and the operation behind each.
     pub fn changes(&self, problems: &mut Vec<Problem>) -> (Vec<Change>, Vec<Operation>) {
         let (mut found, mut unchanged) = (Vec::new(), Vec::new());
@@ -36,12 +46,37 @@ impl Differ<'_, '_> {
                 problems.push(Problem::error(&Source::default(), "extended attributes", error))
             }
         }
+        self.separate_shared_inodes(found.iter_mut().map(|(operation, _)| operation));
         found.sort_unstable_by(|(a, _), (b, _)| a.path.as_os_str().cmp(b.path.as_os_str()));
         let describe = |(operation, differences): (Operation, _)| {
             let tag = self.builder.tag(&operation.path)?;
             Some((self.describe(tag, operation.clone(), differences), operation))
         };
         found.into_iter().filter_map(describe).unzip()
+    }
+
+    /// A file that keeps its contents gets a new mode or owner in place. If it shares its inode with
+    /// another managed file, which would change too, it becomes a copy of that one instead.
+    fn separate_shared_inodes<'o>(&self, operations: impl Iterator<Item = &'o mut Operation>) {
+        let tree = &self.builder.tree;
+        let by_inode = LazyCell::new(|| {
+            let mut by_inode = HashMap::<_, Vec<_>>::new();
+            for (path, _) in tree.edits().filter(|(_, after)| after.is_some_and(FsEntry::is_file)) {
+                if let Ok(Some(FsEntry { found: Some(found), .. })) = tree.on_disk(path) {
+                    by_inode.entry(found.identity).or_default().push(found);
+                }
+            }
+            by_inode
+        });
+        for Operation { path, after, .. } in operations {
+            if let Some(FsEntry { kind: Kind::File(None), found: Some(found), .. }) = after
+                && found.path == *path
+                && let Some(names) = by_inode.get(&found.identity)
+                && let Some(other) = names.iter().find(|it| it.path != *path)
+            {
+                *found = other.clone();
+            }
+        }
     }
 
     /// Rewrites entries with a wrong SELinux label, or added ACLs or capabilities, to reset those.
@@ -95,8 +130,10 @@ impl Differ<'_, '_> {
             && !self.builder.claims.contains_key(&operation.path);
         let tree = &self.builder.tree;
         let is_reachable_by_all = tree.is_reachable_by_all(&operation.path);
+        let dropins = || self.dropins.get_or_init(|| DropinNames::scan(tree).ok()).as_ref();
         let is_idle_dropin = matches!(tag.subject, Subject::Unit(_))
-            && units::is_idle_dropin(tree, &operation).unwrap_or(false);
+            && is_empty_dropin(&operation)
+            && dropins().is_some_and(|names| !names.has(&operation.path));
         let mut change = Change {
             is_reachable_by_all,
             is_idle_dropin,
@@ -120,10 +157,18 @@ impl Differ<'_, '_> {
             Some(old) => Some(old.clone()),
             None => self.builder.tree.on_disk(path)?,
         };
-        let differences = match (&before, after) {
+        let mut differences = match (&before, after) {
             (Some(before), Some(after)) => self.differences(before, after)?,
             _ => Vec::new(),
         };
+        // Even if its bytes are right, it must stop sharing them with its target.
+        if differences.is_empty()
+            && before.is_some()
+            && after.is_some_and(|it| it.is_file() && it.found_at() != Some(path))
+            && self.builder.former_hard_links.contains(path)
+        {
+            differences.push(Difference::Type { from: "hard link", to: "file" });
+        }
         let is_right = before.is_some() == after.is_some() && differences.is_empty();
         if is_right {
             return Ok(None);
@@ -138,8 +183,7 @@ impl Differ<'_, '_> {
             && tree.on_disk(target)?.is_some_and(|node| node.is_same_inode(before))
         {
             // The hard link is correct unless its target is being replaced.
-            let replacement = self.compare(target, tree.get(target)?.as_ref())?;
-            return Ok(replacement.map(|(_, differences)| differences).unwrap_or_default());
+            return self.differences_of_target(target);
         }
         let mut differences = Difference::between(before, after, tree.disk)?;
         if matches!(differences[..], [Difference::Type { .. }]) {
@@ -156,6 +200,16 @@ impl Differ<'_, '_> {
         {
             differences.push(Difference::Xattrs);
         }
+        Ok(differences)
+    }
+
+    fn differences_of_target(&self, target: &Path) -> Result<Vec<Difference>> {
+        if let Some(known) = self.targets.borrow().get(target) {
+            return Ok(known.clone());
+        }
+        let replacement = self.compare(target, self.builder.tree.get(target)?.as_ref())?;
+        let differences = replacement.map(|(_, differences)| differences).unwrap_or_default();
+        self.targets.borrow_mut().insert(target, differences.clone());
         Ok(differences)
     }
 

@@ -31,7 +31,7 @@ impl<'d> Edits<'d> {
         let mut edits =
             Self { builder: Builder::new(Tree::new(disk), is_privileged)?, actions: Vec::new() };
         make(&mut edits)?;
-        let differ = Differ { builder: &edits.builder };
+        let differ = Differ::new(&edits.builder);
         let mut plan =
             Plan { to: name.into(), operations: differ.with_state(Vec::new())?, ..Plan::default() };
         refuse_on_error(differ.obstacles(&plan.operations))?;

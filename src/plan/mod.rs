@@ -315,7 +315,7 @@ impl Planner<'_> {
         let passwords = passwords::place(&mut builder, &old, &new, &manifest.passwords)?;
 
         let mut problems = std::mem::take(&mut builder.problems);
-        let (changes, operations) = Differ { builder: &builder }.changes(&mut problems);
+        let (changes, operations) = Differ::new(&builder).changes(&mut problems);
         Ok(Comparison {
             builder,
             old,
@@ -387,8 +387,9 @@ impl Planner<'_> {
             }
         }
         problems.append(&mut builder.problems);
-        let operations = Differ { builder: &builder }.with_state(operations)?;
-        problems.extend(Differ { builder: &builder }.obstacles(&operations));
+        let differ = Differ::new(&builder);
+        let operations = differ.with_state(operations)?;
+        problems.extend(differ.obstacles(&operations));
 
         Ok(Plan {
             from: self.current_state.config.as_ref().map(|current| current.name.clone()),

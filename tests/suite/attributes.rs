@@ -91,6 +91,24 @@ fn an_empty_dropin_is_written_and_costs_a_reboot_only_if_it_hides_another() {
 }
 
 #[test]
+fn an_empty_dropin_also_hides_one_that_the_config_has_written() {
+    for (directory, level) in [
+        ("service.d", "reboot"),
+        ("a-.service.d", "reboot"),
+        ("a-b@.service.d", "reboot"),
+        ("other.service.d", "none"),
+    ] {
+        let host = Scratch::coreos();
+        let path = format!("/etc/systemd/system/{directory}/10-a.conf");
+        let mut config = files([file(&path, "[Service]\nNice=1\n")]);
+        host.apply(&config);
+        let dropins = json!([{"name": "10-a.conf", "contents": ""}]);
+        config["systemd"] = json!({"units": [{"name": "a-b@c.service", "dropins": dropins}]});
+        assert_eq!(host.apply(&config)["disruption"]["level"], level, "{directory}");
+    }
+}
+
+#[test]
 fn a_rollback_to_it_takes_back_the_contents_that_the_update_gave() {
     let host = Scratch::coreos();
     host.write("/etc/a", "good").apply(&with_mode("/etc/a", 0o644));

@@ -89,7 +89,7 @@ fn a_link_at_the_path_itself_is_replaced() {
 fn a_hard_link_follows_its_target_through_changes() {
     let host = Scratch::coreos();
     for contents in ["one", "two"] {
-        host.apply(&storage(json!({"files": [file("/etc/z", contents)], "links": [{"path": "/etc/a", "target": "/etc/z", "hard": true}]})));
+        host.apply(&with_hard_link(contents));
         assert_eq!(
             (host.read("/etc/a").as_str(), host.metadata("/etc/a").ino()),
             (contents, host.metadata("/etc/z").ino())
@@ -97,6 +97,52 @@ fn a_hard_link_follows_its_target_through_changes() {
     }
     host.remove("/etc/a").write("/etc/a", "two");
     host.mcdctl(&["verify"]).exits(3).says("/etc/a: type is file, not hard link");
+}
+
+fn with_hard_link(contents: &str) -> Value {
+    let link = json!({"path": "/etc/a", "target": "/etc/z", "hard": true});
+    storage(json!({"files": [file("/etc/z", contents)], "links": [link]}))
+}
+
+#[test]
+fn a_hard_link_that_becomes_a_file_stops_sharing_with_its_target() {
+    let modes = json!({"path": "/etc/a", "mode": 0o600});
+    for (entry, mode) in [(file("/etc/a", "same"), 0o644), (modes, 0o600)] {
+        let host = Scratch::coreos();
+        host.apply(&with_hard_link("same"));
+        let report = host.apply(&files([entry, file("/etc/z", "same")]));
+        assert_eq!(report["changes"].as_array().unwrap().len(), 1, "{report}");
+        assert_eq!(report["displaced"], json!([]));
+        assert_ne!(host.metadata("/etc/a").ino(), host.metadata("/etc/z").ino());
+        assert_eq!((host.mode("/etc/a"), host.mode("/etc/z")), (mode, 0o644));
+        assert_eq!(host.read("/etc/a"), "same");
+        host.mcdctl(&["verify"]).ok();
+        host.mcdctl(&["rollback"]).ok();
+        assert_eq!(host.metadata("/etc/a").ino(), host.metadata("/etc/z").ino());
+    }
+}
+
+#[test]
+fn two_names_of_one_of_the_hosts_files_can_get_different_modes() {
+    for modes in [[0o600, 0o644], [0o600, 0o640]] {
+        let host = Scratch::coreos();
+        host.write("/etc/a", "the host's").chmod("/etc/a", 0o644);
+        std::fs::hard_link(host.path("/etc/a"), host.path("/etc/b")).unwrap();
+        let paths = ["/etc/a", "/etc/b"];
+        host.apply(&files([0, 1].map(|i| json!({"path": paths[i], "mode": modes[i]}))));
+        assert_eq!(paths.map(|path| host.mode(path)), modes);
+        assert_eq!(paths.map(|path| host.read(path)), ["the host's"; 2]);
+        host.mcdctl(&["verify"]).ok();
+    }
+}
+
+#[test]
+fn a_diff_shows_the_target_of_a_hard_link_and_not_the_link() {
+    let host = Scratch::coreos();
+    host.apply(&with_hard_link("one\n"));
+    let report = host.on(&["plan", "--diff", "--json"], &with_hard_link("two\n")).ok().json();
+    let paths = report["diffs"].as_array().unwrap().iter().map(|diff| &diff["path"]);
+    assert_eq!(Vec::from_iter(paths), ["/etc/z"]);
 }
 
 #[test]

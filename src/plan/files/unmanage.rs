@@ -31,6 +31,9 @@ pub fn unmanage(
         managed_after_handover(builder, current_state, old)?
     };
     for Entry { tag, want, .. } in &old.entries {
+        if let EntryKind::HardLink(_) = want {
+            builder.former_hard_links.extend(builder.tree.resolve(&tag.declared));
+        }
         if let Some(text) = want.appended()
             && let Ok(path) = builder.tree.resolve(&tag.declared)
             && !current_state.manifest.entries.contains_key(&*path)
@@ -119,9 +122,7 @@ fn reach(
         return Ok(true);
     }
     let Some(obstacle) = builder.tree.user_obstacle(directory)? else { return Ok(true) };
-    let is_unchanged = || {
-        old.entries.iter().any(|entry| entry.tag.declared == held.tag.declared && new.has(entry))
-    };
+    let is_unchanged = || old.entries_at(&held.tag.declared).any(|entry| new.has(entry));
     let must_clear = match held.tag.subject {
         // `keys::place` handles these.
         Subject::SshKeys(_) => false,

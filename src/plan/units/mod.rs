@@ -1,6 +1,7 @@
 //! Unit enablement. Its links are managed entries like any other, with originals of their own.
 
 mod definition;
+mod empty_dropins;
 pub mod foreign_dropins;
 mod install;
 mod load_path;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::definition::Definition;
+pub use self::empty_dropins::{DropinNames, is_empty_dropin};
 pub use self::install::layered_files;
 pub use self::load_path::LoadPath;
 pub use self::run_once::{read_script, words};
@@ -19,7 +21,7 @@ pub use self::run_once::{read_script, words};
 use self::install::{ExistingLinks, Link, Lookup, look_up};
 use self::preset::Presets;
 use super::builder::Builder;
-use super::change::Operation;
+
 use super::defaults;
 use super::desired::{Desired, Provenance, Subject, Unit};
 use super::disk::entry::{FsEntry, Kind, Owner};
@@ -29,43 +31,8 @@ use crate::base::error::{Error, Problem, Result};
 use crate::base::paths;
 use crate::config::Mode;
 
-const DROPIN_DIRECTORIES: [&str; 5] = [
-    paths::UNIT_DIR,
-    "/run/systemd/system",
-    "/run/systemd/generator",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-];
-
 pub fn is_unit_name(name: &str) -> bool {
     Name::parse(name).is_some()
-}
-
-/// Whether the operation only adds or removes an empty drop-in that overrides no other.
-pub fn is_idle_dropin(
-    tree: &Tree<'_>,
-    Operation { path, before, after }: &Operation,
-) -> Result<bool> {
-    let is_empty = match (before, after) {
-        (Some(node), None) => node.is_empty_file(),
-        (None, Some(node)) => node.is_file() && node.bytes(tree.disk)?.is_empty(),
-        _ => false,
-    };
-    let (true, Some(name)) = (is_empty, path.file_name()) else { return Ok(false) };
-    // It also hides one of the same name for a template, a prefix or a whole type of unit.
-    for top in DROPIN_DIRECTORIES {
-        for directory in tree.children(&tree.follow(top)?)? {
-            let rival = directory.join(name);
-            let is_dropins = directory.extension().is_some_and(|extension| extension == "d");
-            if is_dropins
-                && rival != **path
-                && tree.get(&rival)?.is_some_and(|it| it.size_on_disk() > 0)
-            {
-                return Ok(false);
-            }
-        }
-    }
-    Ok(true)
 }
 
 fn tag(unit: &Unit, link: &Path) -> Arc<Provenance> {

@@ -13,7 +13,7 @@ use super::page::{Page, Style};
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::config::limits;
-use crate::plan::{Change, Difference, Disk, FsEntry};
+use crate::plan::{Change, Difference, Disk, FsEntry, Kind};
 use crate::sys::logging::printable;
 
 /// After this long on one file, a larger diff is better than a longer wait.
@@ -55,7 +55,10 @@ pub fn all(changes: &[Change], disk: &dyn Disk, args: &Args) -> Result<Vec<Diff>
             [&change.before, &change.after].map(|node| node.as_ref().filter(|node| node.is_file()));
         let keeps_bytes = files.iter().all(Option::is_some)
             && !change.differences.contains(&Difference::Contents);
-        if files.iter().all(Option::is_none) || keeps_bytes {
+        // The diff of its target shows what happens to a hard link.
+        let follows_target = matches!(change.after, Some(FsEntry { kind: Kind::HardLink(_), .. }))
+            && !matches!(change.differences[..], [Difference::Type { .. }]);
+        if files.iter().all(Option::is_none) || keeps_bytes || follows_target {
             continue;
         }
         let is_secret = *change.path == *paths::PULL_SECRET
