@@ -97,7 +97,7 @@ impl<T, E: Into<Cause>> Context<T> for Result<T, E> {
 }
 
 /// The input that something came from.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Source {
     /// A path, a URL or `<stdin>`.
     pub input: Arc<str>,
@@ -125,7 +125,7 @@ impl Display for Source {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Warning,
@@ -149,7 +149,7 @@ pub enum Slip {
 }
 
 /// One thing that is wrong with a config, or with what it asks of a host.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Problem {
     pub severity: Severity,
     #[serde(skip_serializing_if = "Source::is_unknown")]

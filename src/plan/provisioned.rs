@@ -7,12 +7,12 @@
 use std::path::Path;
 
 use super::account_records::AccountFile;
-use super::accounts::{DEFAULT_GROUPS, HASH, LAST_CHANGE, keys, read_table};
+use super::accounts::{DEFAULT_GROUPS, HASH, LAST_CHANGE, Table, keys, read_table};
 use super::appends;
 use super::desired::{Desired, EntryKind, Principal};
 use super::disk::entry::{FsEntry, Owner};
 use super::disk::tree::Tree;
-use super::disk::users::Accounts;
+use super::disk::users::{Account, Accounts};
 use super::fetched::{Fetched, hash_of, read_entry};
 use super::ignition_result::ProvisioningTime;
 use super::{Adoption, CurrentState, Planner, defaults};
@@ -69,8 +69,14 @@ impl Survey<'_> {
         let presets = self.tree.read_text(paths::IGNITION_PRESET)?.unwrap_or_default();
         found.systemd.units =
             systemd.units.iter().filter_map(|it| self.unit(it, &presets)).collect();
-        for user in &passwd.users {
-            found.passwd.users.extend(self.user(user)?);
+        let accounts =
+            passwd.users.iter().filter_map(|it| Some((it, self.accounts.user(&it.name)?)));
+        let accounts = Vec::from_iter(accounts);
+        if !accounts.is_empty() {
+            let shadow = read_table(&self.tree, paths::SHADOW)?;
+            for (user, account) in accounts {
+                found.passwd.users.extend(self.user(user, account, &shadow)?);
+            }
         }
         let booted = self.tree.read_text("/proc/cmdline")?.unwrap_or_default();
         let booted = Vec::from_iter(split_command_line(&booted));
@@ -179,9 +185,8 @@ impl Survey<'_> {
         (unit != Unit { name: unit.name.clone(), ..Unit::default() }).then_some(unit)
     }
 
-    fn user(&self, declared: &User) -> Result<Option<User>> {
-        let Some(account) = self.accounts.user(&declared.name) else { return Ok(None) };
-        let (name, shadow) = (&account.name, read_table(&self.tree, paths::SHADOW)?);
+    fn user(&self, declared: &User, account: &Account, shadow: &Table) -> Result<Option<User>> {
+        let name = &account.name;
         let ssh_authorized_keys = keys::written_by_ignition(&self.tree, account);
         let day = shadow.get(name, LAST_CHANGE);
         if ssh_authorized_keys.is_empty() && !day.is_some_and(|day| self.time.covers_day(&day)) {

@@ -1,6 +1,7 @@
 //! Places the files that hold credentials. Their bytes go nowhere else, so such a file is never saved
 //! as an original, kept as displaced, hashed or shown in a diff.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::account_records::AccountFile;
@@ -37,13 +38,13 @@ pub fn check_path(path: &Path) -> Result<()> {
 
 /// Notes where the old config has written credentials.
 pub fn note_earlier(builder: &mut Builder<'_>, old: &Config) {
-    for file in old.storage.files.iter().filter(|file| file.has_credential()) {
-        // A link among its parents may have changed since.
-        let held = builder.unmanaged.iter().filter(|(_, tag)| *tag.declared == *file.path);
-        let paths =
-            held.map(|(path, _)| path.to_path_buf()).chain(builder.tree.resolve(&file.path));
-        builder.credential_uses.extend(paths.map(|path| (path, CredentialUse::Target)));
-    }
+    let files = old.storage.files.iter().filter(|file| file.has_credential());
+    let declared = BTreeSet::from_iter(files.map(|file| Path::new(&file.path)));
+    // A link among their parents may have changed since.
+    let held = builder.unmanaged.iter().filter(|(_, tag)| declared.contains(&*tag.declared));
+    let resolved = declared.iter().flat_map(|path| builder.tree.resolve(path));
+    let paths = held.map(|(path, _)| path.to_path_buf()).chain(resolved);
+    builder.credential_uses.extend(paths.map(|path| (path, CredentialUse::Target)));
 }
 
 impl SecretFile<'_> {

@@ -1,7 +1,7 @@
 //! The record of an update in progress. Its file's name is the phase that the update has reached,
 //! so moving on is one rename, which needs no free space.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -147,14 +147,14 @@ pub fn order<'o>(
 ) -> Vec<(Move, &'o Operation)> {
     let (mut clearing, mut placing, mut removing) = (Vec::new(), Vec::new(), Vec::new());
     let mut renaming = Vec::new();
-    let mut retyped: Vec<&Path> = Vec::new();
+    let mut retyped = BTreeSet::<&Path>::new();
     for operation in operations {
         match (&operation.before, &operation.after) {
             (_, Some(FsEntry { kind: Kind::Renamed(old), .. })) if old.is_directory() => {
                 renaming.push((Move::Rename, operation))
             }
             (Some(before), Some(after)) if before.is_directory() != after.is_directory() => {
-                retyped.push(&operation.path);
+                retyped.insert(&operation.path);
                 clearing.push((Move::Remove, operation));
                 placing.push((Move::Add, operation));
             }
@@ -168,7 +168,7 @@ pub fn order<'o>(
             }
             (Some(_), Some(_)) => placing.push((Move::Replace, operation)),
             (None, _) => placing.push((Move::Add, operation)),
-            (Some(_), None) if retyped.iter().any(|top| operation.path.starts_with(top)) => {
+            (Some(_), None) if operation.path.ancestors().any(|top| retyped.contains(top)) => {
                 clearing.push((Move::Remove, operation))
             }
             (Some(_), None) => removing.push((Move::Remove, operation)),

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::inputs::{Workspace, butane, machine_config, many_files, text};
 use crate::score::{Score, median, milliseconds};
@@ -28,6 +28,38 @@ const LIFE: [&str; 12] = [
     "diff 1 2",
     "rollback",
     "repair",
+];
+
+/// Makes the first or the second version of a config, with a number of entries.
+type Shape = fn(usize, usize) -> Value;
+
+/// Entries whose handling depends on other entries.
+const SHAPES: [(&str, Shape); 4] = [
+    ("empty drop-ins", |count, version| {
+        let dropins = json!([{"name": format!("{version}.conf"), "contents": ""}]);
+        let units = (0..count).map(|i| json!({"name": format!("{i}.service"), "dropins": dropins}));
+        json!({"systemd": {"units": Vec::from_iter(units)}})
+    }),
+    ("masks", |count, version| {
+        let units =
+            (0..count).map(|i| json!({"name": format!("{i}.service"), "mask": version == 1}));
+        json!({"systemd": {"units": Vec::from_iter(units)}})
+    }),
+    ("hard links to one file", |count, version| {
+        let source = format!("data:,{}", version.to_string().repeat(100 * count));
+        let file = json!({"path": "/etc/file", "contents": {"source": source}});
+        let links = (0..count).map(
+            |i| json!({"path": format!("/etc/links/{i}"), "target": "/etc/file", "hard": true}),
+        );
+        json!({"storage": {"files": [file], "links": Vec::from_iter(links)}})
+    }),
+    ("directories that become files", |count, version| {
+        let below = if version == 1 { "/file" } else { "" };
+        let files = (0..count).map(
+            |i| json!({"path": format!("/etc/many/{i}{below}"), "contents": {"source": "data:,"}}),
+        );
+        json!({"storage": {"files": Vec::from_iter(files)}})
+    }),
 ];
 
 pub fn measure(score: &mut Score) {
@@ -59,6 +91,18 @@ pub fn measure(score: &mut Score) {
     };
     compare(score, &mut space, "validate", "{} Butane files", [2000, 8000], directory);
 
+    for (work, make) in SHAPES {
+        let [small, large] = [1000, 4000].map(|count| {
+            let configs = [1, 2].map(|version| {
+                let mut config = make(count, version);
+                config["ignition"] = json!({"version": "3.4.0"});
+                space.save(".json", config)
+            });
+            cpu(&live(&mut space, &configs))
+        });
+        score.report_ratio(&format!("4,000 {work}"), large, ("1,000", small), 4.0 * SLACK);
+    }
+
     let large = [1, 2].map(|seed| {
         let file = ("/etc/large".into(), text(&mut fastrand::Rng::with_seed(seed), 10_000_000));
         space.save(".json", machine_config(&[file], Vec::new()))
@@ -79,7 +123,7 @@ pub fn measure(score: &mut Score) {
         (live(&mut space, &configs), configs)
     });
     let work = "10,000 files and 6,000 units";
-    let cpu = |costs: &[Cost]| costs.iter().map(|cost| cost.cpu).sum();
+
     score.report_ratio(work, cpu(&whole.0), ("a tenth", cpu(&tenth.0)), 10.0 * SLACK);
     report_memory(score, work, &whole.1[0], &whole.0);
 }
@@ -116,6 +160,10 @@ struct Cost {
     cpu: f64,
     /// In megabytes.
     peak: f64,
+}
+
+fn cpu(costs: &[Cost]) -> f64 {
+    costs.iter().map(|cost| cost.cpu).sum()
 }
 
 fn live(space: &mut Workspace, [a, b]: &[PathBuf; 2]) -> [Cost; LIFE.len()] {

@@ -11,6 +11,9 @@ use crate::config::document::Report;
 use crate::config::ignition::{Config, Directory, File, Link, Mode, Storage, is_absent};
 use crate::config::references::{LocalFiles, TreeEntry};
 
+/// By path, the list that has its entry and the position there.
+type Declared = HashMap<String, (&'static str, usize)>;
+
 pub fn add(
     config: &mut Config,
     trees: &[Tree],
@@ -18,6 +21,8 @@ pub fn add(
     places: &mut Places,
     report: &mut Report<'_>,
 ) {
+    let mut declared =
+        if trees.is_empty() { Declared::new() } else { declared_in(&config.storage) };
     for (i, tree) in trees.iter().enumerate() {
         let section = format!("storage.trees[{i}]");
         let modes = [("file_mode", tree.file_mode), ("dir_mode", tree.dir_mode)];
@@ -27,38 +32,45 @@ pub fn add(
             report.error(format_args!("{section}.{key}"), message);
             continue;
         }
-        match add_one(&mut config.storage, tree, local_files) {
+        match add_one(&mut config.storage, &mut declared, tree, local_files) {
             Ok(items) => items.into_iter().for_each(|item| places.add_generated(item, &section)),
             Err(error) => report.error(format_args!("{section}.local"), error),
         }
     }
 }
 
+fn declared_in(Storage { files, directories, links, .. }: &Storage) -> Declared {
+    (files.iter().zip(0..).map(|(it, i)| (it.path.clone(), ("files", i))))
+        .chain(directories.iter().zip(0..).map(|(it, i)| (it.path.clone(), ("directories", i))))
+        .chain(links.iter().zip(0..).map(|(it, i)| (it.path.clone(), ("links", i))))
+        .collect()
+}
+
 /// An entry with no contents or target gets them from the tree. Returns the new entries' places.
 fn add_one(
     Storage { files, directories, links, .. }: &mut Storage,
+    declared: &mut Declared,
     tree: &Tree,
     local_files: Option<&dyn LocalFiles>,
 ) -> Result<Vec<String>> {
     if tree.local.is_empty() {
         return Err(Error::new("it is missing; name a directory"));
     }
-    let declared: HashMap<String, (&str, usize)> = (files.iter().map(|it| &it.path).zip(0..))
-        .map(|(path, i)| (path, ("files", i)))
-        .chain(directories.iter().map(|it| (&it.path, ("directories", 0))))
-        .chain(links.iter().zip(0..).map(|(it, i)| (&it.path, ("links", i))))
-        .map(|(path, position)| (path.clone(), position))
-        .collect();
     let has_directories =
         tree.dir_mode.is_some() || !is_absent(&tree.user) || !is_absent(&tree.group);
     let mut added = Vec::new();
     for (relative, entry) in require(local_files)?.walk(&tree.local)? {
         let path = destination(&tree.path, &relative);
         let (user, group) = (tree.user.clone(), tree.group.clone());
-        match (entry, declared.get(&path).copied()) {
+        let found = declared.get(&path).copied();
+        let mut declare = |list, i| {
+            declared.insert(path.clone(), (list, i));
+            added.push(format!("storage.{list}[{i}]"));
+        };
+        match (entry, found) {
             (TreeEntry::Directory, _) if !has_directories => {}
             (TreeEntry::Directory, None) => {
-                added.push(format!("storage.directories[{}]", directories.len()));
+                declare("directories", directories.len());
                 let mode = tree.dir_mode.or(Some(Mode::DIRECTORY));
                 directories.push(Directory { path, mode, user, group, ..Directory::default() });
             }
@@ -67,7 +79,7 @@ fn add_one(
             {
                 let i = own.map_or(files.len(), |(_, i)| i);
                 if own.is_none() {
-                    added.push(format!("storage.files[{i}]"));
+                    declare("files", i);
                     files.push(File { path, user, group, ..File::default() });
                 }
                 let mode = if is_executable { Mode::EXECUTABLE } else { Mode::FILE };
@@ -78,7 +90,7 @@ fn add_one(
                 links[i].target = target
             }
             (TreeEntry::Link { target }, None) => {
-                added.push(format!("storage.links[{}]", links.len()));
+                declare("links", links.len());
                 links.push(Link { path, target, user, group, ..Link::default() });
             }
             _ => return Err(Error::new(format!("{path} is in this tree, and in another entry"))),

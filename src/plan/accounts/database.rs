@@ -155,10 +155,10 @@ impl Database {
 
     /// Takes a user out of every group, as a member and as an administrator.
     pub fn leave_all_groups(&mut self, user: &str) {
-        for (group, _) in Vec::from_iter(self[AccountFile::Group].column(0)) {
-            self.set_member(&group, user, false);
-            let Edited { table, is_touched, .. } = &mut self.files[AccountFile::Gshadow as usize];
-            *is_touched |= table.set_listed(&group, ADMINISTRATORS, user, false);
+        let (group, gshadow) = (AccountFile::Group, AccountFile::Gshadow);
+        for (file, field) in [(group, MEMBERS), (gshadow, MEMBERS), (gshadow, ADMINISTRATORS)] {
+            let Edited { table, is_touched, .. } = &mut self.files[file as usize];
+            *is_touched |= table.unlist(field, user);
         }
     }
 

@@ -19,11 +19,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use self::database::{HASH, LAST_CHANGE, read_table};
+pub use self::table::Table;
 
 use self::database::{Database, MEMBERS};
 use self::defaults::{Defaults, IdKind};
 use self::editor::Editor;
-use self::table::Table;
+
 use super::account_records::{AccountFile, AccountRecords, Creator};
 use super::builder::Builder;
 use super::desired::Provenance;

@@ -30,21 +30,19 @@ impl Table {
 
     /// Returns whether that changed anything. It does not if `name` has no line.
     pub fn set(&mut self, name: &str, field: usize, value: &str) -> bool {
-        let Some(line) = self.0.iter_mut().find(|line| is_for(line, name)) else { return false };
-        line.resize(line.len().max(field + 1), Vec::new());
-        std::mem::replace(&mut line[field], value.into()) != value.as_bytes()
+        let line = self.0.iter_mut().find(|line| is_for(line, name));
+        line.is_some_and(|line| set(line, field, value.into()))
     }
 
-    /// Adds a word to a comma-separated field, or removes it.
+    /// Adds a word to a comma-separated field, or removes it. Returns whether that changed anything.
     pub fn set_listed(&mut self, name: &str, field: usize, word: &str, is_listed: bool) -> bool {
-        let list = self.get(name, field).unwrap_or_default();
-        let mut words = Vec::from_iter(list.split(',').filter(|it| !it.is_empty()));
-        match (words.contains(&word), is_listed) {
-            (false, true) => words.push(word),
-            (true, false) => words.retain(|it| *it != word),
-            _ => return false,
-        }
-        self.set(name, field, &words.join(","))
+        let line = self.0.iter_mut().find(|line| is_for(line, name));
+        line.is_some_and(|line| set_listed(line, field, word, is_listed))
+    }
+
+    /// As `set_listed`, to remove a word from every line.
+    pub fn unlist(&mut self, field: usize, word: &str) -> bool {
+        self.0.iter_mut().fold(false, |any, line| any | set_listed(line, field, word, false))
     }
 
     pub fn push(&mut self, line: &str) {
@@ -59,6 +57,22 @@ impl Table {
     pub fn retain(&mut self, keeps: impl Fn(&[Vec<u8>]) -> bool) {
         self.0.retain(|line| keeps(line));
     }
+}
+
+fn set(line: &mut Vec<Vec<u8>>, field: usize, value: Vec<u8>) -> bool {
+    line.resize(line.len().max(field + 1), Vec::new());
+    std::mem::replace(&mut line[field], value) != line[field]
+}
+
+fn set_listed(line: &mut Vec<Vec<u8>>, field: usize, word: &str, is_listed: bool) -> bool {
+    let (list, word) = (line.get(field).map_or(&[][..], Vec::as_slice), word.as_bytes());
+    let words = list.split(|&byte| byte == b',').filter(|it| !it.is_empty());
+    if words.clone().any(|it| it == word) == is_listed {
+        return false;
+    }
+    let words = Vec::from_iter(words.filter(|it| *it != word).chain(is_listed.then_some(word)));
+    let list = words.join(&b',');
+    set(line, field, list)
 }
 
 fn fields(line: &[u8]) -> Vec<Vec<u8>> {

@@ -1,7 +1,7 @@
 //! The host's files as they would be after some edits, none of which touches the disk.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
@@ -26,13 +26,21 @@ pub struct Tree<'d> {
     searchable: RefCell<PathMap<bool>>,
     edits: BTreeMap<PathKey, Option<FsEntry>>,
     /// Below these, any link may have been placed by a user.
-    homes: Vec<PathBuf>,
+    homes: HashSet<OsString>,
 }
 
 impl<'d> Tree<'d> {
     pub fn new(disk: &'d dyn Disk) -> Self {
         let (seen, listed, followed, searchable) = Default::default();
-        Self { disk, seen, listed, followed, searchable, edits: BTreeMap::new(), homes: Vec::new() }
+        Self {
+            disk,
+            seen,
+            listed,
+            followed,
+            searchable,
+            edits: BTreeMap::new(),
+            homes: HashSet::new(),
+        }
     }
 
     /// The disk as it is.
@@ -41,7 +49,7 @@ impl<'d> Tree<'d> {
     }
 
     pub fn set_homes(&mut self, homes: Vec<PathBuf>) {
-        self.homes = homes;
+        self.homes = homes.into_iter().map(PathBuf::into_os_string).collect();
         self.followed.get_mut().clear();
     }
 
@@ -234,7 +242,7 @@ impl<'d> Tree<'d> {
         let parent = path.parent().unwrap_or(path);
         let is_users = |node: FsEntry| !self.disk.trusts(node.attributes.owner.uid);
         Ok(self.on_disk(parent)?.is_some_and(is_users)
-            || self.homes.iter().any(|home| parent.starts_with(home)))
+            || parent.ancestors().any(|it| self.homes.contains(it.as_os_str())))
     }
 
     /// A non-directory that a user has put at `directory`, or at one of its parents.

@@ -1,5 +1,7 @@
 //! Whether a change to `registries.conf` could give running pods different images.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 
 #[derive(Default, Deserialize)]
@@ -44,15 +46,13 @@ impl Registries {
     /// Whether the change needs no drain. A digest gives the same image from any source, so only
     /// digest-only mirrors may be added.
     pub fn can_become(&self, new: &Self) -> bool {
-        let find = |registries: &'_ Self, other: &Registry| {
-            registries.registry.iter().position(|registry| registry.scope() == other.scope())
-        };
-        let is_kept = |old| {
-            find(new, old)
-                .and_then(|at| new.registry.get(at))
-                .is_some_and(|new| old.can_become(new))
-        };
-        let mut added = new.registry.iter().filter(|registry| find(self, registry).is_none());
+        // The first entry for a scope is the one that counts.
+        let [before, after] = [self, new].map(|all| {
+            HashMap::<_, _>::from_iter(all.registry.iter().rev().map(|it| (it.scope(), it)))
+        });
+        let is_kept =
+            |old: &Registry| after.get(old.scope()).is_some_and(|new| old.can_become(new));
+        let mut added = new.registry.iter().filter(|it| !before.contains_key(it.scope()));
         new.unqualified_search_registries.starts_with(&self.unqualified_search_registries)
             && self.registry.iter().all(is_kept)
             && added.all(Registry::is_safe_to_add)

@@ -1,6 +1,6 @@
 //! Going through every host that has a folder under `hosts/`, as CI does.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use super::args::Args;
@@ -29,13 +29,14 @@ pub fn inputs_of(common: &Common<'_>, host: Option<&str>) -> Result<Inputs> {
 #[derive(Default)]
 pub struct Problems {
     pub all: Vec<Problem>,
+    seen: HashSet<Problem>,
     /// Those that every host has, and so are reported with no host's name.
-    common: Vec<Problem>,
+    common: HashSet<Problem>,
 }
 
 impl Problems {
     pub fn new(common: &Common<'_>) -> Self {
-        Self { all: Vec::new(), common: common.inputs.problems.clone() }
+        Self { common: common.inputs.problems.iter().cloned().collect(), ..Self::default() }
     }
 
     /// Names the host in each problem that is neither common nor in the host's own folder.
@@ -45,11 +46,11 @@ impl Problems {
             // A problem with `hosts/` itself names the host already.
             let names_host = Path::new(&*problem.source.input).ends_with("hosts");
             match host {
-                None => self.common.push(problem.clone()),
+                None => _ = self.common.insert(problem.clone()),
                 Some(host) if names_host || is_own(host) || self.common.contains(&problem) => {}
                 Some(host) => problem.message += &format!(" (for the host {host})"),
             }
-            if !self.all.contains(&problem) {
+            if self.seen.insert(problem.clone()) {
                 self.all.push(problem);
             }
         }
