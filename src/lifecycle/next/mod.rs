@@ -468,7 +468,10 @@ impl Case<'_> {
         let what_for = "the API server, to tell whether the config was to blame".into();
         let may_retry = observed.inconclusive_rollbacks < MAX_INCONCLUSIVE;
         let outcome = if may_retry { Outcome::Inconclusive } else { Outcome::RolledBack };
-        Ok(self.wait(what_for, gate.timeout.min(BOOT_TIMEOUT)).unwrap_or(Action::End(outcome)))
+        // The API server may be this host's own, which takes minutes to start.
+        let is_own = verification.target.is_control_plane;
+        let timeout = if is_own { gate.timeout } else { gate.timeout.min(BOOT_TIMEOUT) };
+        Ok(self.wait(what_for, timeout).unwrap_or(Action::End(outcome)))
     }
 
     /// None once there is no more to do for the OS.

@@ -249,6 +249,8 @@ fn a_rollback_takes_back_files_services_and_the_os() {
         ("restored outage api-down @179", "RollingBack"),
         ("restored outage api-down @180", "Inconclusive"),
         ("restored outage api-down @180 outages=2", "RolledBack"),
+        ("restored outage control-plane api-down @899", "RollingBack"),
+        ("restored outage control-plane api-down @900", "Inconclusive"),
     ]);
 }
 
