@@ -13,6 +13,8 @@ use crate::kube::{ApiResult, Client, Resource};
 /// The kubelet looks at its containers each second, and rounds their times down to seconds.
 const MIN_AGE: Duration = Duration::from_secs(3);
 const STABLE_AGE: Duration = Duration::from_secs(10);
+/// Each update without a reboot waits for the slowest probe, so one slower than this is left out.
+const MAX_PROBE_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -41,14 +43,44 @@ pub fn why_not_ready(
     boot_id: Option<&str>,
 ) -> ApiResult<Option<String>> {
     let Node { status } = client.get(&Resource::NODES.named(node))?.unwrap_or_default();
-    Ok(
-        match status.conditions.get("Ready").filter(|_| boot_id == Some(&status.node_info.boot_id))
-        {
+    Ok(status.why_not_ready(boot_id))
+}
+
+impl NodeStatus {
+    fn why_not_ready(&self, boot_id: Option<&str>) -> Option<String> {
+        match self.conditions.get("Ready").filter(|_| boot_id == Some(&self.node_info.boot_id)) {
             None => Some("the kubelet has not reported in this boot".into()),
             Some(ready) if ready.is_true() => None,
             Some(ready) => Some(format!("it is not Ready: {}", ready.message)),
-        },
-    )
+        }
+    }
+}
+
+/// Names the Node or a pod that has yet to come up after the boot. A Node that has never had a
+/// kubelet has nothing to come up.
+pub fn yet_to_start(
+    client: &Client,
+    node: &str,
+    boot_id: Option<&str>,
+    since_boot: Duration,
+) -> ApiResult<Option<String>> {
+    let Node { status } = client.get(&Resource::NODES.named(node))?.unwrap_or_default();
+    if status.node_info.boot_id.is_empty() {
+        return Ok(None);
+    }
+    if status.why_not_ready(boot_id).is_some() {
+        return Ok(Some("the Node".into()));
+    }
+    let mut pods = host_pods(client, node, since_boot)?.into_iter();
+    let unsettled = pods.find(|(_, pod)| pod.health < PodHealth::Stable);
+    Ok(unsettled.map(|(name, _)| format!("the pod of {name}")))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostPod {
+    pub health: PodHealth,
+    /// How long it may stay Ready after it has broken.
+    pub probe_time: Duration,
 }
 
 /// From the worst to the best.
@@ -66,29 +98,35 @@ pub enum PodHealth {
     Stable,
 }
 
-/// The health of each static pod, and of each DaemonSet's pod. The key is `NAMESPACE/NAME`, with the
+/// Each static pod, and each DaemonSet's healthiest pod. The key is `NAMESPACE/NAME`, with the
 /// DaemonSet's name, as a shutdown may end its pod.
 pub fn host_pods(
     client: &Client,
     node: &str,
     since_boot: Duration,
-) -> ApiResult<BTreeMap<String, PodHealth>> {
+) -> ApiResult<BTreeMap<String, HostPod>> {
     // The kubelet's times are by this host's clock too.
     let now = Timestamp::now();
     let mut pods = BTreeMap::new();
-    for Pod { metadata, status } in
-        client.list(&Resource::PODS.where_field("spec.nodeName", node))?
-    {
+    for pod in client.list::<Pod>(&Resource::PODS.where_field("spec.nodeName", node))? {
+        let metadata = &pod.metadata;
         let name = match metadata.controller() {
             Some(owner) if owner.kind == "DaemonSet" => &owner.name,
             Some(owner) if owner.kind == "Node" => &metadata.name,
             _ => continue,
         };
-        let best = pods.entry(format!("{}/{name}", metadata.namespace));
-        let best = best.or_insert(PodHealth::NotReady);
-        *best = PodHealth::of(&status, now, since_boot).max(*best);
+        let found = HostPod {
+            health: PodHealth::of(&pod.status, now, since_boot),
+            probe_time: probe_time(&pod),
+        };
+        let best = pods.entry(format!("{}/{name}", metadata.namespace)).or_insert(found);
+        *best = found.max(*best);
     }
     Ok(pods)
+}
+
+fn probe_time(pod: &Pod) -> Duration {
+    pod.probe_times().filter(|time| *time <= MAX_PROBE_TIME).max().unwrap_or_default()
 }
 
 impl PodHealth {
@@ -120,6 +158,25 @@ mod tests {
 
     use super::PodHealth::*;
     use super::*;
+
+    #[test]
+    fn a_pod_is_given_the_time_of_its_slowest_probe_up_to_a_minute() {
+        // The period, the timeout and the threshold of each container's probe.
+        for (probes, seconds) in [
+            (&[][..], 0),
+            (&[(10, 1, 3)], 31),
+            (&[(1, 15, 3)], 60),
+            (&[(5, 1, 3), (10, 5, 3), (30, 1, 3)], 35),
+            (&[(u32::MAX, u32::MAX, u32::MAX)], 0),
+        ] {
+            let containers = probes.iter().map(|(period, timeout, threshold)| {
+                json!({"readinessProbe": {"periodSeconds": period, "timeoutSeconds": timeout, "failureThreshold": threshold}})
+            });
+            let containers = Vec::from_iter(containers.chain([json!({})]));
+            let pod = serde_json::from_value(json!({"spec": {"containers": containers}})).unwrap();
+            assert_eq!(probe_time(&pod).as_secs(), seconds, "{probes:?}");
+        }
+    }
 
     #[test]
     fn a_pod_is_ready_once_its_containers_have_stayed_up_in_this_boot() {

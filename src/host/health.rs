@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Host;
 use super::systemd::{Properties, Systemd};
-use crate::base::error::{Context, Error, Result};
+use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::plan::{Disk, Tree, UnitRef};
 use crate::sys::progress::WaitLog;
@@ -59,6 +59,13 @@ impl fmt::Display for CheckStatus {
     }
 }
 
+/// Setting the clock does not change these.
+pub struct BootTimes {
+    pub since_start: Duration,
+    /// None while the boot goes on.
+    pub since_finish: Option<Duration>,
+}
+
 impl Systemd<'_> {
     /// Until then no daemon can answer, and to wait for a unit is to wait for ever.
     pub fn reached_basic_target(&self) -> Result<bool> {
@@ -73,12 +80,14 @@ impl Systemd<'_> {
         })
     }
 
-    /// How long ago systemd started. Setting the clock does not change it.
-    pub fn time_since_boot(&self) -> Result<Duration> {
-        let shown =
-            self.systemctl(&["show", "--property=UserspaceTimestampMonotonic", "--value"])?;
-        let started = shown.trim().parse().context(|| "reading when systemd started")?;
-        Ok(uptime().saturating_sub(Duration::from_micros(started)))
+    pub fn boot_times(&self) -> Result<BootTimes> {
+        let (start, finish) = ("UserspaceTimestampMonotonic", "FinishTimestampMonotonic");
+        let shown = self.systemctl(&["show", &format!("--property={start},{finish}")])?;
+        let (manager, now) = (Properties::of(&shown), uptime());
+        Ok(BootTimes {
+            since_start: manager.time_since(start, now),
+            since_finish: (manager.number(finish) > 0).then(|| manager.time_since(finish, now)),
+        })
     }
 
     pub fn await_boot(&self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The Pod object.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 
 use super::Meta;
@@ -9,7 +11,29 @@ use super::conditions::Conditions;
 #[serde(default)]
 pub struct Pod {
     pub metadata: Meta,
+    spec: PodSpec,
     pub status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodSpec {
+    containers: Vec<Container>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Container {
+    readiness_probe: Option<Probe>,
+}
+
+/// The API server fills in the defaults.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Probe {
+    period_seconds: u32,
+    timeout_seconds: u32,
+    failure_threshold: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,6 +67,16 @@ pub struct Run {
 impl Pod {
     pub fn has_ended(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// For each readiness probe, the longest that it takes to notice that its container is broken.
+    pub fn probe_times(&self) -> impl Iterator<Item = Duration> {
+        let probes = self.spec.containers.iter().filter_map(|it| it.readiness_probe.as_ref());
+        probes.map(|probe| {
+            let interval = u64::from(probe.period_seconds.max(probe.timeout_seconds));
+            let failures = interval * u64::from(probe.failure_threshold);
+            Duration::from_secs(failures + u64::from(probe.timeout_seconds))
+        })
     }
 
     /// May be true before the pod's phase shows that it has ended.

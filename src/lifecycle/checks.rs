@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::readiness::{self, PodHealth};
+use crate::api::readiness::{self, HostPod, PodHealth};
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
 use crate::host::systemd::Systemd;
@@ -35,6 +35,9 @@ pub struct Checks {
     already_starting: BTreeSet<Check>,
     /// All else that worked before the update.
     worked: BTreeSet<Check>,
+    /// The longest that one of the pods may stay Ready after it has broken.
+    #[serde(skip_serializing_if = "Duration::is_zero")]
+    pub probe_time: Duration,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -95,8 +98,7 @@ impl Checks {
             changed_units(plan).partition(|it| it.user.is_none());
         let units = system.into_iter().map(|unit| unit.name).collect();
         let mut checks = Self { units, user_units, cluster, ..Self::default() };
-        // A change of keys stays quick.
-        let checks_everything = reboots || !plan.changes.iter().all(is_credential);
+        let checks_everything = Self::cover_everything(plan, reboots);
         // These come first, as the wait for a service that is starting helps the other checks too.
         if checks_everything && let Some(systemd) = Systemd::if_running(host)? {
             checks.worked.extend(systemd.working_units()?.into_iter().map(Check::Unit));
@@ -124,12 +126,18 @@ impl Checks {
         Ok(checks)
     }
 
+    /// Whether all that works before the update is checked after it. A change of keys stays quick.
+    pub fn cover_everything(plan: &Plan, reboots: bool) -> bool {
+        reboots || !plan.changes.iter().all(is_credential)
+    }
+
     /// A pod that has yet to stay up for long may be one that crashes whatever the update does.
-    fn add_pods(&mut self, pods: BTreeMap<String, PodHealth>) {
-        for (name, health) in pods.into_iter().filter(|it| it.1 > PodHealth::Restarting) {
-            if health < PodHealth::Stable {
+    fn add_pods(&mut self, pods: BTreeMap<String, HostPod>) {
+        for (name, pod) in pods.into_iter().filter(|it| it.1.health > PodHealth::Restarting) {
+            if pod.health < PodHealth::Stable {
                 self.already_starting.insert(Check::Pod(name.clone()));
             }
+            self.probe_time = self.probe_time.max(pod.probe_time);
             self.worked.insert(Check::Pod(name));
         }
     }
@@ -163,6 +171,7 @@ impl Checks {
         self.units.extend(earlier.units.iter().cloned());
         self.user_units.extend(earlier.user_units.iter().cloned());
         self.worked.extend(earlier.worked.iter().cloned());
+        self.probe_time = self.probe_time.max(earlier.probe_time);
     }
 
     pub fn awaits_daemon(&self) -> bool {
@@ -271,8 +280,9 @@ impl Checks {
     ) -> Result<()> {
         let Some(node) = self.node().filter(|_| !names.is_empty()) else { return Ok(()) };
         let pods = self.pods(host, node)?;
+        let health = |name: &String| pods.get(name).map(|pod| pod.health);
         results.failures.extend(names.iter().filter_map(|name| {
-            let status = match pods.get(name)? {
+            let status = match health(name)? {
                 PodHealth::NotReady => CheckStatus::Failing("it is not Ready".into()),
                 PodHealth::Restarting => {
                     CheckStatus::Starting("a container has just exited and started again".into())
@@ -284,14 +294,14 @@ impl Checks {
         }));
         // A pod that the shutdown has ended may be about to get its replacement.
         results.has_unconfirmed_pods =
-            names.iter().any(|name| pods.get(name) < Some(&PodHealth::Ready));
+            names.iter().any(|name| health(name) < Some(PodHealth::Ready));
         Ok(())
     }
 
-    fn pods(&self, host: &Host, node: &str) -> Result<BTreeMap<String, PodHealth>> {
-        let since_boot = Systemd::if_running(host)?.map(|it| it.time_since_boot()).transpose()?;
-        readiness::host_pods(&self.client(host)?, node, since_boot.unwrap_or_default())
-            .context(|| "listing its pods")
+    fn pods(&self, host: &Host, node: &str) -> Result<BTreeMap<String, HostPod>> {
+        let boot = Systemd::if_running(host)?.map(|it| it.boot_times()).transpose()?;
+        let since_boot = boot.map(|it| it.since_start).unwrap_or_default();
+        readiness::host_pods(&self.client(host)?, node, since_boot).context(|| "listing its pods")
     }
 
     /// A check that cannot be made is failing.
@@ -411,6 +421,13 @@ mod tests {
     use super::PodHealth::*;
     use super::*;
 
+    fn checks_of(pods: &[(&str, PodHealth)]) -> Checks {
+        let pod = |health| HostPod { health, probe_time: Duration::ZERO };
+        let mut checks = Checks::default();
+        checks.add_pods(pods.iter().map(|&(name, health)| (name.into(), pod(health))).collect());
+        checks
+    }
+
     #[test]
     fn only_what_a_pod_had_achieved_before_the_update_is_asked_of_it() {
         for (health, must_be_ready, may_restart) in [
@@ -421,8 +438,7 @@ mod tests {
             (Ready, true, true),
             (Stable, true, false),
         ] {
-            let mut checks = Checks::default();
-            checks.add_pods([("a".into(), health)].into());
+            let checks = checks_of(&[("a", health)]);
             let sets = [&checks.worked, &checks.already_starting];
             let found = sets.map(|set| set.contains(&Check::Pod("a".into())));
             assert_eq!(found, [must_be_ready, may_restart], "{health:?}");
@@ -431,12 +447,6 @@ mod tests {
 
     #[test]
     fn a_pod_that_an_unproven_update_has_unsettled_is_not_excused_by_the_next() {
-        let checks_of = |pods: &[(&str, PodHealth)]| {
-            let mut checks = Checks::default();
-            checks
-                .add_pods(pods.iter().map(|(name, health)| (name.to_string(), *health)).collect());
-            checks
-        };
         let mut checks = checks_of(&[("old", Ready), ("new", Ready)]);
         checks.include(&checks_of(&[("old", Stable)]));
         assert_eq!(checks.already_starting, [Check::Pod("new".into())].into());

@@ -34,7 +34,7 @@ pub mod uninstall;
 mod update;
 pub mod volatile;
 
-pub use self::checks::ClusterChecks;
+pub use self::checks::{Checks, ClusterChecks};
 pub use self::host_lock::{HostLock, Recovered};
 pub use self::next::{Action, Role, Status, Wait};
 pub use self::prepare::Approval;

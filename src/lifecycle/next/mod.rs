@@ -41,6 +41,8 @@ const MIN_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_LISTED: usize = 5;
 /// The kubelet asks its runtime every 5 seconds, and reports a change within 10 more.
 const KUBELET_LAG: Duration = Duration::from_secs(20);
+/// The kubelet reports a probe's verdict at once.
+const PROBE_LAG: Duration = Duration::from_secs(3);
 
 /// Who is asking.
 #[derive(Clone, Copy, PartialEq)]
@@ -324,7 +326,7 @@ impl Case<'_> {
         if failures.is_empty()
             && may_be_stale
             && !is_decided
-            && let Some(action) = self.await_kubelet_report()
+            && let Some(action) = self.await_kubelet_report(gate)
         {
             return Ok(action);
         }
@@ -346,14 +348,17 @@ impl Case<'_> {
 
     /// None once the kubelet has had its time. That runs from when the checks first passed, as a
     /// boot or a restart of the kubelet may take longer than all of it.
-    fn await_kubelet_report(&self) -> Option<Action> {
+    fn await_kubelet_report(&self, gate: &Gate) -> Option<Action> {
         let Observed { boot_id, uptime, .. } = self.observed;
         let Some(elapsed) = self.elapsed() else { return Some(self.start_clock()) };
         let Some(waited) = self.verification.since_first_pass(boot_id, *uptime) else {
             return Some(self.save(|it| it.note_first_pass(*uptime)));
         };
+        // After a reboot, a pod is not Ready until its probes have passed.
+        let probes = if gate.boot_id == *boot_id { gate.checks.probe_time } else { Duration::ZERO };
+        let lag = KUBELET_LAG.max(probes.saturating_add(PROBE_LAG));
         let wait = Wait::new("the kubelet's next report".into(), elapsed);
-        (waited < KUBELET_LAG).then_some(Action::Wait(Status::Checking(wait)))
+        (waited < lag).then_some(Action::Wait(Status::Checking(wait)))
     }
 
     /// Adds those of the deployment and the daemon, which are looked at once all else passes.

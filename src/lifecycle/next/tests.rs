@@ -27,6 +27,7 @@ fn decide(words: &str) -> String {
     let checks = json!({
         "cluster": has("cluster").then(|| json!({"awaitsDaemon": true})),
         "worked": Vec::from_iter(has("ready").then(|| json!({"kind": "node"}))),
+        "probeTime": Duration::from_secs(number("probes=").unwrap_or(0).into()),
     });
     let checks = serde_json::from_value(checks).unwrap();
     let gate = Gate { timeout: TIMEOUT, boot_id: boot(1), follows_reboot: has("at-boot"), checks };
@@ -200,6 +201,10 @@ fn the_kubelet_has_time_to_report_however_late_the_checks_first_pass() {
         ("cluster daemon ready", "passed"),
         ("cluster daemon ready passed=0 @19", "Checking"),
         ("cluster daemon ready passed=0 @20", "Healthy"),
+        ("cluster daemon ready probes=4 passed=0 @19", "Checking"),
+        ("cluster daemon ready probes=31 passed=0 @33", "Checking"),
+        ("cluster daemon ready probes=31 passed=0 @34", "Healthy"),
+        ("cluster daemon ready probes=31 at-boot boots=1 unconfirmed passed=0 @20", "Healthy"),
         ("cluster daemon ready @60", "passed"),
         ("cluster daemon ready failing @60", "Checking"),
         ("cluster daemon ready at-boot boots=1", "Healthy"),

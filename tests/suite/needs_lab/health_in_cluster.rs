@@ -309,15 +309,36 @@ fn a_node_that_is_no_longer_ready_is_rolled_back_with_no_reboot() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_pod_that_is_no_longer_ready_fails_the_gate() {
+fn a_config_that_is_waiting_when_a_node_boots_may_not_break_its_kubelet() {
     let mut node = with_kubelet(Cluster::shared());
     node.set_options(TIMEOUT_WITH_KUBELET);
+    node.join();
+    node.wait_until_ready();
+    // As on real hardware, the kubelet starts later than the 10 seconds that any service gets.
+    node.host.files.write(
+        "/etc/systemd/system/kubelet.service.d/slow.conf",
+        format!("[Service]\nExecStartPre=sh -c 'grep -q bad {NOTE} || sleep 13'\n"),
+    );
+    let mut config = reachable("bad");
+    config["storage"]["files"].as_array_mut().unwrap().push(file(KUBELET_CONFIG, "nonsense"));
+    node.host.run(&["systemctl", "stop", DAEMON_UNIT]).ok();
+    node.roll_out("b", &config);
+    node.host.reset();
+    node.wait_for_rollback(&node.config("a"), "the unit kubelet.service");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_pod_that_is_no_longer_ready_fails_the_gate() {
+    let mut node = with_kubelet(Cluster::shared());
+    node.set_options("--health-timeout=50s");
     node.host.files.write(
         POLICY,
         json!({"files": [{"path": NOTE, "actions": [{"type": "Drain"}]}]}).to_string(),
     );
     node.join();
-    let probe = json!({"exec": {"command": ["/bin/busybox", "grep", "-qv", "bad", format!("/host{NOTE}")]}, "periodSeconds": 1});
+    // With the default period and threshold, it takes 20 to 30 seconds to fail.
+    let probe = json!({"exec": {"command": ["/bin/busybox", "grep", "-qv", "bad", format!("/host{NOTE}")]}});
     let container = json!({"readinessProbe": probe, "volumeMounts": [{"name": "etc", "mountPath": "/host/etc"}]});
     let spec = json!({"volumes": [{"name": "etc", "hostPath": {"path": "/etc"}}]});
     node.read_only_account("proxy");

@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::download::Downloader;
 use super::drain::NodeDrain;
-use super::gate::update_kind;
+use super::gate::{await_start_up, update_kind};
 use super::os::{emit_os_staged, emit_os_started};
 use super::progress::{Phase, owes_reboot};
 use super::reboot::check_reboot_bound;
@@ -14,7 +14,7 @@ use crate::api::node::{State, annotation};
 use crate::base::error::Error;
 use crate::base::text::truncate_list;
 use crate::lifecycle::cluster::DesiredCache;
-use crate::lifecycle::{Rejection, Unfinished, Update, UpdateReport};
+use crate::lifecycle::{Checks, Rejection, Unfinished, Update, UpdateReport};
 use crate::plan::{Activation, CurrentState, Drift, Level, LiveCommand, Plan, Rebooter};
 use crate::programs::daemon::PROGRAM;
 use crate::programs::daemon::describe::{log_plan, log_skipped};
@@ -116,6 +116,10 @@ impl Updater {
         let drains = reboots || level == Level::Drain || owed_reboot;
         if drains && !options.is_forced {
             await_window(cx)?;
+        }
+        let checks_everything = Checks::cover_everything(&update.plan, reboots || owed_reboot);
+        if checks_everything && !options.is_forced && !self.drain.is_drained(cx) {
+            await_start_up(cx)?;
         }
         let is_first_plan = !self.download.has_begun_os() && !self.drain.is_drained(cx);
         if is_first_plan && cx.failed_to_apply.as_ref() != Some(&cx.progress.target) {
