@@ -173,8 +173,10 @@ mod tests {
                 json!({"readinessProbe": {"periodSeconds": period, "timeoutSeconds": timeout, "failureThreshold": threshold}})
             });
             let containers = Vec::from_iter(containers.chain([json!({})]));
-            let pod = serde_json::from_value(json!({"spec": {"containers": containers}})).unwrap();
-            assert_eq!(probe_time(&pod).as_secs(), seconds, "{probes:?}");
+            for list in ["containers", "initContainers"] {
+                let pod = serde_json::from_value(json!({"spec": {list: containers}})).unwrap();
+                assert_eq!(probe_time(&pod).as_secs(), seconds, "{list} {probes:?}");
+            }
         }
     }
 

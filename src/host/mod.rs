@@ -18,7 +18,7 @@ mod transient;
 use std::path::{Path, PathBuf};
 
 pub use self::checkers::Checker;
-pub use self::health::CheckStatus;
+pub use self::health::{BootTimes, CheckStatus};
 
 use self::os::{ImageBased, Os};
 use self::systemd::Systemd;

@@ -16,9 +16,11 @@ pub struct Pod {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct PodSpec {
     containers: Vec<Container>,
+    /// Of these, only sidecars can have a probe.
+    init_containers: Vec<Container>,
 }
 
 #[derive(Deserialize)]
@@ -71,7 +73,8 @@ impl Pod {
 
     /// For each readiness probe, the longest that it takes to notice that its container is broken.
     pub fn probe_times(&self) -> impl Iterator<Item = Duration> {
-        let probes = self.spec.containers.iter().filter_map(|it| it.readiness_probe.as_ref());
+        let containers = self.spec.containers.iter().chain(&self.spec.init_containers);
+        let probes = containers.filter_map(|it| it.readiness_probe.as_ref());
         probes.map(|probe| {
             let interval = u64::from(probe.period_seconds.max(probe.timeout_seconds));
             let failures = interval * u64::from(probe.failure_threshold);

@@ -51,6 +51,9 @@ pub struct ClusterChecks {
     pub awaits_daemon: bool,
     #[serde(default)]
     pub node: Option<String>,
+    /// Whether the cluster's only API server runs on this host.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub serves_api: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -87,6 +90,10 @@ pub struct CheckResults {
 }
 
 impl Checks {
+    pub fn serves_api(&self) -> bool {
+        self.cluster.as_ref().is_some_and(|cluster| cluster.serves_api)
+    }
+
     /// For a plan that is about to be carried out.
     pub fn before(
         host: &Host,

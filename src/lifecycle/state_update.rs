@@ -274,8 +274,11 @@ impl StateUpdate {
         self.rejection = Some(None);
         let Some(mut earlier) = self.pending.verification.take() else { return Ok(None) };
         if let Stage::FilesRestored { .. } = earlier.stage {
-            let why = "a rollback has yet to end; try again, or run `mcdctl rescue` to end it";
-            return Err(Error::Busy(why.into()));
+            let hold = if earlier.is_daemons() { "`mcdctl hold` and then " } else { "" };
+            let why = format!(
+                "a rollback has yet to end; try again, or run {hold}`mcdctl rescue` to end it"
+            );
+            return Err(Error::Busy(why));
         }
         self.history.set_outcome(earlier.generation, Outcome::Superseded, None);
         if self.pending.reboot.is_none() {

@@ -473,9 +473,13 @@ impl Case<'_> {
         let what_for = "the API server, to tell whether the config was to blame".into();
         let may_retry = observed.inconclusive_rollbacks < MAX_INCONCLUSIVE;
         let outcome = if may_retry { Outcome::Inconclusive } else { Outcome::RolledBack };
-        // The API server may be this host's own, which takes minutes to start.
-        let is_own = verification.target.is_control_plane;
-        let timeout = if is_own { gate.timeout } else { gate.timeout.min(BOOT_TIMEOUT) };
+        // No update can begin during this wait, and an administrator may need one to bring the server back.
+        if observed.is_held {
+            return Ok(Action::End(outcome));
+        }
+        // This host's own API server takes minutes to start.
+        let timeout =
+            if gate.checks.serves_api() { gate.timeout } else { gate.timeout.min(BOOT_TIMEOUT) };
         Ok(self.wait(what_for, timeout).unwrap_or(Action::End(outcome)))
     }
 

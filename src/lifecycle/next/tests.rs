@@ -25,7 +25,7 @@ fn decide(words: &str) -> String {
         |prefix| words.split(' ').find_map(|it| it.strip_prefix(prefix)?.parse::<u32>().ok());
     let now = boot(1 + number("boots=").unwrap_or(0));
     let checks = json!({
-        "cluster": has("cluster").then(|| json!({"awaitsDaemon": true})),
+        "cluster": has("cluster").then(|| json!({"awaitsDaemon": true, "servesApi": has("single")})),
         "worked": Vec::from_iter(has("ready").then(|| json!({"kind": "node"}))),
         "probeTime": Duration::from_secs(number("probes=").unwrap_or(0).into()),
     });
@@ -254,8 +254,11 @@ fn a_rollback_takes_back_files_services_and_the_os() {
         ("restored outage api-down @179", "RollingBack"),
         ("restored outage api-down @180", "Inconclusive"),
         ("restored outage api-down @180 outages=2", "RolledBack"),
-        ("restored outage control-plane api-down @899", "RollingBack"),
-        ("restored outage control-plane api-down @900", "Inconclusive"),
+        ("restored outage cluster control-plane api-down @180", "Inconclusive"),
+        ("restored outage cluster single api-down @899", "RollingBack"),
+        ("restored outage cluster single api-down @900", "Inconclusive"),
+        ("restored outage cluster single api-down held", "Inconclusive"),
+        ("restored outage cluster single held", "RolledBack"),
     ]);
 }
 

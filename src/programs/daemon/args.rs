@@ -172,6 +172,7 @@ impl Args {
             kubeconfig: kubeconfig.and_then(|path| std::path::absolute(path).ok()),
             awaits_daemon,
             node: Some(node.into()),
+            serves_api: false,
         }
     }
 }

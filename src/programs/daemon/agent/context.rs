@@ -1,6 +1,7 @@
 //! What every step of the agent works with: the host, the Node, the saved progress and the status line.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::cluster::{self, Cluster};
 use super::node_status::NodeStatus;
@@ -46,6 +47,8 @@ pub struct Context {
     pub failed_to_apply: Option<Target>,
     pub rejected: Option<Rejected>,
     pub node_status: NodeStatus,
+    /// When this process first saw its Node.
+    pub first_contact: Option<Instant>,
     mode: Mode,
     saved: Progress,
     activity: String,
@@ -69,6 +72,7 @@ impl Context {
             failed_to_apply: None,
             rejected: None,
             node_status: NodeStatus::default(),
+            first_contact: None,
             activity: String::new(),
             // A damaged one is simply replaced.
             node_cache: NodeCache::read(&host).ok().flatten(),

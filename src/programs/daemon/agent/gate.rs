@@ -7,13 +7,10 @@ use super::cordon;
 use super::progress::Target;
 use super::sync_result::{POLL, Requeue, SyncError, SyncResult};
 use crate::api::node::annotation;
-use crate::api::readiness;
 use crate::base::error::Error;
 use crate::base::paths;
 use crate::config::sha256;
-use crate::host::systemd::Systemd;
 use crate::lifecycle::executor::Executor;
-use crate::lifecycle::pending::PendingUpdate;
 use crate::lifecycle::record::Record;
 use crate::lifecycle::{Rejection, Role, Status, UpdateKind, VerifyOptions, Wait};
 use crate::plan::CurrentState;
@@ -21,8 +18,6 @@ use crate::programs::daemon::PROGRAM;
 
 /// A longer wait is put in the Node's reason. A shorter one is an ordinary boot.
 const NOTABLE_WAIT: Duration = Duration::from_secs(60);
-/// How long after the boot the Node and its pods may still be starting, rather than broken.
-const START_UP_TIME: Duration = Duration::from_secs(2 * 60);
 
 pub enum Gate {
     Clear,
@@ -39,6 +34,7 @@ pub fn update_kind(cx: &Context, reboots: bool) -> UpdateKind {
         return UpdateKind::FirstBoot;
     }
     let mut checks = cx.args.cluster_checks(&cx.cluster.name, !cx.is_once());
+    checks.serves_api = cx.cluster.is_single_node() && cx.cluster.node.is_control_plane();
     // The rescue cannot read a kubeconfig that exists only in our pod.
     checks.kubeconfig.take_if(|path| !matches!(cx.host.read_file(&*path), Ok(Some(_))));
     UpdateKind::Apply(VerifyOptions {
@@ -47,40 +43,6 @@ pub fn update_kind(cx: &Context, reboots: bool) -> UpdateKind {
         reboots,
         is_control_plane: cx.cluster.node.is_control_plane(),
         ..VerifyOptions::default()
-    })
-}
-
-/// Holds an update back while the node is starting, as the gate ignores what did not work before it.
-pub fn await_start_up(cx: &mut Context) -> SyncResult<()> {
-    let Some(what) = yet_to_start(cx)? else { return Ok(()) };
-    let why = format!("waiting for {what}, as the node has just started");
-    cx.report_working(&why)?;
-    Err(SyncError::Transient { why, retry_after: None })
-}
-
-fn yet_to_start(cx: &Context) -> SyncResult<Option<String>> {
-    // A run that is made once may itself be what the boot is waiting for.
-    let systemd = Systemd::if_running(&cx.host)?;
-    let Some(systemd) = systemd.filter(|_| !cx.is_once() && !cx.progress.is_new_host) else {
-        return Ok(None);
-    };
-    // An unproven update may be what holds the node up, and its checks pass on to the next one.
-    if PendingUpdate::load(&cx.host)?.verification.is_some_and(|it| it.gate.is_some()) {
-        return Ok(None);
-    }
-    let boot = systemd.boot_times()?;
-    Ok(match boot.since_finish {
-        _ if boot.since_start >= cx.args.health_timeout => None,
-        None => Some("the boot to finish".into()),
-        Some(elapsed) if elapsed >= START_UP_TIME => None,
-        Some(_) => {
-            let (cluster, boot_id) = (&cx.cluster, cx.host.boot_id()?);
-            let (client, boot_id) = (&cluster.client, boot_id.as_deref());
-            match readiness::yet_to_start(client, &cluster.name, boot_id, boot.since_start) {
-                Err(error) if error.is_forbidden() => None,
-                other => other?,
-            }
-        }
     })
 }
 

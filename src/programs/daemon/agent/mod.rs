@@ -3,6 +3,7 @@
 //! Whenever it is woken it looks at the disk and the Node, takes one step, and says when to look
 //! again. No step waits for anything, so a new target, a hold or a signal is never kept waiting.
 
+mod boot;
 mod certificates;
 mod cluster;
 mod complete;
@@ -83,6 +84,7 @@ impl Agent {
                 download,
                 drain: NodeDrain::default(),
                 has_own_config_to_plan: cx.is_once(),
+                awaits_start_up: None,
             },
             certificates: Certificates::default(),
             reboot: RebootRequest::default(),
@@ -234,6 +236,7 @@ impl Agent {
             self.cx.set_status(why);
             return Ok(Requeue::Never);
         }
+        self.cx.first_contact.get_or_insert_with(Instant::now);
         if self.requests.serve(&mut self.cx, None)? || hold::sync(&mut self.cx, hold.as_ref())? {
             return Ok(Requeue::NOW);
         }

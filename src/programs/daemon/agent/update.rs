@@ -1,13 +1,14 @@
 //! From a target to its files: fetch, plan, refuse or drain, and carry out.
 
+use super::boot::await_start_up;
 use super::context::Context;
 use super::download::Downloader;
 use super::drain::NodeDrain;
-use super::gate::{await_start_up, update_kind};
+use super::gate::update_kind;
 use super::os::{emit_os_staged, emit_os_started};
-use super::progress::{Phase, owes_reboot};
+use super::progress::{Phase, Target, owes_reboot};
 use super::reboot::check_reboot_bound;
-use super::sync_result::{Requeue, SyncError, SyncResult};
+use super::sync_result::{POLL, Requeue, SyncError, SyncResult};
 use super::validate::DriftGuard;
 use crate::api::machine_config_node::Step;
 use crate::api::node::{State, annotation};
@@ -30,6 +31,8 @@ pub struct Updater {
     pub drain: NodeDrain,
     /// A config that is applied once may have any name, the current one's included.
     pub has_own_config_to_plan: bool,
+    /// The target that is held back until the node has started.
+    pub awaits_start_up: Option<Target>,
 }
 
 impl Updater {
@@ -47,7 +50,11 @@ impl Updater {
         if self.download.follow(cx)? {
             return Ok(Requeue::Never);
         }
-        // The plan is made before the drain and again after it, but not at each pass.
+        // The plan is made before each of these waits and again after it, but not at each pass.
+        if self.awaits_start_up.as_ref() == Some(&cx.progress.target) && await_start_up(cx)? {
+            return Ok(POLL);
+        }
+        self.awaits_start_up = None;
         if self.drain.is_draining(cx)
             && let Some(next) = self.drain.advance(cx)?
         {
@@ -67,7 +74,7 @@ impl Updater {
         outcome.map(|_| Requeue::NOW)
     }
 
-    /// Returns false if a download or a drain must come first.
+    /// Returns false if the start-up, a download or a drain must come first.
     fn plan_and_apply(
         &mut self,
         cx: &mut Context,
@@ -118,8 +125,9 @@ impl Updater {
             await_window(cx)?;
         }
         let checks_everything = Checks::cover_everything(&update.plan, reboots || owed_reboot);
-        if checks_everything && !options.is_forced && !self.drain.is_drained(cx) {
-            await_start_up(cx)?;
+        if checks_everything && !self.drain.is_drained(cx) && await_start_up(cx)? {
+            self.awaits_start_up = Some(cx.progress.target.clone());
+            return Ok(false);
         }
         let is_first_plan = !self.download.has_begun_os() && !self.drain.is_drained(cx);
         if is_first_plan && cx.failed_to_apply.as_ref() != Some(&cx.progress.target) {
