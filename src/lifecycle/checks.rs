@@ -193,19 +193,28 @@ impl Checks {
         !self.already_failing.contains(check)
     }
 
+    /// Whether the update was made before the boot had finished.
+    pub fn was_booting(&self) -> bool {
+        !self.counts(&Check::Boot) || self.already_starting.contains(&Check::Boot)
+    }
+
+    /// An unfinished boot is among the results even if it `was_booting`.
     pub fn run(&self, host: &Host, has_rebooted: bool) -> Result<CheckResults> {
         let mut all = self.standard(host)?;
         all.extend(self.worked.iter().cloned());
-        all.retain(|check| self.counts(check));
-        let boot = all.take(&Check::Boot).and_then(|it| self.examine(host, it));
+        all.retain(|check| self.counts(check) && *check != Check::Boot);
+        let mut boot = self.examine(host, Check::Boot);
+        if let Some(boot) = boot.as_mut().filter(|_| !self.counts(&Check::Boot)) {
+            boot.status = CheckStatus::Starting(boot.status.to_string());
+        }
         // If the boot has failed, other checks would fail for that alone, or block on systemd.
         let mut results = match &boot {
             Some(boot) if boot.status.is_failure() => CheckResults::default(),
             _ => self.examine_all(host, all, has_rebooted),
         };
         let failures = &mut results.failures;
-        failures.splice(..0, boot);
         failures.retain(|it| it.status.is_failure() || !self.already_starting.contains(&it.check));
+        failures.splice(..0, boot);
         // A new unit may be slow. One that had started before must do so again in time.
         for failure in failures.iter_mut().filter(|it| self.worked.contains(&it.check)) {
             failure.status =

@@ -33,7 +33,7 @@ pub const MAX_STAGING_FAILURES: usize = 3;
 const MAX_RESTAGINGS: u32 = 3;
 /// So that a network which is only slow to come up does not have a bad config tried for ever.
 const MAX_INCONCLUSIVE: usize = 2;
-/// For a boot to get far enough for rpm-ostree, or for the network.
+/// For a boot to get far enough for rpm-ostree, for the network, or to start its units.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(3 * 60);
 /// How long past the deadline the rescue leaves the checks to a program that is still there.
 const MAX_GRACE: Duration = Duration::from_secs(2 * 60);
@@ -308,9 +308,14 @@ impl Case<'_> {
         }
         let results = self.observed.checks.as_ref().ok_or(Probe::Checks)?;
         let mut failures = self.with_own_failures(results.failures.clone())?;
+        let has_rebooted = gate.boot_id != self.observed.boot_id;
+        // That boot may be waiting for the updater, and on such a host no boot may ever finish.
+        if gate.checks.was_booting() && (!has_rebooted || elapsed >= BOOT_TIMEOUT) {
+            failures.retain(|it| it.check != Check::Boot || it.status.is_failure());
+        }
         // Without a reboot, nothing in a status shows that it is from after the update.
-        let may_be_stale = results.has_unconfirmed_pods
-            || (gate.boot_id == self.observed.boot_id && gate.checks.reads_kubelet_reports());
+        let may_be_stale =
+            results.has_unconfirmed_pods || (!has_rebooted && gate.checks.reads_kubelet_reports());
         // While the boot goes on, a unit that has failed may yet be started again.
         let is_certain = failures.iter().any(|it| matches!(it.status, CheckStatus::Failed(_)))
             && failures.iter().all(|it| it.check != Check::Boot);

@@ -27,6 +27,8 @@ fn decide(words: &str) -> String {
     let checks = json!({
         "cluster": has("cluster").then(|| json!({"awaitsDaemon": true, "servesApi": has("single")})),
         "worked": Vec::from_iter(has("ready").then(|| json!({"kind": "node"}))),
+        "unawaited": Vec::from_iter(has("during-boot").then(|| json!({"kind": "boot"}))),
+        "excused": Vec::from_iter(has("in-emergency").then(|| json!({"kind": "boot"}))),
         "probeTime": Duration::from_secs(number("probes=").unwrap_or(0).into()),
     });
     let checks = serde_json::from_value(checks).unwrap();
@@ -174,6 +176,23 @@ fn the_gate_rolls_back_what_has_failed_and_nothing_else() {
         ("at-boot image boots=1 diverged", "Healthy"),
         ("failed alive @1019", "Delegated"),
         ("failed alive @1020", "Unhealthy"),
+    ]);
+}
+
+#[test]
+fn an_update_that_was_made_during_a_boot_waits_only_for_the_next_and_not_for_long() {
+    check(&[
+        ("during-boot booting", "Healthy"),
+        ("during-boot booting failed", "Unhealthy"),
+        ("during-boot booting at-boot boots=1 @179", "Checking"),
+        ("during-boot booting at-boot boots=1 failed @179", "Checking"),
+        ("during-boot booting at-boot boots=1 @180", "Healthy"),
+        ("during-boot booting at-boot boots=1 failed @180", "Unhealthy"),
+        ("during-boot at-boot boots=1", "Healthy"),
+        ("in-emergency booting", "Healthy"),
+        ("in-emergency booting at-boot boots=1 @179", "Checking"),
+        ("in-emergency booting at-boot boots=1 @180", "Healthy"),
+        ("booting at-boot boots=1 @180", "Checking"),
     ]);
 }
 

@@ -221,6 +221,35 @@ fn a_unit_that_applies_the_config_at_boot_does_not_wait_for_that_boot() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn an_update_that_is_made_during_a_boot_may_not_break_a_unit_that_starts_later() {
+    let mut host = LabHost::install();
+    for (name, settings) in [
+        (
+            "apply",
+            "Type=oneshot\nExecStart=sh -c 'mcdctl apply --reboot --next-boot /root/once.json; \
+             rm /root/once.json; sleep infinity'\n[Unit]\nConditionPathExists=/root/once.json",
+        ),
+        ("slow", "Type=oneshot\nExecStart=sleep 4\n[Unit]\nAfter=apply.service"),
+        ("app", "Type=exec\nExecStart=sleep infinity\n[Unit]\nAfter=slow.service"),
+    ] {
+        let name = format!("{name}.service");
+        let unit = service(&name, settings);
+        let path = format!("/usr/lib/systemd/system/{name}");
+        host.files.write(&path, unit["contents"].as_str().unwrap());
+        host.enable(&name);
+    }
+    let broken = json!([{"name": "a.conf", "contents": "[Service]\nUser=nobody-at-all\n"}]);
+    let config = units(json!([{"name": "app.service", "dropins": broken}]));
+    host.files.write("/root/once.json", config.to_string());
+    host.switch_on();
+    host.await_reboot();
+    host.wait_for_verdict();
+    host.run(&["mcdctl", "history"]).ok().says("failed for the unit app.service");
+    host.run(&["systemctl", "is-active", "app.service"]).ok();
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn a_unit_that_ends_well_is_turned_off_or_had_failed_causes_no_rollback() {
     let mut host = LabHost::install();
     let wanted = "[Install]\nWantedBy=multi-user.target\n";
