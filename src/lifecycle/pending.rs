@@ -258,8 +258,8 @@ impl Verification {
         self.clock.iter_mut().for_each(|clock| clock.started = None);
     }
 
-    pub fn note_first_pass(&mut self, uptime: Duration) {
-        self.clock.iter_mut().for_each(|clock| clock.first_passed = Some(uptime));
+    pub fn set_first_pass(&mut self, uptime: Option<Duration>) {
+        self.clock.iter_mut().for_each(|clock| clock.first_passed = uptime);
     }
 
     /// None if that has not been noted since the clock was last started.

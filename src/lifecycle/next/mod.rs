@@ -321,6 +321,10 @@ impl Case<'_> {
             && failures.iter().all(|it| it.check != Check::Boot);
         let is_decided = is_certain || elapsed >= gate.timeout;
         if !failures.is_empty() && !is_decided {
+            let cannot_report = |it: &CheckFailure| matches!(it.check, Check::Kubelet | Check::Api);
+            if self.since_first_pass().is_some() && failures.iter().any(cannot_report) {
+                return Ok(self.save(|it| it.set_first_pass(None)));
+            }
             let is_workload = |it: &CheckFailure| matches!(it.check, Check::Node | Check::Pod(_));
             let may_need_pods = elapsed >= gate.timeout / 2 && failures.iter().all(is_workload);
             return Ok(Action::Wait(Status::Checking(Wait {
@@ -352,12 +356,13 @@ impl Case<'_> {
     }
 
     /// None once the kubelet has had its time. That runs from when the checks first passed, as a
-    /// boot or a restart of the kubelet may take longer than all of it.
+    /// boot or a restart of the kubelet may take longer than all of it. It begins again after any
+    /// time in which the kubelet could not report.
     fn await_kubelet_report(&self, gate: &Gate) -> Option<Action> {
         let Observed { boot_id, uptime, .. } = self.observed;
         let Some(elapsed) = self.elapsed() else { return Some(self.start_clock()) };
-        let Some(waited) = self.verification.since_first_pass(boot_id, *uptime) else {
-            return Some(self.save(|it| it.note_first_pass(*uptime)));
+        let Some(waited) = self.since_first_pass() else {
+            return Some(self.save(|it| it.set_first_pass(Some(*uptime))));
         };
         // After a reboot, a pod is not Ready until its probes have passed.
         let probes = if gate.boot_id == *boot_id { gate.checks.probe_time } else { Duration::ZERO };
@@ -475,13 +480,14 @@ impl Case<'_> {
         {
             return Ok(Action::End(Outcome::RolledBack));
         }
+        // No update can begin during this wait, and an administrator may need one to bring the
+        // server back. Nothing has then cleared the config, so it stays rejected.
+        if observed.is_held {
+            return Ok(Action::End(Outcome::RolledBack));
+        }
         let what_for = "the API server, to tell whether the config was to blame".into();
         let may_retry = observed.inconclusive_rollbacks < MAX_INCONCLUSIVE;
         let outcome = if may_retry { Outcome::Inconclusive } else { Outcome::RolledBack };
-        // No update can begin during this wait, and an administrator may need one to bring the server back.
-        if observed.is_held {
-            return Ok(Action::End(outcome));
-        }
         // This host's own API server takes minutes to start.
         let timeout =
             if gate.checks.serves_api() { gate.timeout } else { gate.timeout.min(BOOT_TIMEOUT) };
@@ -521,6 +527,10 @@ impl Case<'_> {
 
     fn elapsed(&self) -> Option<Duration> {
         self.verification.elapsed(&self.observed.boot_id, self.observed.uptime)
+    }
+
+    fn since_first_pass(&self) -> Option<Duration> {
+        self.verification.since_first_pass(&self.observed.boot_id, self.observed.uptime)
     }
 
     fn start_clock(&self) -> Action {

@@ -66,9 +66,8 @@ fn decide(words: &str) -> String {
     for number in 1..=last_started {
         pending.verification.as_mut().unwrap().start_clock(&boot(number), Duration::ZERO);
     }
-    if let Some(seconds) = number("passed=") {
-        pending.verification.as_mut().unwrap().note_first_pass(Duration::from_secs(seconds.into()));
-    }
+    let first_pass = number("passed=").map(|seconds| Duration::from_secs(seconds.into()));
+    pending.verification.as_mut().unwrap().set_first_pass(first_pass);
     pending.os = has("image").then(|| os_update(boot(1)));
     if let Some(os) = &mut pending.os {
         os.attempts = number("attempts=").unwrap_or(1);
@@ -81,6 +80,7 @@ fn decide(words: &str) -> String {
         ("failing", sshd(), CheckStatus::Failing("x".into())),
         ("starting", sshd(), CheckStatus::Starting("x".into())),
         ("booting", Check::Boot, CheckStatus::Starting("x".into())),
+        ("kubelet-down", Check::Kubelet, CheckStatus::Failing("x".into())),
         ("api-down", Check::Api, CheckStatus::Failing("x".into())),
     ];
     let failures = failures.into_iter().filter(|(word, ..)| has(word));
@@ -226,6 +226,10 @@ fn the_kubelet_has_time_to_report_however_late_the_checks_first_pass() {
         ("cluster daemon ready probes=31 at-boot boots=1 unconfirmed passed=0 @20", "Healthy"),
         ("cluster daemon ready @60", "passed"),
         ("cluster daemon ready failing @60", "Checking"),
+        ("cluster daemon ready failing passed=0 @10", "Checking"),
+        ("cluster daemon ready kubelet-down passed=0 @10", "clock"),
+        ("cluster daemon ready api-down passed=0 @10", "clock"),
+        ("cluster daemon ready kubelet-down @10", "Checking"),
         ("cluster daemon ready at-boot boots=1", "Healthy"),
         ("cluster daemon ready at-boot boots=1 unconfirmed @60", "passed"),
         ("cluster daemon ready at-boot boots=1 unconfirmed passed=60 @79", "Checking"),
@@ -276,7 +280,7 @@ fn a_rollback_takes_back_files_services_and_the_os() {
         ("restored outage cluster control-plane api-down @180", "Inconclusive"),
         ("restored outage cluster single api-down @899", "RollingBack"),
         ("restored outage cluster single api-down @900", "Inconclusive"),
-        ("restored outage cluster single api-down held", "Inconclusive"),
+        ("restored outage cluster single api-down held", "RolledBack"),
         ("restored outage cluster single held", "RolledBack"),
     ]);
 }
