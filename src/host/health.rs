@@ -149,16 +149,16 @@ impl Systemd<'_> {
             return Ok(None);
         };
         let mut statuses =
-            self.of(Some(user)).unit_statuses(std::slice::from_ref(&unit.name), false)?;
+            self.of(Some(user)).unit_statuses(std::slice::from_ref(&unit.name), |_| false)?;
         Ok(statuses.remove(&unit.name))
     }
 
-    /// Those that have not passed. A template has the status of its worst instance. With `must_start`,
-    /// a unit also fails if the boot wants it and has not tried it.
+    /// Those that have not passed. A template has the status of its worst instance. A unit that
+    /// `must_start` also fails if the boot wants it and has not tried it.
     pub fn unit_statuses(
         &self,
         units: &[String],
-        must_start: bool,
+        must_start: impl Fn(&str) -> bool,
     ) -> Result<BTreeMap<String, CheckStatus>> {
         let mut worst = BTreeMap::new();
         if units.is_empty() {
@@ -169,7 +169,7 @@ impl Systemd<'_> {
         arguments.extend(patterns.iter().map(String::as_str));
         for state in Properties::all_in(&self.systemctl(&arguments)?) {
             for unit in units.iter().filter(|unit| state.is_named(unit)) {
-                let status = state.status(uptime(), must_start);
+                let status = state.status(uptime(), must_start(unit));
                 worst.extend(
                     status.max(worst.get(unit).cloned()).map(|status| (unit.clone(), status)),
                 );

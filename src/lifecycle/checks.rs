@@ -35,6 +35,9 @@ pub struct Checks {
     already_starting: BTreeSet<Check>,
     /// All else that worked before the update.
     worked: BTreeSet<Check>,
+    /// The boot and the units, if they come from an earlier update whose reboot has happened.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    booted: BTreeSet<Check>,
     /// The longest that one of the pods may stay Ready after it has broken.
     #[serde(skip_serializing_if = "Duration::is_zero")]
     pub probe_time: Duration,
@@ -163,8 +166,8 @@ impl Checks {
     /// may be its doing, and so counts.
     pub fn include(&mut self, earlier: &Self) {
         let was_checked = |check: &Check| match check {
-            // The boot may be unfinished only because our own unit is still starting.
-            Check::Boot => false,
+            // Otherwise the boot may be unfinished only because it is waiting for the updater.
+            Check::Boot => earlier.has_booted(),
             Check::Unit(unit) => earlier.units.contains(unit) || earlier.worked.contains(check),
             Check::UserUnit(unit) => earlier.user_units.contains(unit),
             Check::Pod(_) => earlier.worked.contains(check),
@@ -178,7 +181,25 @@ impl Checks {
         self.units.extend(earlier.units.iter().cloned());
         self.user_units.extend(earlier.user_units.iter().cloned());
         self.worked.extend(earlier.worked.iter().cloned());
+        self.booted.extend(earlier.booted.iter().cloned());
         self.probe_time = self.probe_time.max(earlier.probe_time);
+    }
+
+    /// Notes that the host has rebooted since the update, for a gate that takes these checks on.
+    pub fn note_reboot(&mut self) {
+        let worked = self.worked.iter().filter(|check| matches!(check, Check::Unit(_))).cloned();
+        let changed = self.units.iter().cloned().map(Check::Unit);
+        self.booted.extend(worked.chain(changed).chain([Check::Boot]));
+    }
+
+    /// Whether some of them come from an earlier update whose reboot has happened.
+    pub fn has_booted(&self) -> bool {
+        self.booted.contains(&Check::Boot)
+    }
+
+    /// Whether they wait for a boot, which may in turn be waiting for the updater to exit.
+    pub fn may_wait_for_updater(&self, host: &Host) -> bool {
+        self.has_booted() && self.examine(host, Check::Boot).is_some()
     }
 
     pub fn awaits_daemon(&self) -> bool {
@@ -283,7 +304,9 @@ impl Checks {
         has_booted_them: bool,
     ) -> Result<Vec<CheckFailure>> {
         let Some(systemd) = Systemd::if_running(host)? else { return Ok(Vec::new()) };
-        let found = systemd.unit_statuses(units, has_booted_them)?.into_iter();
+        let must_start =
+            |unit: &str| has_booted_them || self.booted.contains(&Check::Unit(unit.into()));
+        let found = systemd.unit_statuses(units, must_start)?.into_iter();
         Ok(found.map(|(unit, status)| CheckFailure { check: Check::Unit(unit), status }).collect())
     }
 
@@ -458,6 +481,29 @@ mod tests {
             let sets = [&checks.worked, &checks.already_starting];
             let found = sets.map(|set| set.contains(&Check::Pod("a".into())));
             assert_eq!(found, [must_be_ready, may_restart], "{health:?}");
+        }
+    }
+
+    #[test]
+    fn a_later_update_excuses_the_boot_unless_an_earlier_one_is_to_be_proven_by_it() {
+        let unit = |name: &str| Check::Unit(name.into());
+        let mut earlier = Checks {
+            units: ["changed".into()].into(),
+            worked: [unit("worked"), Check::Route].into(),
+            ..Checks::default()
+        };
+        let after = |earlier: &Checks| {
+            let (units, already_failing) = (["new".into()].into(), [Check::Boot].into());
+            let mut later = Checks { units, already_failing, ..Checks::default() };
+            later.include(earlier);
+            later
+        };
+        assert!(after(&earlier).was_booting() && after(&earlier).booted.is_empty());
+
+        earlier.note_reboot();
+        for later in [after(&earlier), after(&after(&earlier))] {
+            assert!(!later.was_booting());
+            assert_eq!(later.booted, [Check::Boot, unit("changed"), unit("worked")].into());
         }
     }
 

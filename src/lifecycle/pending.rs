@@ -173,9 +173,10 @@ impl PendingUpdate {
         }
         let follows_reboot = self.reboot_due(boot_id).is_some();
         let gate = verification.gate.take().map(|gate| Gate {
+            timeout: gate.timeout,
             boot_id: boot_id.clone(),
             follows_reboot,
-            ..gate
+            checks: gate.checks_in(boot_id),
         });
         self.verification =
             Some(Verification { generation: latest, gate, clock: None, ..verification });
@@ -284,6 +285,17 @@ impl Verification {
     }
 }
 
+impl Gate {
+    /// Its checks, for a gate that takes its place in this boot.
+    fn checks_in(&self, boot_id: &BootId) -> Checks {
+        let mut checks = self.checks.clone();
+        if self.boot_id != *boot_id {
+            checks.note_reboot();
+        }
+        checks
+    }
+}
+
 impl RollbackTarget {
     pub fn keeps_image(&self) -> bool {
         self.is_control_plane && self.image.is_some()
@@ -347,7 +359,7 @@ impl NewUpdate {
             }
             if let Some(gate) = &mut own.gate {
                 gate.follows_reboot |= earlier.awaits_reboot(boot_id);
-                earlier.gate.iter().for_each(|earlier| gate.checks.include(&earlier.checks));
+                earlier.gate.iter().for_each(|it| gate.checks.include(&it.checks_in(boot_id)));
             }
             is_alone &= earlier.gate.is_none();
             own.target = earlier.target;

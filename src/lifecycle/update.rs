@@ -40,7 +40,7 @@ pub struct UpdateReport {
     pub skipped: Vec<Skipped>,
     /// For this update, or still for an earlier one.
     pub reboot_due: bool,
-    /// The generation that it has made, if the health gate is checking that now.
+    /// The generation that it has made, if the health gate is checking that now and can be awaited.
     #[serde(skip)]
     pub gated: Option<u32>,
 }
@@ -112,9 +112,10 @@ impl<'h> Update<'h> {
         log::info!(message_id = APPLIED, config, by, changes = plan.changes.len(), disruption; "the host is at {config}, after {kind} by {by}");
 
         let boot_id = host.boot_id()?;
-        let gated = records
-            .new_verification()
-            .filter(|it| it.gate.is_some() && !it.awaits_reboot(&boot_id));
+        let gated = records.new_verification().filter(|it| {
+            !it.awaits_reboot(&boot_id)
+                && it.gate.as_ref().is_some_and(|gate| !gate.checks.may_wait_for_updater(host))
+        });
         let reboot_due = records.pending.reboot.is_some();
         Ok(UpdateReport { ran, skipped, reboot_due, gated: gated.map(|it| it.generation) })
     }

@@ -310,7 +310,8 @@ impl Case<'_> {
         let mut failures = self.with_own_failures(results.failures.clone())?;
         let has_rebooted = gate.boot_id != self.observed.boot_id;
         // That boot may be waiting for the updater, and on such a host no boot may ever finish.
-        if gate.checks.was_booting() && (!has_rebooted || elapsed >= BOOT_TIMEOUT) {
+        let is_later_boot = has_rebooted || gate.checks.has_booted();
+        if gate.checks.was_booting() && (!is_later_boot || elapsed >= BOOT_TIMEOUT) {
             failures.retain(|it| it.check != Check::Boot || it.status.is_failure());
         }
         // Without a reboot, nothing in a status shows that it is from after the update.

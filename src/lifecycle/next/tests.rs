@@ -29,6 +29,7 @@ fn decide(words: &str) -> String {
         "worked": Vec::from_iter(has("ready").then(|| json!({"kind": "node"}))),
         "unawaited": Vec::from_iter(has("during-boot").then(|| json!({"kind": "boot"}))),
         "excused": Vec::from_iter(has("in-emergency").then(|| json!({"kind": "boot"}))),
+        "booted": Vec::from_iter(has("on-booted").then(|| json!({"kind": "boot"}))),
         "probeTime": Duration::from_secs(number("probes=").unwrap_or(0).into()),
     });
     let checks = serde_json::from_value(checks).unwrap();
@@ -189,6 +190,8 @@ fn an_update_that_was_made_during_a_boot_waits_only_for_the_next_and_not_for_lon
         ("during-boot booting at-boot boots=1 @180", "Healthy"),
         ("during-boot booting at-boot boots=1 failed @180", "Unhealthy"),
         ("during-boot at-boot boots=1", "Healthy"),
+        ("during-boot on-booted booting @179", "Checking"),
+        ("during-boot on-booted booting @180", "Healthy"),
         ("in-emergency booting", "Healthy"),
         ("in-emergency booting at-boot boots=1 @179", "Checking"),
         ("in-emergency booting at-boot boots=1 @180", "Healthy"),

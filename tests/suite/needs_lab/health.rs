@@ -11,6 +11,16 @@ fn service(name: &str, settings: &str) -> Value {
     json!({"name": name, "enabled": true, "contents": contents})
 }
 
+/// As the OS image's own, and enabled.
+fn install_services(host: &LabHost, services: &[(&str, &str)]) {
+    for (name, settings) in services {
+        let name = format!("{name}.service");
+        let path = format!("/usr/lib/systemd/system/{name}");
+        host.files.write(&path, service(&name, settings)["contents"].as_str().unwrap());
+        host.enable(&name);
+    }
+}
+
 pub fn image_based() -> LabHost {
     let mut host = LabHost::install();
     host.make_image_based();
@@ -223,21 +233,18 @@ fn a_unit_that_applies_the_config_at_boot_does_not_wait_for_that_boot() {
 #[ignore = "needs the lab"]
 fn an_update_that_is_made_during_a_boot_may_not_break_a_unit_that_starts_later() {
     let mut host = LabHost::install();
-    for (name, settings) in [
-        (
-            "apply",
-            "Type=oneshot\nExecStart=sh -c 'mcdctl apply --reboot --next-boot /root/once.json; \
+    install_services(
+        &host,
+        &[
+            (
+                "apply",
+                "Type=oneshot\nExecStart=sh -c 'mcdctl apply --reboot --next-boot /root/once.json; \
              rm /root/once.json; sleep infinity'\n[Unit]\nConditionPathExists=/root/once.json",
-        ),
-        ("slow", "Type=oneshot\nExecStart=sleep 4\n[Unit]\nAfter=apply.service"),
-        ("app", "Type=exec\nExecStart=sleep infinity\n[Unit]\nAfter=slow.service"),
-    ] {
-        let name = format!("{name}.service");
-        let unit = service(&name, settings);
-        let path = format!("/usr/lib/systemd/system/{name}");
-        host.files.write(&path, unit["contents"].as_str().unwrap());
-        host.enable(&name);
-    }
+            ),
+            ("slow", "Type=oneshot\nExecStart=sleep 4\n[Unit]\nAfter=apply.service"),
+            ("app", "Type=exec\nExecStart=sleep infinity\n[Unit]\nAfter=slow.service"),
+        ],
+    );
     let broken = json!([{"name": "a.conf", "contents": "[Service]\nUser=nobody-at-all\n"}]);
     let config = units(json!([{"name": "app.service", "dropins": broken}]));
     host.files.write("/root/once.json", config.to_string());
@@ -246,6 +253,28 @@ fn an_update_that_is_made_during_a_boot_may_not_break_a_unit_that_starts_later()
     host.wait_for_verdict();
     host.run(&["mcdctl", "history"]).ok().says("failed for the unit app.service");
     host.run(&["systemctl", "is-active", "app.service"]).ok();
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_update_that_the_boot_waits_for_does_not_fail_an_earlier_one_that_waits_for_the_boot() {
+    let mut host = LabHost::install();
+    install_services(
+        &host,
+        &[
+            (
+                "apply",
+                "Type=oneshot\nExecStart=mcdctl apply --health-timeout=30s /root/next.json\n\
+                 [Unit]\nConditionPathExists=/root/next.json",
+            ),
+            ("app", "ExecStart=sleep infinity\n[Unit]\nAfter=apply.service"),
+        ],
+    );
+    host.reset();
+    host.files.write("/root/next.json", with(noted("a"), keyed("key")).to_string());
+    boot_into(&mut host, &[], &noted("a"));
+    assert_eq!(host.files.history().pop().unwrap(), "next healthy");
+    assert_eq!(host.reboots, 1);
 }
 
 #[test]
@@ -321,11 +350,8 @@ fn a_unit_that_the_boot_leaves_out_counts_and_status_says_what_is_awaited() {
     host.enable("app.service");
     host.reset();
     let needs = json!([{"name": "a.conf", "contents": "[Unit]\nRequires=prepare.service\nAfter=prepare.service\n"}]);
-    host.apply(
-        &["--next-boot", "--reboot"],
-        &units(json!([{"name": "app.service", "dropins": needs}])),
-    )
-    .ok();
+    let config = units(json!([{"name": "app.service", "dropins": needs}]));
+    host.apply(&["--next-boot", "--reboot"], &config).ok();
     host.await_reboot();
     let status = host.wait_until("it waits", |host| {
         Some(host.run(&["mcdctl", "status"])).filter(|ran| {
@@ -333,6 +359,10 @@ fn a_unit_that_the_boot_leaves_out_counts_and_status_says_what_is_awaited() {
         })
     });
     status.says("turns out healthy within 1");
+
+    // A later update that needs no reboot does not make up for it.
+    let config = with(config, keyed("key"));
+    host.apply(&[SOON], &config).exits(1).says("app.service (the boot has not started it)");
 }
 
 #[test]
