@@ -11,8 +11,10 @@ use crate::plan::os::{Deployment, Staging};
 use crate::sys::command::Cancel;
 
 pub const PROGRAM: &str = "bootc";
-/// Recent bootc releases create this file whenever they stage, to ask kured for a reboot.
+/// Since 1.5, bootc replaces this file whenever it stages, to ask kured for a reboot.
 const REBOOT_REQUEST: &str = "/run/reboot-required";
+/// How that file begins. Before 1.9 it is empty, as is one that an administrator has touched.
+const REQUEST_PREFIX: &[u8] = b"bootc:";
 
 pub struct Bootc<'a>(pub Os<'a>);
 
@@ -187,11 +189,22 @@ impl Bootc<'_> {
     /// Removes the kured reboot request, but only if bootc wrote it.
     pub fn withdraw_reboot_request(&self) -> Result<()> {
         match self.0.host.read_file(REBOOT_REQUEST)? {
-            Some(text) if text.starts_with(b"bootc:") => {
+            Some(text) if text.starts_with(REQUEST_PREFIX) => {
                 self.0.host.remove_transient(REBOOT_REQUEST)
             }
             _ => Ok(()),
         }
+    }
+
+    /// After a staging, marks the request as bootc's, unless somebody else had made one `earlier`.
+    fn attribute_reboot_request(&self, earlier: Option<Vec<u8>>) -> Result<()> {
+        let Some(now) = self.0.host.read_file(REBOOT_REQUEST)? else { return Ok(()) };
+        let text = match earlier.as_deref().filter(|it| !it.starts_with(REQUEST_PREFIX)) {
+            Some(theirs) if theirs != now => theirs,
+            None if now.is_empty() => REQUEST_PREFIX,
+            _ => return Ok(()),
+        };
+        self.0.host.put_transient(REBOOT_REQUEST, text)
     }
 
     fn switch(&self, staging: &Staging, cancel: Cancel<'_>) -> Result<()> {
@@ -208,9 +221,11 @@ impl Bootc<'_> {
                 self.discard()?;
                 self.0.ostree().lock()?;
             }
-            self.0.runner.download(PROGRAM, &command, cancel)
+            let earlier = self.0.host.read_file(REBOOT_REQUEST)?;
+            self.0.runner.download(PROGRAM, &command, cancel)?;
+            self.attribute_reboot_request(earlier)
         };
-        self.0.retry(RETRIES, cancel, |_| true, attempt).map(drop)
+        self.0.retry(RETRIES, cancel, |_| true, attempt)
     }
 
     fn finalized(&self, entry: &Entry) -> Result<Deployment> {

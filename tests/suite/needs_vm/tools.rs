@@ -73,6 +73,14 @@ fn bootc_refuses_packages_ignores_a_container_and_withdraws_its_request_for_a_re
 
     guest.apply("", &on_image(OS_1, empty())).ok().omits("eboot");
     guest.sh(&format!("{NOTHING_IS_STAGED} && test ! -e /run/reboot-required")).ok();
+
+    // An administrator's own request stays, although bootc 1.9 and later write over it.
+    let overwrites = r#"$real "$@" && echo 'bootc: Reboot required' >/run/reboot-required; exit"#;
+    intercept(&guest, "bootc", "switch*", overwrites);
+    guest.sh("touch /run/reboot-required").ok();
+    guest.apply("", &on_image(OS_2, empty())).ok();
+    guest.apply("", &on_image(OS_1, empty())).ok();
+    guest.sh(&format!("{NOTHING_IS_STAGED} && rm /run/reboot-required /usr/local/bin/bootc")).ok();
     guest.assert_clean();
 }
 
