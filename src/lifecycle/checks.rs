@@ -165,6 +165,14 @@ impl Checks {
     /// Takes on the checks of an update that is still unproven. What has failed since that one
     /// may be its doing, and so counts.
     pub fn include(&mut self, earlier: &Self) {
+        // If the boot has not left a unit out, this update may enable it and not start it.
+        let is_settled = |check: &&Check| {
+            matches!(check, Check::Unit(unit) if self.units.contains(unit))
+                && self.counts(check)
+                && !self.already_starting.contains(check)
+        };
+        let booted = Vec::from_iter(earlier.booted.iter().filter(|it| !is_settled(it)).cloned());
+        self.booted.extend(booted);
         let was_checked = |check: &Check| match check {
             // Otherwise the boot may be unfinished only because it is waiting for the updater.
             Check::Boot => earlier.has_booted(),
@@ -181,7 +189,6 @@ impl Checks {
         self.units.extend(earlier.units.iter().cloned());
         self.user_units.extend(earlier.user_units.iter().cloned());
         self.worked.extend(earlier.worked.iter().cloned());
-        self.booted.extend(earlier.booted.iter().cloned());
         self.probe_time = self.probe_time.max(earlier.probe_time);
     }
 
@@ -505,6 +512,21 @@ mod tests {
             assert!(!later.was_booting());
             assert_eq!(later.booted, [Check::Boot, unit("changed"), unit("worked")].into());
         }
+    }
+
+    #[test]
+    fn a_unit_that_both_updates_change_must_start_only_if_the_boot_has_yet_to_start_it() {
+        let unit = |name: &str| Check::Unit(name.into());
+        let units = BTreeSet::from(["disabled", "left-out", "queued"].map(String::from));
+        let mut earlier = Checks { units, ..Checks::default() };
+        let mut later = Checks {
+            already_failing: [unit("left-out")].into(),
+            already_starting: [unit("queued")].into(),
+            ..earlier.clone()
+        };
+        earlier.note_reboot();
+        later.include(&earlier);
+        assert_eq!(later.booted, [Check::Boot, unit("left-out"), unit("queued")].into());
     }
 
     #[test]

@@ -286,8 +286,8 @@ impl Verification {
 }
 
 impl Gate {
-    /// Its checks, for a gate that takes its place in this boot.
-    fn checks_in(&self, boot_id: &BootId) -> Checks {
+    /// Its checks, with any reboot since its update noted.
+    pub fn checks_in(&self, boot_id: &BootId) -> Checks {
         let mut checks = self.checks.clone();
         if self.boot_id != *boot_id {
             checks.note_reboot();

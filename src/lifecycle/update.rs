@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::host_lock::{HostLock, Recovered, Skipped, jobs_for, plan_edits};
-use super::pending::PendingUpdate;
+use super::pending::{Gate, PendingUpdate};
 use super::record::Record;
 use super::rejection::Rejection;
 use super::state_update::{Request, StateUpdate, UpdateKind};
@@ -112,9 +112,9 @@ impl<'h> Update<'h> {
         log::info!(message_id = APPLIED, config, by, changes = plan.changes.len(), disruption; "the host is at {config}, after {kind} by {by}");
 
         let boot_id = host.boot_id()?;
+        let can_be_awaited = |gate: &Gate| !gate.checks_in(&boot_id).may_wait_for_updater(host);
         let gated = records.new_verification().filter(|it| {
-            !it.awaits_reboot(&boot_id)
-                && it.gate.as_ref().is_some_and(|gate| !gate.checks.may_wait_for_updater(host))
+            !it.awaits_reboot(&boot_id) && it.gate.as_ref().is_some_and(can_be_awaited)
         });
         let reboot_due = records.pending.reboot.is_some();
         Ok(UpdateReport { ran, skipped, reboot_due, gated: gated.map(|it| it.generation) })

@@ -326,8 +326,11 @@ impl Case<'_> {
             if self.since_first_pass().is_some() && failures.iter().any(cannot_report) {
                 return Ok(self.save(|it| it.set_first_pass(None)));
             }
-            let is_workload = |it: &CheckFailure| matches!(it.check, Check::Node | Check::Pod(_));
-            let may_need_pods = elapsed >= gate.timeout / 2 && failures.iter().all(is_workload);
+            let allows_pods = |it: &CheckFailure| match it.check {
+                Check::Boot => gate.checks.was_booting() && !it.status.is_failure(),
+                _ => matches!(it.check, Check::Node | Check::Pod(_)),
+            };
+            let may_need_pods = elapsed >= gate.timeout / 2 && failures.iter().all(allows_pods);
             return Ok(Action::Wait(Status::Checking(Wait {
                 may_need_pods,
                 ..Wait::new(list(&failures), elapsed)

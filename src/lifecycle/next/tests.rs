@@ -33,7 +33,8 @@ fn decide(words: &str) -> String {
         "probeTime": Duration::from_secs(number("probes=").unwrap_or(0).into()),
     });
     let checks = serde_json::from_value(checks).unwrap();
-    let gate = Gate { timeout: TIMEOUT, boot_id: boot(1), follows_reboot: has("at-boot"), checks };
+    let timeout = number("timeout=").map_or(TIMEOUT, |seconds| Duration::from_secs(seconds.into()));
+    let gate = Gate { timeout, boot_id: boot(1), follows_reboot: has("at-boot"), checks };
     let mut verification = Verification {
         generation: 2,
         target: RollbackTarget {
@@ -81,6 +82,7 @@ fn decide(words: &str) -> String {
         ("failing", sshd(), CheckStatus::Failing("x".into())),
         ("starting", sshd(), CheckStatus::Starting("x".into())),
         ("booting", Check::Boot, CheckStatus::Starting("x".into())),
+        ("not-ready", Check::Node, CheckStatus::Failing("x".into())),
         ("kubelet-down", Check::Kubelet, CheckStatus::Failing("x".into())),
         ("api-down", Check::Api, CheckStatus::Failing("x".into())),
     ];
@@ -123,6 +125,7 @@ fn decide(words: &str) -> String {
         () => Role::Rescue,
     };
     match next(&pending, role, &observed).unwrap() {
+        Action::Wait(Status::Checking(Wait { may_need_pods: true, .. })) => "uncordon".into(),
         Action::Wait(status) => format!("{status:?}").split('(').next().unwrap().into(),
         Action::Save(saved) => match saved.verification.unwrap() {
             Verification { stage: Stage::RollbackPending { cause }, .. } if !has("decided") => {
@@ -213,6 +216,17 @@ fn a_node_needs_its_daemon_and_its_cluster() {
         ("cluster at-boot alive @9999", "Checking"),
         ("cluster at-boot alive api-down @900", "Unreachable"),
         ("cluster at-boot @900", "Unhealthy"),
+    ]);
+}
+
+#[test]
+fn a_node_gets_its_pods_back_at_half_the_timeout_if_all_else_is_well() {
+    check(&[
+        ("cluster daemon not-ready @449", "Checking"),
+        ("cluster daemon not-ready @450", "uncordon"),
+        ("cluster daemon not-ready failing @450", "Checking"),
+        ("cluster daemon not-ready booting at-boot boots=1 @450", "Checking"),
+        ("cluster daemon not-ready booting during-boot at-boot boots=1 timeout=60 @30", "uncordon"),
     ]);
 }
 

@@ -231,6 +231,18 @@ fn a_unit_that_applies_the_config_at_boot_does_not_wait_for_that_boot() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn a_unit_that_renews_a_trial_at_boot_does_not_wait_for_that_boot() {
+    let mut host = LabHost::boot();
+    let unit =
+        service("apply.service", "Type=oneshot\nExecStart=mcdctl apply --try=1h /root/config.json");
+    host.apply(&["--try=1h", "--next-boot", "--reboot"], &units(json!([unit]))).ok();
+    host.await_reboot();
+    host.run(&["systemctl", "is-failed", "apply.service"]).exits(1);
+    host.run(&["mcdctl", "confirm"]).ok();
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn an_update_that_is_made_during_a_boot_may_not_break_a_unit_that_starts_later() {
     let mut host = LabHost::install();
     install_services(
