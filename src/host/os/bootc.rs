@@ -222,8 +222,9 @@ impl Bootc<'_> {
                 self.0.ostree().lock()?;
             }
             let earlier = self.0.host.read_file(REBOOT_REQUEST)?;
-            self.0.runner.download(PROGRAM, &command, cancel)?;
-            self.attribute_reboot_request(earlier)
+            let switched = self.0.runner.download(PROGRAM, &command, cancel);
+            // It may have failed, or been cancelled, after it wrote the request.
+            switched.and(self.attribute_reboot_request(earlier))
         };
         self.0.retry(RETRIES, cancel, |_| true, attempt)
     }
