@@ -12,7 +12,7 @@ use ureq::unversioned::transport::{
 };
 
 use super::exec_plugin::CredentialCache;
-use super::origin::Origin;
+use super::origin::{LoadedFiles, Origin};
 use super::settings::{Loaded, Settings};
 use super::socks::{self, SocksConnector};
 use crate::base::error::{Context, Error, Result};
@@ -25,7 +25,7 @@ const BUFFER_SIZE: usize = 16 << 10;
 
 pub struct Connection {
     origin: Origin,
-    latest: Shared<Option<Arc<Session>>>,
+    latest: Shared<Option<(Arc<Session>, LoadedFiles)>>,
     from_plugin: Shared<CredentialCache>,
 }
 
@@ -44,37 +44,45 @@ impl Connection {
         self.from_plugin.lock().clear();
     }
 
-    fn load(&self) -> Result<Loaded> {
-        let mut loaded = self.origin.load()?;
-        if let Loaded::Ready(Settings { plugin: Some(plugin), token, transport, .. }) = &mut loaded
-        {
-            let credential = self.from_plugin.lock().get(plugin)?;
-            *token = credential.token;
-            transport.certificate_and_key = credential.certificate_and_key;
-        }
-        Ok(loaded)
-    }
-
     /// Reloads the credentials. If the files are unusable, as they may be during a rotation, the
     /// last good session is kept.
     pub fn session(&self) -> Result<Arc<Session>> {
         let mut latest = self.latest.lock();
-        let fresh = self.load().and_then(|loaded| match (loaded, &*latest) {
-            (Loaded::Missing(path), _) => Err(Error::new(format!("{} is missing", path.display()))),
-            (Loaded::Ready(settings), Some(session)) if session.settings == settings => {
-                Ok(session.clone())
-            }
-            (Loaded::Ready(settings), _) => {
-                Ok(Arc::new(Session { agent: agent_for(&settings)?, settings }))
-            }
-        });
-        match (fresh, &*latest) {
+        if let Some((session, files)) = &*latest
+            // A plugin's credential may expire while the files stay the same.
+            && session.settings.plugin.is_none()
+            && files.are_unchanged()
+        {
+            return Ok(session.clone());
+        }
+        let earlier = latest.as_ref().map(|(session, _)| session.clone());
+        match (self.load(earlier.clone()), earlier) {
             (Err(error), Some(session)) => {
                 log::warn!("keeping the earlier credentials: {error}");
-                Ok(session.clone())
+                Ok(session)
             }
-            (fresh, _) => Ok(latest.insert(fresh?).clone()),
+            (fresh, _) => Ok(latest.insert(fresh?).0.clone()),
         }
+    }
+
+    /// The `earlier` session goes on, with its connections, if the settings are the same.
+    fn load(&self, earlier: Option<Arc<Session>>) -> Result<(Arc<Session>, LoadedFiles)> {
+        let (mut settings, files) = match self.origin.load_with_files()? {
+            (Loaded::Ready(settings), files) => (settings, files),
+            (Loaded::Missing(path), _) => {
+                return Err(Error::new(format!("{} is missing", path.display())));
+            }
+        };
+        if let Some(plugin) = &settings.plugin {
+            let credential = self.from_plugin.lock().get(plugin)?;
+            settings.token = credential.token;
+            settings.transport.certificate_and_key = credential.certificate_and_key;
+        }
+        let session = match earlier.filter(|session| session.settings == settings) {
+            Some(session) => session,
+            None => Arc::new(Session { agent: agent_for(&settings)?, settings }),
+        };
+        Ok((session, files))
     }
 }
 
@@ -150,5 +158,42 @@ impl<In: Transport> Connector<In> for NamedTls {
             ..*details
         };
         self.inner.connect(&renamed, chained)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_change_to_any_file_that_the_settings_came_from_is_seen() {
+        let directory = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| fs::write(directory.path().join(name), text).unwrap();
+        let kubeconfig = |server: &str| {
+            format!(
+                "current-context: c\ncontexts: [{{name: c, context: {{cluster: k, user: u}}}}]\n\
+                 clusters: [{{name: k, cluster: {{server: '{server}'}}}}]\n\
+                 users: [{{name: u, user: {{tokenFile: token}}}}]"
+            )
+        };
+        let paths = ["first", "second"].map(|name| directory.path().join(name));
+        let connection =
+            Connection::new(Origin::Kubeconfig(paths.into(), Arc::new(Origin::read_own)));
+        write("second", &kubeconfig("https://a"));
+        for (file, text, server, token) in [
+            ("token", "old", "https://a", "old"),
+            ("token", "new", "https://a", "new"),
+            ("second", &kubeconfig("https://b"), "https://b", "new"),
+            ("token", "", "https://b", "new"),
+            ("token", "end", "https://b", "end"),
+            ("first", &kubeconfig("https://c"), "https://c", "end"),
+        ] {
+            write(file, text);
+            let session = connection.session().unwrap();
+            let Settings { server: found, token: sent, .. } = &session.settings;
+            assert_eq!((&**found, sent.as_deref()), (server, Some(token)), "{file}: {text}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Where the client's settings come from. They are re-read on every use.
+//! Where the client's settings come from.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::kubeconfig::{self, Usage};
 use super::settings::{Loaded, ReadFile, Settings, Transport, token_from};
 use crate::base::error::{Context, Error, Result};
+use crate::sys::sync::Shared;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -18,6 +19,19 @@ pub enum Origin {
     User { paths: Vec<PathBuf>, context: Option<String> },
     /// The pod's service account, at this server.
     InCluster { server: String, server_name: Option<String> },
+}
+
+/// The files that settings were loaded from, and what each held, if it was there.
+pub(super) struct LoadedFiles {
+    read: ReadFile,
+    contents: Vec<(PathBuf, Option<Vec<u8>>)>,
+}
+
+impl LoadedFiles {
+    /// Reads them again, which is far cheaper than parsing them.
+    pub fn are_unchanged(&self) -> bool {
+        self.contents.iter().all(|(path, held)| (self.read)(path).is_ok_and(|now| now == *held))
+    }
 }
 
 impl Origin {
@@ -73,19 +87,38 @@ impl Origin {
     }
 
     pub fn load(&self) -> Result<Loaded> {
+        Ok(self.load_with_files()?.0)
+    }
+
+    pub(super) fn load_with_files(&self) -> Result<(Loaded, LoadedFiles)> {
+        let read: ReadFile = match self {
+            Self::Kubeconfig(_, read) => read.clone(),
+            _ => Arc::new(Self::read_own),
+        };
+        let noted = Arc::new(Shared::<Vec<_>>::default());
+        let (inner, notes) = (read.clone(), noted.clone());
+        let noting: ReadFile = Arc::new(move |path| {
+            inner(path).inspect(|bytes| notes.lock().push((path.into(), bytes.clone())))
+        });
+        let loaded = self.load_through(&noting)?;
+        let contents = std::mem::take(&mut *noted.lock());
+        Ok((loaded, LoadedFiles { read, contents }))
+    }
+
+    fn load_through(&self, read: &ReadFile) -> Result<Loaded> {
         match self {
-            Self::Kubeconfig(paths, read) => kubeconfig::load(paths, read, &Usage::default()),
+            Self::Kubeconfig(paths, _) => kubeconfig::load(paths, read, &Usage::default()),
             Self::User { paths, context } => {
                 let usage = Usage { context: context.as_deref(), runs_plugins: true };
-                kubeconfig::load(paths, &(Arc::new(Self::read_own) as ReadFile), &usage)
+                kubeconfig::load(paths, read, &usage)
             }
             Self::InCluster { server, server_name } => {
                 let [token, bundle] =
                     ["token", "ca.crt"].map(|name| Path::new(SERVICE_ACCOUNT).join(name));
-                let Some(bytes) = Self::read_own(&token)? else {
+                let Some(bytes) = read(&token)? else {
                     return Ok(Loaded::Missing(token));
                 };
-                let authorities = Self::read_own(&bundle)?;
+                let authorities = read(&bundle)?;
                 Ok(Loaded::Ready(Settings {
                     server: server.clone(),
                     transport: Transport {
