@@ -346,6 +346,8 @@ impl<'d> Builder<'d> {
             None => self.original_of(path, &tag, current, wants_directory)?.map(Box::new),
         };
         self.tree.set(path, node);
+        // One copy does for both, which counts when there are thousands of paths.
+        let tag = self.unmanaged.get(path).filter(|old| **old == tag).cloned().unwrap_or(tag);
         let claim = ManagedEntry { tag, original, keeps_contents: false, appended: None };
         self.claims.insert(self.tree.share(path), claim);
         Ok(())

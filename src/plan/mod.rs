@@ -43,6 +43,7 @@ mod units;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::rc::Rc;
 
 use serde::Serialize;
 
@@ -83,12 +84,11 @@ use self::disruption::{Disruption, PolicyEvaluator};
 use self::files::displaced::Displaced;
 use self::files::{displaced, migrated_originals, unmanage, volatile};
 use self::live::{EarlierValues, Evidence, Inference, Versions};
-use self::manifest::ManagedPath;
 use self::os::{Declared, Deployments, NoOs, OsWork, Staging};
 use self::secret_files::SecretFile;
 use crate::base::error::{Error, Problem, Result, Source, refuse_on_error};
 use crate::base::{paths, state_file};
-use crate::config::{ConfigRecord, Contents, MachineConfig};
+use crate::config::{ConfigRecord, Contents, MachineConfig, ignition};
 use crate::sys::sync;
 
 #[derive(Default, Serialize)]
@@ -171,8 +171,9 @@ pub struct Planner<'a> {
 /// The builder's finished tree, and how it differs from the disk.
 struct Comparison<'d> {
     builder: Builder<'d>,
-    old: Desired,
-    new: Desired,
+    /// The same as `new`, for a check of the current config.
+    old: Rc<Desired>,
+    new: Rc<Desired>,
     passwords: BTreeMap<String, String>,
     accounts: AccountRecords,
     fetched: Fetched,
@@ -253,21 +254,13 @@ impl Planner<'_> {
     }
 
     fn comparison(&self, config: &MachineConfig, options: &Options) -> Result<Comparison<'_>> {
-        let CurrentState { config: current, manifest, cluster_files, manifest_matches, .. } =
-            self.current_state;
+        let CurrentState { config: current, manifest, manifest_matches, .. } = self.current_state;
         let no_config = Default::default();
         let current = current.as_ref().map_or(&no_config, |current| &current.ignition);
         let mut builder = Builder::new(Tree::new(self.disk), self.is_privileged)?;
         let configs = [current, &config.ignition];
         let fetched = options.fetched.with_kept(&builder.tree, &configs)?;
-        let [mut old, mut new] = configs.map(|config| {
-            let mut desired = Desired::new(config, &|resource| fetched.get(resource).cloned());
-            desired.entries.retain(|entry| !cluster_files.has(&entry.tag));
-            desired
-        });
-        if self.current_state.config.is_none() {
-            old.logins.extend(manifest.passwords.keys().map(|user| Login::with_unknown_hash(user)));
-        }
+        let [old, new] = self.old_and_new(configs, &fetched, options);
         let provisioned = if options.is_rollback { &config.ignition } else { current };
         builder.problems = reconcile::check(provisioned, &config.ignition, options.overrides());
         builder.problems.retain(|_| !options.accepts_storage);
@@ -277,11 +270,6 @@ impl Planner<'_> {
         }
         for entry in old.entries.iter().chain(&new.entries) {
             builder.originals.note_managed(&entry.tag.declared);
-        }
-        if let Some(manifest) =
-            options.earlier_manifest.as_ref().or(options.is_forced.then_some(manifest))
-        {
-            new.recall_sources(manifest.entries.values().map(|held| &held.tag));
         }
 
         unmanage::unmanage(&mut builder, self.current_state, [&old, &new], options)?;
@@ -329,6 +317,35 @@ impl Planner<'_> {
         })
     }
 
+    fn old_and_new(
+        &self,
+        [old_config, new_config]: [&ignition::Config; 2],
+        fetched: &Fetched,
+        options: &Options,
+    ) -> [Rc<Desired>; 2] {
+        let CurrentState { manifest, cluster_files, .. } = self.current_state;
+        let flatten = |config| {
+            let mut desired = Desired::new(config, &|resource| fetched.get(resource).cloned());
+            desired.entries.retain(|entry| !cluster_files.has(&entry.tag));
+            desired
+        };
+        let mut new = flatten(new_config);
+        if let Some(manifest) =
+            options.earlier_manifest.as_ref().or(options.is_forced.then_some(manifest))
+        {
+            new.recall_sources(manifest.entries.values().map(|held| &held.tag));
+        }
+        let new = Rc::new(new);
+        if std::ptr::eq(old_config, new_config) {
+            return [new.clone(), new];
+        }
+        let mut old = flatten(old_config);
+        if self.current_state.config.is_none() {
+            old.logins.extend(manifest.passwords.keys().map(|user| Login::with_unknown_hash(user)));
+        }
+        [Rc::new(old), new]
+    }
+
     fn complete(
         &self,
         comparison: Comparison<'_>,
@@ -367,7 +384,7 @@ impl Planner<'_> {
             passwords,
             accounts: Some(accounts),
             earlier_sysctls,
-            ..self.make_manifest(&mut builder, &new)?
+            ..Manifest::of(&mut builder, &new)?
         };
         drop(new);
         let removed_earlier = &self.current_state.manifest.removed_arguments;
@@ -451,60 +468,6 @@ impl Planner<'_> {
         let first_values = first_values.map(|it| it.first_sysctl_values()).unwrap_or_default();
         earlier_sysctls.extend(first_values);
         Ok((disruption, earlier_sysctls))
-    }
-
-    /// Builds the manifest, and adds the saved originals to the builder's tree.
-    fn make_manifest(&self, builder: &mut Builder<'_>, desired: &Desired) -> Result<Manifest> {
-        let mut entries = Vec::from_iter(std::mem::take(&mut builder.unreachable));
-        let empty_dropins = BTreeSet::from_iter(desired.empty_dropins());
-        for (path, claim) in builder.claims.iter() {
-            let node = builder.tree.get(path)?;
-            let is_directory = node.as_ref().is_some_and(FsEntry::is_directory);
-            let original = claim.original.as_deref();
-            if claim.keeps_contents {
-                let (original, held) =
-                    (original.map(|it| it.attributes), ManagedPath::inherited(claim.tag.clone()));
-                let appended = claim.appended.clone();
-                entries.push((
-                    path.clone(),
-                    ManagedPath { keeps_contents: true, appended, original, ..held },
-                ));
-                continue;
-            }
-            if original.map_or(!is_directory, |original| !original.is_directory())
-                && let Err(error) =
-                    builder.originals.record(&mut builder.tree, &claim.tag.declared, original)
-            {
-                builder.problems.push(Problem::error(
-                    &claim.tag.source,
-                    claim.tag.declared.display(),
-                    error,
-                ));
-            }
-            let added_outside_etc = node.filter(|node| {
-                matches!(node.kind, Kind::File(Some(_)))
-                    && original.is_none()
-                    && !path.starts_with("/etc")
-                    && !builder.is_credential_target(path)
-            });
-            let held = ManagedPath {
-                tag: claim.tag.clone(),
-                is_directory,
-                keeps_contents: false,
-                appended: None,
-                is_empty_dropin: empty_dropins.contains(&*claim.tag.declared),
-                follows_default: !is_directory
-                    && defaults::is_default(&builder.tree, path, original)?,
-                original: original
-                    .filter(|original| original.is_directory())
-                    .map(|original| original.attributes),
-                sha256: added_outside_etc.and_then(|file| file.contents()?.sha256().ok()),
-            };
-            entries.push((path.clone(), held));
-        }
-        builder.originals.tidy(&mut builder.tree)?;
-        let directories = builder.made.clone();
-        Ok(Manifest { entries: entries.into_iter().collect(), directories, ..Manifest::default() })
     }
 
     /// Adds our state files to the builder's tree, so that they change in the same transaction.

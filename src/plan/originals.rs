@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::defaults;
+use super::desired::Provenance;
 use super::disk::directories::{ensure_directory, ensure_private};
 use super::disk::entry::{FsEntry, Kind, Owner};
 use super::disk::tree::Tree;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Problem, Result};
 use crate::base::paths;
 use crate::config::{Mode, sha256};
 
@@ -21,6 +23,8 @@ pub struct Originals {
     markers: PathBuf,
     /// Paths that end in `.mcdorig` but are a config's own files, not backups.
     managed_lookalikes: HashSet<PathBuf>,
+    /// By declared path. These stay in the tree until `record_all`, as most are wanted again.
+    taken_markers: HashSet<Arc<Path>>,
     /// Directories from which a backup or marker was removed, and which may be empty.
     thinned: BTreeSet<PathBuf>,
 }
@@ -32,6 +36,7 @@ impl Originals {
             copies: tree.follow(paths::ORIGINALS)?,
             markers: tree.follow(paths::NO_ORIGINALS)?,
             managed_lookalikes: HashSet::new(),
+            taken_markers: HashSet::new(),
             thinned: BTreeSet::new(),
         })
     }
@@ -60,15 +65,16 @@ impl Originals {
         Ok(false)
     }
 
-    /// Removes a managed path's backup or marker from the tree, and returns its original.
+    /// Takes a managed path's backup or marker, and returns its original.
     pub fn take(
         &mut self,
         tree: &mut Tree<'_>,
         path: &Path,
-        declared: &Path,
+        declared: &Arc<Path>,
     ) -> Result<Option<FsEntry>> {
-        let (copy, marker) = self.take_records(tree, declared)?;
-        if copy.is_some() || marker.is_some() {
+        let had_marker = self.take_marker(tree, declared)?;
+        let copy = self.remove(tree, self.copy_of(declared))?;
+        if copy.is_some() || had_marker {
             return Ok(copy);
         }
         if let Some(backup) = self.take_sibling(tree, path, declared)? {
@@ -84,28 +90,39 @@ impl Originals {
         &mut self,
         tree: &mut Tree<'_>,
         path: &Path,
-        declared: &Path,
+        declared: &Arc<Path>,
     ) -> Result<Option<FsEntry>> {
-        match self.take_records(tree, declared)? {
-            (None, _) => self.take_sibling(tree, path, declared),
-            (copy, _) => Ok(copy),
+        match self.take_copy(tree, declared)? {
+            None => self.take_sibling(tree, path, declared),
+            copy => Ok(copy),
         }
     }
 
-    /// Removes and returns the backup and the marker, with no fallback if there are none.
-    pub fn take_records(
+    /// Takes the marker too, and returns the backup, with no fallback if there is none.
+    pub fn take_copy(
         &mut self,
         tree: &mut Tree<'_>,
-        declared: &Path,
-    ) -> Result<(Option<FsEntry>, Option<FsEntry>)> {
-        let [copy, marker] = [self.copy_of(declared), self.marker_of(declared)].map(|record| {
-            let node = take_node(tree, record.as_deref())?;
-            self.thinned.extend(
-                record.filter(|_| node.is_some()).and_then(|record| Some(record.parent()?.into())),
-            );
-            Ok::<_, Error>(node)
-        });
-        Ok((copy?, marker?))
+        declared: &Arc<Path>,
+    ) -> Result<Option<FsEntry>> {
+        self.take_marker(tree, declared)?;
+        self.remove(tree, self.copy_of(declared))
+    }
+
+    /// Returns whether there was one.
+    fn take_marker(&mut self, tree: &mut Tree<'_>, declared: &Arc<Path>) -> Result<bool> {
+        let Some(marker) = self.marker_of(declared) else { return Ok(false) };
+        match tree.peek(&marker)? {
+            Some(node) if node.is_file() => Ok(self.taken_markers.insert(declared.clone())),
+            Some(_) => Ok(self.remove(tree, Some(marker))?.is_some()),
+            None => Ok(false),
+        }
+    }
+
+    fn remove(&mut self, tree: &mut Tree<'_>, record: Option<PathBuf>) -> Result<Option<FsEntry>> {
+        let node = take_node(tree, record.as_deref())?;
+        self.thinned
+            .extend(record.filter(|_| node.is_some()).and_then(|it| Some(it.parent()?.into())));
+        Ok(node)
     }
 
     /// The oldest Go daemons kept a backup beside the file.
@@ -122,6 +139,25 @@ impl Originals {
         let is_managed = with_suffix(declared, COPY_SUFFIX)
             .is_some_and(|name| self.managed_lookalikes.contains(&name));
         take_node(tree, with_suffix(path, COPY_SUFFIX).filter(|_| !is_managed).as_deref())
+    }
+
+    /// Saves the originals of all managed paths, and removes the records that are left over.
+    pub fn record_all(
+        &mut self,
+        tree: &mut Tree<'_>,
+        mut originals: Vec<(&Provenance, Option<&FsEntry>)>,
+    ) -> Result<Vec<Problem>> {
+        originals.retain(|(tag, it)| it.is_some() || !self.taken_markers.remove(&tag.declared));
+        // These go first, as a new record may need a directory in the place of one.
+        for declared in std::mem::take(&mut self.taken_markers) {
+            self.remove(tree, self.marker_of(&declared))?;
+        }
+        let problems = Vec::from_iter(originals.into_iter().filter_map(|(tag, original)| {
+            let error = self.record(tree, &tag.declared, original).err()?;
+            Some(Problem::error(&tag.source, tag.declared.display(), error))
+        }));
+        self.tidy(tree)?;
+        Ok(problems)
     }
 
     /// Saves a managed path's original, or a marker if it had none.
@@ -156,7 +192,7 @@ impl Originals {
     }
 
     /// Removes backup directories that have become empty, and makes the top ones private.
-    pub fn tidy(&mut self, tree: &mut Tree<'_>) -> Result<()> {
+    fn tidy(&mut self, tree: &mut Tree<'_>) -> Result<()> {
         while let Some(directory) = self.thinned.pop_last() {
             let is_ours =
                 directory.starts_with(&self.copies) || directory.starts_with(&self.markers);

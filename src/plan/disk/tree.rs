@@ -88,6 +88,18 @@ impl<'d> Tree<'d> {
         }
     }
 
+    /// As `get`, without adding to the cache, for a path that is looked at only once.
+    pub fn peek(&self, path: &Path) -> Result<Option<FsEntry>> {
+        let is_known =
+            self.edits.contains_key(path.as_os_str()) || self.seen.borrow().contains_key(path);
+        match path.parent().filter(|_| !is_known) {
+            Some(parent) if self.on_disk(parent)?.is_some_and(|it| it.is_directory()) => {
+                self.disk.node(path)
+            }
+            _ => self.get(path),
+        }
+    }
+
     pub fn is_directory(&self, path: &Path) -> Result<bool> {
         Ok(self.get(path)?.is_some_and(|node| node.is_directory()))
     }

@@ -81,7 +81,7 @@ pub fn unmanage(
                 .map_or(original, |(entry, found)| taken_back(entry, original, found.attributes));
             Some(FsEntry { kind: Kind::Directory, attributes, found: None })
         } else {
-            builder.originals.take_records(&mut builder.tree, &held.tag.declared)?.0
+            builder.originals.take_copy(&mut builder.tree, &held.tag.declared)?
         };
         let found = builder.tree.get(&path)?;
         let is_directory = found.as_ref().is_some_and(FsEntry::is_directory);
