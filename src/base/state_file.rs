@@ -1,11 +1,14 @@
 //! Our state files: JSON objects that start with the version of their format.
 
+use std::io::{self, BufWriter, Write};
 use std::path::{Component, Path, PathBuf};
 
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Context, Error, Result};
+
+const BUFFER: usize = 64 << 10;
 
 /// The error for a state file that is corrupt, and not merely from another release.
 #[derive(Debug)]
@@ -29,13 +32,22 @@ pub trait Format: Serialize + DeserializeOwned {
 }
 
 pub fn encode<T: Format>(state: &T) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    write(&mut bytes, state).context(|| "encoding state")?;
+    Ok(bytes)
+}
+
+/// As `encode`, without holding all the bytes.
+pub fn write<T: Format>(out: impl Write, state: &T) -> io::Result<()> {
     #[derive(Serialize)]
     struct Versioned<'a, T> {
         version: u32,
         #[serde(flatten)]
         state: &'a T,
     }
-    serde_json::to_vec(&Versioned { version: T::VERSION, state }).context(|| "encoding state")
+    let mut out = BufWriter::with_capacity(BUFFER, out);
+    serde_json::to_writer(&mut out, &Versioned { version: T::VERSION, state })?;
+    out.flush()
 }
 
 pub fn decode<T: Format>(bytes: &[u8]) -> Result<T> {

@@ -25,8 +25,8 @@ impl Host {
             return Ok(());
         }
         let copy = || {
-            let prepare = |mut own| durable::prepare_from(state, name, Mode::RWXU, &mut own);
-            File::open(OWN).and_then(prepare).context(writing)?;
+            let fill = |mut file: &File| io::copy(&mut File::open(OWN)?, &mut file).map(drop);
+            durable::prepare_with(state, name, Mode::RWXU, fill).context(writing)?;
             if let Some(runner) = &self.runner {
                 runner.run(&format!("{}/{temporary}", paths::STATE_DIR), &["version"], b"")?;
             }

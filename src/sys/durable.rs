@@ -1,7 +1,7 @@
 //! Writes that survive a power cut.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -16,6 +16,8 @@ const MAX_SINGLE_SYNCS: usize = 256;
 /// Smaller files are written out faster all at once.
 const LARGE_FILE: u64 = 128 << 10;
 
+pub const PRIVATE: Mode = Mode::RUSR.union(Mode::WUSR);
+
 /// Creates a file that must not exist yet.
 pub fn create(directory: impl AsFd, name: impl rustix::path::Arg, mode: Mode) -> io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -29,20 +31,21 @@ pub fn replace(directory: &File, name: &str, bytes: &[u8]) -> io::Result<()> {
 }
 
 /// The first half of `replace`: writes and syncs a hidden temporary file.
-pub fn prepare(directory: &File, name: &str, mut bytes: &[u8]) -> io::Result<()> {
-    prepare_from(directory, name, Mode::RUSR | Mode::WUSR, &mut bytes)
+pub fn prepare(directory: &File, name: &str, bytes: &[u8]) -> io::Result<()> {
+    prepare_with(directory, name, PRIVATE, |mut file| file.write_all(bytes))
 }
 
-pub fn prepare_from(
+/// As `prepare`, with what `write` puts into the file.
+pub fn prepare_with(
     directory: &File,
     name: &str,
     mode: Mode,
-    source: &mut impl Read,
+    write: impl FnOnce(&File) -> io::Result<()>,
 ) -> io::Result<()> {
     let temporary = temporary_for(name);
     remove(directory, &temporary)?;
-    let mut file = create(directory, &temporary, mode)?;
-    io::copy(source, &mut file)?;
+    let file = create(directory, &temporary, mode)?;
+    write(&file)?;
     file.sync_all()
 }
 

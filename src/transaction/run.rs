@@ -116,7 +116,9 @@ impl<'a> Transaction<'a> {
             }),
         };
         let phase = Phase::Staging;
-        let written = durable::replace(state, phase.file_name(), &state_file::encode(&journal)?);
+        let write = |file: &File| state_file::write(file, &journal);
+        let written = durable::prepare_with(state, phase.file_name(), durable::PRIVATE, write)
+            .and_then(|()| durable::reveal(state, phase.file_name()));
         let mut transaction = Self { host, state, journal, phase };
 
         // After any failure, at any point, clean up through the same code as crash recovery.
