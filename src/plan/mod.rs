@@ -29,6 +29,7 @@ mod live;
 mod location;
 mod manifest;
 mod needs;
+mod new_manifest;
 mod options;
 mod originals;
 pub mod os;
@@ -384,7 +385,7 @@ impl Planner<'_> {
             passwords,
             accounts: Some(accounts),
             earlier_sysctls,
-            ..Manifest::of(&mut builder, &new)?
+            ..new_manifest::build(&mut builder, &new)?
         };
         drop(new);
         let removed_earlier = &self.current_state.manifest.removed_arguments;

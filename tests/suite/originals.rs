@@ -62,6 +62,25 @@ fn records_are_in_the_go_format_and_out_of_scanned_directories() {
 }
 
 #[test]
+fn an_update_leaves_a_marker_for_each_file_with_no_original_and_no_other() {
+    let host = Scratch::coreos();
+    let marker = |name: &str| format!("{SHARED}/noorig/etc/{name}.mcdnoorig");
+    let apply = |names: &[&str], text| {
+        host.apply(&files(names.iter().map(|name| file(&format!("/etc/{name}"), text))))
+    };
+    apply(&["kept", "lost", "link", "in-the-way", "gone/file"], "old");
+    let written = host.metadata(&marker("kept")).modified().unwrap();
+    host.remove(&marker("lost")).remove(&marker("link")).link(&marker("link"), "/nowhere");
+
+    // The last one's marker needs a directory where an old marker is.
+    let names = ["kept", "lost", "link", "in-the-way.mcdnoorig/file"];
+    apply(&names, "new");
+    assert!(names.iter().all(|name| host.metadata(&marker(name)).is_file()));
+    assert_eq!(host.metadata(&marker("kept")).modified().unwrap(), written);
+    assert_eq!(host.path(&format!("{SHARED}/noorig/etc")).read_dir().unwrap().count(), names.len());
+}
+
+#[test]
 fn an_original_survives_a_new_spelling_of_its_path() {
     let host = Scratch::coreos();
     host.write("/var/usrlocal/a", "theirs");
