@@ -142,24 +142,19 @@ impl<G> Executor<'_, G> {
 
     fn probe(&self, probe: Probe, pending: &PendingUpdate, observed: &mut Observed) -> Result<()> {
         let (host, verification) = (self.host, pending.verification.as_ref());
-        let no_checks = Checks::default();
-        let checks =
-            verification.and_then(|it| it.gate.as_ref()).map_or(&no_checks, |it| &it.checks);
+        let gate = verification.and_then(|it| it.gate.as_ref());
+        let checks = || gate.map_or_else(Checks::default, |it| it.checks_in(&observed.boot_id));
         let to_text = |error: Error| error.to_string();
         match probe {
             Probe::System => observed.system = Some(system(host)?),
             Probe::Os => observed.os = Some(os::locate(host).map_err(to_text)),
-            Probe::Checks => {
-                let gate = verification.and_then(|it| it.gate.as_ref());
-                observed.checks =
-                    Some(checks.run(host, gate.is_some_and(|it| it.boot_id != observed.boot_id))?)
-            }
+            Probe::Checks => observed.checks = Some(checks().run(host)?),
             Probe::Updater => {
                 let is_daemons = verification.is_some_and(Verification::is_daemons);
                 let lock = if is_daemons { paths::DAEMON_LOCK } else { paths::HEALTH_LOCK };
                 observed.is_updater_alive = Some(record::holder_of(host, lock)?.is_some());
             }
-            Probe::Api => observed.api_failure = Some(checks.examine(host, Check::Api)),
+            Probe::Api => observed.api_failure = Some(checks().examine(host, Check::Api)),
             Probe::Takeover => {
                 let config = History::of(host)?.latest().map(|latest| latest.config.clone());
                 let is_done =

@@ -219,7 +219,7 @@ impl PendingUpdate {
 impl Verification {
     /// Whether the health checks are to begin in a later boot.
     pub fn awaits_reboot(&self, boot_id: &BootId) -> bool {
-        self.gate.as_ref().is_some_and(|gate| gate.follows_reboot && gate.boot_id == *boot_id)
+        self.gate.as_ref().is_some_and(|gate| gate.follows_reboot && !gate.has_rebooted(boot_id))
     }
 
     /// For when the reboot that it waits for is no longer due.
@@ -242,7 +242,7 @@ impl Verification {
     pub fn start_clock(&mut self, boot_id: &BootId, uptime: Duration) {
         let boots = match &self.clock {
             Some(clock) => clock.boots.saturating_add((clock.boot_id != *boot_id).into()),
-            None => self.gate.as_ref().is_some_and(|gate| gate.boot_id != *boot_id).into(),
+            None => self.gate.as_ref().is_some_and(|gate| gate.has_rebooted(boot_id)).into(),
         };
         self.clock = Some(Clock {
             boot_id: boot_id.clone(),
@@ -286,10 +286,20 @@ impl Verification {
 }
 
 impl Gate {
+    /// Whether the host has rebooted since its update.
+    pub fn has_rebooted(&self, boot_id: &BootId) -> bool {
+        self.boot_id != *boot_id
+    }
+
+    /// Whether this boot began after its update, or after an earlier one whose checks it has taken on.
+    pub fn must_prove_boot(&self, boot_id: &BootId) -> bool {
+        self.has_rebooted(boot_id) || self.checks.has_booted()
+    }
+
     /// Its checks, with any reboot since its update noted.
     pub fn checks_in(&self, boot_id: &BootId) -> Checks {
         let mut checks = self.checks.clone();
-        if self.boot_id != *boot_id {
+        if self.has_rebooted(boot_id) {
             checks.note_reboot();
         }
         checks

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::checks::Check;
 use super::host_lock::{HostLock, Recovered, Skipped, jobs_for, plan_edits};
 use super::pending::{Gate, PendingUpdate};
 use super::record::Record;
@@ -112,7 +113,10 @@ impl<'h> Update<'h> {
         log::info!(message_id = APPLIED, config, by, changes = plan.changes.len(), disruption; "the host is at {config}, after {kind} by {by}");
 
         let boot_id = host.boot_id()?;
-        let can_be_awaited = |gate: &Gate| !gate.checks_in(&boot_id).may_wait_for_updater(host);
+        // A boot that has yet to finish may be waiting for us to exit.
+        let can_be_awaited = |gate: &Gate| {
+            !gate.must_prove_boot(&boot_id) || gate.checks.examine(host, Check::Boot).is_none()
+        };
         let gated = records.new_verification().filter(|it| {
             !it.awaits_reboot(&boot_id) && it.gate.as_ref().is_some_and(can_be_awaited)
         });

@@ -262,7 +262,8 @@ impl Case<'_> {
             });
         }
         // A boot is counted before anything can end it. Otherwise a healthy host needs no clock.
-        let has_rebooted = verification.gate.as_ref().is_some_and(|gate| gate.boot_id != *boot_id);
+        let has_rebooted =
+            verification.gate.as_ref().is_some_and(|gate| gate.has_rebooted(boot_id));
         if elapsed.is_none() && (verification.trial.is_some() || has_rebooted) {
             return Ok(self.start_clock());
         }
@@ -308,15 +309,15 @@ impl Case<'_> {
         }
         let results = self.observed.checks.as_ref().ok_or(Probe::Checks)?;
         let mut failures = self.with_own_failures(results.failures.clone())?;
-        let has_rebooted = gate.boot_id != self.observed.boot_id;
+        let boot_id = &self.observed.boot_id;
         // That boot may be waiting for the updater, and on such a host no boot may ever finish.
-        let is_later_boot = has_rebooted || gate.checks.has_booted();
-        if gate.checks.was_booting() && (!is_later_boot || elapsed >= BOOT_TIMEOUT) {
+        if gate.checks.was_booting() && (!gate.must_prove_boot(boot_id) || elapsed >= BOOT_TIMEOUT)
+        {
             failures.retain(|it| it.check != Check::Boot || it.status.is_failure());
         }
         // Without a reboot, nothing in a status shows that it is from after the update.
-        let may_be_stale =
-            results.has_unconfirmed_pods || (!has_rebooted && gate.checks.reads_kubelet_reports());
+        let may_be_stale = results.has_unconfirmed_pods
+            || (!gate.has_rebooted(boot_id) && gate.checks.reads_kubelet_reports());
         // While the boot goes on, a unit that has failed may yet be started again.
         let is_certain = failures.iter().any(|it| matches!(it.status, CheckStatus::Failed(_)))
             && failures.iter().all(|it| it.check != Check::Boot);
@@ -369,7 +370,8 @@ impl Case<'_> {
             return Some(self.save(|it| it.set_first_pass(Some(*uptime))));
         };
         // After a reboot, a pod is not Ready until its probes have passed.
-        let probes = if gate.boot_id == *boot_id { gate.checks.probe_time } else { Duration::ZERO };
+        let probes =
+            if gate.has_rebooted(boot_id) { Duration::ZERO } else { gate.checks.probe_time };
         let lag = KUBELET_LAG.max(probes.saturating_add(PROBE_LAG));
         let wait = Wait::new("the kubelet's next report".into(), elapsed);
         (waited < lag).then_some(Action::Wait(Status::Checking(wait)))

@@ -421,10 +421,7 @@ fn a_service_that_is_starting_counts_only_if_it_comes_up() {
     ] {
         let settings =
             format!("{slow}\nExecStartPre=sh -c '{last_step}'\nExecStart=sleep infinity");
-        let unit = service(name, &settings);
-        let path = format!("/usr/lib/systemd/system/{name}.service");
-        host.files.write(&path, unit["contents"].as_str().unwrap());
-        host.enable(&format!("{name}.service"));
+        install_services(&host, &[(name, &settings)]);
     }
     host.reset();
     let mut restart_and_apply = |units: &[&str], note| {

@@ -1,6 +1,8 @@
 //! What the health gate checks. Each check is first run before the update, and one that fails
 //! then is not held against it.
 
+mod examine;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::Ipv4Addr;
@@ -9,16 +11,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::readiness::{self, HostPod, PodHealth};
-use crate::base::error::{Context, Error, Result};
+use crate::api::readiness::{HostPod, PodHealth};
+use crate::base::error::Result;
 use crate::base::paths;
 use crate::host::systemd::Systemd;
-use crate::host::{CheckStatus, Host, kubelet};
-use crate::kube::Client;
+use crate::host::{CheckStatus, Host};
 use crate::plan::{Change, Plan, Scope, Subject, UnitRef, is_key_path};
-use crate::sys::{fetch, network};
-
-const API_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::sys::network;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -35,7 +34,7 @@ pub struct Checks {
     already_starting: BTreeSet<Check>,
     /// All else that worked before the update.
     worked: BTreeSet<Check>,
-    /// The boot and the units, if they come from an earlier update whose reboot has happened.
+    /// The boot and the units, if they come from an update whose reboot has happened.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     booted: BTreeSet<Check>,
     /// The longest that one of the pods may stay Ready after it has broken.
@@ -114,7 +113,8 @@ impl Checks {
             checks.worked.extend(systemd.working_units()?.into_iter().map(Check::Unit));
         }
         let standard = checks.standard(host)?;
-        for CheckFailure { check, status } in checks.examine_all(host, standard, true).failures {
+        for CheckFailure { check, status } in checks.examine_all(host, standard, &|_| true).failures
+        {
             if status.is_failure() {
                 log::info!("{check} is failing already, and will not count: {status}");
                 checks.already_failing.insert(check);
@@ -192,21 +192,16 @@ impl Checks {
         self.probe_time = self.probe_time.max(earlier.probe_time);
     }
 
-    /// Notes that the host has rebooted since the update, for a gate that takes these checks on.
+    /// Notes that the host has rebooted since the update.
     pub fn note_reboot(&mut self) {
         let worked = self.worked.iter().filter(|check| matches!(check, Check::Unit(_))).cloned();
         let changed = self.units.iter().cloned().map(Check::Unit);
         self.booted.extend(worked.chain(changed).chain([Check::Boot]));
     }
 
-    /// Whether some of them come from an earlier update whose reboot has happened.
+    /// Whether some of them come from an update whose reboot has happened.
     pub fn has_booted(&self) -> bool {
         self.booted.contains(&Check::Boot)
-    }
-
-    /// Whether they wait for a boot, which may in turn be waiting for the updater to exit.
-    pub fn may_wait_for_updater(&self, host: &Host) -> bool {
-        self.has_booted() && self.examine(host, Check::Boot).is_some()
     }
 
     pub fn awaits_daemon(&self) -> bool {
@@ -227,7 +222,7 @@ impl Checks {
     }
 
     /// An unfinished boot is among the results even if it `was_booting`.
-    pub fn run(&self, host: &Host, has_rebooted: bool) -> Result<CheckResults> {
+    pub fn run(&self, host: &Host) -> Result<CheckResults> {
         let mut all = self.standard(host)?;
         all.extend(self.worked.iter().cloned());
         all.retain(|check| self.counts(check) && *check != Check::Boot);
@@ -235,10 +230,11 @@ impl Checks {
         if let Some(boot) = boot.as_mut().filter(|_| !self.counts(&Check::Boot)) {
             boot.status = CheckStatus::Starting(boot.status.to_string());
         }
+        let must_start = |unit: &str| self.booted.contains(&Check::Unit(unit.into()));
         // If the boot has failed, other checks would fail for that alone, or block on systemd.
         let mut results = match &boot {
             Some(boot) if boot.status.is_failure() => CheckResults::default(),
-            _ => self.examine_all(host, all, has_rebooted),
+            _ => self.examine_all(host, all, &must_start),
         };
         let failures = &mut results.failures;
         failures.retain(|it| it.status.is_failure() || !self.already_starting.contains(&it.check));
@@ -275,102 +271,6 @@ impl Checks {
         all
     }
 
-    /// One query answers for all units, and one for all pods.
-    fn examine_all(
-        &self,
-        host: &Host,
-        checks: BTreeSet<Check>,
-        has_booted_them: bool,
-    ) -> CheckResults {
-        let (mut units, mut pods) = (Vec::new(), Vec::new());
-        let mut failures: Vec<CheckFailure> = Vec::new();
-        for check in checks {
-            match check {
-                Check::Node | Check::Pod(_) if failures.iter().any(|it| it.check == Check::Api) => {
-                }
-                Check::Unit(unit) => units.push(unit),
-                Check::Pod(pod) => pods.push(pod),
-                check => failures.extend(self.examine(host, check)),
-            }
-        }
-        match self.examine_units(host, &units, has_booted_them) {
-            Ok(found) => failures.extend(found),
-            Err(error) => failures.push(CheckFailure::failing(Check::Boot, error)),
-        }
-        let mut results = CheckResults { failures, has_unconfirmed_pods: false };
-        if let Err(error) = self.examine_pods(host, &pods, &mut results) {
-            results.failures.push(CheckFailure::failing(Check::Node, error));
-        }
-        results
-    }
-
-    fn examine_units(
-        &self,
-        host: &Host,
-        units: &[String],
-        has_booted_them: bool,
-    ) -> Result<Vec<CheckFailure>> {
-        let Some(systemd) = Systemd::if_running(host)? else { return Ok(Vec::new()) };
-        let must_start =
-            |unit: &str| has_booted_them || self.booted.contains(&Check::Unit(unit.into()));
-        let found = systemd.unit_statuses(units, must_start)?.into_iter();
-        Ok(found.map(|(unit, status)| CheckFailure { check: Check::Unit(unit), status }).collect())
-    }
-
-    /// A pod that is gone has been removed by its owner, which is no failure.
-    fn examine_pods(
-        &self,
-        host: &Host,
-        names: &[String],
-        results: &mut CheckResults,
-    ) -> Result<()> {
-        let Some(node) = self.node().filter(|_| !names.is_empty()) else { return Ok(()) };
-        let pods = self.pods(host, node)?;
-        let health = |name: &String| pods.get(name).map(|pod| pod.health);
-        results.failures.extend(names.iter().filter_map(|name| {
-            let status = match health(name)? {
-                PodHealth::NotReady => CheckStatus::Failing("it is not Ready".into()),
-                PodHealth::Restarting => {
-                    CheckStatus::Starting("a container has just exited and started again".into())
-                }
-                PodHealth::Starting => CheckStatus::Starting("a container has just started".into()),
-                PodHealth::Unconfirmed | PodHealth::Ready | PodHealth::Stable => return None,
-            };
-            Some(CheckFailure { check: Check::Pod(name.clone()), status })
-        }));
-        // A pod that the shutdown has ended may be about to get its replacement.
-        results.has_unconfirmed_pods =
-            names.iter().any(|name| health(name) < Some(PodHealth::Ready));
-        Ok(())
-    }
-
-    fn pods(&self, host: &Host, node: &str) -> Result<BTreeMap<String, HostPod>> {
-        let boot = Systemd::if_running(host)?.map(|it| it.boot_times()).transpose()?;
-        let since_boot = boot.map(|it| it.since_start).unwrap_or_default();
-        readiness::host_pods(&self.client(host)?, node, since_boot).context(|| "listing its pods")
-    }
-
-    /// A check that cannot be made is failing.
-    pub fn examine(&self, host: &Host, check: Check) -> Option<CheckFailure> {
-        let passes = |result: Result<()>| result.map(|()| None);
-        let endpoint = self.cluster.as_ref().and_then(|cluster| cluster.kubelet.as_ref());
-        let outcome = match &check {
-            Check::Boot => Systemd::if_running(host).ok()??.boot_status(),
-            Check::UserUnit(unit) => Systemd::if_running(host).ok()??.user_unit_status(unit),
-            Check::Sudo => passes(host.check_sudo()),
-            Check::Route => passes(network::check_default_route()),
-            Check::Gateway(answered) => passes(network::check_gateway(*answered)),
-            Check::Kubelet => fetch::probe(endpoint?).map(|()| None),
-            Check::Api => passes(self.ask_api_server(host)),
-            Check::Node => passes(self.ask_for_node(host, self.node()?)),
-            Check::Program(name) => host.run_health_program(name),
-            Check::Unit(_) | Check::Pod(_) | Check::Deployment | Check::Daemon => Ok(None),
-        };
-        let status =
-            outcome.unwrap_or_else(|error| Some(CheckStatus::Failing(error.to_string())))?;
-        Some(CheckFailure { check, status })
-    }
-
     fn node(&self) -> Option<&str> {
         self.cluster.as_ref()?.node.as_deref()
     }
@@ -378,25 +278,6 @@ impl Checks {
     /// None if the API server did not answer before the update.
     fn reachable_node(&self) -> Option<&str> {
         self.node().filter(|_| self.counts(&Check::Api))
-    }
-
-    /// It makes a new connection, as one that is open may outlive what has cut the host off.
-    fn client(&self, host: &Host) -> Result<Client> {
-        let kubeconfig = self.cluster.as_ref().and_then(|cluster| cluster.kubeconfig.clone());
-        Ok(Client::new(kubelet::credentials(host.reopen()?.into(), kubeconfig))
-            .with_timeout(API_TIMEOUT))
-    }
-
-    fn ask_api_server(&self, host: &Host) -> Result<()> {
-        match self.client(host)?.get_raw("/version") {
-            Err(error) if !error.is_forbidden() => Err(error).context(|| "it does not answer"),
-            _ => Ok(()),
-        }
-    }
-
-    fn ask_for_node(&self, host: &Host, node: &str) -> Result<()> {
-        let why = readiness::why_not_ready(&self.client(host)?, node, host.boot_id()?.as_deref());
-        why.context(|| "reading it")?.map_or(Ok(()), |why| Err(Error::new(why)))
     }
 }
 
