@@ -80,7 +80,12 @@ fn bootc_refuses_packages_ignores_a_container_and_withdraws_its_request_for_a_re
     guest.sh("touch /run/reboot-required").ok();
     guest.apply("", &on_image(OS_2, empty())).ok();
     guest.apply("", &on_image(OS_1, empty())).ok();
-    guest.sh(&format!("{NOTHING_IS_STAGED} && rm /run/reboot-required /usr/local/bin/bootc")).ok();
+    guest.sh(&format!("{NOTHING_IS_STAGED} && rm /run/reboot-required")).ok();
+
+    // The request that those versions write is withdrawn, like the empty one.
+    guest.apply("", &on_image(OS_2, empty())).ok();
+    guest.apply("", &on_image(OS_1, empty())).ok();
+    guest.sh("test ! -e /run/reboot-required && rm /usr/local/bin/bootc").ok();
     guest.assert_clean();
 }
 
