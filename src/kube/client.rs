@@ -22,6 +22,8 @@ use crate::sys::fetch;
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Several times what etcd will store as one object, or a page of ordinary ones.
 pub(super) const MAX_REPLY: u64 = 64 << 20;
+/// Room for a Node, which is what most replies and events hold.
+pub(super) const USUAL_REPLY: usize = 32 << 10;
 const PAGE_SIZE: usize = 100;
 /// A page of this size fits in `MAX_REPLY` even if each object is as large as etcd allows.
 const SAFE_PAGE_SIZE: usize = 20;
@@ -275,7 +277,7 @@ fn refusal(response: Response<Body>) -> ApiError {
 }
 
 fn read_whole(body: Body) -> ApiResult<Vec<u8>> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(USUAL_REPLY);
     match body.into_reader().take(MAX_REPLY).read_to_end(&mut bytes) {
         Ok(length) if (length as u64) < MAX_REPLY => Ok(bytes),
         Ok(_) => Err(ApiError::Malformed("the API server's reply is too large".into())),

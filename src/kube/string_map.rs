@@ -40,8 +40,10 @@ impl StringMap {
 /// Of several entries with one key, the last counts.
 impl<'a> FromIterator<(&'a str, &'a str)> for StringMap {
     fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
-        let mut sorted = BTreeMap::new();
-        sorted.extend(pairs);
+        let mut sorted = Vec::from_iter(pairs);
+        sorted.reverse();
+        sorted.sort_by_key(|(key, _)| *key);
+        sorted.dedup_by_key(|(key, _)| *key);
         let length = sorted.iter().map(|(key, value)| key.len() + value.len()).sum();
         let mut text = String::with_capacity(length);
         let mut append = |part: &str| {

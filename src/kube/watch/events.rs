@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::BodyReader;
 
-use crate::kube::client::{Client, MAX_REPLY, decode};
+use crate::kube::client::{Client, MAX_REPLY, USUAL_REPLY, decode};
 use crate::kube::error::{ApiError, ApiResult};
 use crate::kube::meta::escape;
 use crate::sys::backoff::{Backoff, jitter};
@@ -28,7 +28,11 @@ pub enum Event<T> {
     Bookmark,
 }
 
-pub struct Events(BufReader<BodyReader<'static>>);
+pub struct Events {
+    stream: BufReader<BodyReader<'static>>,
+    /// Reused, as large allocations get slower the more objects the caches hold.
+    line: Vec<u8>,
+}
 
 pub struct Query<'a> {
     /// The path to watch, which must end in a query string.
@@ -76,7 +80,8 @@ impl Events {
             jitter(LIFETIME).as_secs(),
             escape(query.version)
         );
-        Ok(Self(BufReader::new(client.stream(&path, query.idle_timeout)?)))
+        let stream = BufReader::new(client.stream(&path, query.idle_timeout)?);
+        Ok(Self { stream, line: Vec::new() })
     }
 
     /// Reads the next event and advances `version`. Returns None once the watch ends or times out.
@@ -84,19 +89,21 @@ impl Events {
         &mut self,
         version: &mut String,
     ) -> ApiResult<Option<Event<T>>> {
-        let mut line = Vec::new();
-        let read = self.0.by_ref().take(MAX_REPLY).read_until(b'\n', &mut line);
+        let Self { stream, line } = self;
+        line.clear();
+        line.shrink_to(USUAL_REPLY);
+        let read = stream.take(MAX_REPLY).read_until(b'\n', line);
         match read.map_err(ureq::Error::from) {
             Ok(0) | Err(ureq::Error::Timeout(_)) => return Ok(None),
             Ok(_) => {}
             Err(why) => return Err(ApiError::Unreachable(format!("the watch broke off: {why}"))),
         }
-        let Line { r#type, object: Versioned { metadata } } = decode(&line)?;
+        let Line { r#type, object: Versioned { metadata } } = decode(line)?;
         let event = match r#type {
-            Kind::Added | Kind::Modified => Event::Put(decode::<Line<T>>(&line)?.object),
+            Kind::Added | Kind::Modified => Event::Put(decode::<Line<T>>(line)?.object),
             Kind::Deleted => Event::Deleted(metadata.name),
             Kind::Bookmark => Event::Bookmark,
-            Kind::Error => return Err(ApiError::Refused(decode::<Line<_>>(&line)?.object)),
+            Kind::Error => return Err(ApiError::Refused(decode::<Line<_>>(line)?.object)),
         };
         *version = metadata.resource_version;
         Ok(Some(event))
