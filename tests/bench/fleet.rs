@@ -30,7 +30,9 @@ pub struct Figures {
 }
 
 pub fn measure(score: &mut Score) {
-    let [small, large] = [100, 5000].map(|size| roll_through(size, score));
+    // One rollout through 100 nodes is too short to be the baseline of a ratio as close as 1.1.
+    let [small, large] =
+        [(100, 10), (5000, 1)].map(|(size, rollouts)| roll_through(size, rollouts, score));
     score.report_ratio("CPU for a node, of 5,000", large.cpu, ("of 100", small.cpu), 1.1);
     let [ours, theirs] = [&large, &small].map(|it| it.cpu_of_a_report);
     score.report_ratio("CPU for a report, of 5,000", ours, ("of 100", theirs), 1.1);
@@ -47,7 +49,7 @@ pub fn measure(score: &mut Score) {
     score.report("The controller's peak memory", figures, large.peak_memory < MAX_MEMORY);
 }
 
-pub fn roll_through(size: usize, score: &mut Score) -> Figures {
+pub fn roll_through(size: usize, rollouts: usize, score: &mut Score) -> Figures {
     let mut lab = Installation::running(Platform::Plain);
     let real = [(); REAL_DAEMONS].map(|()| ScratchNode::provision(lab.cluster.clone(), &empty()));
     let real = real.map(|mut node| {
@@ -57,14 +59,15 @@ pub fn roll_through(size: usize, score: &mut Score) -> Figures {
     });
     let of_a_daemon = || lab.cluster.requests_by(&real[0].user()).len();
     let before = of_a_daemon();
-    let figures = roll_out_a_key(&lab, lab.controller.as_ref().unwrap(), &real, size, score);
-    println!("{:<7}Our daemon made {} requests for that", "", of_a_daemon() - before);
+    let figures =
+        roll_out_keys(&lab, lab.controller.as_ref().unwrap(), &real, size, rollouts, score);
+    println!("{:<7}Our daemon made {} requests for each", "", (of_a_daemon() - before) / rollouts);
     let longest = figures.handovers.iter().copied().fold(0.0, f64::max);
     let typical = median(figures.handovers.clone());
     let shown = format!("{typical:.0} ms, and {longest:.0} ms at worst; at most 1000 ms");
     score.report(&format!("From Done to a turn, of {size}"), shown, longest <= 1000.0);
     lab.wait_for_pool("worker", "Updated", &lab.target("worker"));
-    assert!(real.iter().all(|node| node.files.read(CORE_KEYS) == "new\n"));
+    assert!(real.iter().all(|node| node.files.read(CORE_KEYS) == key(rollouts) + "\n"));
     let peak = peak_after_a_relist(&mut lab);
     let work = format!("Peak memory with a relist, of {size}");
     score.report(&work, format!("{peak:.1} MB; under {MAX_MEMORY} MB"), peak < MAX_MEMORY);
@@ -94,12 +97,14 @@ fn controller_user() -> String {
     format!("system:serviceaccount:{MCO_NAMESPACE}:machine-config-controller")
 }
 
-/// Through the `real` nodes, and as many played ones as make `size`.
-pub fn roll_out_a_key(
+/// Through the `real` nodes, and as many played ones as make `size`. The figures are the means of
+/// the `rollouts`.
+pub fn roll_out_keys(
     lab: &Installation,
     controller: &Process,
     real: &[ScratchNode],
     size: usize,
+    rollouts: usize,
     score: &mut Score,
 ) -> Figures {
     let played = Vec::from_iter((real.len()..size).flat_map(|_| lab.add_nodes::<1>("worker")));
@@ -107,14 +112,16 @@ pub fn roll_out_a_key(
     all.iter().for_each(|node| node.flesh_out());
     let specs = format!("{MCO_API}/machineconfignodes/{}", played.last().unwrap().name);
     wait_up_to(PATIENCE * 5, "the last node is known", || lab.cluster.api.find(&specs));
-    lab.patch(POOL, json!({"spec": {"paused": true, "maxUnavailable": MAX_UNAVAILABLE}}));
-    lab.retarget("worker", || lab.apply_config("10-keys", "worker", &keyed("new")));
 
     let controller = format!("/proc/{}", controller.id());
     let user = controller_user();
     let requests =
         || lab.cluster.requests_by(&user).iter().filter(|it| !it.contains(" leases")).count();
-    let asked = requests();
+    let prepare = |number| {
+        lab.patch(POOL, json!({"spec": {"paused": true, "maxUnavailable": MAX_UNAVAILABLE}}));
+        lab.retarget("worker", || lab.apply_config("10-keys", "worker", &keyed(&key(number))));
+    };
+    prepare(1);
     while_reporting(&all, |reports: &AtomicUsize| {
         let spent = || [cpu_milliseconds(&controller), reports.load(Relaxed) as f64];
         let since = |[cpu, reports]: [f64; 2]| [spent()[0] - cpu, spent()[1] - reports];
@@ -123,9 +130,21 @@ pub fn roll_out_a_key(
         let [cpu, count] = since(idle);
         let cpu_of_a_report = cpu / count;
 
-        let (busy, began) = (spent(), Instant::now());
-        let handovers = play_daemons(lab, &played, size);
-        let ([cpu, count], seconds) = (since(busy), began.elapsed().as_secs_f64());
+        let (mut cpu, mut count, mut seconds, mut asked) = (0.0, 0.0, 0.0, 0);
+        let mut handovers = Vec::new();
+        for number in 1..=rollouts {
+            if number > 1 {
+                prepare(number);
+            }
+            let (earlier, busy, began) = (requests(), spent(), Instant::now());
+            handovers.extend(play_daemons(lab, &played, size));
+            let [own_cpu, own_count] = since(busy);
+            (cpu, count) = (cpu + own_cpu, count + own_count);
+            seconds += began.elapsed().as_secs_f64();
+            asked += requests() - earlier;
+        }
+        let [cpu, count, seconds, asked] =
+            [cpu, count, seconds, asked as f64].map(|sum| sum / rollouts as f64);
         let interval = seconds * size as f64 / count;
         let bytes = played[0].get().0.to_string().len();
         score.report(
@@ -137,11 +156,15 @@ pub fn roll_out_a_key(
             seconds,
             cpu: (cpu - count * cpu_of_a_report) / size as f64,
             cpu_of_a_report,
-            requests: (requests() - asked) as f64 / size as f64,
+            requests: asked / size as f64,
             peak_memory: megabytes(&format!("{controller}/status"), "VmHWM:"),
             handovers,
         }
     })
+}
+
+fn key(rollout: usize) -> String {
+    format!("key-{rollout}")
 }
 
 /// Sees the rollout through. Returns how long each place stood empty.

@@ -108,9 +108,10 @@ fn applying_once(score: &mut Score) {
 }
 
 fn controllers(score: &mut Score) {
-    let ours = fleet::roll_through(NODES, score);
+    let ours = fleet::roll_through(NODES, 1, score);
     let go = GoCluster::running(&[]);
-    let theirs = fleet::roll_out_a_key(&go, go.go_controller.as_ref().unwrap(), &[], NODES, score);
+    let theirs =
+        fleet::roll_out_keys(&go, go.go_controller.as_ref().unwrap(), &[], NODES, 1, score);
     let both = [ours, theirs];
     let both = both.each_ref();
     compare(score, "A rollout through 100 nodes", "s", both.map(|it| it.seconds));
